@@ -1,0 +1,1 @@
+"""Fast, exact unsupervised learning for scikit-learn."""
