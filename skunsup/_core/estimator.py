@@ -1,0 +1,64 @@
+"""What every estimator does around its own methods."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from skunsup._core.threads import own_threads
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer that takes sparse input and keeps float32. It needs `_n_features_out`."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def public(cls: Any) -> Any:
+    """Name the class as users import it, so that pickles survive when its file moves."""
+    cls.__module__ = "skunsup"
+    return cls
+
+
+def fitting(method: Method) -> Method:
+    """For methods that fit: check the parameters, and leave the old fit whole if this one fails.
+
+    The method must replace fitted arrays, never write into them.
+    """
+
+    @functools.wraps(method)
+    def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not get_config()["skip_parameter_validation"]:
+            self._validate_params()
+        before = vars(self).copy()
+        try:
+            with own_threads():
+                return method(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, fit)
+
+
+def fitted(method: Method) -> Method:
+    """For methods that need a fitted estimator."""
+
+    @functools.wraps(method)
+    def serve(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not hasattr(self, "n_features_in_"):
+            check_is_fitted(self, "n_features_in_")
+        with own_threads():
+            return method(self, *args, **kwargs)
+
+    return cast(Method, serve)

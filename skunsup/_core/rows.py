@@ -1,0 +1,198 @@
+"""The one operation that drivers are written against: apply a step to each block of rows.
+
+A step is a function `step(block, *args)`. To run on a Dask worker it must stand at module level,
+and change nothing but the state that `update` hands it. Wherever an argument is a `PerBlock`, the
+step receives its own block's part.
+"""
+
+import copy
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+from skunsup._core.blocks import Block, as_block, cut_block
+from skunsup._core.extent import Extent
+from skunsup._core.threads import parallel_map, parallel_sum
+
+Step = Callable[..., Any]
+
+_N_BLOCKS = 16
+_BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
+_ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
+
+
+@dataclass
+class PerBlock:
+    """Values that stay with their blocks. They fit only rows that are cut in the same way."""
+
+    parts: list[Any]
+
+
+class Rows(ABC):
+    """A table, wherever it is stored, as read-only blocks of float32 or float64."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    is_sparse: bool
+    in_memory: bool  # False for memory maps and Dask arrays.
+    extent: Extent  # Of the input's values. Validation sets it for a fit.
+
+    @abstractmethod
+    def sum(self, step: Step, *args: Any) -> Any:
+        """The sum of the steps' small results, in block order (see `threads.add`)."""
+
+    @abstractmethod
+    def keep(self, step: Step, *args: Any) -> PerBlock:
+        """The steps' results, left with their blocks."""
+
+    @abstractmethod
+    def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
+        """Like `sum`, for a `step(block, state, *args)` that writes into its state's arrays."""
+
+    @abstractmethod
+    def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """A result of shape `(n_rows, *tail)` from `function(local_rows, *args)`.
+
+        For a Dask array it is lazy, with one call per chunk.
+        """
+
+    @abstractmethod
+    def split(self, values: Any) -> PerBlock:
+        """An array with one entry per row, as each block's part."""
+
+    @abstractmethod
+    def starts(self) -> PerBlock:
+        """The index of each block's first row."""
+
+    @abstractmethod
+    def take(self, indices: NDArray) -> "LocalRows":
+        """These rows, brought into memory."""
+
+    @abstractmethod
+    def derive(
+        self, step: Step, *args: Any, width: int | None = None, dtype: DTypeLike | None = None
+    ) -> Self:
+        """Rows whose blocks are `step(block, *args)`, made on each use. It acts row by row."""
+
+    @abstractmethod
+    def recut(self, block_rows: int) -> Self:
+        """The same rows in blocks of another size, which must not depend on the thread count."""
+
+    def held(self) -> Self:
+        """For many passes: convert or derive the blocks once, if the table is in memory anyway."""
+        return self
+
+    def collect(self, step: Step, *args: Any) -> list[Any]:
+        """The steps' small results, in block order."""
+        return self.sum(_listed, step, *args)
+
+    def fill(self, step: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """A result of shape `(n_rows, *tail)`, which `step(block, out, *args)` writes."""
+        return self.apply(_fill, step, tail, dtype, *args, tail=tail, dtype=dtype)
+
+
+def _listed(block: Block, step: Step, *args: Any) -> list[Any]:
+    return [step(block, *args)]
+
+
+def _fill(rows: Rows, step: Step, tail: tuple[int, ...], dtype: DTypeLike, *args: Any) -> NDArray:
+    out = np.empty((rows.shape[0], *tail), dtype)
+    rows.update(step, rows.split(out), *args)
+    return out
+
+
+class LocalRows(Rows):
+    """An array of any type and layout, a memory map, or a canonical CSR matrix."""
+
+    def __init__(self, table: Any, dtype: DTypeLike | None = None) -> None:
+        self.table, self.shape = table, table.shape
+        self.dtype = self._table_dtype = np.dtype(dtype or table.dtype)
+        self.is_sparse, self.in_memory = sparse.issparse(table), not _is_mapped(table)
+        entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))
+        n_blocks = max(1, table.size // entries)
+        n_blocks += n_blocks % 2 if n_blocks > 1 else 0
+        self.block_rows = -(-max(1, self.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
+        self._derivations: tuple[tuple[Step, tuple[Any, ...]], ...] = ()
+        self._held: list[Block] | None = None
+
+    def whole(self) -> Block:
+        """All the rows as one block."""
+        return self._make_block(0, self.shape[0])
+
+    def sum(self, step: Step, *args: Any) -> Any:
+        return parallel_sum(self._on_block(step, args), range(len(self._starts)))
+
+    def keep(self, step: Step, *args: Any) -> PerBlock:
+        return PerBlock(parallel_map(self._on_block(step, args), range(len(self._starts))))
+
+    def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
+        return self.sum(step, state, *args)
+
+    def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return function(self, *args)
+
+    def split(self, values: Any) -> PerBlock:
+        return PerBlock([values[start : start + self.block_rows] for start in self._starts])
+
+    def starts(self) -> PerBlock:
+        return PerBlock(list(self._starts))
+
+    def take(self, indices: NDArray) -> "LocalRows":
+        taken = LocalRows(self.table[indices], self._table_dtype)
+        taken.shape, taken.dtype = (len(indices), self.shape[1]), self.dtype
+        taken._derivations = self._derivations
+        return taken
+
+    def derive(
+        self, step: Step, *args: Any, width: int | None = None, dtype: DTypeLike | None = None
+    ) -> Self:
+        return self._with(
+            shape=(self.shape[0], width or self.shape[1]),
+            dtype=np.dtype(dtype or self.dtype),
+            _derivations=(*self._derivations, (step, args)),
+        )
+
+    def recut(self, block_rows: int) -> Self:
+        return self._with(block_rows=max(1, block_rows))
+
+    def held(self) -> Self:
+        if self._held is not None or not self.in_memory:
+            return self
+        return self._with(_held=self.keep(lambda block: block).parts)
+
+    @property
+    def _starts(self) -> range:
+        return range(0, self.shape[0], self.block_rows)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update({"_held": None, **changes})
+        return changed
+
+    def _make_block(self, start: int, stop: int) -> Block:
+        block = cut_block(self.table, start, min(stop, self.shape[0]), self._table_dtype)
+        for step, args in self._derivations:
+            block = as_block(step(block, *args))
+        return block
+
+    def _on_block(self, step: Step, args: tuple[Any, ...]) -> Callable[[int], Any]:
+        def run(b: int) -> Any:
+            start = b * self.block_rows
+            block = (
+                self._held[b] if self._held else self._make_block(start, start + self.block_rows)
+            )
+            return step(block, *[a.parts[b] if type(a) is PerBlock else a for a in args])
+
+        return run
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)

@@ -1,0 +1,92 @@
+"""From the containers that people hold their data in to an array or a canonical CSR matrix."""
+
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils import check_array
+
+
+def float_type(dtype: Any) -> np.dtype:
+    """float32 stays float32, in either byte order. All else is computed in float64."""
+    return np.dtype(np.float32 if (dtype.kind, dtype.itemsize) == ("f", 4) else np.float64)
+
+
+def to_table(X: Any) -> Any:
+    """X as a 2-D table of real numbers. An array keeps its type and layout, and is not copied."""
+    if sparse.issparse(X):
+        X = _canonical_csr(X)
+    elif hasattr(X, "columns") and hasattr(X, "dtypes"):
+        X = _frame_values(X)
+    elif isinstance(X, np.ma.MaskedArray):
+        X = X.astype(float_type(X.dtype)).filled(np.nan)
+    elif isinstance(X, np.ndarray):
+        X = np.asarray(X)
+    if not (isinstance(X, np.ndarray | sparse.csr_array) and is_numeric_table(X)):
+        X = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
+        if X.dtype.kind == "O":
+            X = X.astype(np.float64)
+        if X.dtype.kind not in "biuf":
+            raise ValueError(f"X holds {X.dtype}, not numbers. Convert it to numbers first.")
+    return X
+
+
+def is_numeric_table(X: Any) -> bool:
+    return X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
+
+
+def _canonical_csr(X: Any) -> Any:
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D input, got sparse input of shape {X.shape}. Reshape it.")
+    # A new object on the same buffers: SciPy's checks write flags, and conversions trust indices.
+    try:
+        if X.format in ("csr", "csc", "bsr"):
+            X = getattr(sparse, f"{X.format}_array")((X.data, X.indices, X.indptr), shape=X.shape)
+            X.check_format(full_check=True)
+        elif X.format == "coo":
+            X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
+    except ValueError as error:
+        raise ValueError(f"The sparse matrix X has an index out of range: {error}.") from error
+    if not isinstance(X, sparse.csr_array):
+        X = sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _frame_values(frame: Any) -> Any:
+    is_pandas = hasattr(frame, "iloc")
+    dtypes = set(frame.dtypes.tolist() if is_pandas else frame.dtypes)
+    if 0 in frame.shape:
+        return np.empty(frame.shape)
+    if is_pandas and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        return _canonical_csr(frame.sparse.to_coo())
+    if all(_is_plain(dtype, is_pandas) for dtype in dtypes):
+        return frame.to_numpy()
+    columns = frame.items() if is_pandas else zip(frame.columns, frame, strict=True)
+    return np.array([_column_values(name, column) for name, column in columns]).T
+
+
+def _is_plain(dtype: Any, is_pandas: bool) -> bool:
+    if is_pandas:
+        return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+    return bool(dtype.is_float() or dtype.is_integer())
+
+
+def _column_values(name: Any, column: Any) -> NDArray:
+    values = np.asarray(column)
+    if values.dtype.kind in "biuf" and values.ndim == 1:
+        return values
+    if values.dtype.kind == "O" and values.ndim == 1:
+        missing = np.asarray(column.isna() if hasattr(column, "isna") else column.is_null())
+        kinds = set(map(type, values[~missing]))
+        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
+            return np.where(missing, np.nan, values).astype(np.float64)
+    raise ValueError(
+        f"Column {name!r} of X holds {column.dtype}, not real numbers. Drop it, or convert it to "
+        "numbers, for instance in a ColumnTransformer."
+    )

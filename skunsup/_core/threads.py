@@ -1,0 +1,161 @@
+"""One pool of threads for serial kernels, with results that do not depend on its size."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS before we look for libraries to limit.
+from threadpoolctl import ThreadpoolController
+
+from skunsup._core.sklearn_private import effective_n_threads
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_allowed: ContextVar[int] = ContextVar("allowed_threads", default=0)
+
+
+class _Process:
+    """What all fits in a process share: the pool, and the hold on BLAS."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="skunsup")
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limits: list[tuple[Any, int]] = []
+
+    def hold_blas(self) -> None:
+        with self.lock:
+            self.blas_users += 1
+            if self.blas_users == 1:
+                self.blas_limits = [(library, library.num_threads) for library in _blas_libraries()]
+                for library, _ in self.blas_limits:
+                    library.set_num_threads(1)
+
+    def release_blas(self) -> None:
+        with self.lock:
+            self.blas_users -= 1
+            if self.blas_users == 0:
+                self.restore_blas()
+
+    def restore_blas(self) -> None:
+        while self.blas_limits:
+            library, limit = self.blas_limits.pop()
+            library.set_num_threads(limit)
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _start_afresh() -> None:
+    """A forked child has none of the pool's threads, nor the fits that held BLAS."""
+    global _process
+    _process.restore_blas()
+    _process = _Process()
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+def allowed_threads() -> int:
+    return _allowed.get() or effective_n_threads()
+
+
+@contextmanager
+def own_threads(limit: int | None = None) -> Iterator[None]:
+    """Give the allowed cores to our pool, and keep BLAS to one thread.
+
+    LAPACK's last bits change with its thread count, and inside our threads it would oversubscribe.
+    """
+    process, token = _process, _allowed.set(limit or allowed_threads())
+    process.hold_blas()
+    try:
+        yield
+    finally:
+        process.release_blas()
+        _allowed.reset(token)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item. Calls within `function` run serially."""
+    results: list[Result] = []
+    _run_in_order(function, items, results.append)
+    return results
+
+
+def parallel_sum(function: Callable[[Item], Any], items: Sequence[Item]) -> Any:
+    """The sum of `function` over the items, added in their order as the results arrive."""
+    running = None
+
+    def accumulate(result: Any) -> None:
+        nonlocal running
+        running = result if running is None else add(running, result)
+
+    _run_in_order(function, items, accumulate)
+    return running
+
+
+def parallel_ranges(function: Callable[[int, int], Result], n: int, size: int) -> list[Result]:
+    """`function(start, stop)` over `range(n)`, in pieces of `size`."""
+    return parallel_map(lambda start: function(start, min(start + size, n)), range(0, n, size))
+
+
+def add(first: Any, second: Any) -> Any:
+    """Add two results: tuples field by field, None as nothing, and all else by `+`."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, tuple):
+        return getattr(first, "_make", tuple)(map(add, first, second))
+    return first + second
+
+
+def _run_in_order(
+    function: Callable[[Item], Result], items: Sequence[Item], receive: Callable[[Result], None]
+) -> None:
+    n_threads = min(len(items), allowed_threads()) if len(items) > 1 else 1
+    if n_threads == 1:
+        for item in items:
+            receive(function(item))
+        return
+
+    waiting = list(reversed(range(len(items))))
+    finished: dict[int, Result] = {}
+    lock, n_received = threading.Lock(), 0
+
+    def work() -> None:
+        nonlocal n_received
+        _allowed.set(1)
+        try:
+            while (position := _pop(waiting)) is not None:
+                finished[position] = function(items[position])
+                with lock:
+                    while n_received in finished:
+                        receive(finished.pop(n_received))
+                        n_received += 1
+        finally:
+            waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
+
+    # The caller works as well, so a short job never waits for a thread to wake.
+    helpers = [_process.pool.submit(copy_context().run, work) for _ in range(n_threads - 1)]
+    try:
+        copy_context().run(work)
+    finally:
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
+
+
+def _pop(stack: list[int]) -> int | None:
+    try:
+        return stack.pop()
+    except IndexError:
+        return None

@@ -1,0 +1,93 @@
+"""From a user's X to checked `Rows`."""
+
+import sys
+from typing import Any
+
+from numpy.typing import DTypeLike
+from scipy import sparse
+from sklearn.utils.validation import validate_data
+
+from skunsup._core.extent import LARGEST, Demands, checked_block, checked_extent
+from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.tables import float_type, to_table
+
+
+def training_rows(
+    estimator: Any,
+    X: Any,
+    *,
+    reset: bool = True,
+    min_rows: int = 1,
+    dtype: DTypeLike | None = None,
+    **demands: bool,
+) -> Rows:
+    """Rows to fit, with their `extent`. All values are checked at once.
+
+    `demands` are those of `_open`. A later `partial_fit` passes `reset=False`.
+    """
+    rows, wanted = _open(estimator, X, dtype, **demands)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if rows.shape[0] < min_rows:
+        raise ValueError(
+            f"X has {rows.shape[0]} sample(s), while {wanted.estimator} needs at least {min_rows}."
+        )
+    rows.extent = rows.sum(checked_extent, wanted)
+    if 0 < rows.extent.magnitude < 1 / LARGEST:
+        raise ValueError(
+            f"The values of X, at most {rows.extent.magnitude:.3g}, are too small to square. "
+            f"Rescale X to at least {1 / LARGEST:.0e}."
+        )
+    return rows
+
+
+def query_rows(estimator: Any, X: Any, *, dtype: DTypeLike | None = None, **demands: bool) -> Rows:
+    """Rows for a fitted estimator. Each block is checked as it is used, while in the cache."""
+    rows, wanted = _open(estimator, X, dtype, **demands)
+    plain = not hasattr(X, "columns") and not hasattr(estimator, "feature_names_in_")
+    if not plain or rows.shape[1] != estimator.n_features_in_:  # Else it has nothing to say.
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    return rows.derive(checked_block, wanted)
+
+
+def code_rows(estimator: Any, codes: Any, n_components: int) -> Rows:
+    """The input of `inverse_transform`."""
+    rows, wanted = _open(estimator, codes, None)
+    if rows.shape[1] != n_components:
+        raise ValueError(
+            f"X has {rows.shape[1]} columns, but {wanted.estimator} has {n_components} components. "
+            "Pass the output of transform."
+        )
+    return rows.derive(checked_block, wanted)
+
+
+def is_dask_array(X: Any) -> bool:
+    # Whoever holds a Dask array has imported Dask, so we never have to.
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def _open(
+    estimator: Any,
+    X: Any,
+    dtype: DTypeLike | None,
+    *,
+    allow_nan: bool = False,
+    non_negative: bool = False,
+    allow_sparse: bool = True,
+    allow_dask: bool = True,
+) -> tuple[Rows, Demands]:
+    name = type(estimator).__name__
+    demands = Demands(name, getattr(X, "columns", None), allow_nan, non_negative)
+    if is_dask_array(X):
+        if not allow_dask:
+            raise ValueError(
+                f"{name} needs all rows at once, so it does not take a Dask array. Reduce the "
+                "columns with DeflationPCA or summarise the rows with LloydKMeans first, or call "
+                "X.compute() if X fits in memory."
+            )
+        from skunsup._core.dask_rows import DaskRows
+
+        return DaskRows(X, dtype or float_type(X.dtype)), demands
+    table = to_table(X)
+    if sparse.issparse(table) and not allow_sparse:
+        raise TypeError(f"{name} does not take sparse input. Convert it with X.toarray().")
+    return LocalRows(table, dtype or float_type(table.dtype)), demands
