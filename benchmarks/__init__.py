@@ -1,0 +1,1 @@
+"""Speed and memory of skunsup beside the fastest other libraries. See README.md."""

@@ -1,0 +1,157 @@
+"""The cases of the sweep: each is one call, made the same way of ours and of scikit-learn's."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+
+from .subjects import SUBJECTS, Model, Subject, synthetic
+
+N_COLUMNS = 24
+METHODS = "transform", "predict", "score", "inverse_transform"
+
+
+class Plan(NamedTuple):
+    """Row counts at which scikit-learn takes up to about a second, and options to try."""
+
+    fit_rows: int
+    call_rows: int
+    options: list[dict]
+    peer_takes_sparse: bool = True
+
+
+PLANS = {
+    "pca": Plan(1_000_000, 1_000_000, [{"whiten": True}, {"n_components": 0.9}]),
+    "kmeans": Plan(1_000_000, 1_000_000, [{"init": "random"}, {"n_init": 3}, {"n_clusters": 2}]),
+    "linkage": Plan(
+        5_000,
+        0,  # scikit-learn's has no call but `fit`.
+        [
+            {"linkage": "single"},
+            {"linkage": "average", "metric": "cosine"},
+            {"linkage": "complete", "metric": "manhattan"},
+            {"linkage": "average", "metric": "chebyshev"},
+        ],
+        peer_takes_sparse=False,
+    ),
+    "nmf": Plan(
+        30_000,
+        100_000,
+        [{"beta_loss": "kullback-leibler"}, {"alpha_W": 1e-3, "l1_ratio": 0.5}, {"init": "random"}],
+    ),
+    "dictionary": Plan(
+        2_000, 2_000, [{"n_components": 48}, {"positive_dict": True}], peer_takes_sparse=False
+    ),
+    "ica": Plan(
+        300_000,
+        1_000_000,
+        [{"algorithm": "deflation"}, {"fun": "exp"}, {"fun": "cube"}],
+        peer_takes_sparse=False,
+    ),
+    "tsne": Plan(1_000, 0, [{"n_components": 3}, {"metric": "cosine"}], peer_takes_sparse=False),
+}
+
+FORMS = {
+    "float64": np.asarray,
+    "float32": np.float32,
+    "frame": lambda X: pd.DataFrame(X).add_prefix("x"),
+    "sparse": lambda X: sparse.csr_matrix(np.where(X > np.quantile(X[:100], 0.85), X, 0)),
+}
+
+
+class Case(NamedTuple):
+    label: str
+    prepare: Callable[[Model], Callable]  # Does the untimed work, and returns the call to time.
+    ours: Model
+    peer: Model
+
+
+@cache
+def table(n_rows: int, form: str = "float64") -> Any:
+    return synthetic(n_rows, N_COLUMNS) if form == "float64" else FORMS[form](table(n_rows))
+
+
+def fit(subject: Subject, n_rows: int, form: str, options: dict, model: Model) -> Callable:
+    estimator = subject.build(model, **options)
+    if "beta_loss" in options and "solver" in estimator.get_params():
+        estimator.set_params(solver="mu")  # scikit-learn's default solver refuses other losses.
+    return partial(estimator.fit, table(n_rows, form))
+
+
+def call(subject: Subject, method: str, n_rows: int, form: str, model: Model) -> Callable:
+    estimator = subject.build(model)
+    start = estimator.partial_fit if method == "partial_fit" else estimator.fit
+    start(table(200, form))
+    X = table(n_rows, form)
+    if method == "inverse_transform":
+        X = np.resize(estimator.transform(table(200, form)), (n_rows, subject.k))
+    return partial(getattr(estimator, method), X)
+
+
+def label_free_score(estimator: Any, X: Any, y: None = None) -> float:
+    """A score that costs both sides the same, for where scikit-learn's estimator has none."""
+    if hasattr(estimator, "labels_"):
+        return np.bincount(estimator.labels_).min()
+    return np.var(estimator.transform(X))
+
+
+def pipeline(subject: Subject, n_rows: int, model: Model) -> Callable:
+    return partial(make_pipeline(MaxAbsScaler(), subject.build(model)).fit, table(n_rows, "frame"))
+
+
+def grid_search(subject: Subject, n_rows: int, n_jobs: int, model: Model) -> Callable:
+    scoring = None if hasattr(subject.peer(), "score") else label_free_score
+    grid = {subject.size: [3, 6]}
+    search = GridSearchCV(model(), grid, scoring=scoring, cv=3, n_jobs=n_jobs, error_score="raise")
+    return partial(search.fit, table(n_rows))
+
+
+def selection(subject: Subject, tool: str, arguments: dict, model: Model) -> Callable:
+    function = resolve_name(f"skunsup.model_selection:{tool}")
+    return partial(function, subject.build(model), table(1_000), **arguments)
+
+
+TOOLS = {
+    "gap_statistic": {"n_references": 4, "random_state": 0},
+    "cluster_stability": {"n_resamples": 20, "random_state": 0},
+    "cluster_sensitivity": {"param_grid": {"n_clusters": [2, 4, 8, 16]}},
+}
+
+
+def cases(name: str) -> Iterator[Case]:
+    subject, plan = SUBJECTS[name], PLANS[name]
+    forms = [form for form in FORMS if form != "sparse" or plan.peer_takes_sparse]
+    some_rows = max(plan.fit_rows // 10, 300)
+
+    def case(label: str, prepare: Callable, *args: Any, peer: Model = subject.peer) -> Case:
+        return Case(f"{name} {label}", partial(prepare, subject, *args), subject.ours, peer)
+
+    for form in forms:
+        for n in 100, plan.fit_rows:
+            yield case(f"fit {n} {form}", fit, n, form, {})
+    for options in plan.options:
+        settings = " ".join(f"{key}={value}" for key, value in options.items())
+        yield case(f"fit {some_rows} {settings}", fit, some_rows, "float64", options)
+
+    peers = {method: subject.peer for method in METHODS if hasattr(subject.peer(), method)}
+    if subject.online_peer:
+        peers["partial_fit"] = subject.online_peer
+    for method, peer in peers.items():
+        for form in forms:
+            for n in 1, 100, plan.call_rows:
+                yield case(f"{method} {n} {form}", call, method, n, form, peer=peer)
+
+    yield case(f"Pipeline {some_rows}", pipeline, some_rows)
+    for n_jobs in 1, 2:
+        if name != "tsne":  # scikit-learn's cannot place held-out rows, so cannot be searched.
+            yield case(f"GridSearchCV {some_rows} n_jobs={n_jobs}", grid_search, some_rows, n_jobs)
+    if subject.size == "n_clusters":
+        for tool, arguments in TOOLS.items():
+            yield case(tool, selection, tool, arguments)

@@ -1,0 +1,80 @@
+"""Each estimator with its counterpart in scikit-learn, and synthetic tables to give them."""
+
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SEEDED = {"random_state": 0}
+
+
+@dataclass(frozen=True)
+class Model:
+    """An estimator by name, so that its library is imported only when it is built."""
+
+    path: str
+    params: dict = field(default_factory=SEEDED.copy)
+
+    def __call__(self, **params: Any) -> Any:
+        return resolve_name(self.path)(**self.params | params)
+
+
+@dataclass(frozen=True)
+class Subject:
+    ours: Model
+    peer: Model
+    size: str = "n_components"  # The parameter that is K.
+    k: int = 8
+    online_peer: Model | None = None  # The counterpart that has `partial_fit`.
+
+    def build(self, model: Model, **params: Any) -> Any:
+        return model(**{self.size: self.k} | params)
+
+
+DECOMPOSITION = "sklearn.decomposition:"
+MINI_BATCH_DICTIONARY = Model(
+    DECOMPOSITION + "MiniBatchDictionaryLearning",
+    SEEDED | {"alpha": 1.0, "transform_algorithm": "lasso_lars"},  # The problem that ours solves.
+)
+
+SUBJECTS = {
+    "pca": Subject(
+        Model("skunsup:DeflationPCA"),
+        Model(DECOMPOSITION + "PCA"),
+        online_peer=Model(DECOMPOSITION + "IncrementalPCA", {}),
+    ),
+    "kmeans": Subject(
+        Model("skunsup:LloydKMeans"),
+        Model("sklearn.cluster:KMeans"),
+        size="n_clusters",
+        online_peer=Model("sklearn.cluster:MiniBatchKMeans"),
+    ),
+    "linkage": Subject(
+        Model("skunsup:LinkageClustering", {}),
+        Model("sklearn.cluster:AgglomerativeClustering", {}),
+        size="n_clusters",
+    ),
+    "nmf": Subject(
+        Model("skunsup:NNMF"),
+        Model(DECOMPOSITION + "NMF"),
+        online_peer=Model(DECOMPOSITION + "MiniBatchNMF"),
+    ),
+    "dictionary": Subject(
+        Model("skunsup:SparseDictionary", SEEDED | {"alpha": 1.0}),
+        MINI_BATCH_DICTIONARY,
+        online_peer=MINI_BATCH_DICTIONARY,
+    ),
+    "ica": Subject(Model("skunsup:FastICAEstimator"), Model(DECOMPOSITION + "FastICA")),
+    "tsne": Subject(Model("skunsup:TSNEEmbedding"), Model("sklearn.manifold:TSNE"), k=2),
+}
+
+
+def synthetic(n_rows: int, n_columns: int, n_sources: int = 12) -> NDArray:
+    """Noisy mixtures of a few skewed sources: non-negative, clumped and nearly of low rank."""
+    rng = np.random.default_rng(0)
+    mixing = rng.gamma(0.5, size=(n_sources, n_columns))
+    sources = rng.exponential(size=(n_rows, n_sources)) ** 2 / 4
+    sources[np.arange(n_rows), rng.integers(n_sources, size=n_rows)] += 3
+    return sources @ mixing + rng.uniform(0, 0.5, size=(n_rows, n_columns))
