@@ -1,0 +1,273 @@
+"""What `metric` and `metric_params` mean, and exact distances under any of them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from skunsup._core.blocks import as_block, as_dense, read_only
+from skunsup._core.gaps import dense_gaps, sparse_gaps
+from skunsup._core.moments import block_moments
+from skunsup._core.products import pack
+from skunsup._core.rows import LocalRows
+from skunsup._core.sklearn_private import StrOptions
+
+_ALIASES = {
+    "braycurtis": "",
+    "canberra": "",
+    "chebyshev": "chebychev cheby cheb ch infinity",
+    "correlation": "co",
+    "cosine": "cos",
+    "dice": "",
+    "euclidean": "l2 euclid eu e",
+    "hamming": "matching hamm ha h",
+    "haversine": "",
+    "jaccard": "jacc ja j",
+    "jensenshannon": "js",
+    "mahalanobis": "mahal mah",
+    "cityblock": "manhattan l1 cblock cb c",
+    "minkowski": "mi m pnorm p",
+    "nan_euclidean": "",
+    "precomputed": "",
+    "rogerstanimoto": "sokalmichener",
+    "russellrao": "",
+    "seuclidean": "se s",
+    "sokalsneath": "",
+    "sqeuclidean": "sqe sqeuclid",
+    "yule": "",
+}
+_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in [name, *aliases.split()]}
+_PARAMETERS = {
+    "haversine": [],
+    "jensenshannon": [],
+    "mahalanobis": ["VI"],
+    "minkowski": ["p", "w"],
+    "nan_euclidean": [],
+    "precomputed": [],
+    "seuclidean": ["V"],
+}  # All others take the weights `w`.
+_MINKOWSKI = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
+_BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
+_ANGULAR = "cosine", "correlation"
+_ROOTED = "euclidean", "seuclidean", "mahalanobis"
+_DENSE_ENTRIES = 2**20  # Of sparse rows that are made dense at a time.
+
+METRIC_CONSTRAINTS: dict[str, list[Any]] = {
+    "metric": [StrOptions(set(_NAMES)), callable],
+    "metric_params": [dict, None],
+}
+
+
+class Metric(NamedTuple):
+    """SciPy's name or a user's function, and parameters that no longer depend on the data."""
+
+    name: str | Callable[..., float]
+    params: dict[str, Any]
+
+
+class Points(NamedTuple):
+    """Rows made ready for `distances`.
+
+    If `is_euclidean`, the metric is `from_squared` of the rows' squared Euclidean distance, once
+    each row has lost its entry of `means` and each `blank` row has added 1.
+    """
+
+    metric: Metric
+    rows: Any  # An array or a CSR array. It may be the input itself, of any type and layout.
+    is_euclidean: bool
+    means: NDArray  # Zero, but for sparse rows under correlation, which centring would fill.
+    blank: NDArray  # Rows with no direction under cosine or correlation. They are all zero.
+
+    def take(self, which: Any) -> "Points":
+        return self._replace(
+            rows=self.rows[which], means=self.means[which], blank=self.blank[which]
+        )
+
+
+def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
+    """Check a user's choice against the training table, and fix what it estimates from data."""
+    params = dict(params or {})
+    if callable(metric):
+        return Metric(metric, params)
+    name, n_features = _NAMES[metric], X.shape[1]
+    allowed = _PARAMETERS.get(name, ["w"])
+    if unknown := [key for key in params if key not in allowed]:
+        raise ValueError(
+            f"metric={metric!r} takes no {unknown[0]!r} in metric_params. "
+            f"It takes {' and '.join(map(repr, allowed)) or 'none'}."
+        )
+    params = {
+        key: _checked_parameter(key, value, n_features)
+        for key, value in params.items()
+        if value is not None
+    }
+    if name == "minkowski" and params.setdefault("p", 2) in _MINKOWSKI:
+        name = _MINKOWSKI[params.pop("p")]
+    if name == "seuclidean" and "V" not in params:
+        params["V"] = _variances(X)
+    if name == "mahalanobis" and "VI" not in params:
+        params["VI"] = _precision(X)
+    if name == "haversine" and n_features != 2:
+        raise ValueError(
+            f"metric='haversine' needs 2 columns, latitude and longitude in radians, not {n_features}."
+        )
+    return Metric(name, params)
+
+
+def _checked_parameter(key: str, value: Any, n_features: int) -> Any:
+    array = np.array(value, np.float64)
+    shape = {"p": (), "VI": (n_features, n_features)}.get(key, (n_features,))
+    if array.shape != shape:
+        raise ValueError(f"metric_params[{key!r}] has shape {array.shape}. It must have {shape}.")
+    valid, wanted = {
+        "w": (np.isfinite(array) & (array >= 0), "finite and non-negative"),
+        "VI": (np.isfinite(array), "finite"),
+    }.get(key, (array > 0, "positive"))
+    if not valid.all():
+        raise ValueError(f"metric_params[{key!r}] holds {array[~valid][0]}. It must be {wanted}.")
+    return array if shape else float(array)
+
+
+def _variances(X: Any) -> NDArray:
+    """Infinite for a constant column, which then counts for nothing."""
+    squares = LocalRows(X, np.float64).sum(block_moments).squares
+    return np.where(squares > 0, squares / max(1, X.shape[0] - 1), np.inf)
+
+
+def _precision(X: Any) -> NDArray:
+    """The inverse covariance, within the span of the rows and whatever the columns' units."""
+    rows = LocalRows(X, np.float64).recut(_DENSE_ENTRIES // X.shape[1])
+    mean, scale = rows.sum(block_moments).mean, _variances(X) ** -0.5
+
+    def scatter(block: Any) -> NDArray:
+        standard = (as_dense(block) - mean) * scale
+        return standard.T @ standard
+
+    correlation = rows.sum(scatter) / max(1, X.shape[0] - 1)
+    return np.linalg.pinv(correlation, 1e-13, hermitian=True) * scale * scale[:, None]
+
+
+def prepare(X: Any, metric: Metric) -> Points:
+    """Any rows of a checked table, for a metric other than "precomputed"."""
+    (name, params), n_rows = metric, X.shape[0]
+    points = Points(metric, X, True, np.zeros(n_rows), np.zeros(n_rows, bool))
+    if name in _ANGULAR and not params:
+        return _directions(points)
+    if name in ("euclidean", "sqeuclidean", "seuclidean"):
+        if not params:
+            return points
+        scale = np.sqrt(params["w"]) if "w" in params else params["V"] ** -0.5
+        return points._replace(
+            rows=sparse.csr_array(X * scale) if sparse.issparse(X) else X * scale
+        )
+    return points._replace(is_euclidean=False)
+
+
+def _directions(points: Points) -> Points:
+    """Rows of unit length, whose squared distance is twice their cosine distance."""
+    X, centred = points.rows.astype(np.float64), points.metric.name == "correlation"
+    if not sparse.issparse(X):
+        X = np.ascontiguousarray(X)
+        if centred:
+            X -= X[:, :1].copy()  # Exact for a constant row, which the mean is not.
+            X -= X.mean(axis=1, keepdims=True)
+        X *= _inverse(np.maximum(X.max(axis=1), -X.min(axis=1)))[:, None]
+        lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
+        X *= _inverse(lengths)[:, None]
+        return points._replace(rows=X, blank=lengths == 0)
+    (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
+    row = np.repeat(np.arange(n_rows), counts)
+    if centred:
+        full = counts[row] == n_features
+        X.data[full] -= X.data[X.indptr[row[full]]]
+    X.data *= _inverse(np.bincount(row, np.abs(X.data), n_rows))[row]
+    means = np.bincount(row, X.data, n_rows) * (centred / n_features)
+    squares = np.bincount(row, (X.data - means[row]) ** 2, n_rows)
+    lengths = np.sqrt(squares + (n_features - counts) * means**2)
+    X.data *= _inverse(lengths)[row]
+    return points._replace(rows=X, means=means * _inverse(lengths), blank=lengths == 0)
+
+
+def _inverse(sizes: NDArray) -> NDArray:
+    return 1 / np.where(sizes >= np.finfo(np.float64).tiny, sizes, np.inf)
+
+
+def from_squared(squared: NDArray, metric: Metric) -> NDArray:
+    """In place, from the squared distances of Euclidean `Points` to the metric's own."""
+    if metric.name in _ROOTED:
+        return np.sqrt(squared, out=squared)
+    return np.multiply(squared, 0.5, out=squared) if metric.name in _ANGULAR else squared
+
+
+def distances(first: Points, second: Points) -> NDArray:
+    """The float64 distances between two sets of rows, on one thread. `second` is rearranged."""
+    if first.is_euclidean:
+        block = from_squared(_gaps(first, second, None), first.metric)
+        block[first.blank], block[:, second.blank] = 1, 1
+        return block
+    if first.metric.name == "cityblock" and not first.metric.params:
+        return _gaps(first, second, True)
+    block = np.empty((len(first.blank), len(second.blank)))
+    size = max(1, _DENSE_ENTRIES // first.rows.shape[1])
+    for i in range(0, block.shape[0], size):
+        X = as_dense(as_block(first.rows[i : i + size], np.float64))
+        for j in range(0, block.shape[1], size):
+            Y = as_dense(as_block(second.rows[j : j + size], np.float64))
+            block[i : i + size, j : j + size] = _library_distances(X, Y, first.metric)
+    return block
+
+
+def _gaps(first: Points, second: Points, absolute: bool | None) -> NDArray:
+    X, Y = first.rows, second.rows
+    if not sparse.issparse(X) and not sparse.issparse(Y):
+        out = np.empty((len(X), len(Y)))
+        dense_gaps(read_only(X, np.float64), pack(Y.T, np.float64), absolute, out)
+        return out
+    X, Y = (sparse.csr_array(rows, dtype=np.float64) for rows in (X, Y))
+    out, scratch = np.zeros((X.shape[0], Y.shape[0])), np.zeros(Y.shape[0])
+    x_means, y_means = read_only(first.means), read_only(second.means)
+    columns = as_block(Y.T.tocsr())
+    sparse_gaps(as_block(X), x_means, as_block(Y), y_means, columns, absolute, scratch, out)
+    return out
+
+
+def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
+    from sklearn.metrics import pairwise
+
+    name, params = metric
+    if name == "haversine":
+        block = pairwise.haversine_distances(X, Y)
+    elif name == "nan_euclidean":
+        origin = np.nan_to_num(np.fmin.reduce(Y))  # Its formula cancels far from zero.
+        block = pairwise.nan_euclidean_distances(X - origin, Y - origin)
+    elif name in _BOOLEAN:
+        block = cdist(X != 0, Y != 0, name, **params)
+    else:
+        block = cdist(X, Y, name, **params)
+    if not (block.min() >= 0 and block.max() < np.inf):
+        _mend(block, X, Y, metric)
+    return block
+
+
+def _mend(block: NDArray, X: NDArray, Y: NDArray, metric: Metric) -> None:
+    """Settle the 0 / 0 of rows that are all zero, and rounded negatives. Refuse all else."""
+    if metric.name in _ANGULAR:
+        block[np.isnan(block)] = 1
+    empty = np.ix_(~X.any(axis=1), ~Y.any(axis=1))
+    block[empty] = np.nan_to_num(block[empty], posinf=np.inf)
+    if metric.name in ("jensenshannon", "mahalanobis"):  # Roots of sums that round below zero.
+        for i, j in np.argwhere(np.isnan(block)):
+            if np.allclose(X[i] * Y[j].sum(), Y[j] * X[i].sum(), 1e-6, 0):
+                block[i, j] = 0
+    wrong = ~np.isfinite(block) | (block < -1e-9 * max(1, block.max()))
+    if wrong.any():
+        i, j = np.argwhere(wrong)[0]
+        rows = (np.array2string(row, threshold=6, precision=4) for row in (X[i], Y[j]))
+        raise ValueError(
+            f"metric={metric.name!r} gives {block[i, j]} between the rows {' and '.join(rows)}. "
+            "Distances must be finite and non-negative: choose a metric that suits these rows."
+        )
+    np.maximum(block, 0, out=block)

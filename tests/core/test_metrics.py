@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.spatial.distance import cdist, pdist, squareform
+from sklearn.metrics import pairwise_distances
+
+from skunsup._core.metrics import distances, fit_metric, prepare
+from skunsup._core.precomputed import check_distance_matrix
+
+TUNED = ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation"]
+containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+
+
+def measured(X, Y, name, params=None):
+    metric = fit_metric(name, params, Y)
+    return distances(prepare(X, metric), prepare(Y, metric))
+
+
+def holey(rng, *shape):
+    X = rng.uniform(size=shape) * (rng.uniform(size=shape) < 0.6)
+    X[:, 0] += 0.1
+    return X
+
+
+@pytest.mark.kernels
+@containers
+@pytest.mark.parametrize("name", TUNED)
+@pytest.mark.parametrize(("n", "m", "d"), [(1, 1, 3), (5, 17, 9), (7, 16, 4), (49, 33, 20)])
+def test_tuned_metrics_match_scipy(rng, container, name, n, m, d):
+    X, Y = holey(rng, n, d), holey(rng, m, d)
+    for first in X, container(X):
+        assert_allclose(measured(first, container(Y), name), cdist(X, Y, name), 1e-10, 1e-14)
+
+
+@containers
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.DataConversionWarning")
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        *[(name, {}) for name in ("l1", "l2", "canberra", "dice", "jaccard", "nan_euclidean")],
+        *[(name, {}) for name in ("seuclidean", "mahalanobis", "hamming", "braycurtis")],
+        *[("minkowski", {"p": p}) for p in (1, 2, 3, np.inf)],
+        *[("minkowski", {"p": p, "w": np.arange(6.0)}) for p in (1, 2, 3)],
+        (lambda x, y, power: np.abs(x - y).max() ** power, {"power": 2}),
+    ],
+)
+def test_other_metrics_match_scikit_learn(rng, container, name, params):
+    X = holey(rng, 20, 6)
+    expected = pairwise_distances(X, metric=name, **params)
+    assert_allclose(measured(container(X), container(X), name, params), expected, 1e-9, 1e-7)
+
+
+@containers
+@pytest.mark.parametrize("name", ["euclidean", "cityblock"])
+def test_small_distances_survive_a_large_offset(rng, container, name):
+    X = rng.normal(size=(20, 5)) + 1e9
+    assert_allclose(measured(container(X), container(X), name), cdist(X, X, name), 1e-12)
+
+
+@containers
+@pytest.mark.parametrize(("name", "value"), [("cosine", 0.0), ("correlation", 0.1)])
+def test_rows_with_no_direction_are_at_distance_one(rng, container, name, value):
+    X = holey(rng, 8, 7)
+    X[:2] = value
+    D = measured(container(X), container(X), name)
+    assert (D[:2] == 1).all()
+    assert (D[:, :2] == 1).all()
+
+
+@pytest.mark.parametrize("name", ["seuclidean", "mahalanobis"])
+def test_estimated_metrics_ignore_units_and_constant_columns(rng, name):
+    X = rng.normal(size=(30, 3))
+    awkward = np.c_[X * [1e-8, 1, 1e8], np.full(30, 0.1)]
+    assert_allclose(measured(awkward, awkward, name), squareform(pdist(X, name)), 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "message"),
+    [
+        ("cosine", {"p": 3}, "takes no 'p'"),
+        ("minkowski", {"p": -1}, "holds -1.0. It must be positive"),
+        ("seuclidean", {"V": [1, 2]}, r"has shape \(2,\)"),
+        ("haversine", None, "needs 2 columns"),
+        (lambda x, y: np.nan, None, "gives nan between the rows"),
+        (lambda x, y: -1.0, None, "gives -1.0 between the rows"),
+    ],
+)
+def test_wrong_metrics_are_refused(rng, name, params, message):
+    X = rng.normal(size=(5, 3))
+    with pytest.raises(ValueError, match=message):
+        measured(X, X, name, params)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+@pytest.mark.parametrize(
+    ("where", "message"), [((3, 290), "not symmetric"), ((4, 4), "diagonal"), ((0, 1), "Negative")]
+)
+def test_precomputed_faults_pass_only_as_rounding(rng, unit, where, message):
+    X = rng.normal(size=(300, 3))
+    X[1] = X[0]
+    D, sign = squareform(pdist(X)) * unit, -1 if message == "Negative" else 1
+    D[where] += sign * 4e-16 * unit
+    check_distance_matrix(D)
+    D[where] += sign * 0.01 * unit
+    with pytest.raises(ValueError, match=message):
+        check_distance_matrix(D)
