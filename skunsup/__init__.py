@@ -1,1 +1,7 @@
 """Fast, exact unsupervised learning for scikit-learn."""
+
+from skunsup._kmeans.estimator import LloydKMeans
+
+__all__ = [
+    "LloydKMeans",
+]

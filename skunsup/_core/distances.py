@@ -8,9 +8,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, entry, is_dense
+from skunsup._core.blocks import Block, Csr, entry, is_dense
 from skunsup._core.jit import by_type, inline, kernel
 from skunsup._core.products import aligned_zeros, panel_width, product_tile
 from skunsup._core.vectors import (
@@ -79,23 +79,37 @@ def screen_error(n_features: int) -> float:
     return (3.0 * n_features + 40.0) * 2.0**-24
 
 
-@by_type
-def place_row(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
-    """Write row i, in the frame, to a row of the float32 block `placed`.
+def empty_like_block(block: Block, n_rows: int, dtype: DTypeLike) -> Block:
+    """Room for `shift_row` to put any `n_rows` different rows of the block."""
+    if not isinstance(block, Csr):
+        return np.empty((n_rows, block.shape[1]), dtype)
+    buffers = np.empty(len(block.data), dtype), np.empty(len(block.data), np.int32)
+    return Csr(*buffers, np.zeros(n_rows + 1, np.int64), (n_rows, block.shape[1]))
 
-    Return its squared norm, less its share of the screen's rounding error. Sparse rows need a frame
-    whose origin is zero, and fill the slots of `placed` in order.
+
+@inline
+def place_row(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
+    """`shift_row` into a float32 block. The norm loses its share of the screen's rounding error."""
+    norm = shift_row(X, i, frame, placed, slot)
+    return np.float32(norm * (1.0 - 0.45 * screen_error(X.shape[1])) - _UNDERFLOW)
+
+
+@by_type
+def shift_row(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
+    """Write row i, in the frame, to a row of `placed`, and return its squared norm.
+
+    Sparse rows need a frame whose origin is zero, and fill the slots of `placed` in order.
     """
 
     def dense(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
         n, like = X.shape[1], wide(np.float64)
-        squares = splat(np.float32, 0.0)
+        squares = convert(like, placed)
         for j in range(0, n, lanes(like)):
             x = load_first(X, (i, j), n - j, like) - load_first(frame.origin, j, n - j, like)
-            rounded = convert(x * frame.scale, np.float32)
+            rounded = convert(x * frame.scale, placed)
             store_first(placed, (slot, j), n - j, rounded)
             squares = fma(rounded, rounded, squares)
-        return _shrink(total(squares), n)
+        return total(squares)
 
     def sparse(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
         end, squares = placed.indptr[slot], 0.0
@@ -105,14 +119,9 @@ def place_row(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
             squares += (value * frame.scale) * (value * frame.scale)
             end += 1
         placed.indptr[slot + 1] = end
-        return _shrink(squares, X.shape[1])
+        return squares
 
     return dense if is_dense(X) else sparse
-
-
-@inline
-def _shrink(norm: float, n_features: int) -> Any:
-    return np.float32(norm * (1.0 - 0.45 * screen_error(n_features)) - _UNDERFLOW)
 
 
 @inline

@@ -40,6 +40,8 @@ class Rows(ABC):
     shape: tuple[int, int]
     dtype: np.dtype
     is_sparse: bool
+    n_entries: int  # That the input stores.
+    block_rows: int
     in_memory: bool  # False for memory maps and Dask arrays.
     extent: Extent  # Of the input's values. Validation sets it for a fit.
 
@@ -111,7 +113,7 @@ class LocalRows(Rows):
     """An array of any type and layout, a memory map, or a canonical CSR matrix."""
 
     def __init__(self, table: Any, dtype: DTypeLike | None = None) -> None:
-        self.table, self.shape = table, table.shape
+        self.table, self.shape, self.n_entries = table, table.shape, table.size
         self.dtype = self._table_dtype = np.dtype(dtype or table.dtype)
         self.is_sparse, self.in_memory = sparse.issparse(table), not _is_mapped(table)
         entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))

@@ -115,21 +115,24 @@ class _Emitter:
 
     def address(self, stored: Vector, count: Any) -> Any:
         """Where `count` lanes start, for a call whose first arguments are an array and an index."""
-        context, builder, (array_type, index_type) = self.context, self.builder, self.types[:2]
-        array = context.make_array(array_type)(context, builder, self.values[0])
+        context, builder, index_type = self.context, self.builder, self.types[1]
         if isinstance(index_type, types.BaseTuple):
             parts = zip(cgutils.unpack_tuple(builder, self.values[1]), index_type, strict=True)
             index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
         else:
             index = [self.cast(1, types.intp)]
+        return builder.bitcast(self.pointer(index, count), self.llvm(stored).as_pointer())
+
+    def pointer(self, index: list[Any], count: Any) -> Any:
+        context, builder, array_type = self.context, self.builder, self.types[0]
+        array = context.make_array(array_type)(context, builder, self.values[0])
         if context.enable_boundscheck:
             last = [*index[:-1], builder.add(index[-1], builder.sub(count, _INT64(1)))]
             shape = cgutils.unpack_tuple(builder, array.shape)
             with builder.if_then(builder.icmp_signed(">", count, _INT64(0))):
                 for position, size in zip(index + last, shape * 2, strict=True):
                     cgutils.do_boundscheck(context, builder, position, size)
-        pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-        return builder.bitcast(pointer, self.llvm(stored).as_pointer())
+        return cgutils.get_item_pointer(context, builder, array_type, array, index)
 
     def partial_access(self, stored: Vector) -> tuple[Any, Any]:
         """The address and mask of the first lanes, whose count is the call's third argument."""
@@ -241,6 +244,17 @@ def store_first(e: _Emitter) -> Any:
     name = f"masked.store.{_suffix(stored)}.p0"
     e.call(name, ir.VoidType(), e.cast(3, stored), address, _INT32(1), mask)
     return e.context.get_dummy_value()
+
+
+@_returns(lambda array, indices: Vector(array.dtype, indices.lanes))
+def gather(e: _Emitter) -> Any:
+    """gather(array, indices): the entries of a 1-D array at a vector of integers."""
+    result, indices = e.llvm(e.result)(ir.Undefined), e.cast(1, Vector(types.intp, e.result.lanes))
+    for position in map(_INT32, range(e.result.lanes)):
+        index = [e.builder.extract_element(indices, position)]
+        value = e.builder.load(e.pointer(index, _INT64(1)))
+        result = e.builder.insert_element(result, value, position)
+    return result
 
 
 @_returns(lambda array, index: types.none)
@@ -366,7 +380,14 @@ def _define_operators() -> None:
     for name in "and_", "or_":
         arithmetic(name, name, name)
     arithmetic("truediv", "fdiv", "sdiv")
-    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    for name, symbol in {
+        "lt": "<",
+        "le": "<=",
+        "gt": ">",
+        "ge": ">=",
+        "eq": "==",
+        "ne": "!=",
+    }.items():
         comparison(name, symbol)
     _register(operator.neg, _first_vector, lambda e: e.builder.fneg(*e.values), (Vector,))
     _register(operator.invert, _first_vector, lambda e: e.builder.not_(*e.values), (Vector,))

@@ -1,0 +1,1 @@
+"""k-means: seeding, Lloyd's algorithm, and the repair of its local minima."""

@@ -1,0 +1,85 @@
+"""What k-means clusters: weighted rows, of unit length under the cosine metric."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+from skunsup._core.blocks import Block, as_block, as_table
+from skunsup._core.metrics import Metric, prepare
+from skunsup._core.rows import PerBlock, Rows
+
+
+class Data(NamedTuple):
+    rows: Rows
+    weights: PerBlock  # In units of `unit`, so that no weighted sum overflows.
+    unit: float
+    size: float  # How many rows there would be if whole weights were copies.
+    radius: float
+    dtype: np.dtype  # Of the centres.
+    spherical: bool
+    blank_mass: float  # Of rows with no direction, which pull no centre and so have weight zero.
+
+
+def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype: np.dtype) -> Data:
+    n_rows, spherical = rows.shape[0], metric == "cosine"
+    radius = 1.0 if spherical else rows.extent.magnitude
+    rows = _cut_for_sums(directions(rows) if spherical else rows, n_clusters).held()
+    if sample_weight is None:
+        weights, unit, size = rows.keep(_ones), 1.0, float(n_rows)
+    else:
+        given = checked_weights(sample_weight, n_rows)
+        unit = math.ldexp(0.5, math.frexp(given.max())[1])
+        weights = rows.split(given / unit)
+        size = max(np.count_nonzero(given), float((given / unit).sum()) * unit)
+    blank_mass = rows.update(_drop_blank, weights) * unit if spherical else 0.0
+    if spherical and not rows.sum(_any_weight, weights):
+        raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
+    return Data(rows, weights, unit, size, radius, dtype, spherical, blank_mass)
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> NDArray:
+    weights = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
+    if weights.min() < 0:
+        raise ValueError(f"Negative values in sample_weight, such as {weights.min():.3g}.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one must be non-zero.")
+    return weights
+
+
+def directions(rows: Rows) -> Rows:
+    return rows.derive(_unit_rows)
+
+
+def is_blank(block: Block) -> NDArray:
+    return abs(as_table(block)).sum(axis=1) == 0
+
+
+def _cut_for_sums(rows: Rows, n_clusters: int) -> Rows:
+    """Each block returns a table the size of the centres, so it must hold several times more."""
+    n_rows, n_features = rows.shape
+    n_blocks = 2 * max(1, rows.n_entries // (16 * n_clusters * n_features))
+    return rows.recut(max(rows.block_rows, -(-n_rows // n_blocks)))
+
+
+def _unit_rows(block: Block) -> Block:
+    return as_block(prepare(as_table(block), Metric("cosine", {})).rows, block.dtype)
+
+
+def _ones(block: Block) -> NDArray:
+    return np.ones(block.shape[0])
+
+
+def _any_weight(block: Block, weights: NDArray) -> int:
+    return int(weights.any())
+
+
+def _drop_blank(block: Block, weights: NDArray) -> float:
+    blank = is_blank(block)
+    mass, weights[blank] = weights[blank].sum(), 0
+    return mass

@@ -1,0 +1,355 @@
+"""LloydKMeans."""
+
+import functools
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+
+from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.extent import LARGEST
+from skunsup._core.progress import progress_bar
+from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.sklearn_private import Interval, StrOptions
+from skunsup._core.tables import to_table
+from skunsup._core.validation import is_dask_array, query_rows, training_rows
+from skunsup._kmeans import queries
+from skunsup._kmeans.data import Data, checked_weights, weigh
+from skunsup._kmeans.driver import kmeans
+from skunsup._kmeans.lloyd import Clustering
+from skunsup._kmeans.online import online_step
+from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
+
+_STARTS = {
+    "k-means++": kmeans_plus_plus,
+    "random": random_rows,
+    "random-partition": random_partition,
+}
+
+
+@public
+class LloydKMeans(ClusterMixin, Estimator):
+    """k-means clustering, which escapes the usual local minima and can choose its own size.
+
+    Read more in the :doc:`user guide </kmeans>`.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+        The number of clusters. A grid search over it finds a sensible one: see :meth:`score`.
+    init : {"k-means++", "random", "random-partition"}, array or callable, default="k-means++"
+        Where the centres start: spread out by greedy k-means++, at random rows, at the means of a
+        random labelling, at an array of shape (n_clusters, n_features), or at what
+        ``init(X, n_clusters, random_state)`` returns.
+    n_init : "auto" or int, default="auto"
+        How many starts to try. "auto" is 1 for "k-means++" and for an array, and else 10.
+    refine : "auto" or bool, default="auto"
+        After Lloyd's algorithm has converged, move badly placed centres and run it again.
+        "auto" does so only with "k-means++", so any other start gives plain Lloyd, step for step.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: only directions count, and centres have unit length. A row of
+        zeros is at distance 1 from every centre, and has label 0.
+    max_iter : int, default=300
+        The most iterations of one run of Lloyd's algorithm.
+    tol : float, default=1e-4
+        A run stops when the centres' squared steps add up to less than this share of the columns'
+        mean variance. Where far outliers inflate that, the variance within clusters is used.
+    random_state : int, RandomState or None, default=None
+        Seeds the start and the refinement.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The largest cluster comes first, unless the start was given or the fit is a `partial_fit`.
+    labels_ : ndarray of shape (n_samples,)
+        Each training row's cluster. For a Dask array it is lazy, and a pickle leaves it out.
+    cluster_sizes_ : ndarray of shape (n_clusters,)
+        The rows in each cluster, or their total weight. `partial_fit` keeps adding to it.
+    inertia_ : float
+        The weighted sum of squared distances to the centres, or of cosine distances.
+    n_iter_ : int
+        The iterations of the run that gave the centres.
+    effective_metric_ : str
+        The metric of the fit.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of the columns, if X had any.
+
+    References
+    ----------
+    Lloyd (1982). Least squares quantization in PCM. IEEE Trans. Information Theory 28(2).
+
+    Ding, Zhao, Shen, Musuvathi and Mytkowicz (2015). Yinyang k-means. ICML.
+
+    Examples
+    --------
+    >>> from skunsup import LloydKMeans
+    >>> X = [[0, 0], [0, 1], [0, 2], [9, 0], [9, 2]]
+    >>> model = LloydKMeans(2, random_state=0).fit(X)
+    >>> model.cluster_centers_
+    array([[0., 1.],
+           [9., 1.]])
+    >>> model.predict([[1, 1], [8, 8]])
+    array([0, 1], dtype=int32)
+    """
+
+    _parameter_constraints = {
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "init": [StrOptions(set(_STARTS)), callable, "array-like"],
+        "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
+        "refine": [StrOptions({"auto"}), "boolean"],
+        "metric": [StrOptions({"euclidean", "cosine"})],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        refine: bool | str = "auto",
+        metric: str = "euclidean",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.refine = refine
+        self.metric = metric
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fitting
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the clusters.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
+            The rows to cluster.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n_samples,), default=None
+            A weight of 0 is absence, and a weight of 2 is two copies.
+
+        Returns
+        -------
+        self : LloydKMeans
+            The fitted estimator.
+        """
+        rows = training_rows(self, X)
+        clustering = self._cluster(rows, sample_weight, largest_first=isinstance(self.init, str))
+        if not clustering.converged:
+            message = f"k-means did not converge in max_iter={self.max_iter} iterations. Raise it."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif (found := np.count_nonzero(clustering.sizes)) < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({found}) found smaller than n_clusters "
+                f"({self.n_clusters}), as X has too few distinct rows. Lower n_clusters.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self._store(clustering, rows.dtype, counts=sample_weight is None)
+
+    @fitting
+    def partial_fit(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Update the centres with one batch. `labels_` and `inertia_` then describe that batch.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
+            The batch. Unless `init` is an array, the first needs at least `n_clusters` rows.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n_samples,), default=None
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        self : LloydKMeans
+            The updated estimator.
+        """
+        first = not hasattr(self, "cluster_centers_")
+        rows = training_rows(self, X, reset=first)
+        if first and not self._has_given_start():
+            clustering = self._cluster(rows, sample_weight, largest_first=False)
+            return self._store(clustering, rows.dtype, counts=sample_weight is None)
+        if first:
+            self.effective_metric_ = self.metric
+            self.cluster_centers_ = self._checked_start(self.init, rows).astype(rows.dtype)
+            self.cluster_sizes_ = np.zeros(self.n_clusters, np.int64)
+        if (self.n_clusters, self.metric) != (len(self.cluster_sizes_), self.effective_metric_):
+            raise ValueError("n_clusters or metric has changed since the last batch. Call fit.")
+        dtype = self.cluster_centers_.dtype
+        data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=dtype)
+        centres = self._checked_start(self.cluster_centers_, rows)
+        clustering = online_step(data, centres, self.cluster_sizes_, refine=self._refines())
+        counts = sample_weight is None and self.cluster_sizes_.dtype.kind == "i"
+        return self._store(clustering, dtype, counts=counts)
+
+    def fit_predict(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> NDArray:
+        """:meth:`fit`, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(
+        self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None
+    ) -> NDArray:
+        """:meth:`fit`, and then :meth:`transform` the same rows."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    @fitted
+    def predict(self, X: ArrayLike) -> NDArray:
+        """Each row's nearest centre.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
+            Any rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Indices into `cluster_centers_`.
+        """
+        return queries.nearest(*self._query(X))
+
+    @fitted
+    def transform(self, X: ArrayLike) -> NDArray:
+        """Each row's distance to each centre, in the metric.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
+            Any rows.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_clusters)
+            Not squared.
+        """
+        return queries.distances(*self._query(X))
+
+    @fitted
+    def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
+        """How clearly the rows belong to one cluster each: a silhouette, measured to the centres.
+
+        Unlike minus the inertia, it does not always rise with `n_clusters`, so a grid search can
+        choose that. See :doc:`/choosing` for its formula and limits.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
+            Rows that were held out of the fit.
+        y : None
+            Ignored.
+        sample_weight : array of shape (n_samples,), default=None
+            The rows' weights in the mean.
+
+        Returns
+        -------
+        score : float
+            From 0 to 1; higher is better. One cluster scores 0.
+        """
+        rows, centres, metric = self._query(X)
+        weights = None if sample_weight is None else checked_weights(sample_weight, rows.shape[0])
+        return queries.mean_separation(rows, centres, metric, self.cluster_sizes_, weights)
+
+    def _cluster(self, rows: Rows, sample_weight: Any, *, largest_first: bool) -> Clustering:
+        if rows.shape[0] < self.n_clusters:
+            raise ValueError(
+                f"n_samples={rows.shape[0]} should be >= n_clusters={self.n_clusters}. "
+                "Lower n_clusters."
+            )
+        self.effective_metric_ = self.metric
+        rng = check_random_state(self.random_state)
+        data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=rows.dtype)
+        n_init = (1 if self._has_spread_start() else 10) if self.n_init == "auto" else self.n_init
+        with progress_bar(self.verbose, "k-means") as advance:
+            return kmeans(
+                data,
+                functools.partial(self._start, rows, data, rng),
+                max_iter=self.max_iter,
+                tol=self.tol,
+                n_init=1 if self._has_given_start() else int(n_init),
+                refine_with=rng if self._refines() else None,
+                largest_first=largest_first,
+                advance=advance,
+            )
+
+    def _start(self, rows: Any, data: Data, rng: np.random.RandomState) -> NDArray:
+        if isinstance(self.init, str):
+            return _STARTS[self.init](data, int(self.n_clusters), rng)
+        if self._has_given_start():
+            return self._checked_start(self.init, rows)
+        X = rows.table.astype(rows.dtype) if isinstance(rows, LocalRows) else rows.table
+        return self._checked_start(self.init(X, self.n_clusters, random_state=rng), rows)
+
+    def _checked_start(self, start: Any, rows: Rows) -> NDArray:
+        table = to_table(start)
+        centres = np.array(table.toarray() if hasattr(table, "toarray") else table, np.float64)
+        sizes = ("clusters", self.n_clusters), ("features of the data", rows.shape[1])
+        for size, (name, expected) in zip(centres.shape, sizes, strict=True):
+            if size != expected:
+                raise ValueError(
+                    f"The shape of the initial centers {centres.shape} does not match the number "
+                    f"of {name} {expected}."
+                )
+        if not np.abs(centres).max() <= min(LARGEST, float(np.finfo(rows.dtype).max)):
+            raise ValueError("The initial centers contain NaN, infinity or too large a value.")
+        return centres
+
+    def _has_given_start(self) -> bool:
+        return not isinstance(self.init, str) and not callable(self.init)
+
+    def _has_spread_start(self) -> bool:
+        return isinstance(self.init, str) and self.init == "k-means++"
+
+    def _refines(self) -> bool:
+        return self._has_spread_start() if self.refine == "auto" else bool(self.refine)
+
+    def _store(self, clustering: Clustering, dtype: np.dtype, *, counts: bool) -> Self:
+        self.cluster_centers_ = clustering.centres.astype(dtype)
+        self.cluster_sizes_ = clustering.sizes.astype(np.int64 if counts else np.float64)
+        self.labels_, self.inertia_ = clustering.labels, clustering.inertia
+        self.n_iter_ = clustering.n_iter
+        return self
+
+    def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str]:
+        rows, centres = query_rows(self, X), np.asarray(self.cluster_centers_)
+        if centres.shape[1:] != rows.shape[1:] or not len(centres):
+            raise ValueError(f"cluster_centers_ of shape {centres.shape} does not fit X.")
+        return rows, centres, self.effective_metric_
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if not is_dask_array(value)}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

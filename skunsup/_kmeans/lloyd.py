@@ -1,0 +1,78 @@
+"""Lloyd's (1982) algorithm: move each centre to its rows' mean, and each row to its nearest centre."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.progress import Advance, silent
+from skunsup._kmeans.empty_clusters import relocated_means
+from skunsup._kmeans.partition import Partition
+
+
+class Stopping(NamedTuple):
+    max_iter: int
+    tol: float
+    variance: float = (
+        0.0  # The rows' mean squared distance from their mean. `tol` is a share of it.
+    )
+
+
+class Run(NamedTuple):
+    inertias: NDArray  # Of each cluster.
+    n_iter: int
+    converged: bool
+
+
+class Clustering(NamedTuple):
+    centres: NDArray
+    labels: Any
+    sizes: NDArray
+    inertia: float
+    n_iter: int
+    converged: bool
+
+
+def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -> Run:
+    """Iterate in place. Iterations are counted, and `tol` is meant, as in scikit-learn."""
+    per_feature = stopping.tol / partition.points.shape[1]
+    small_shift, n_moved, n_recounts = per_feature * stopping.variance, -1, 0
+    for n_iter in range(1, stopping.max_iter + 1):
+        means, relocated = relocated_means(partition, True)
+        shift = partition.move(means)
+        settled = n_moved == 0 or shift <= small_shift
+        n_moved = partition.assign()
+        advance()
+        if relocated or not settled or (n_moved and not partition.count.all()):
+            continue
+
+        # Far outliers can inflate the variance, and leave rounding errors in the running sums.
+        inertias, n_recounts = partition.recount(), n_recounts + 1
+        within = inertias.sum() / partition.mass.sum()
+        if stopping.variance > 1000 * within:
+            small_shift = per_feature * within
+        if n_moved and shift > small_shift:
+            continue
+        if n_moved or n_recounts > 3 or (_next_gains(partition) <= 1e-12 * inertias).all():
+            return Run(inertias, n_iter, True)
+        n_moved = -1
+    # On data with no clusters, rows go on trading places long after the inertia has stopped falling.
+    inertias = partition.recount()
+    negligible = _next_gains(partition).sum() <= stopping.tol / 10 * inertias.sum()
+    return Run(inertias, stopping.max_iter, bool(n_moved == 0 or negligible))
+
+
+def _next_gains(partition: Partition) -> NDArray:
+    """By how much each cluster's inertia would fall if its centre moved to its mean."""
+    steps = partition.representable(partition.means()) - partition.points
+    return np.einsum("ij,ij->i", steps, steps) * partition.mass
+
+
+def publish(partition: Partition, run: Run, order: NDArray) -> Clustering:
+    """The result in the user's units, with the clusters in this order."""
+    data = partition.data
+    sizes, inertia = partition.mass[order] * data.unit, float(run.inertias.sum()) * data.unit
+    if data.spherical:
+        sizes[0], inertia = sizes[0] + data.blank_mass, inertia / 2 + data.blank_mass
+    labels = partition.labels(np.argsort(order).astype(np.int32))
+    return Clustering(partition.points[order], labels, sizes, inertia, run.n_iter, run.converged)

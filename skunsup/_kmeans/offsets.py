@@ -1,0 +1,74 @@
+"""A row against one centre, in float64: the only part of k-means that knows dense from sparse."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, add_row, entry, is_dense
+from skunsup._core.distances import squared_distance
+from skunsup._core.jit import by_type, inline
+from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store
+
+
+class Sums(NamedTuple):
+    """Weighted sums over each cluster's rows."""
+
+    offsets: NDArray  # Of row minus centre, which does not cancel. See `settled`.
+    mass: NDArray
+    count: NDArray  # Of rows with any weight. Unlike the mass, it returns exactly to zero.
+
+
+def no_sums(n_clusters: int, n_features: int) -> Sums:
+    padded = n_features + -n_features % (REGISTER_BYTES // 8)
+    return Sums(np.zeros((n_clusters, padded)), np.zeros(n_clusters), np.zeros(n_clusters))
+
+
+def settled(sums: Sums, points: NDArray, is_sparse: bool) -> NDArray:
+    """The summed offsets. Sparse rows are tallied as they are, and lose their centres only here."""
+    offsets = sums.offsets[:, : points.shape[1]]
+    return offsets - sums.mass[:, None] * points if is_sparse else offsets
+
+
+@by_type
+def squared_offset(X: Block, i: int, points: NDArray, norms: NDArray, k: int) -> Any:
+    """The squared distance from row i to point k, whose squared norm is `norms[k]`."""
+
+    def sparse(X: Block, i: int, points: NDArray, norms: NDArray, k: int) -> float:
+        stored, unstored = 0.0, norms[k]
+        for position in range(X.indptr[i], X.indptr[i + 1]):
+            j, value = entry(X, i, position)
+            stored += (value - points[k, j]) * (value - points[k, j])
+            unstored -= points[k, j] * points[k, j]
+        if stored + unstored > 1e-4 * norms[k]:
+            return stored + unstored
+        position = X.indptr[i]  # The subtraction has cancelled, so visit every column.
+        for column in range(X.shape[1]):
+            if position < X.indptr[i + 1] and X.indices[position] == column:
+                position += 1
+            else:
+                stored += points[k, column] * points[k, column]
+        return stored
+
+    if is_dense(X):
+        return lambda X, i, points, norms, k: squared_distance(X, i, points, k)
+    return sparse
+
+
+@by_type
+def _add_offset(X: Block, i: int, weight: float, point: NDArray, out: NDArray) -> Any:
+    def dense(X: Block, i: int, weight: float, point: NDArray, out: NDArray) -> None:
+        for j in range(0, len(point), lanes(out)):
+            left = len(point) - j
+            offset = load_first(X, (i, j), left, out) - load_first(point, j, left)
+            store(out, j, fma(offset, weight, load(out, j)))
+
+    return dense if is_dense(X) else lambda X, i, weight, point, out: add_row(X, i, weight, out)
+
+
+@inline
+def tally(X: Block, i: int, weight: float, points: NDArray, k: int, sums: Sums) -> None:
+    """Add row i to cluster k's sums. A negative weight takes it out again."""
+    _add_offset(X, i, weight, points[k], sums.offsets[k])
+    sums.mass[k] += weight
+    sums.count[k] += (weight > 0) - (weight < 0)

@@ -1,0 +1,146 @@
+"""Rows divided among centres, with the sums that give each cluster's mean."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, read_only
+from skunsup._core.jit import kernel
+from skunsup._core.rows import PerBlock
+from skunsup._kmeans.assignment import Bounds, assign, no_bounds, search
+from skunsup._kmeans.centres import Centres, arrange, move
+from skunsup._kmeans.data import Data, is_blank
+from skunsup._kmeans.offsets import Sums, no_sums, settled, squared_offset, tally
+
+
+class Partition:
+    """It starts with every row assigned to its nearest centre."""
+
+    def __init__(self, data: Data, points: NDArray) -> None:
+        rows, self.data = data.rows, data
+        # More groups skip more work, but each costs four bytes a row.
+        max_groups = min(max(rows.shape[1] // 2, 8), 64) if rows.in_memory else 1
+        self.centres = arrange(
+            self.representable(points),
+            radius=data.radius,
+            is_sparse=rows.is_sparse,
+            max_groups=max_groups,
+        )
+        self.points = self.centres.points
+        self.bounds = rows.keep(no_bounds, len(self.centres.group_travelled))
+        self.offsets = np.zeros(points.shape)
+        self.mass, self.count = np.zeros((2, len(points)))
+        self.assign()
+
+    def assign(self) -> int:
+        """Give each row to its nearest centre, and return how many changed."""
+        rows = self.data.rows
+        change, n_moved = rows.update(assign, self.bounds, self.data.weights, self.centres)
+        self.offsets += settled(change, self.points, rows.is_sparse)
+        self.mass += change.mass
+        self.count += change.count
+        return n_moved
+
+    def means(self) -> NDArray:
+        """Each cluster's mean. An empty cluster keeps its centre."""
+        return self.points + self.offsets / np.where(self.mass > 0, self.mass, np.inf)[:, None]
+
+    def move(self, points: NDArray) -> float:
+        """Move the centres, with no change of labels. Return the sum of their squared steps."""
+        points = self.representable(points)
+        self.offsets -= self.mass[:, None] * (points - self.points)
+        return move(self.centres, points)
+
+    def jump(self, points: NDArray) -> None:
+        self.move(points)
+        self.assign()
+
+    def recount(self) -> NDArray:
+        """Add up the sums afresh, free of all rounding so far. Return each cluster's inertia."""
+        rows, weights = self.data.rows, self.data.weights
+        sums, inertia = rows.sum(_recount, self.bounds, weights, self.points, self.centres.norms)
+        self.offsets = settled(sums, self.points, rows.is_sparse)
+        self.mass, self.count = sums.mass, sums.count
+        return inertia
+
+    def squared_distances(self) -> PerBlock:
+        """From each row to its centre; zero for rows of no weight."""
+        return self.data.rows.keep(_squares, self.bounds, self.data.weights, self.centres)
+
+    def labels(self, numbers: NDArray) -> Any:
+        """Each row's label, where cluster k is called `numbers[k]`."""
+        arguments = self.bounds, numbers, self.data.spherical
+        return self.data.rows.fill(_write_labels, *arguments, tail=(), dtype=np.int32)
+
+    def representable(self, points: NDArray) -> NDArray:
+        """Points as they will be published, so that the labels are those that `predict` gives."""
+        if self.data.spherical:
+            points = _unit_length(points)
+        return np.ascontiguousarray(points, self.data.dtype).astype(np.float64, copy=False)
+
+
+def _unit_length(points: NDArray) -> NDArray:
+    """Where rows have cancelled to zero, any direction is as good as another."""
+    points = np.where(points.any(axis=1, keepdims=True), points, 1.0)
+    return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+def mean_and_variance(data: Data) -> tuple[NDArray, float]:
+    """The weighted mean, and the mean squared distance from it."""
+    mean = np.zeros((1, data.rows.shape[1]))
+    for _ in range(2):  # The second pass, about the first one's mean, cancels nothing.
+        sums, squares = data.rows.sum(_recount, None, data.weights, mean, (mean * mean).sum(axis=1))
+        correction = settled(sums, mean, data.rows.is_sparse) / sums.mass
+        mean = mean + correction
+    variance = squares[0] / sums.mass[0] - np.vdot(correction, correction)
+    return mean[0], max(float(variance), 0.0)
+
+
+def measure(
+    block: Block, labels: NDArray, weights: NDArray, points: NDArray, norms: NDArray
+) -> tuple[Sums, NDArray, NDArray]:
+    """The clusters' sums and inertias, and each weighted row's squared distance to its centre."""
+    sums, inertia, squares = no_sums(*points.shape), np.zeros(len(points)), np.zeros(len(labels))
+    _measure(block, labels, read_only(weights), points, norms, sums, inertia, squares)
+    return sums, inertia, squares
+
+
+def _recount(block: Block, bounds: Bounds | None, *args: Any) -> tuple[Sums, NDArray]:
+    labels = np.zeros(block.shape[0], np.int32) if bounds is None else bounds.labels
+    return measure(block, labels, *args)[:2]
+
+
+def _squares(block: Block, bounds: Bounds, weights: NDArray, centres: Centres) -> NDArray:
+    return measure(block, bounds.labels, weights, centres.points, centres.norms)[2]
+
+
+def nearest_squares(block: Block, centres: Centres) -> NDArray:
+    return _squares(block, search(block, centres), np.ones(block.shape[0]), centres)
+
+
+@kernel
+def _measure(
+    X: Block,
+    labels: NDArray,
+    weights: NDArray,
+    points: NDArray,
+    norms: NDArray,
+    sums: Sums,
+    inertia: NDArray,
+    squares: NDArray,
+) -> None:
+    for i in range(len(labels)):
+        if weights[i] > 0:
+            k = np.intp(labels[i])
+            squares[i] = squared_offset(X, i, points, norms, k)
+            inertia[k] += weights[i] * squares[i]
+            tally(X, i, weights[i], points, k, sums)
+
+
+def _write_labels(
+    block: Block, out: NDArray, bounds: Bounds, numbers: NDArray, spherical: bool
+) -> None:
+    out[:] = numbers.take(bounds.labels)
+    if spherical:
+        out[is_blank(block)] = 0

@@ -1,0 +1,66 @@
+"""New rows against fitted centres."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block
+from skunsup._core.cluster_score import separation
+from skunsup._core.rows import Rows
+from skunsup._kmeans.assignment import search
+from skunsup._kmeans.centres import Centres, arrange
+from skunsup._kmeans.data import directions, is_blank
+from skunsup._kmeans.table import Targets, make_targets, write_distances
+
+_TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
+
+
+def nearest(rows: Rows, points: NDArray, metric: str = "euclidean") -> Any:
+    """The index of each row's nearest point; the lowest, in a tie."""
+    centres = arrange(points, radius=0.0, is_sparse=rows.is_sparse, max_groups=1)
+    rows, spherical = _in_metric(rows, metric)
+    return rows.fill(_write_nearest, centres, spherical, tail=(), dtype=np.int32)
+
+
+def distances(rows: Rows, points: NDArray, metric: str) -> Any:
+    rows, spherical = _in_metric(rows, metric)
+    targets = make_targets(points, rows)
+    return rows.fill(_write_distances, targets, spherical, tail=(len(points),), dtype=rows.dtype)
+
+
+def mean_separation(
+    rows: Rows, points: NDArray, metric: str, sizes: NDArray, weights: NDArray | None
+) -> float:
+    rows, spherical = _in_metric(rows, metric)
+    rows = rows.recut(min(rows.block_rows, max(48, _TABLE_ENTRIES // len(points))))
+    points, sizes = points[sizes > 0], sizes[sizes > 0]
+    shares = None if weights is None else rows.split(weights / weights.max())
+    total, mass = rows.sum(_separation, make_targets(points, rows), spherical, sizes, shares)
+    return float(total / mass)
+
+
+def _in_metric(rows: Rows, metric: str) -> tuple[Rows, bool]:
+    return (directions(rows), True) if metric == "cosine" else (rows, False)
+
+
+def _write_nearest(block: Block, out: NDArray, centres: Centres, spherical: bool) -> None:
+    out[:] = search(block, centres).labels
+    if spherical:
+        out[is_blank(block)] = 0
+
+
+def _write_distances(block: Block, out: NDArray, targets: Targets, spherical: bool) -> None:
+    write_distances(block, out, targets)
+    if spherical:
+        out *= out / 2
+        out[is_blank(block)] = 1
+
+
+def _separation(
+    block: Block, targets: Targets, spherical: bool, sizes: NDArray, weights: NDArray | None
+) -> tuple[float, float]:
+    table = np.empty((block.shape[0], len(sizes)), block.dtype)
+    _write_distances(block, table, targets, spherical)
+    terms = separation(table, sizes)
+    return (terms.sum(), len(terms)) if weights is None else (terms @ weights, weights.sum())

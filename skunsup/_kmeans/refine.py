@@ -1,0 +1,89 @@
+"""The way out of Lloyd's local minima: merge two clusters that are one, and split one that is two."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, read_only, row_dot
+from skunsup._core.jit import kernel
+from skunsup._core.progress import Advance
+from skunsup._kmeans.assignment import Bounds
+from skunsup._kmeans.exchange import Splits, carry_out, cheapest_merges, exchanges
+from skunsup._kmeans.lloyd import Run, Stopping, lloyd
+from skunsup._kmeans.offsets import Sums, no_sums, settled, tally
+from skunsup._kmeans.partition import Partition
+
+_SPLIT_STEPS = 4
+
+
+def refine(
+    partition: Partition, run: Run, stopping: Stopping, rng: np.random.RandomState, advance: Advance
+) -> Run:
+    """From a converged partition, move centres and rerun Lloyd for as long as the inertia falls."""
+    while run.converged and len(partition.points) > 2 and partition.count.all():
+        proposal = _propose(partition, run.inertias, rng)
+        if proposal is None:
+            break
+        before = partition.points.copy()
+        partition.jump(proposal)
+        trial = lloyd(partition, stopping, advance)
+        if not (trial.converged and trial.inertias.sum() < run.inertias.sum() * (1 - 1e-6)):
+            partition.jump(before)
+            break
+        run = trial
+    return run
+
+
+def _propose(partition: Partition, inertias: NDArray, rng: np.random.RandomState) -> NDArray | None:
+    """New centres, or None if no exchange looks worth another run."""
+    merges, typical = cheapest_merges(partition.points, partition.mass), inertias.mean()
+    hopeful = inertias > merges.cost.min() / 2
+    if not hopeful.any():
+        return None
+    splits = _bisect(partition, hopeful, rng)
+    points, mass, changed = partition.points.copy(), partition.mass.copy(), False
+    for exchange in exchanges(splits.gain, merges):
+        # Lloyd will win back part of the cost, so one large gain is worth a try even at a loss.
+        worth_a_try = not changed and exchange.gain > max(exchange.cost, typical) / 2
+        if exchange.gain <= exchange.cost + typical / 50 and not worth_a_try:
+            break
+        carry_out(exchange, splits, points, mass)
+        changed = True
+    return points if changed else None
+
+
+def _bisect(partition: Partition, chosen: NDArray, rng: np.random.RandomState) -> Splits:
+    """A few steps of 2-means within each chosen cluster, all in the same passes."""
+    (rows, weights), points = partition.data[:2], partition.points
+    normals, middles = rng.uniform(-1, 1, points.shape), points
+    for _ in range(_SPLIT_STEPS):
+        levels = np.where(chosen, np.einsum("ij,ij->i", normals, middles), np.inf)
+        side = rows.sum(_sum_one_side, partition.bounds, weights, points, normals, levels)
+        divided = (side.count > 0) & (side.count < partition.count) & (side.mass < partition.mass)
+        masses = np.array([side.mass, partition.mass - side.mass]) * divided
+        offsets = settled(side, points, rows.is_sparse)
+        means = np.array([offsets, partition.offsets - offsets])
+        means /= np.where(divided, masses, np.inf)[..., None]
+        normals, middles = means[0] - means[1], points + (means[0] + means[1]) / 2
+    return Splits(points + means, masses)
+
+
+def _sum_one_side(block: Block, bounds: Bounds, weights: NDArray, *planes: NDArray) -> Sums:
+    sums = no_sums(*planes[0].shape)
+    _tally_above(block, bounds.labels, read_only(weights), *planes, sums)
+    return sums
+
+
+@kernel
+def _tally_above(
+    X: Block,
+    labels: NDArray,
+    weights: NDArray,
+    points: NDArray,
+    normals: NDArray,
+    levels: NDArray,
+    sums: Sums,
+) -> None:
+    for i in range(len(labels)):
+        k = np.intp(labels[i])
+        if levels[k] < np.inf:
+            tally(X, i, weights[i] * (row_dot(X, i, normals[k]) > levels[k]), points, k, sums)

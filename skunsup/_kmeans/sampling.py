@@ -1,0 +1,68 @@
+"""Draws of rows that go by their values, so that a weight of two is the same as two copies."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, row_dot
+from skunsup._core.jit import kernel
+from skunsup._core.rows import PerBlock, Rows
+
+MAX_SORTED = 2**20  # More rows than this are drawn by position, and no per-row array is gathered.
+
+
+def row_keys(block: Block, direction: NDArray) -> NDArray:
+    """Projections. On a random direction, they tell rows apart in an order that no unit changes."""
+    keys = np.empty(block.shape[0])
+    _project(block, direction, keys)
+    return keys
+
+
+@kernel
+def _project(X: Block, direction: NDArray, keys: NDArray) -> None:
+    for i in range(len(keys)):
+        keys[i] = row_dot(X, i, direction)
+
+
+class Sampler:
+    def __init__(self, rows: Rows, rng: np.random.RandomState) -> None:
+        self.rows, self.rng = rows, rng
+        self.direction = rng.uniform(-1, 1, rows.shape[1])
+        self.order = None
+        if rows.shape[0] <= MAX_SORTED:
+            self.order = np.concatenate(rows.collect(row_keys, self.direction)).argsort()
+
+    def everything(self, masses: PerBlock) -> tuple[NDArray, NDArray]:
+        """The index and mass of each row that has any."""
+        flat = np.concatenate(self.rows.collect(_part, masses))
+        order = np.arange(len(flat)) if self.order is None else self.order
+        present = order[flat[order] > 0]
+        return present, flat[present]
+
+    def draw(self, masses: PerBlock, n_draws: int) -> NDArray:
+        """The indices of rows drawn in proportion to their masses, one from each equal slice."""
+        quantiles = (np.arange(n_draws) + self.rng.random_sample(n_draws)) / n_draws
+        if self.order is not None:
+            indices, flat = self.everything(masses)
+            return indices[at_quantiles(flat, quantiles)]
+        totals = np.array(self.rows.collect(_total, masses))
+        counts = np.bincount(at_quantiles(totals, quantiles), minlength=len(totals))
+        starts = self.rows.collect(_part, self.rows.starts())
+        plan, seed = dict(zip(starts, counts, strict=True)), self.rng.randint(2**31)
+        return np.concatenate(self.rows.collect(_draw, masses, self.rows.starts(), plan, seed))
+
+
+def at_quantiles(masses: NDArray, quantiles: NDArray) -> NDArray:
+    cumulative = masses.cumsum()
+    return cumulative.searchsorted(quantiles * cumulative[-1] * (1 - 1e-15), side="right")
+
+
+def _part(block: Block, part: NDArray) -> NDArray:
+    return part
+
+
+def _total(block: Block, masses: NDArray) -> float:
+    return masses.sum()
+
+
+def _draw(block: Block, masses: NDArray, start: int, plan: dict[int, int], seed: int) -> NDArray:
+    return start + at_quantiles(masses, np.random.default_rng([seed, start]).random(plan[start]))
