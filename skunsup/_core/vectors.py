@@ -257,6 +257,29 @@ def gather(e: _Emitter) -> Any:
     return result
 
 
+@_returns(lambda indices, start, table: types.UniTuple(_like(table.dtype.underlying_float), 2))
+def gather_pairs(e: _Emitter) -> Any:
+    """gather_pairs(indices, start, table): the real and imaginary parts of complex64 entries.
+
+    It reads one index for each lane. One load for two floats beats the processor's own gathers.
+    """
+    context, builder, vector, table_type = e.context, e.builder, e.result.dtype, e.types[2]
+    listed = e.address(Vector(e.types[0].dtype, 1), _INT64(vector.lanes))
+    table = context.make_array(table_type)(context, builder, e.values[2])
+    pairs = e.llvm(Vector(types.float64, vector.lanes))(ir.Undefined)
+    for i in map(_INT32, range(vector.lanes)):
+        index = builder.load(builder.gep(listed, [i]), align=1)
+        index = builder.zext(builder.extract_element(index, _INT32(0)), _INT64)
+        pointer = cgutils.get_item_pointer(
+            context, builder, table_type, table, [index], boundscheck=context.enable_boundscheck
+        )
+        pair = builder.load(builder.bitcast(pointer, pairs.type.element.as_pointer()), align=1)
+        pairs = builder.insert_element(pairs, pair, i)
+    both = builder.bitcast(pairs, e.llvm(Vector(vector.dtype, 2 * vector.lanes)))
+    parts = [e.shuffle(both, range(part, 2 * vector.lanes, 2)) for part in (0, 1)]
+    return context.make_tuple(builder, e.result, parts)
+
+
 @_returns(lambda array, index: types.none)
 def prefetch(e: _Emitter) -> Any:
     """prefetch(array, index): start to bring an entry into the cache. Any index is safe."""

@@ -67,3 +67,18 @@ def test_canary_a_vector_load_past_the_end_raises(index):
     assert load_at(np.ones(64), 0) == v.REGISTER_BYTES // 8
     with pytest.raises(IndexError):
         load_at(np.ones(64), index)
+
+
+@kernel
+def gather(indices, table, out):
+    real, imaginary = v.gather_pairs(indices, 3, table)
+    v.store(out, (0, 0), real)
+    v.store(out, (1, 0), imaginary)
+
+
+@pytest.mark.parametrize("width", [2, 4])
+def test_gather_pairs_reads_the_listed_rows(rng, width):
+    table, lanes = rng.random((50, width), np.float32), v.REGISTER_BYTES // 4
+    indices, out = rng.integers(50, size=3 + lanes, dtype=np.int32), np.empty((2, lanes))
+    gather(indices, table.view(np.complex64)[:, -1], out)
+    assert_array_equal(out, table[indices[3:], -2:].T)
