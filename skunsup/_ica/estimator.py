@@ -1,0 +1,352 @@
+"""The FastICAEstimator class."""
+
+import math
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array, check_random_state
+
+from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.progress import progress_bar
+from skunsup._core.signs import signs
+from skunsup._core.sklearn_private import Interval, Options, StrOptions
+from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._ica import model, sources
+from skunsup._ica.contrasts import NAMES, make_contrast
+from skunsup._ica.driver import unmix
+from skunsup._ica.objective import Objective
+from skunsup._ica.signals import Signals
+
+_SINGLE_PRECISION_TOL = 1e-5  # Gradients in float32 are good to about a hundredth of this.
+
+
+@public
+class FastICAEstimator(Estimator):
+    """Independent component analysis: recover the sources of linearly mixed signals.
+
+    It takes FastICA's fixed-point steps while they gain, and finishes with Picard-O, which has
+    the same solutions and also converges where the sources are not quite independent.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        Number of sources, found within that many leading principal components. None means the
+        rank of the centred data, and more than the rank is an error.
+    algorithm : {"parallel", "deflation"}, default="parallel"
+        Whether to find all the sources together, or one after another.
+    fun : {"logcosh", "exp", "cube"} or callable, default="logcosh"
+        The contrast that measures non-Gaussianity. Each finds both sub- and super-Gaussian
+        sources. A callable takes an array of shape (n_sources, n_some_samples), and returns the
+        contrast's derivative g of each entry and the mean of g' over the last axis, as
+        ``lambda x: (x**3, (3 * x**2).mean(axis=-1))`` does. Several threads may call it at once.
+    fun_args : dict, default=None
+        Keyword arguments of a callable `fun`. "logcosh" takes ``{"alpha": a}``, from 1 (the
+        default) to 2.
+    whiten : {"unit-variance", "arbitrary-variance"} or False, default="unit-variance"
+        The training sources have variance 1, or with "arbitrary-variance" a sum of squares of 1.
+        False means that X is centred and white already, and is only rotated.
+    w_init : array-like of shape (n_components, n_components), default=None
+        Starting unmixing matrix for the whitened data, whose order the sources keep. By default
+        the start is random.
+    tol : float, default=1e-4
+        The fit has converged when no rotation of a pair of sources changes the contrast at a
+        relative rate above this.
+    max_iter : int, default=2000
+        Most iterations; with "deflation", for each source.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the start.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The unmixing matrix: the sources are ``(X - mean_) @ components_.T``. Those that explain
+        most variance come first, but any that cannot be told from Gaussian noise come last. The
+        largest entry of each row is positive.
+    mixing_ : ndarray of shape (n_features, n_components)
+        The pseudo-inverse of `components_`. Each column is one source's pattern over the features.
+    mean_ : ndarray of shape (n_features,)
+        The features' means, or zeros with ``whiten=False``.
+    whitening_ : ndarray of shape (n_components, n_features)
+        The principal axes divided by their singular values, or the identity with ``whiten=False``.
+    kurtosis_ : ndarray of shape (n_components,)
+        Each source's excess kurtosis: 0 for a Gaussian, negative for a hum, and large for rare
+        events such as blinks and heartbeats.
+    n_components_ : int
+        Number of sources.
+    n_iter_ : int
+        Iterations over all the samples; with "deflation", the most that a source took.
+    n_features_in_ : int
+        Number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    See Also
+    --------
+    DeflationPCA : Uncorrelated components of greatest variance.
+
+    References
+    ----------
+    A. Hyvärinen (1999). Fast and robust fixed-point algorithms for independent component
+    analysis. IEEE Transactions on Neural Networks 10(3).
+
+    P. Ablin, J.-F. Cardoso and A. Gramfort (2018). Faster ICA under orthogonal constraint. ICASSP.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skunsup import FastICAEstimator
+    >>> time = np.arange(2000)
+    >>> hum, clicks = np.sin(time / 3), 5.0 * (time % 97 == 0)
+    >>> X = np.column_stack([hum + clicks, 2 * hum - clicks])
+    >>> ica = FastICAEstimator(random_state=0).fit(X)
+    >>> ica.kurtosis_.round(1)
+    array([-1.5, 90.2])
+    >>> np.allclose(ica.remove(X, [1])[:, 0], hum, atol=0.1)
+    True
+    """
+
+    _parameter_constraints: dict = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "algorithm": [StrOptions({"parallel", "deflation"})],
+        "fun": [StrOptions(set(NAMES)), callable],
+        "fun_args": [dict, None],
+        "whiten": [StrOptions({"unit-variance", "arbitrary-variance"}), Options(bool, {False})],
+        "w_init": ["array-like", None],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        algorithm: str = "parallel",
+        fun: str | Callable[..., Any] = "logcosh",
+        fun_args: dict[str, Any] | None = None,
+        whiten: str | bool = "unit-variance",
+        w_init: ArrayLike | None = None,
+        tol: float = 1e-4,
+        max_iter: int = 2000,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.algorithm = algorithm
+        self.fun = fun
+        self.fun_args = fun_args
+        self.whiten = whiten
+        self.w_init = w_init
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fitting
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Find the unmixing matrix.
+
+        Parameters
+        ----------
+        X : array-like, memory map or Dask array of shape (n_samples, n_features)
+            The mixtures, with one column for each channel.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : FastICAEstimator
+            The fitted estimator.
+        """
+        contrast = make_contrast(self.fun, self.fun_args or {})
+        rows = training_rows(self, X, min_rows=2, allow_sparse=False)
+        rng, (n_samples, n_features) = check_random_state(self.random_state), rows.shape
+        if self.whiten:
+            whitening = model.principal_whitening(rows, self.n_components, rng)
+        else:
+            if self.n_components not in (None, n_features):
+                warnings.warn("Ignoring n_components with whiten=False.", stacklevel=3)
+            whitening = model.no_whitening(rows)
+        start = self._checked_start(len(whitening.axes))
+
+        is_exacting = self.tol < _SINGLE_PRECISION_TOL or callable(self.fun)
+        precision = np.float64 if is_exacting else np.float32
+        signals = Signals(rows, whitening.mean, whitening.matrix, precision)
+        with progress_bar(self.verbose, "ICA passes") as advance:
+            W, n_iter, converged = unmix(
+                Objective(signals, contrast, advance),
+                start,
+                algorithm=self.algorithm,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                rng=rng,
+            )
+        if not converged:
+            warnings.warn(
+                f"FastICAEstimator did not converge to tol={self.tol} in max_iter={self.max_iter} "
+                "iterations. Raise max_iter or tol, or lower n_components.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        moments = signals.sum(sources.rotated_power_sums, W) / n_samples
+        if start is None:
+            variances = W**2 @ (whitening.deviations / whitening.deviations[0]) ** 2
+            order = np.lexsort((-variances, sources.are_unidentifiable(moments, n_samples)))
+            W, moments = (W * signs(W @ whitening.matrix)[:, None])[order], moments[order]
+        self._store(whitening, W, moments, n_samples, rows.dtype)
+        self.n_iter_ = max(n_iter, 1)
+        return self
+
+    @fitted
+    def transform(self, X: ArrayLike) -> NDArray:
+        """Recover the sources.
+
+        Parameters
+        ----------
+        X : array-like, memory map or Dask array of shape (n_samples, n_features)
+            The mixtures.
+
+        Returns
+        -------
+        sources : ndarray of shape (n_samples, n_components)
+            One source in each column. It is lazy for a Dask array.
+        """
+        rows, tail = query_rows(self, X, allow_sparse=False), (len(self.components_),)
+        return rows.fill(
+            model.unmix_block, self.mean_, self.components_, tail=tail, dtype=rows.dtype
+        )
+
+    @fitted
+    def inverse_transform(self, X: ArrayLike) -> NDArray:
+        """Mix sources back into features.
+
+        Parameters
+        ----------
+        X : array-like, memory map or Dask array of shape (n_samples, n_components)
+            The sources.
+
+        Returns
+        -------
+        mixtures : ndarray of shape (n_samples, n_features)
+            ``X @ mixing_.T + mean_``. It is lazy for a Dask array.
+        """
+        rows, tail = code_rows(self, X, self.mixing_.shape[1]), (len(self.mixing_),)
+        return rows.fill(model.mix_block, self.mean_, self.mixing_, tail=tail, dtype=rows.dtype)
+
+    @fitted
+    def remove(self, X: ArrayLike, components: ArrayLike) -> NDArray:
+        """Subtract some sources, such as artefacts, and leave all else in X.
+
+        Zeroing them before `inverse_transform` would also lose whatever lies outside the
+        `n_components` fitted directions. This keeps it.
+
+        Parameters
+        ----------
+        X : array-like, memory map or Dask array of shape (n_samples, n_features)
+            The mixtures.
+        components : int, array-like of int, or boolean mask of shape (n_components,)
+            The sources to remove, as columns of `transform`'s output.
+
+        Returns
+        -------
+        cleaned : ndarray of shape (n_samples, n_features)
+            A copy of X without those sources. It is lazy for a Dask array.
+        """
+        chosen = _as_mask(components, len(self.components_))
+        rows = query_rows(self, X, allow_sparse=False)
+        parts = self.mean_, self.components_[chosen], self.mixing_[:, chosen]
+        return rows.fill(model.remove_from_block, *parts, tail=rows.shape[1:], dtype=rows.dtype)
+
+    @fitted
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """Mean log-likelihood of the rows. Higher is better.
+
+        Each source has the generalised Gaussian density that suited it best in `fit`, and the
+        directions that whitening dropped hold Gaussian noise of one variance.
+
+        Parameters
+        ----------
+        X : array-like, memory map or Dask array of shape (n_samples, n_features)
+            The mixtures, preferably held out from `fit`.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        score : float
+            The mean log-likelihood.
+        """
+        rows = query_rows(self, X, allow_sparse=False)
+        powers, squares = rows.sum(
+            model.likelihood_sums, self.mean_, self.components_, self.mixing_
+        )
+        surprise = np.vdot(self._density_weights, powers) + squares / (2 * self._noise_variance)
+        return float(self._log_constant - surprise / rows.shape[0])
+
+    def _checked_start(self, n_components: int) -> NDArray | None:
+        if self.w_init is None:
+            return None
+        start = check_array(self.w_init, dtype=np.float64, order="C", input_name="w_init")
+        if start.shape != (n_components, n_components):
+            raise ValueError(
+                f"w_init has invalid shape {start.shape}: with {n_components} components it "
+                f"should be {(n_components, n_components)}."
+            )
+        if (rank := np.linalg.matrix_rank(start)) < n_components:
+            raise ValueError(f"w_init has rank {rank}. Give {n_components} independent rows.")
+        return start / abs(start).max()
+
+    def _store(
+        self,
+        whitening: model.Whitening,
+        W: NDArray,
+        moments: NDArray,
+        n_samples: int,
+        dtype: np.dtype,
+    ) -> None:
+        root_n = math.sqrt(n_samples) if self.whiten else 1.0
+        scale = 1 / root_n if self.whiten == "arbitrary-variance" else 1.0
+        self.components_ = (W @ whitening.matrix * scale).astype(dtype)
+        self.mixing_ = (whitening.inverse @ W.T / scale).astype(dtype)
+        self.mean_ = whitening.mean.astype(dtype)
+        self.whitening_ = (whitening.matrix / root_n).astype(dtype)
+        self.kurtosis_ = sources.excess_kurtosis(moments).astype(dtype)
+        self.n_components_ = len(W)
+
+        densities = sources.fit_densities(moments * scale**sources.POWERS)
+        self._density_weights, self._noise_variance = densities.weights, whitening.noise_variance
+        self._log_constant = float(
+            densities.constant
+            + np.log(scale / whitening.deviations).sum()
+            - (len(self.mean_) - len(W)) / 2 * math.log(2 * math.pi * whitening.noise_variance)
+        )
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags
+
+
+def _as_mask(components: ArrayLike, n_components: int) -> NDArray:
+    chosen = np.asarray(list(components) if isinstance(components, set) else components).ravel()
+    if chosen.dtype == bool and len(chosen) == n_components:
+        return chosen
+    valid = range(-n_components, n_components)
+    if len(chosen) and (chosen.dtype.kind not in "iu" or not np.isin(chosen, valid).all()):
+        raise ValueError(
+            f"components={components!r} does not name sources of this model. Give indices from 0 "
+            f"to {n_components - 1}, or a boolean mask of length {n_components}."
+        )
+    return np.isin(range(n_components), chosen.astype(int) % n_components)

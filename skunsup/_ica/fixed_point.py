@@ -1,0 +1,30 @@
+"""FastICA's fixed-point iteration (Hyvärinen 1999).
+
+It takes the sources to be independent. Where they are, it converges in a few steps. Elsewhere its
+long strides soon reach a good region, and then overshoot for ever.
+"""
+
+from numpy.typing import NDArray
+
+from skunsup._ica.constraints import Constraint
+from skunsup._ica.objective import Objective, Point
+
+_GAIN, _PATIENCE = 1.01, 3  # It has stalled when three steps do not beat its record by 1%.
+
+
+def fixed_point(
+    objective: Objective, constraint: Constraint, W: NDArray, *, tol: float, max_iter: int
+) -> tuple[Point, int]:
+    """Iterate until it converges or stalls. Return where it ends, and the number of steps."""
+    point = objective.at(constraint.nearest(W))
+    record, last_gain = 0.0, 0
+    for n_iter in range(max_iter):
+        signs, non_gaussianity = point.signs, abs(point.excess).sum()
+        if non_gaussianity > _GAIN * record:
+            record, last_gain = non_gaussianity, n_iter
+        stalled = n_iter - last_gain >= _PATIENCE
+        if stalled or constraint.is_flat(point, constraint.gradient(point, signs), tol):
+            return point, n_iter
+        W = signs[:, None] * (point.cross - point.slopes[:, None] * point.W)
+        point = objective.at(constraint.nearest(W))
+    return point, max_iter

@@ -1,0 +1,89 @@
+"""The model x = mean + mixing @ sources + noise: its whitening, and what it does to a block."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.rows import Rows
+from skunsup._ica.sources import power_sums
+from skunsup._pca.driver import principal_axes
+
+_NOISE_FLOOR = 1e-12  # A share of the largest variance, above the rounding errors of float32.
+_WHITE_RANGE = 1e-8, 1e8
+
+
+class Whitening(NamedTuple):
+    mean: NDArray
+    axes: NDArray  # Orthonormal rows.
+    deviations: NDArray  # The standard deviation along each axis.
+    noise_variance: float  # Per dropped direction.
+
+    @property
+    def matrix(self) -> NDArray:
+        return self.axes / self.deviations[:, None]
+
+    @property
+    def inverse(self) -> NDArray:
+        return self.axes.T * self.deviations
+
+
+def principal_whitening(
+    rows: Rows, n_components: int | None, rng: np.random.RandomState
+) -> Whitening:
+    """Along the leading principal axes, by default as many as the rank."""
+    n_samples, n_features = rows.shape
+    pca = principal_axes(rows, min(n_components or n_features, *rows.shape), rng=rng)
+    if pca.rank == 0:
+        raise ValueError("X is constant, so it has no sources to separate.")
+    k = n_components or pca.rank
+    if k > pca.rank:
+        raise ValueError(
+            f"n_components={k} is more than the rank of the centred X, which is {pca.rank} "
+            f"(n_samples={n_samples}, n_features={n_features}). Set n_components to {pca.rank} or "
+            "fewer, or to None."
+        )
+    # With scikit-learn's signs, a `w_init` means the same here as there.
+    axes = pca.components[:k] * np.where(pca.components[:k, :1] < -1e-6, -1, 1)
+    deviations = pca.singular_values[:k] / math.sqrt(n_samples)
+    dropped = pca.total_squares / n_samples - (deviations**2).sum()
+    noise_variance = max(dropped / max(n_features - k, 1), _NOISE_FLOOR * deviations[0] ** 2)
+    return Whitening(pca.mean, axes, deviations, float(noise_variance))
+
+
+def no_whitening(rows: Rows) -> Whitening:
+    if not _WHITE_RANGE[0] < rows.extent.magnitude < _WHITE_RANGE[1]:
+        raise ValueError(
+            "whiten=False needs X of unit variance, but its largest magnitude is "
+            f"{rows.extent.magnitude:.3g}. Use whiten='unit-variance'."
+        )
+    n_features = rows.shape[1]
+    return Whitening(np.zeros(n_features), np.eye(n_features), np.ones(n_features), 1.0)
+
+
+def unmix_block(block: NDArray, out: NDArray, mean: NDArray, components: NDArray) -> None:
+    np.matmul(block - mean, components.T, out=out)
+
+
+def mix_block(block: NDArray, out: NDArray, mean: NDArray, mixing: NDArray) -> None:
+    np.matmul(block, mixing.T, out=out)
+    out += mean
+
+
+def remove_from_block(
+    block: NDArray, out: NDArray, mean: NDArray, components: NDArray, mixing: NDArray
+) -> None:
+    np.subtract(block, (block - mean) @ components.T @ mixing.T, out=out)
+
+
+def likelihood_sums(
+    block: NDArray, mean: NDArray, components: NDArray, mixing: NDArray
+) -> tuple[NDArray, float]:
+    """The sources' sums of powers, and the sum of squares that they leave unexplained."""
+    centred = block - mean.astype(np.float64)
+    sources = components @ centred.T
+    if len(components) == len(mean):
+        return power_sums(sources), 0.0
+    centred -= sources.T @ mixing.T
+    return power_sums(sources), float(np.vdot(centred, centred))
