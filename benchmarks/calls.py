@@ -62,7 +62,7 @@ FORMS = {
     "float64": np.asarray,
     "float32": np.float32,
     "frame": lambda X: pd.DataFrame(X).add_prefix("x"),
-    "sparse": lambda X: sparse.csr_matrix(np.where(X > np.quantile(X[:100], 0.85), X, 0)),
+    "sparse": lambda X: sparse.csr_matrix(np.where(np.quantile(X[:100], 0.85) < X, X, 0)),
 }
 
 

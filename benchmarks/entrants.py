@@ -69,7 +69,7 @@ def embedding(X: NDArray, estimator: str, **params: Any) -> NDArray:
     return resolve_name(estimator)(**params).fit_transform(X)
 
 
-def opentsne_embedding(X: NDArray, **params: Any) -> NDArray:
+def opentsne_embedding(X: NDArray) -> NDArray:
     import openTSNE
 
-    return np.array(openTSNE.TSNE(n_jobs=cpu_count(), random_state=0, **params).fit(X))
+    return np.array(openTSNE.TSNE(n_jobs=cpu_count(), random_state=0).fit(X))

@@ -1,7 +1,10 @@
 """Race skunsup against its peers, each in a process of its own, and judge their outputs."""
 
+import os
 from functools import partial
 from pathlib import Path
+
+from threadpoolctl import threadpool_info
 
 from . import results
 from .harness import NoResult, Run, best_seconds, command_line, in_child, run_once, select
@@ -10,11 +13,19 @@ from .rows import OURS, ROWS, Row
 BUDGET = 2.0  # Seconds of repeated fits. A longer fit is timed once.
 
 
+def share_blas_kernel() -> None:
+    """Lend NumPy's kernel to the old OpenBLAS in faiss and h2pack, which misses newer CPUs."""
+    for pool in threadpool_info():
+        if pool["internal_api"] == "openblas":
+            os.environ["OPENBLAS_CORETYPE"] = pool["architecture"]
+
+
 def time_entrant(key: str, name: str) -> Run:
-    X = ROWS[key].load()
-    fit = ROWS[key].entrants[name]
+    share_blas_kernel()
+    row = ROWS[key]
+    X, fit = row.load(), row.entrants[name]
     # A slice warms a peer. Ours compiles on first use, and a slice may not reach every kernel.
-    fit(X if name == OURS else X[: max(X.shape[0] // 20, 200)])
+    fit(X if name == OURS else X[: row.warm_up_rows])
     run = run_once(partial(fit, X))
     if run.seconds > BUDGET:
         return run

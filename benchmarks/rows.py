@@ -24,6 +24,7 @@ class Row:
     tolerance: float  # On the measure, relative to the best peer's.
     goal: float  # Times faster than the fastest peer.
     higher_is_better: bool = False
+    warm_up_rows: int = 300
 
     @property
     def entrants(self) -> dict[str, Callable]:
@@ -90,7 +91,8 @@ def lloyd(name: str, load: Callable, k: int, goal: float) -> Row:
         "faiss": partial(entrants.faiss_lloyd, k=k),
     }
     job = f"30 Lloyd steps on {name}, K = {k}"
-    return Row(job, load, fit(estimator="skunsup:LloydKMeans"), peers, quality.inertia, 0.002, goal)
+    ours = fit(estimator="skunsup:LloydKMeans")
+    return Row(job, load, ours, peers, quality.inertia, 0.002, goal, warm_up_rows=2 * k)
 
 
 MATRIX, VECTOR, MST = "fastcluster", "fastcluster vector", "quitefastmst"
@@ -148,15 +150,13 @@ def ica(name: str, load: Callable, k: int | None, goal: float) -> Row:
 def tsne(name: str, load: Callable, goal: float, large: bool = False) -> Row:
     embed = partial(partial, entrants.embedding)
     threaded = partial(embed, n_jobs=cpu_count(), random_state=0)
-    manifolds = partial(embed, estimator="manifolds_rs:TSNE", seed=0)
+    # h2pack and manifolds-rs get their fast neighbour search and repulsion.
     peers = {
         "scikit-learn": threaded(estimator="sklearn.manifold:TSNE"),
         "intelex": threaded(estimator="sklearnex.manifold:TSNE"),
         "openTSNE": entrants.opentsne_embedding,
-        "h2pack": threaded(
-            estimator="tsne_h2pack:TSNE", init="pca", knn_method="faiss" if large else "exact"
-        ),
-        "manifolds-rs": manifolds(approx="fft_3k" if large else "qd"),
+        "h2pack": threaded(estimator="tsne_h2pack:TSNE", knn_method="faiss"),
+        "manifolds-rs": embed(estimator="manifolds_rs:TSNE", approx="fft_3k", seed=0),
     }
     if large:
         del peers["scikit-learn"]
