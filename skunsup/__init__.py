@@ -2,8 +2,10 @@
 
 from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
+from skunsup._tsne.estimator import TSNEEmbedding
 
 __all__ = [
     "FastICAEstimator",
     "LloydKMeans",
+    "TSNEEmbedding",
 ]

@@ -1,0 +1,83 @@
+"""Approximate neighbours: each row looks only in its nearest k-means cells (Jégou et al., 2011)."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.extent import Extent
+from skunsup._core.metrics import Metric, distances, prepare
+from skunsup._core.progress import Advance, silent
+from skunsup._core.rows import LocalRows
+from skunsup._core.threads import parallel_map
+from skunsup._kmeans.data import weigh
+from skunsup._kmeans.driver import kmeans
+from skunsup._kmeans.queries import nearest
+from skunsup._tsne.search import (
+    Neighbours,
+    build_index,
+    no_neighbours,
+    rows_at_a_time,
+    search_all,
+    search_cells,
+)
+
+RECALL = 0.98
+
+_TRIAL_ROWS = 1000
+_SAMPLE_PER_CELL = 32
+_LLOYD_STEPS = 5
+
+
+def search_near_cells(
+    X: NDArray, Y: NDArray, k: int, rng: np.random.RandomState, advance: Advance = silent
+) -> Neighbours:
+    """Like `search_all`, where row i of X stands for row i of Y and skips it.
+
+    Rows look in as many cells as it takes to find the share `RECALL` of a sample's exact neighbours.
+    """
+    centres, cells = _make_cells(Y, rng)
+    index = build_index(Y, cells, len(centres))
+
+    trial = rng.permutation(len(X))[:_TRIAL_ROWS]
+    ranks = _gaps(X[trial], centres).argsort(kind="stable").argsort()
+    exact = search_all(X[trial], trial, index, k)
+    needed = np.take_along_axis(ranks, cells[exact.indices], axis=1)
+    last_rank = np.quantile(needed, RECALL, method="higher")
+
+    found = no_neighbours(len(X), k)
+
+    def search(group: NDArray) -> None:
+        gaps = _gaps(X[group], centres)
+        wanted = gaps <= np.partition(gaps, last_rank)[:, last_rank, None]
+        order = gaps.sum(axis=0).argsort()  # The nearest first, so that the screen tightens early.
+        found.indices[group], found.distances[group] = search_cells(
+            X[group], group, index, k, order, wanted.T[order]
+        )
+        advance(len(group))
+
+    size = rows_at_a_time(len(Y) * (last_rank + 1) / len(centres), Y.shape[1], most=1200)
+    by_cell = np.split(np.argsort(cells, kind="stable"), np.bincount(cells).cumsum())
+    parallel_map(
+        search, [cell[i : i + size] for cell in by_cell for i in range(0, len(cell), size)]
+    )
+
+    short = np.flatnonzero(np.isinf(found.distances[:, 0]))  # Their cells held fewer than k rows.
+    found.indices[short], found.distances[short] = search_all(X[short], short, index, k)
+    return found
+
+
+def _make_cells(Y: NDArray, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
+    """Rough centres, and each row's nearest one."""
+    n_cells = math.isqrt(len(Y))
+    sample = LocalRows(Y[rng.permutation(len(Y))[: _SAMPLE_PER_CELL * n_cells]])
+    sample.extent = Extent(float(Y.min()), float(Y.max()), False)
+    data = weigh(sample, None, n_cells, metric="euclidean", dtype=sample.dtype)
+    start = sample.table[:n_cells].astype(np.float64)
+    centres = kmeans(data, lambda: start, max_iter=_LLOYD_STEPS, tol=0).centres
+    return centres, nearest(LocalRows(Y), centres)
+
+
+def _gaps(X: NDArray, centres: NDArray) -> NDArray:
+    metric = Metric("sqeuclidean", {})
+    return distances(prepare(X, metric), prepare(centres, metric))

@@ -1,0 +1,152 @@
+"""t-SNE from end to end: distinct rows, their neighbours, affinities, a start, and the descent."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.metrics import Metric, prepare
+from skunsup._core.precomputed import check_distance_matrix, check_distances
+from skunsup._core.progress import Advance, progress_bar
+from skunsup._core.rows import LocalRows
+from skunsup._tsne import placement
+from skunsup._tsne.affinities import joint_affinities, neighbours_for
+from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
+from skunsup._tsne.neighbours import (
+    graph_neighbours,
+    matrix_neighbours,
+    neighbours_among,
+    neighbours_within,
+)
+from skunsup._tsne.search import Neighbours
+from skunsup._tsne.starts import diffusion_coordinates, pivot_coordinates, principal_start
+
+
+class Training(NamedTuple):
+    """What is kept of the training rows. Those that are equal form a group."""
+
+    distinct: NDArray  # The first row of each group.
+    groups: NDArray  # The group of each row.
+    keys: NDArray  # The rows' hashes, sorted.
+    key_groups: NDArray  # The group of each key.
+    table: Any  # The distinct rows, or None for precomputed distances.
+
+
+def group_rows(rows: LocalRows, metric: Metric) -> Training:
+    precomputed = metric.name == "precomputed"
+    if precomputed:
+        (_check_graph if rows.is_sparse else check_distance_matrix)(rows.table)
+    keys = row_keys(rows, precomputed)
+    first = first_coincident_rows(rows, keys) if precomputed else first_equal_rows(keys)
+    distinct, groups = np.unique(first, return_inverse=True)
+    table = None if precomputed else rows.table[distinct].astype(rows.dtype, copy=False)
+    order = keys.argsort()
+    return Training(distinct, groups, keys[order], groups[order], table)
+
+
+def usable_perplexity(X: Any, training: Training, perplexity: float) -> float:
+    available = len(training.distinct) - 1
+    if training.table is None and sparse.issparse(X):
+        available = min(available, np.median(_count_neighbours(X)))
+    return float(min(perplexity, max(1, available / 3)))
+
+
+def training_affinities(
+    X: Any,
+    training: Training,
+    metric: Metric,
+    perplexity: float,
+    rng: np.random.RandomState,
+    advance: Advance,
+) -> sparse.csr_array:
+    """The matrix P among the groups."""
+    distinct, own = training.distinct, np.arange(len(training.distinct))
+    k = min(neighbours_for(perplexity), len(own) - 1)
+    if training.table is not None:
+        found = neighbours_within(prepare(training.table, metric), k, rng, advance)
+    elif sparse.issparse(X):
+        found = graph_neighbours(X[distinct], training.groups, k, own, advance)
+    else:
+        found = matrix_neighbours(X, distinct, distinct, k, own, advance)
+    return joint_affinities(found, perplexity)
+
+
+def layout_start(
+    rows: LocalRows,
+    training: Training,
+    metric: Metric,
+    P: sparse.csr_array,
+    n_components: int,
+    rng: np.random.RandomState,
+) -> NDArray:
+    """Principal scores, of the rows if there are any, and else of coordinates made for them."""
+    if training.table is not None and not rows.extent.has_missing:
+        coordinates = prepare(training.table, metric).rows
+    elif training.table is None and not rows.is_sparse:
+        coordinates = pivot_coordinates(rows.table, training.distinct)
+    else:
+        coordinates = diffusion_coordinates(P)
+    return principal_start(coordinates, n_components, rng)
+
+
+def place_rows(
+    rows: LocalRows,
+    training: Training,
+    metric: Metric,
+    places: NDArray,
+    perplexity: float,
+    verbose: int,
+) -> NDArray:
+    """Rows equal to training rows take their group's place, and the others find their own."""
+    keys = row_keys(rows, training.table is None)
+    positions = training.keys.searchsorted(keys).clip(max=len(training.keys) - 1)
+    out = places[training.key_groups[positions]].astype(rows.dtype)
+    new = np.flatnonzero(training.keys[positions] != keys)
+    if len(new):
+        perplexity = min(perplexity, placement.PERPLEXITY)
+        k = min(neighbours_for(perplexity), len(places))
+        with progress_bar(verbose, "t-SNE neighbours", len(new)) as advance:
+            found = _query_neighbours(rows.table, new, training, metric, k, advance)
+        with progress_bar(verbose, "t-SNE places", len(new)) as advance:
+            out[new] = placement.place(places, found, perplexity, advance)
+    return out
+
+
+def _query_neighbours(
+    X: Any, new: NDArray, training: Training, metric: Metric, k: int, advance: Advance
+) -> Neighbours:
+    nobody = np.full(len(new), -1)
+    if training.table is not None:
+        queries, reference = prepare(X[new], metric), prepare(training.table, metric)
+        return neighbours_among(queries, reference, k, nobody, advance)
+    if not sparse.issparse(X):
+        check_distances(X)
+        return matrix_neighbours(X, new, training.distinct, k, nobody, advance)
+    _check_edges(X, np.diff(X.indptr))
+    return graph_neighbours(X[new], training.groups, k, nobody, advance)
+
+
+def _check_graph(graph: Any) -> None:
+    if graph.shape[0] != graph.shape[1]:
+        raise ValueError(
+            f"X should be a square distance matrix, but has shape {graph.shape}. With "
+            "metric='precomputed', pass the graph of the rows' neighbours among themselves."
+        )
+    _check_edges(graph, _count_neighbours(graph))
+
+
+def _check_edges(graph: Any, counts: NDArray) -> None:
+    check_distances(graph.data)
+    if not counts.all():
+        raise ValueError(
+            f"Row {counts.argmin()} of the precomputed graph has no neighbours. Give each row "
+            "its nearest ones, for instance with sklearn.neighbors.KNeighborsTransformer."
+        )
+
+
+def _count_neighbours(graph: Any) -> NDArray:
+    """The stored entries of each row, off the diagonal."""
+    counts = np.diff(graph.indptr)
+    on_diagonal = graph.indices == np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return counts - np.bincount(graph.indices[on_diagonal], minlength=len(counts))

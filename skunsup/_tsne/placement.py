@@ -1,0 +1,54 @@
+"""Places for new rows in a map that stays fixed (after Poličar, Stražar and Zupan, 2021)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.progress import Advance, silent
+from skunsup._core.threads import parallel_ranges
+from skunsup._tsne.affinities import conditional_affinities
+from skunsup._tsne.attraction import padded_places
+from skunsup._tsne.repulsion import LEAF, Tree, build_tree, repulsion
+from skunsup._tsne.search import Neighbours
+
+PERPLEXITY = 5.0
+
+_EXAGGERATION = 1.5
+_N_STEPS = 15
+
+
+def place(
+    embedding: NDArray, neighbours: Neighbours, perplexity: float, advance: Advance = silent
+) -> NDArray:
+    """Each row, on its own, lowers the divergence between its affinities and its view of the map."""
+    n_components = embedding.shape[1]
+    places = padded_places(embedding)[:, : max(2, n_components)]
+    tree = build_tree(padded_places(embedding), places.shape[1])
+    affinities = conditional_affinities(neighbours.distances, perplexity)
+
+    def settle(start: int, stop: int) -> NDArray:
+        anchors = places[neighbours.indices[start:stop]].transpose(2, 0, 1)
+        settled = _settle(tree, np.ascontiguousarray(anchors), affinities[start:stop])
+        advance(stop - start)
+        return settled.T
+
+    settled = np.vstack(parallel_ranges(settle, len(affinities), 512))[:, :n_components]
+    rows, nearest = np.nonzero(neighbours.distances == 0)
+    settled[rows] = embedding[neighbours.indices[rows, nearest]]
+    return settled
+
+
+def _settle(tree: Tree, anchors: NDArray, affinities: NDArray) -> NDArray:
+    """`anchors` has the shape (n_axes, n_rows, k), and the result (n_axes, n_rows)."""
+    # Start at the neighbour that suits best. Their mean could lie between clusters.
+    spreads = 1 + sum((axis[:, :, None] - axis[:, None]) ** 2 for axis in anchors)
+    best = (np.log(spreads) * affinities[:, None]).sum(axis=2).argmin(axis=1)
+    y = anchors[:, np.arange(len(best)), best]
+    sums = np.empty((len(y) + 1, len(best) * LEAF), np.float32)
+    for _ in range(_N_STEPS):
+        # A row fills a leaf alone, so that no other has a say in which nodes are opened.
+        repulsion(tree, tuple(y.repeat(LEAF, axis=1)), 0, sums.shape[1], sums)
+        pushes = sums[:-1, ::LEAF] / sums[-1, ::LEAF]
+        gaps = y[:, :, None] - anchors
+        pulls = _EXAGGERATION * affinities / (1 + (gaps * gaps).sum(axis=0))
+        y = y + (pushes - (pulls * gaps).sum(axis=2)) / pulls.sum(axis=1)
+    return y

@@ -1,0 +1,172 @@
+"""The repulsion between all places in the map, by Barnes and Hut's (1986) approximation.
+
+The places are sorted along a k-d tree whose leaves fill one vector. A whole leaf walks the tree at
+once, and takes as a single mass each node that is far from all its places. Centres and radii are
+measured anew at each step, so an order that has gone stale costs time but no accuracy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.jit import inline, kernel
+from skunsup._core.products import aligned_zeros, panel_width
+from skunsup._core.vectors import (
+    bits,
+    fma,
+    iota,
+    lanes,
+    largest,
+    load,
+    maximum,
+    store,
+    total,
+    where,
+    wide,
+)
+
+LEAF = panel_width(np.float32)
+ANGLE = 0.5  # A node is far where its radius is less than this share of sqrt(1 + distance**2).
+
+_MASS, _REACH = 3, 4  # A node's columns, after its centre.
+
+
+class Tree(NamedTuple):
+    """Node i has the children 4 i + 1 to 4 i + 4. The last three quarters are the leaves."""
+
+    order: NDArray  # The row in each slot. The last one repeats to fill its leaf.
+    spans: NDArray  # (n_nodes, 2): each node's first slot and its number of places
+    nodes: NDArray  # (n_nodes, 5): centre, mass, and the 1 + distance**2 from which it is far
+    axes: tuple[NDArray, ...]  # Two or three coordinates, by slot.
+
+
+def build_tree(places: NDArray, n_axes: int) -> Tree:
+    n, depth = len(places), 1
+    while LEAF * 4**depth < n:
+        depth += 1
+    sizes = [LEAF * 4**height for height in range(depth, -1, -1)]
+    first = np.concatenate([np.arange(0, sizes[0], size) for size in sizes])
+    counts = np.clip(n - first, 0, np.repeat(sizes, 4 ** np.arange(depth + 1)))
+    order = np.pad(_kd_order(places[:, :n_axes], sizes[0]), (0, -n % LEAF), "edge")
+    axes = tuple(aligned_zeros((n_axes, len(order)), np.float32))
+    tree = Tree(
+        order, np.column_stack([first, counts]), np.zeros((len(first), 5), np.float32), axes
+    )
+    measure_tree(places, *tree)
+    return tree
+
+
+def _kd_order(places: NDArray, size: int) -> NDArray:
+    """Halve runs of `size` slots across their longest side, then the halves, down to leaves."""
+    n, columns = len(places), np.ascontiguousarray(places.T)
+    order = np.arange(n)
+    while size > LEAF:
+        whole = n - n % size
+        for runs in order[:whole].reshape(-1, size), order[None, whole:]:
+            if runs.size > size // 2:
+                coordinates, which = columns.take(runs, axis=1), np.arange(len(runs))
+                longest = coordinates[np.ptp(coordinates, axis=2).argmax(axis=0), which]
+                runs[:] = runs.take(longest.argpartition(size // 2) + size * which[:, None])
+        size //= 2
+    return order
+
+
+@kernel
+def measure_tree(
+    places: NDArray, order: NDArray, spans: NDArray, nodes: NDArray, axes: Any
+) -> None:
+    """Bring the tree up to date with places that have moved."""
+    for slot in range(len(order)):
+        for axis in range(len(axes)):
+            axes[axis][slot] = places[np.uint64(order[slot]), axis]
+    zero = wide(nodes)
+    for node in range(len(nodes)):
+        first, count = spans[node, 0], spans[node, 1]
+        if count == 0:
+            continue
+        for axis in range(len(axes)):
+            sums = zero
+            for offset in range(0, count, lanes(zero)):
+                sums += where(
+                    iota(zero) < count - offset, load(axes[axis], first + offset, zero), 0
+                )
+            nodes[node, axis] = total(sums) / count
+        farthest = zero
+        for offset in range(0, count, lanes(zero)):
+            squares = zero
+            for axis in range(len(axes)):
+                gap = load(axes[axis], first + offset, zero) - nodes[node, axis]
+                squares = fma(gap, gap, squares)
+            farthest = maximum(farthest, squares)
+        nodes[node, _MASS], nodes[node, _REACH] = count, largest(farthest) / ANGLE**2
+
+
+def repulsion(
+    tree: Tree, targets: tuple[NDArray, ...], start: int, stop: int, out: NDArray
+) -> float:
+    """With w = 1 / (1 + |gap|**2), sum w**2 * gap and w over the tree, for whole leaves of targets.
+
+    The first sums go to the first rows of `out`, and the second to its last. Return their total.
+    """
+    queue = np.empty(len(tree.nodes) + 1, np.uint64)
+    _repel(tree.spans, tree.nodes, tree.axes, targets, start, stop, queue, out)
+    return out[-1, start:stop].sum(dtype=np.float64)
+
+
+@kernel
+def _repel(
+    spans: NDArray,
+    nodes: NDArray,
+    axes: Any,
+    targets: Any,
+    start: int,
+    stop: int,
+    queue: NDArray,
+    out: NDArray,
+) -> None:
+    zero, solid = wide(nodes), len(axes) == 3
+    for slot in range(start, stop, lanes(zero)):
+        x, y = load(targets[0], slot, zero), load(targets[1], slot, zero)
+        z = load(targets[-1], slot, zero)
+        sums = zero, zero, zero, zero
+        queue[0], head, tail = 0, 0, 1
+        while head < tail:
+            node = np.int64(queue[head])
+            head += 1
+            if 4 * node + 1 < len(nodes):
+                for child in range(4 * node + 1, 4 * node + 5):
+                    source = nodes[np.uint64(child)]
+                    gaps = _gaps(x - source[0], y - source[1], z - source[2], solid)
+                    near = bits(gaps[3] < source[_REACH]) != 0
+                    queue[np.uint64(tail)] = child  # Kept only if near, and so with no branch.
+                    tail += near
+                    sums = _add_source(sums, gaps, source[_MASS] * np.float32(not near))
+            else:
+                for other in range(spans[node, 0], spans[node, 0] + spans[node, 1]):
+                    j = np.uint64(other)
+                    gaps = _gaps(x - axes[0][j], y - axes[1][j], z - axes[-1][j], solid)
+                    sums = _add_source(sums, gaps, np.float32(1))
+        store(out, (0, slot), sums[0])
+        store(out, (1, slot), sums[1])
+        if solid:
+            store(out, (2, slot), sums[2])
+        store(out, (len(axes), slot), sums[3])
+
+
+@inline
+def _gaps(dx: Any, dy: Any, dz: Any, solid: bool) -> Any:
+    flat = fma(dx, dx, fma(dy, dy, 1.0))
+    return dx, dy, dz, fma(dz, dz, flat) if solid else flat
+
+
+@inline
+def _add_source(sums: Any, gaps: Any, mass: Any) -> Any:
+    w = 1.0 / gaps[3]
+    push = w * mass * w
+    return (
+        fma(push, gaps[0], sums[0]),
+        fma(push, gaps[1], sums[1]),
+        fma(push, gaps[2], sums[2]),
+        fma(w, mass, sums[3]),
+    )

@@ -1,0 +1,53 @@
+"""Where the descent begins."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.extent import Extent
+from skunsup._core.rows import LocalRows
+from skunsup._pca.driver import principal_axes
+
+_SPREAD = 1e-4
+_JITTER = 1e-3
+_N_PIVOTS = 200
+_N_SIGNALS, _DIFFUSION_STEPS = 16, 30
+
+
+def random_start(n_rows: int, n_components: int, rng: Any) -> NDArray:
+    return _SPREAD * rng.standard_normal((n_rows, n_components))
+
+
+def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:
+    """The leading principal scores, shaken a little so that no axis is flat."""
+    rows = LocalRows(table)
+    rows.extent = Extent(table.min(), table.max(), False)
+    axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
+    if sparse.issparse(table):
+        scores = table @ axes.components.T - axes.mean @ axes.components.T
+    else:
+        scores = np.vstack(rows.collect(lambda block: (block - axes.mean) @ axes.components.T))
+    scores /= np.abs(scores).max() or 1
+    start = _JITTER * random_start(len(scores), n_components, np.random.default_rng(0))
+    start[:, : scores.shape[1]] += scores * (_SPREAD / (scores[:, 0].std() or 1))
+    return start
+
+
+def pivot_coordinates(D: NDArray, rows: NDArray) -> NDArray:
+    """A table whose principal scores are near classical scaling's (Brandes and Pich, 2007)."""
+    pivots = np.random.default_rng(0).permutation(rows)[:_N_PIVOTS]
+    columns = D[np.ix_(rows, pivots)].astype(np.float64)
+    squares = (columns / (columns.max() or 1)) ** 2
+    return squares - squares.mean(axis=1, keepdims=True)
+
+
+def diffusion_coordinates(P: sparse.csr_array) -> NDArray:
+    """Noise that has spread along the graph, until what is left is its large-scale shape."""
+    signals = np.random.default_rng(0).standard_normal((P.shape[0], _N_SIGNALS), np.float32)
+    degrees = P.sum(axis=1)[:, None]
+    degrees[degrees == 0] = 1
+    for _ in range(_DIFFUSION_STEPS):
+        signals = (signals + 3 * (P @ signals) / degrees) / 4
+    return signals
