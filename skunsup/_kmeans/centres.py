@@ -101,8 +101,10 @@ def _move(centres: Centres, points: NDArray, scratch: NDArray) -> float:
         if slot + 1 == len(points) or centres.group_of[centres.order[slot + 1]] != group:
             centres.group_travelled[group] = (centres.group_travelled[group] + longest) * ROUND_UP
             longest = 0.0
-        centres.norms[k] = _copy_row(points[k], centres.points[k])
-        put_point(centres.screen, slot, scratch, 0, place_row(points, k, centres.frame, scratch, 0))
+        if step > 0 or centres.screen.norms[slot] == np.inf:
+            centres.norms[k] = _copy_row(points[k], centres.points[k])
+            norm = place_row(points, k, centres.frame, scratch, 0)
+            put_point(centres.screen, slot, scratch, 0, norm)
     return shift
 
 

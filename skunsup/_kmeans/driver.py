@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from skunsup._core.progress import Advance, silent
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.lloyd import Clustering, Run, Stopping, lloyd, publish
-from skunsup._kmeans.partition import Partition, mean_and_variance
+from skunsup._kmeans.partition import Partition, Spread, spread_of
 from skunsup._kmeans.refine import refine
 
 
 def kmeans(
     data: Data,
-    start: Callable[[], NDArray],
+    start: NDArray | Callable[[Spread], NDArray],
     *,
     max_iter: int,
     tol: float,
@@ -23,11 +23,12 @@ def kmeans(
     largest_first: bool = False,
     advance: Advance = silent,
 ) -> Clustering:
-    """The best of `n_init` runs of Lloyd from `start()`."""
-    stopping = Stopping(max_iter, tol, mean_and_variance(data)[1] if tol else 0.0)
+    """The best of `n_init` runs of Lloyd from `start`, or from what it returns."""
+    spread = spread_of(data) if tol or callable(start) else Spread(np.empty(0), 0.0)
+    stopping = Stopping(max_iter, tol, spread.variance)
     best: tuple[Partition, Run] | None = None
     for _ in range(n_init):
-        partition = Partition(data, start())
+        partition = Partition(data, start(spread) if callable(start) else start)
         run = lloyd(partition, stopping, advance)
         if refine_with is not None:
             run = refine(partition, run, stopping, refine_with, advance)

@@ -12,7 +12,7 @@ from skunsup._kmeans.sampling import row_keys
 def relocated_means(partition: Partition, movable: NDArray | bool) -> tuple[NDArray, bool]:
     """The next centres, and whether any of the `movable` ones was relocated."""
     means = partition.means()
-    if partition.count.all() or not len(empty := np.flatnonzero((partition.count == 0) & movable)):
+    if partition.is_full() or not len(empty := np.flatnonzero((partition.sums.count == 0) & movable)):
         return means, False
     rows, weights = partition.data[:2]
     direction = np.random.default_rng(0).standard_normal(rows.shape[1])

@@ -23,6 +23,7 @@ from skunsup._kmeans.data import Data, checked_weights, weigh
 from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.lloyd import Clustering
 from skunsup._kmeans.online import online_step
+from skunsup._kmeans.partition import Spread
 from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
 
 _STARTS = {
@@ -285,23 +286,24 @@ class LloydKMeans(ClusterMixin, Estimator):
         rng = check_random_state(self.random_state)
         data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=rows.dtype)
         n_init = (1 if self._has_spread_start() else 10) if self.n_init == "auto" else self.n_init
+        start: Any = functools.partial(self._start, rows, data, rng)
+        if self._has_given_start():
+            start, n_init = self._checked_start(self.init, rows), 1
         with progress_bar(self.verbose, "k-means") as advance:
             return kmeans(
                 data,
-                functools.partial(self._start, rows, data, rng),
+                start,
                 max_iter=self.max_iter,
                 tol=self.tol,
-                n_init=1 if self._has_given_start() else int(n_init),
+                n_init=int(n_init),
                 refine_with=rng if self._refines() else None,
                 largest_first=largest_first,
                 advance=advance,
             )
 
-    def _start(self, rows: Any, data: Data, rng: np.random.RandomState) -> NDArray:
+    def _start(self, rows: Any, data: Data, rng: np.random.RandomState, spread: Spread) -> NDArray:
         if isinstance(self.init, str):
-            return _STARTS[self.init](data, int(self.n_clusters), rng)
-        if self._has_given_start():
-            return self._checked_start(self.init, rows)
+            return _STARTS[self.init](data, spread, int(self.n_clusters), rng)
         X = rows.table.astype(rows.dtype) if isinstance(rows, LocalRows) else rows.table
         return self._checked_start(self.init(X, self.n_clusters, random_state=rng), rows)
 

@@ -43,7 +43,7 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
         settled = n_moved == 0 or shift <= small_shift
         n_moved = partition.assign()
         advance()
-        if relocated or not settled or (n_moved and not partition.count.all()):
+        if relocated or not settled or (n_moved and not partition.is_full()):
             continue
 
         # Far outliers can inflate the variance, and leave rounding errors in the running sums.

@@ -14,9 +14,16 @@ from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, 
 class Sums(NamedTuple):
     """Weighted sums over each cluster's rows."""
 
-    offsets: NDArray  # Of row minus centre, which does not cancel. See `settled`.
+    offsets: NDArray  # Of row minus anchor, padded to whole vectors.
     mass: NDArray
     count: NDArray  # Of rows with any weight. Unlike the mass, it returns exactly to zero.
+
+    def means(self, anchors: NDArray, otherwise: NDArray) -> NDArray:
+        """Each cluster's mean, or its row of `otherwise` if it is empty."""
+        present = (self.count > 0) & (self.mass > 0)
+        means = self.offsets[:, : anchors.shape[1]] * (1 / np.where(present, self.mass, 1))[:, None]
+        means += anchors
+        return means if present.all() else np.where(present[:, None], means, otherwise)
 
 
 def no_sums(n_clusters: int, n_features: int) -> Sums:
@@ -24,10 +31,9 @@ def no_sums(n_clusters: int, n_features: int) -> Sums:
     return Sums(np.zeros((n_clusters, padded)), np.zeros(n_clusters), np.zeros(n_clusters))
 
 
-def settled(sums: Sums, points: NDArray, is_sparse: bool) -> NDArray:
-    """The summed offsets. Sparse rows are tallied as they are, and lose their centres only here."""
-    offsets = sums.offsets[:, : points.shape[1]]
-    return offsets - sums.mass[:, None] * points if is_sparse else offsets
+def anchors_at(points: NDArray, is_sparse: bool) -> NDArray:
+    """What `tally` measures from. Near its cluster a sum does not cancel, but sparse rows would fill."""
+    return np.zeros(points.shape) if is_sparse else points.copy()
 
 
 @by_type
@@ -67,8 +73,8 @@ def _add_offset(X: Block, i: int, weight: float, point: NDArray, out: NDArray) -
 
 
 @inline
-def tally(X: Block, i: int, weight: float, points: NDArray, k: int, sums: Sums) -> None:
+def tally(X: Block, i: int, weight: float, anchors: NDArray, k: int, sums: Sums) -> None:
     """Add row i to cluster k's sums. A negative weight takes it out again."""
-    _add_offset(X, i, weight, points[k], sums.offsets[k])
+    _add_offset(X, i, weight, anchors[k], sums.offsets[k])
     sums.mass[k] += weight
     sums.count[k] += (weight > 0) - (weight < 0)

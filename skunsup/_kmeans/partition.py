@@ -1,6 +1,6 @@
 """Rows divided among centres, with the sums that give each cluster's mean."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,12 @@ from skunsup._core.rows import PerBlock
 from skunsup._kmeans.assignment import Bounds, assign, no_bounds, search
 from skunsup._kmeans.centres import Centres, arrange, move
 from skunsup._kmeans.data import Data, is_blank
-from skunsup._kmeans.offsets import Sums, no_sums, settled, squared_offset, tally
+from skunsup._kmeans.offsets import Sums, anchors_at, no_sums, squared_offset, tally
+
+
+class Spread(NamedTuple):
+    mean: NDArray
+    variance: float  # The mean squared distance from the mean.
 
 
 class Partition:
@@ -29,28 +34,31 @@ class Partition:
         )
         self.points = self.centres.points
         self.bounds = rows.keep(no_bounds, len(self.centres.group_travelled))
-        self.offsets = np.zeros(points.shape)
-        self.mass, self.count = np.zeros((2, len(points)))
+        self.anchors, self.sums = anchors_at(self.points, rows.is_sparse), no_sums(*points.shape)
         self.assign()
+
+    @property
+    def mass(self) -> NDArray:
+        return self.sums.mass
+
+    def is_full(self) -> bool:
+        return bool(self.sums.count.all())
 
     def assign(self) -> int:
         """Give each row to its nearest centre, and return how many changed."""
-        rows = self.data.rows
-        change, n_moved = rows.update(assign, self.bounds, self.data.weights, self.centres)
-        self.offsets += settled(change, self.points, rows.is_sparse)
-        self.mass += change.mass
-        self.count += change.count
+        rows, weights = self.data[:2]
+        change, n_moved = rows.update(assign, self.bounds, weights, self.centres, self.anchors)
+        for running, part in zip(self.sums, change, strict=True):
+            running += part
         return n_moved
 
     def means(self) -> NDArray:
         """Each cluster's mean. An empty cluster keeps its centre."""
-        return self.points + self.offsets / np.where(self.mass > 0, self.mass, np.inf)[:, None]
+        return self.sums.means(self.anchors, self.points)
 
     def move(self, points: NDArray) -> float:
         """Move the centres, with no change of labels. Return the sum of their squared steps."""
-        points = self.representable(points)
-        self.offsets -= self.mass[:, None] * (points - self.points)
-        return move(self.centres, points)
+        return move(self.centres, self.representable(points))
 
     def jump(self, points: NDArray) -> None:
         self.move(points)
@@ -59,9 +67,8 @@ class Partition:
     def recount(self) -> NDArray:
         """Add up the sums afresh, free of all rounding so far. Return each cluster's inertia."""
         rows, weights = self.data.rows, self.data.weights
-        sums, inertia = rows.sum(_recount, self.bounds, weights, self.points, self.centres.norms)
-        self.offsets = settled(sums, self.points, rows.is_sparse)
-        self.mass, self.count = sums.mass, sums.count
+        self.anchors = anchors_at(self.points, rows.is_sparse)
+        self.sums, inertia = rows.sum(_recount, self.bounds, weights, self.points, self.centres.norms)
         return inertia
 
     def squared_distances(self) -> PerBlock:
@@ -86,15 +93,13 @@ def _unit_length(points: NDArray) -> NDArray:
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
-def mean_and_variance(data: Data) -> tuple[NDArray, float]:
-    """The weighted mean, and the mean squared distance from it."""
+def spread_of(data: Data) -> Spread:
     mean = np.zeros((1, data.rows.shape[1]))
     for _ in range(2):  # The second pass, about the first one's mean, cancels nothing.
         sums, squares = data.rows.sum(_recount, None, data.weights, mean, (mean * mean).sum(axis=1))
-        correction = settled(sums, mean, data.rows.is_sparse) / sums.mass
-        mean = mean + correction
-    variance = squares[0] / sums.mass[0] - np.vdot(correction, correction)
-    return mean[0], max(float(variance), 0.0)
+        start, mean = mean, sums.means(anchors_at(mean, data.rows.is_sparse), mean)
+    variance = squares[0] / sums.mass[0] - np.square(mean - start).sum()
+    return Spread(mean[0], max(float(variance), 0.0))
 
 
 def measure(

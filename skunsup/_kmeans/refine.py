@@ -9,7 +9,7 @@ from skunsup._core.progress import Advance
 from skunsup._kmeans.assignment import Bounds
 from skunsup._kmeans.exchange import Splits, carry_out, cheapest_merges, exchanges
 from skunsup._kmeans.lloyd import Run, Stopping, lloyd
-from skunsup._kmeans.offsets import Sums, no_sums, settled, tally
+from skunsup._kmeans.offsets import Sums, no_sums, tally
 from skunsup._kmeans.partition import Partition
 
 _SPLIT_STEPS = 4
@@ -19,7 +19,7 @@ def refine(
     partition: Partition, run: Run, stopping: Stopping, rng: np.random.RandomState, advance: Advance
 ) -> Run:
     """From a converged partition, move centres and rerun Lloyd for as long as the inertia falls."""
-    while run.converged and len(partition.points) > 2 and partition.count.all():
+    while run.converged and len(partition.points) > 2 and partition.is_full():
         proposal = _propose(partition, run.inertias, rng)
         if proposal is None:
             break
@@ -42,9 +42,10 @@ def _propose(partition: Partition, inertias: NDArray, rng: np.random.RandomState
     splits = _bisect(partition, hopeful, rng)
     points, mass, changed = partition.points.copy(), partition.mass.copy(), False
     for exchange in exchanges(splits.gain, merges):
+        gain, cost = exchange.gain, exchange.cost
         # Lloyd will win back part of the cost, so one large gain is worth a try even at a loss.
-        worth_a_try = not changed and exchange.gain > max(exchange.cost, typical) / 2
-        if exchange.gain <= exchange.cost + typical / 50 and not worth_a_try:
+        mends_a_cluster = gain > typical / 2 and gain > (cost if changed else cost / 2)
+        if not (mends_a_cluster or gain > 4 * cost or gain > cost + inertias.sum() / 500):
             break
         carry_out(exchange, splits, points, mass)
         changed = True
@@ -53,18 +54,16 @@ def _propose(partition: Partition, inertias: NDArray, rng: np.random.RandomState
 
 def _bisect(partition: Partition, chosen: NDArray, rng: np.random.RandomState) -> Splits:
     """A few steps of 2-means within each chosen cluster, all in the same passes."""
-    (rows, weights), points = partition.data[:2], partition.points
+    (rows, weights), points, anchors = partition.data[:2], partition.points, partition.anchors
     normals, middles = rng.uniform(-1, 1, points.shape), points
     for _ in range(_SPLIT_STEPS):
         levels = np.where(chosen, np.einsum("ij,ij->i", normals, middles), np.inf)
-        side = rows.sum(_sum_one_side, partition.bounds, weights, points, normals, levels)
-        divided = (side.count > 0) & (side.count < partition.count) & (side.mass < partition.mass)
-        masses = np.array([side.mass, partition.mass - side.mass]) * divided
-        offsets = settled(side, points, rows.is_sparse)
-        means = np.array([offsets, partition.offsets - offsets])
-        means /= np.where(divided, masses, np.inf)[..., None]
-        normals, middles = means[0] - means[1], points + (means[0] + means[1]) / 2
-    return Splits(points + means, masses)
+        above = rows.sum(_sum_one_side, partition.bounds, weights, anchors, normals, levels)
+        below = Sums(*map(np.subtract, partition.sums, above))
+        first, second = above.means(anchors, points), below.means(anchors, points)
+        normals, middles = first - second, (first + second) / 2
+    masses = np.array([above.mass, below.mass * (below.count > 0)])
+    return Splits(np.array([first, second]), masses.clip(0))
 
 
 def _sum_one_side(block: Block, bounds: Bounds, weights: NDArray, *planes: NDArray) -> Sums:
@@ -78,7 +77,7 @@ def _tally_above(
     X: Block,
     labels: NDArray,
     weights: NDArray,
-    points: NDArray,
+    anchors: NDArray,
     normals: NDArray,
     levels: NDArray,
     sums: Sums,
@@ -86,4 +85,4 @@ def _tally_above(
     for i in range(len(labels)):
         k = np.intp(labels[i])
         if levels[k] < np.inf:
-            tally(X, i, weights[i] * (row_dot(X, i, normals[k]) > levels[k]), points, k, sums)
+            tally(X, i, weights[i] * (row_dot(X, i, normals[k]) > levels[k]), anchors, k, sums)

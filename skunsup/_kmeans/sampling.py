@@ -33,7 +33,7 @@ class Sampler:
 
     def everything(self, masses: PerBlock) -> tuple[NDArray, NDArray]:
         """The index and mass of each row that has any."""
-        flat = np.concatenate(self.rows.collect(_part, masses))
+        flat = gathered(self.rows, masses)
         order = np.arange(len(flat)) if self.order is None else self.order
         present = order[flat[order] > 0]
         return present, flat[present]
@@ -49,6 +49,10 @@ class Sampler:
         starts = self.rows.collect(_part, self.rows.starts())
         plan, seed = dict(zip(starts, counts, strict=True)), self.rng.randint(2**31)
         return np.concatenate(self.rows.collect(_draw, masses, self.rows.starts(), plan, seed))
+
+
+def gathered(rows: Rows, values: PerBlock) -> NDArray:
+    return np.concatenate(rows.collect(_part, values))
 
 
 def at_quantiles(masses: NDArray, quantiles: NDArray) -> NDArray:

@@ -7,38 +7,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core import vectors as v
-from skunsup._core.blocks import Block, as_dense, as_table
+from skunsup._core.blocks import Block, as_dense
 from skunsup._core.jit import inline, kernel
-from skunsup._core.rows import LocalRows
+from skunsup._core.rows import Rows
 from skunsup._kmeans.data import Data
-from skunsup._kmeans.offsets import Sums, settled
-from skunsup._kmeans.partition import Partition, mean_and_variance, measure, nearest_squares
-from skunsup._kmeans.sampling import Sampler, at_quantiles, row_keys
+from skunsup._kmeans.offsets import Sums, anchors_at
+from skunsup._kmeans.partition import Partition, Spread, measure, nearest_squares
+from skunsup._kmeans.sampling import Sampler, at_quantiles, gathered, row_keys
 from skunsup._kmeans.table import distance_table
 
 _POOL = 32  # Candidates that are measured in one pass.
 
 
-def kmeans_plus_plus(data: Data, n_clusters: int, rng: np.random.RandomState) -> NDArray:
+def kmeans_plus_plus(data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState) -> NDArray:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), on a weighted sample if the table is large.
 
     Half of that sample goes by the distance to a first rough set of seeds, as in a coreset
     (Bachem et al. 2018), so that a small group far from the others is in it.
     """
     sampler, n_draws = Sampler(data.rows, rng), _sample_size(n_clusters)
-    if data.size <= 2 * n_draws:
-        indices, weights = sampler.everything(data.weights)
-        return _greedy(data.rows.take(indices), weights, n_clusters, rng)
+    if data.size <= 2 * n_draws and sampler.order is not None:
+        order, weights = sampler.order, gathered(data.rows, data.weights)
+        rows = data.rows if data.rows.in_memory else data.rows.take(np.arange(len(weights)))
+    else:
+        rows, weights = _coreset(data, sampler, n_clusters, n_draws)
+        order = np.arange(n_draws)
+    seeds, cost = _greedy(rows, weights, order, n_clusters, rng)
+    # Seeds that do no better than the mean are mostly noise, as in text. The one nearest to the mean
+    # would win every row, so draw them all in towards it, and let their directions decide.
+    mean, variance = spread
+    return mean + (seeds - mean) / 16 if cost > 0.9 * variance else seeds
 
-    indices = sampler.draw(data.weights, n_draws // 4)
-    rough = Partition(
-        data, _greedy(data.rows.take(indices), np.ones(len(indices)), n_clusters, rng)
-    )
-    typical = rough.recount().sum() / rough.mass.sum() or 1.0
-    masses = data.rows.keep(_importance, rough.squared_distances(), data.weights, typical)
+
+def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tuple[Rows, NDArray]:
+    few = data.rows.take(sampler.draw(data.weights, n_draws // 4))
+    ones = np.ones(few.shape[0])
+    rough = Partition(data, _greedy(few, ones, np.arange(len(ones)), n_clusters, sampler.rng)[0])
+    squares = rough.squared_distances()
+    typical = data.rows.sum(_weighted_sum, squares, data.weights) / rough.mass.sum() or 1.0
+    masses = data.rows.keep(_importance, squares, data.weights, typical)
     sample = data.rows.take(sampler.draw(masses, n_draws))
     nearest = np.concatenate(sample.collect(nearest_squares, rough.centres))
-    return _greedy(sample, 1 / (1 + nearest / typical), n_clusters, rng)
+    return sample, 1 / (1 + nearest / typical)
+
+
+def _weighted_sum(block: Block, squares: NDArray, weights: NDArray) -> float:
+    return squares @ weights
 
 
 def _sample_size(n_clusters: int) -> int:
@@ -50,29 +64,24 @@ def _importance(block: Block, squares: NDArray, weights: NDArray, typical: float
 
 
 def _greedy(
-    rows: LocalRows, weights: NDArray, n_clusters: int, rng: np.random.RandomState
-) -> NDArray:
-    table, n_trials = rows.whole(), 2 + int(math.log(n_clusters))
-    rows = LocalRows(as_table(table)).held()
-    seeds = list(at_quantiles(weights, rng.random_sample(1)))
-    closest = distance_table(rows, _points(rows, seeds))[:, 0].astype(np.float64) ** 2
+    rows: Rows, weights: NDArray, order: Any, n_clusters: int, rng: np.random.RandomState
+) -> tuple[NDArray, float]:
+    """The seeds, and the mean squared distance to the nearest. Draws go through rows in `order`."""
+    rows, n_trials = rows.held(), 2 + int(math.log(n_clusters))
+    seeds = list(order[at_quantiles(weights[order], rng.random_sample(1))])
+    closest = np.square(distance_table(rows, _points(rows, seeds))[:, 0], dtype=np.float64)
     picks, affected = np.empty(_POOL // n_trials, np.intp), np.empty(len(weights), np.intp)
     while len(seeds) < n_clusters and (masses := weights * closest).any():
-        pool = at_quantiles(masses, rng.random_sample(_POOL))
-        distances, wanted = (
-            distance_table(rows, _points(rows, pool)),
-            picks[: n_clusters - len(seeds)],
-        )
-        scratch = affected, np.empty(_POOL), closest[pool]
-        seeds += list(
-            wanted[: _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)]
-        )
-    return _points(rows, np.resize(seeds, n_clusters))
+        pool = order[at_quantiles(masses[order], rng.random_sample(_POOL))]
+        distances = distance_table(rows, _points(rows, pool))
+        wanted, scratch = picks[: n_clusters - len(seeds)], (affected, np.empty(_POOL), closest[pool])
+        n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)
+        seeds += list(wanted[:n_picked])
+    return _points(rows, np.resize(seeds, n_clusters)), weights @ closest / weights.sum()
 
 
-def _points(rows: LocalRows, indices: Any) -> NDArray:
-    taken = rows.table[indices]
-    return taken.toarray() if rows.is_sparse else taken
+def _points(rows: Rows, indices: Any) -> NDArray:
+    return as_dense(rows.take(indices).whole())
 
 
 @kernel
@@ -131,7 +140,7 @@ def _add_gains(
     return n_kept
 
 
-def random_rows(data: Data, n_clusters: int, rng: np.random.RandomState) -> NDArray:
+def random_rows(data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState) -> NDArray:
     """Different rows, drawn by weight."""
     sampler, n_draws = Sampler(data.rows, rng), _sample_size(n_clusters)
     if data.size <= 2 * n_draws:
@@ -142,18 +151,17 @@ def random_rows(data: Data, n_clusters: int, rng: np.random.RandomState) -> NDAr
     _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
     shares = np.bincount(copies, weights) / weights.sum()
     chosen = rng.choice(first, min(n_clusters, len(first)), replace=False, p=shares)
-    return as_dense(data.rows.take(indices[np.resize(chosen, n_clusters)]).whole())
+    return _points(data.rows, indices[np.resize(chosen, n_clusters)])
 
 
-def random_partition(data: Data, n_clusters: int, rng: np.random.RandomState) -> NDArray:
+def random_partition(data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState) -> NDArray:
     """The means of a random labelling, in which equal rows share a label."""
-    mean, variance = mean_and_variance(data)
+    mean, variance = spread
     # So long a direction that the projections' last whole digits are random.
     direction = rng.uniform(-1e4, 1e4, len(mean)) * n_clusters / (math.sqrt(variance) or 1.0)
     points = np.tile(mean, (n_clusters, 1))
     sums = data.rows.sum(_sum_at_random, data.weights, points, direction)
-    offsets = settled(sums, points, data.rows.is_sparse)
-    return points + offsets / np.where(sums.mass > 0, sums.mass, 1)[:, None]
+    return sums.means(anchors_at(points, data.rows.is_sparse), points)
 
 
 def _sum_at_random(block: Block, weights: NDArray, points: NDArray, direction: NDArray) -> Sums:
