@@ -15,47 +15,73 @@ from sklearn.preprocessing import MaxAbsScaler
 from .subjects import SUBJECTS, Model, Subject, synthetic
 
 N_COLUMNS = 24
-METHODS = "transform", "predict", "score", "inverse_transform"
+TRAINING_ROWS = 500  # For the models whose other calls are timed.
 
 
 class Plan(NamedTuple):
-    """Row counts at which scikit-learn takes up to about a second, and options to try."""
+    """What to try on one estimator, at row counts that take scikit-learn about a second."""
 
     fit_rows: int
     call_rows: int
+    methods: list[str]
     options: list[dict]
-    peer_takes_sparse: bool = True
 
+
+CLUSTERER = ["transform", "predict", "score"]
+FACTORISER = ["transform", "score", "inverse_transform"]
 
 PLANS = {
-    "pca": Plan(1_000_000, 1_000_000, [{"whiten": True}, {"n_components": 0.9}]),
-    "kmeans": Plan(1_000_000, 1_000_000, [{"init": "random"}, {"n_init": 3}, {"n_clusters": 2}]),
+    "pca": Plan(
+        fit_rows=1_000_000,
+        call_rows=1_000_000,
+        methods=[*FACTORISER, "partial_fit"],
+        options=[{"whiten": True}, {"n_components": 0.9}],
+    ),
+    "kmeans": Plan(
+        fit_rows=1_000_000,
+        call_rows=1_000_000,
+        methods=[*CLUSTERER, "partial_fit"],
+        options=[{"init": "random"}, {"n_init": 3}, {"n_clusters": 2}],
+    ),
     "linkage": Plan(
-        5_000,
-        0,  # scikit-learn's has no call but `fit`.
-        [
+        fit_rows=5_000,
+        call_rows=100_000,
+        methods=CLUSTERER,
+        options=[
             {"linkage": "single"},
             {"linkage": "average", "metric": "cosine"},
             {"linkage": "complete", "metric": "manhattan"},
             {"linkage": "average", "metric": "chebyshev"},
         ],
-        peer_takes_sparse=False,
     ),
     "nmf": Plan(
-        30_000,
-        100_000,
-        [{"beta_loss": "kullback-leibler"}, {"alpha_W": 1e-3, "l1_ratio": 0.5}, {"init": "random"}],
+        fit_rows=30_000,
+        call_rows=50_000,
+        methods=[*FACTORISER, "partial_fit"],
+        options=[
+            {"beta_loss": "kullback-leibler"},
+            {"alpha_W": 1e-3, "l1_ratio": 0.5},
+            {"init": "random"},
+        ],
     ),
     "dictionary": Plan(
-        2_000, 2_000, [{"n_components": 48}, {"positive_dict": True}], peer_takes_sparse=False
+        fit_rows=2_000,
+        call_rows=2_000,
+        methods=[*FACTORISER, "partial_fit"],
+        options=[{"n_components": 48}, {"positive_dict": True}],
     ),
     "ica": Plan(
-        300_000,
-        1_000_000,
-        [{"algorithm": "deflation"}, {"fun": "exp"}, {"fun": "cube"}],
-        peer_takes_sparse=False,
+        fit_rows=300_000,
+        call_rows=1_000_000,
+        methods=FACTORISER,
+        options=[{"algorithm": "deflation"}, {"fun": "exp"}, {"fun": "cube"}],
     ),
-    "tsne": Plan(1_000, 0, [{"n_components": 3}, {"metric": "cosine"}], peer_takes_sparse=False),
+    "tsne": Plan(
+        fit_rows=1_000,
+        call_rows=2_000,
+        methods=["transform"],
+        options=[{"n_components": 3}, {"metric": "cosine"}],
+    ),
 }
 
 FORMS = {
@@ -85,13 +111,18 @@ def fit(subject: Subject, n_rows: int, form: str, options: dict, model: Model) -
     return partial(estimator.fit, table(n_rows, form))
 
 
+@cache
+def trained(subject: Subject, model: Model, method: str, form: str) -> Any:
+    return getattr(subject.build(model), method)(table(TRAINING_ROWS, form))
+
+
 def call(subject: Subject, method: str, n_rows: int, form: str, model: Model) -> Callable:
-    estimator = subject.build(model)
-    start = estimator.partial_fit if method == "partial_fit" else estimator.fit
-    start(table(200, form))
+    if not hasattr(model(), method):
+        raise NotImplementedError(method)
+    estimator = trained(subject, model, method if method == "partial_fit" else "fit", form)
     X = table(n_rows, form)
     if method == "inverse_transform":
-        X = np.resize(estimator.transform(table(200, form)), (n_rows, subject.k))
+        X = np.resize(estimator.transform(table(100, form)), (n_rows, subject.k))
     return partial(getattr(estimator, method), X)
 
 
@@ -127,8 +158,8 @@ TOOLS = {
 
 def cases(name: str) -> Iterator[Case]:
     subject, plan = SUBJECTS[name], PLANS[name]
-    forms = [form for form in FORMS if form != "sparse" or plan.peer_takes_sparse]
-    some_rows = max(plan.fit_rows // 10, 300)
+    forms = [form for form in FORMS if (name, form) != ("ica", "sparse")]
+    some_rows = max(plan.fit_rows // 10, 500)
 
     def case(label: str, prepare: Callable, *args: Any, peer: Model = subject.peer) -> Case:
         return Case(f"{name} {label}", partial(prepare, subject, *args), subject.ours, peer)
@@ -140,10 +171,8 @@ def cases(name: str) -> Iterator[Case]:
         settings = " ".join(f"{key}={value}" for key, value in options.items())
         yield case(f"fit {some_rows} {settings}", fit, some_rows, "float64", options)
 
-    peers = {method: subject.peer for method in METHODS if hasattr(subject.peer(), method)}
-    if subject.online_peer:
-        peers["partial_fit"] = subject.online_peer
-    for method, peer in peers.items():
+    for method in plan.methods:
+        peer = subject.online_peer if method == "partial_fit" else subject.peer
         for form in forms:
             for n in 1, 100, plan.call_rows:
                 yield case(f"{method} {n} {form}", call, method, n, form, peer=peer)

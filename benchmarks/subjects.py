@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 SEEDED = {"random_state": 0}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     """An estimator by name, so that its library is imported only when it is built."""
 
@@ -36,7 +36,8 @@ class Subject:
 DECOMPOSITION = "sklearn.decomposition:"
 MINI_BATCH_DICTIONARY = Model(
     DECOMPOSITION + "MiniBatchDictionaryLearning",
-    SEEDED | {"alpha": 1.0, "transform_algorithm": "lasso_lars"},  # The problem that ours solves.
+    # It codes by lasso, as ours does, and is spared its default of 1,000 epochs.
+    SEEDED | {"alpha": 1.0, "transform_algorithm": "lasso_lars", "max_iter": 5},
 )
 
 SUBJECTS = {

@@ -46,7 +46,7 @@ def time_cases(name: str, labels: set[str]) -> list[Timing]:
 
 
 def format_time(time: float | str) -> str:
-    return f"  {time}" if isinstance(time, str) else f"{1e3 * time:12.3f}"
+    return f"  {time[:60]}" if isinstance(time, str) else f"{1e3 * time:12.3f}"
 
 
 def main() -> None:
@@ -62,7 +62,8 @@ def main() -> None:
     print(f"{'ratio':>7}  {'call':54}{'our ms':>12}{'peer ms':>12}")
     for timing in sorted(timings, key=lambda timing: timing.ratio):
         times = format_time(timing.ours) + format_time(timing.peer)
-        print(f"{timing.ratio:7.2f}  {timing.label:54}{times}")
+        ratio = f"{timing.ratio:.2f}" if 0 < timing.ratio < math.inf else "-"
+        print(f"{ratio:>7}  {timing.label:54}{times}")
 
 
 if __name__ == "__main__":
