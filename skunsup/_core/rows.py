@@ -37,6 +37,7 @@ class PerBlock:
 class Rows(ABC):
     """A table, wherever it is stored, as read-only blocks of float32 or float64."""
 
+    table: Any
     shape: tuple[int, int]
     dtype: np.dtype
     is_sparse: bool
@@ -44,6 +45,8 @@ class Rows(ABC):
     block_rows: int
     in_memory: bool  # False for memory maps and Dask arrays.
     extent: Extent  # Of the input's values. Validation sets it for a fit.
+    _derivations: tuple[Any, ...] = ()
+    _held: list[Block] | None = None
 
     @abstractmethod
     def sum(self, step: Step, *args: Any) -> Any:
@@ -76,15 +79,23 @@ class Rows(ABC):
     def take(self, indices: NDArray) -> "LocalRows":
         """These rows, brought into memory."""
 
-    @abstractmethod
     def derive(
         self, step: Step, *args: Any, width: int | None = None, dtype: DTypeLike | None = None
     ) -> Self:
         """Rows whose blocks are `step(block, *args)`, made on each use. It acts row by row."""
+        return self._with(
+            shape=(self.shape[0], width or self.shape[1]),
+            dtype=np.dtype(dtype or self.dtype),
+            _derivations=(*self._derivations, (step, args, width, dtype)),
+        )
 
-    @abstractmethod
     def recut(self, block_rows: int) -> Self:
         """The same rows in blocks of another size, which must not depend on the thread count."""
+        return self._with(block_rows=max(1, block_rows))
+
+    def resident(self) -> Self:
+        """For a fit: leave the table on a cluster's workers, if they have room."""
+        return self
 
     def held(self) -> Self:
         """For many passes: convert or derive the blocks once, if the table is in memory anyway."""
@@ -97,6 +108,18 @@ class Rows(ABC):
     def fill(self, step: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
         """A result of shape `(n_rows, *tail)`, which `step(block, out, *args)` writes."""
         return self.apply(_fill, step, tail, dtype, *args, tail=tail, dtype=dtype)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update({"_held": None, **changes})
+        return changed
+
+
+def default_block_rows(table: Any) -> int:
+    entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))
+    n_blocks = max(1, table.size // entries)
+    n_blocks += n_blocks % 2 if n_blocks > 1 else 0
+    return -(-max(1, table.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
 
 
 def _listed(block: Block, step: Step, *args: Any) -> list[Any]:
@@ -116,12 +139,7 @@ class LocalRows(Rows):
         self.table, self.shape, self.n_entries = table, table.shape, table.size
         self.dtype = self._table_dtype = np.dtype(dtype or table.dtype)
         self.is_sparse, self.in_memory = sparse.issparse(table), not _is_mapped(table)
-        entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))
-        n_blocks = max(1, table.size // entries)
-        n_blocks += n_blocks % 2 if n_blocks > 1 else 0
-        self.block_rows = -(-max(1, self.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
-        self._derivations: tuple[tuple[Step, tuple[Any, ...]], ...] = ()
-        self._held: list[Block] | None = None
+        self.block_rows = default_block_rows(table)
 
     def whole(self) -> Block:
         """All the rows as one block."""
@@ -151,18 +169,6 @@ class LocalRows(Rows):
         taken._derivations = self._derivations
         return taken
 
-    def derive(
-        self, step: Step, *args: Any, width: int | None = None, dtype: DTypeLike | None = None
-    ) -> Self:
-        return self._with(
-            shape=(self.shape[0], width or self.shape[1]),
-            dtype=np.dtype(dtype or self.dtype),
-            _derivations=(*self._derivations, (step, args)),
-        )
-
-    def recut(self, block_rows: int) -> Self:
-        return self._with(block_rows=max(1, block_rows))
-
     def held(self) -> Self:
         if self._held is not None or not self.in_memory:
             return self
@@ -172,14 +178,9 @@ class LocalRows(Rows):
     def _starts(self) -> range:
         return range(0, self.shape[0], self.block_rows)
 
-    def _with(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update({"_held": None, **changes})
-        return changed
-
     def _make_block(self, start: int, stop: int) -> Block:
         block = cut_block(self.table, start, min(stop, self.shape[0]), self._table_dtype)
-        for step, args in self._derivations:
+        for step, args, *_ in self._derivations:
             block = as_block(step(block, *args))
         return block
 

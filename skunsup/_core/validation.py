@@ -31,6 +31,7 @@ def training_rows(
         raise ValueError(
             f"X has {rows.shape[0]} sample(s), while {wanted.estimator} needs at least {min_rows}."
         )
+    rows = rows.resident()
     rows.extent = rows.sum(checked_extent, wanted)
     if 0 < rows.extent.magnitude < 1 / LARGEST:
         raise ValueError(

@@ -63,7 +63,9 @@ def no_bounds(block: Block, n_groups: int) -> Bounds:
     return Bounds(np.full(n_rows, -1, np.int32), upper, np.zeros((n_groups, padded), np.float32))
 
 
-def assign(block: Block, bounds: Bounds, weights: NDArray, centres: Centres, anchors: NDArray) -> tuple[Sums, int]:
+def assign(
+    block: Block, bounds: Bounds, weights: NDArray, centres: Centres, anchors: NDArray
+) -> tuple[Sums, int]:
     """Update the labels. Return the change in the sums, and how many weighted rows have moved."""
     n_rows, n_features = block.shape
     size = min(n_rows, max(_BATCH_BYTES // (4 * n_features), 192), 768) + _LANES
@@ -74,7 +76,9 @@ def assign(block: Block, bounds: Bounds, weights: NDArray, centres: Centres, anc
     screened = np.empty((n_tiles * TILE_ROWS, centres.group_panels * _PANEL), np.float32)
     heat = _Heat(screened, integers[3], floats[5], floats[6])
     sums = no_sums(len(centres.points) if len(weights) else 0, n_features)
-    return sums, _assign(block, bounds, read_only(weights), centres, anchors, sums, batch, heat, placed)
+    return sums, _assign(
+        block, bounds, read_only(weights), centres, anchors, sums, batch, heat, placed
+    )
 
 
 def search(block: Block, centres: Centres) -> Bounds:

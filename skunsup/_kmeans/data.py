@@ -1,5 +1,6 @@
 """What k-means clusters: weighted rows, of unit length under the cosine metric."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from skunsup._core.blocks import Block, as_block, as_table
+from skunsup._core.blocks import Block, as_block, as_table, read_only
 from skunsup._core.metrics import Metric, prepare
 from skunsup._core.rows import PerBlock, Rows
 
@@ -34,10 +35,13 @@ def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype
         unit = math.ldexp(0.5, math.frexp(given.max())[1])
         weights = rows.split(given / unit)
         size = max(np.count_nonzero(given), float((given / unit).sum()) * unit)
-    blank_mass = rows.update(_drop_blank, weights) * unit if spherical else 0.0
-    if spherical and not rows.sum(_any_weight, weights):
-        raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
-    return Data(rows, weights, unit, size, radius, dtype, spherical, blank_mass)
+    blank_mass = 0.0
+    if spherical:
+        blank_mass, mass = rows.sum(_blank_and_other_mass, weights)
+        if not mass:
+            raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
+        weights = rows.keep(_without_blank, weights)
+    return Data(rows, weights, unit, size, radius, dtype, spherical, blank_mass * unit)
 
 
 def checked_weights(sample_weight: Any, n_rows: int) -> NDArray:
@@ -72,14 +76,18 @@ def _unit_rows(block: Block) -> Block:
 
 
 def _ones(block: Block) -> NDArray:
-    return np.ones(block.shape[0])
+    return _shared_ones(block.shape[0])
 
 
-def _any_weight(block: Block, weights: NDArray) -> int:
-    return int(weights.any())
+@functools.lru_cache(maxsize=2)
+def _shared_ones(n: int) -> NDArray:
+    return read_only(np.ones(n))
 
 
-def _drop_blank(block: Block, weights: NDArray) -> float:
+def _blank_and_other_mass(block: Block, weights: NDArray) -> tuple[float, float]:
     blank = is_blank(block)
-    mass, weights[blank] = weights[blank].sum(), 0
-    return mass
+    return weights @ blank, weights @ ~blank
+
+
+def _without_blank(block: Block, weights: NDArray) -> NDArray:
+    return weights * ~is_blank(block)

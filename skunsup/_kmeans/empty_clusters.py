@@ -5,18 +5,21 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, as_dense
 from skunsup._kmeans.assignment import Bounds
-from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.centres import Centres
+from skunsup._kmeans.partition import Partition, row_squares
 from skunsup._kmeans.sampling import row_keys
 
 
 def relocated_means(partition: Partition, movable: NDArray | bool) -> tuple[NDArray, bool]:
     """The next centres, and whether any of the `movable` ones was relocated."""
     means = partition.means()
-    if partition.is_full() or not len(empty := np.flatnonzero((partition.sums.count == 0) & movable)):
+    if partition.is_full() or not len(
+        empty := np.flatnonzero((partition.sums.count == 0) & movable)
+    ):
         return means, False
     rows, weights = partition.data[:2]
     direction = np.random.default_rng(0).standard_normal(rows.shape[1])
-    per_block = partition.bounds, partition.squared_distances(), weights, rows.starts()
+    per_block = partition.bounds, weights, partition.centres, rows.starts()
     found = rows.collect(_farthest_in_block, *per_block, direction, len(empty))
     _, masses, indices, labels = _farthest(
         len(empty), *map(np.concatenate, zip(*found, strict=True))
@@ -36,12 +39,13 @@ def relocated_means(partition: Partition, movable: NDArray | bool) -> tuple[NDAr
 def _farthest_in_block(
     block: Block,
     bounds: Bounds,
-    squares: NDArray,
     weights: NDArray,
+    centres: Centres,
     start: int,
     direction: NDArray,
     n: int,
 ) -> tuple[NDArray, ...]:
+    squares = row_squares(block, bounds, weights, centres)
     far = np.flatnonzero((squares > 0) & (squares >= np.unique(squares)[-n:][0]))
     ranks = squares[far] + 1j * row_keys(block, direction)[far]
     return _farthest(n, ranks, weights[far], start + far, bounds.labels[far])

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, read_only
 from skunsup._core.jit import kernel
-from skunsup._core.rows import PerBlock
-from skunsup._kmeans.assignment import Bounds, assign, no_bounds, search
+from skunsup._kmeans.assignment import Bounds, assign, no_bounds
 from skunsup._kmeans.centres import Centres, arrange, move
 from skunsup._kmeans.data import Data, is_blank
 from skunsup._kmeans.offsets import Sums, anchors_at, no_sums, squared_offset, tally
@@ -25,12 +24,12 @@ class Partition:
     def __init__(self, data: Data, points: NDArray) -> None:
         rows, self.data = data.rows, data
         # More groups skip more work, but each costs four bytes a row.
-        max_groups = min(max(rows.shape[1] // 2, 8), 64) if rows.in_memory else 1
+        max_groups = max(rows.shape[1] // 2, 8) if rows.in_memory else 1 + rows.shape[1] // 32
         self.centres = arrange(
             self.representable(points),
             radius=data.radius,
             is_sparse=rows.is_sparse,
-            max_groups=max_groups,
+            max_groups=min(max_groups, 64),
         )
         self.points = self.centres.points
         self.bounds = rows.keep(no_bounds, len(self.centres.group_travelled))
@@ -68,12 +67,10 @@ class Partition:
         """Add up the sums afresh, free of all rounding so far. Return each cluster's inertia."""
         rows, weights = self.data.rows, self.data.weights
         self.anchors = anchors_at(self.points, rows.is_sparse)
-        self.sums, inertia = rows.sum(_recount, self.bounds, weights, self.points, self.centres.norms)
+        self.sums, inertia = rows.sum(
+            _recount, self.bounds, weights, self.points, self.centres.norms
+        )
         return inertia
-
-    def squared_distances(self) -> PerBlock:
-        """From each row to its centre; zero for rows of no weight."""
-        return self.data.rows.keep(_squares, self.bounds, self.data.weights, self.centres)
 
     def labels(self, numbers: NDArray) -> Any:
         """Each row's label, where cluster k is called `numbers[k]`."""
@@ -116,12 +113,9 @@ def _recount(block: Block, bounds: Bounds | None, *args: Any) -> tuple[Sums, NDA
     return measure(block, labels, *args)[:2]
 
 
-def _squares(block: Block, bounds: Bounds, weights: NDArray, centres: Centres) -> NDArray:
+def row_squares(block: Block, bounds: Bounds, weights: NDArray, centres: Centres) -> NDArray:
+    """The squared distance from each row to its centre; zero for rows of no weight."""
     return measure(block, bounds.labels, weights, centres.points, centres.norms)[2]
-
-
-def nearest_squares(block: Block, centres: Centres) -> NDArray:
-    return _squares(block, search(block, centres), np.ones(block.shape[0]), centres)
 
 
 @kernel

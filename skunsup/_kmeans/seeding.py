@@ -10,16 +10,20 @@ from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, as_dense
 from skunsup._core.jit import inline, kernel
 from skunsup._core.rows import Rows
+from skunsup._kmeans.assignment import Bounds, search
+from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.offsets import Sums, anchors_at
-from skunsup._kmeans.partition import Partition, Spread, measure, nearest_squares
+from skunsup._kmeans.partition import Partition, Spread, measure, row_squares
 from skunsup._kmeans.sampling import Sampler, at_quantiles, gathered, row_keys
 from skunsup._kmeans.table import distance_table
 
 _POOL = 32  # Candidates that are measured in one pass.
 
 
-def kmeans_plus_plus(data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState) -> NDArray:
+def kmeans_plus_plus(
+    data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState
+) -> NDArray:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), on a weighted sample if the table is large.
 
     Half of that sample goes by the distance to a first rough set of seeds, as in a coreset
@@ -43,24 +47,22 @@ def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tup
     few = data.rows.take(sampler.draw(data.weights, n_draws // 4))
     ones = np.ones(few.shape[0])
     rough = Partition(data, _greedy(few, ones, np.arange(len(ones)), n_clusters, sampler.rng)[0])
-    squares = rough.squared_distances()
-    typical = data.rows.sum(_weighted_sum, squares, data.weights) / rough.mass.sum() or 1.0
-    masses = data.rows.keep(_importance, squares, data.weights, typical)
+    typical = rough.recount().sum() / rough.mass.sum() or 1.0
+    masses = data.rows.keep(_importance, rough.bounds, data.weights, rough.centres, typical)
     sample = data.rows.take(sampler.draw(masses, n_draws))
-    nearest = np.concatenate(sample.collect(nearest_squares, rough.centres))
+    block = sample.whole()
+    nearest = row_squares(block, search(block, rough.centres), np.ones(n_draws), rough.centres)
     return sample, 1 / (1 + nearest / typical)
-
-
-def _weighted_sum(block: Block, squares: NDArray, weights: NDArray) -> float:
-    return squares @ weights
 
 
 def _sample_size(n_clusters: int) -> int:
     return max(4096, 16 * n_clusters)
 
 
-def _importance(block: Block, squares: NDArray, weights: NDArray, typical: float) -> NDArray:
-    return weights * (1 + squares / typical)
+def _importance(
+    block: Block, bounds: Bounds, weights: NDArray, centres: Centres, typical: float
+) -> NDArray:
+    return weights * (1 + row_squares(block, bounds, weights, centres) / typical)
 
 
 def _greedy(
@@ -74,7 +76,10 @@ def _greedy(
     while len(seeds) < n_clusters and (masses := weights * closest).any():
         pool = order[at_quantiles(masses[order], rng.random_sample(_POOL))]
         distances = distance_table(rows, _points(rows, pool))
-        wanted, scratch = picks[: n_clusters - len(seeds)], (affected, np.empty(_POOL), closest[pool])
+        wanted, scratch = (
+            picks[: n_clusters - len(seeds)],
+            (affected, np.empty(_POOL), closest[pool]),
+        )
         n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)
         seeds += list(wanted[:n_picked])
     return _points(rows, np.resize(seeds, n_clusters)), weights @ closest / weights.sum()
@@ -154,7 +159,9 @@ def random_rows(data: Data, spread: Spread, n_clusters: int, rng: np.random.Rand
     return _points(data.rows, indices[np.resize(chosen, n_clusters)])
 
 
-def random_partition(data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState) -> NDArray:
+def random_partition(
+    data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState
+) -> NDArray:
     """The means of a random labelling, in which equal rows share a label."""
     mean, variance = spread
     # So long a direction that the projections' last whole digits are random.
