@@ -2,9 +2,11 @@
 
 from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
+from skunsup._nmf.estimator import NNMF
 from skunsup._tsne.estimator import TSNEEmbedding
 
 __all__ = [
+    "NNMF",
     "FastICAEstimator",
     "LloydKMeans",
     "TSNEEmbedding",

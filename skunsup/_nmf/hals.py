@@ -1,0 +1,166 @@
+"""The Frobenius loss, by hierarchical alternating least squares (Gillis and Glineur 2012)."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, stored_values
+from skunsup._core.jit import kernel
+from skunsup._core.products import (
+    add_transposed_product,
+    aligned_zeros,
+    multiply,
+    pack,
+    padded_zeros,
+    panel_width,
+)
+from skunsup._core.threads import parallel_ranges
+from skunsup._core.vectors import fma, lanes, load, maximum, store, wide
+from skunsup._nmf.descent import Estimate, Factor, Solver
+from skunsup._nmf.divergence import Packed, imputed, pack_components
+from skunsup._nmf.layout import entries_per_row
+from skunsup._nmf.objective import Penalty
+
+_SWEEP_WORK = 2**21  # Multiplications in a sweep over H that are worth a thread.
+
+
+class Hals(Solver):
+    """Missing entries are replaced by their predictions in each pass, which is EM."""
+
+    def step(self, momentum: float) -> tuple[float, Estimate]:
+        rows, (_, on_codes, on_components) = self.rows, self.objective
+        (n_rows, n_features), Ht = rows.shape, self.components.ahead
+        k, entries = Ht.shape[1], entries_per_row(rows)
+
+        has_missing = rows.extent.has_missing
+        packed = pack_components(Ht, Ht.dtype, rows.is_sparse) if has_missing else None
+        panels = packed.Ht if packed else pack(Ht, Ht.dtype)
+        problem = _ridged(self.gram, on_codes).astype(Ht.dtype), on_codes, _n_sweeps(entries, k)
+        XtW, WtW, loss = rows.update(_update_codes, self.codes, panels, packed, *problem, momentum)
+
+        evidence = _ridged(WtW, on_components)
+        if self.past is not None:
+            XtW[:, :k] += self.past.Ht @ self.past.evidence
+            evidence += self.past.evidence
+        n_sweeps = _n_sweeps(entries * n_rows / n_features, k)
+        update = functools.partial(self._update_components, XtW, evidence, n_sweeps, momentum)
+        pieces = parallel_ranges(update, n_features, _piece_size(n_features, k))
+        self.gram = sum(gram for gram, _ in pieces)
+        loss += 0.5 * np.vdot(evidence, self.gram) + sum(linear for _, linear in pieces)
+        return loss + self.constant, Estimate(self.components.last.copy(), evidence)
+
+    @functools.cached_property
+    def gram(self) -> NDArray:
+        return _gram(self.components.ahead)
+
+    @functools.cached_property
+    def constant(self) -> float:
+        """The part of the loss that neither factor changes."""
+        return 0.0 if self.rows.extent.has_missing else self.rows.sum(_half_squares)
+
+    def _update_components(
+        self, XtW: NDArray, gram: NDArray, n_sweeps: int, momentum: float, start: int, stop: int
+    ) -> tuple[NDArray, float]:
+        """Update some rows of Ht. Return their Gram matrix and the linear part of the loss."""
+        Ht = Factor(*(part[start:stop] for part in self.components))
+        dtype, l1 = Ht.ahead.dtype, np.full(len(gram), self.objective.on_components.l1)
+        products = XtW[start:stop].astype(dtype, copy=False)
+        linear = sweep(products, gram.astype(dtype), l1, Ht, n_sweeps, momentum)
+        return _gram(Ht.ahead), linear
+
+
+def _update_codes(
+    block: Block,
+    W: Factor,
+    panels: NDArray,
+    packed: Packed | None,
+    gram: NDArray,
+    penalty: Penalty,
+    n_sweeps: int,
+    momentum: float,
+) -> tuple[NDArray, NDArray, float]:
+    """Update a block's codes. Return X.T @ W, W.T @ W and the loss that does not depend on H."""
+    loss = 0.0
+    if packed is not None:
+        block = imputed(block, W.ahead, packed)
+        loss = _half_squares(block)
+    products = padded_zeros(*W.ahead.shape, gram.dtype)
+    multiply(block, panels, products)
+    sweep(products, gram, np.full(len(gram), penalty.l1), W, n_sweeps, momentum)
+    XtW = aligned_zeros((block.shape[1], products.shape[1]), np.float64)
+    add_transposed_product(block, products, XtW)
+    return XtW, _gram(W.ahead), loss + penalty.of(W.ahead)
+
+
+def sweep(
+    products: NDArray, gram: NDArray, l1: NDArray, F: Factor, n_sweeps: int, momentum: float
+) -> float:
+    """Coordinate descent on `0.5 * f @ gram @ f + (l1 - p) @ f`, for each row f of F.
+
+    The rows p of `products` are overwritten by the new `F.ahead`, which so comes padded for the
+    next product. Returns the sum of the linear terms there.
+    """
+    tiles = aligned_zeros((2, len(gram), 2 * panel_width(gram.dtype)), gram.dtype)
+    return _sweep(products, gram, l1, F.ahead, F.last, n_sweeps, momentum, tiles)
+
+
+@kernel
+def _sweep(
+    products: NDArray,
+    gram: NDArray,
+    l1: NDArray,
+    ahead: NDArray,
+    last: NDArray,
+    n_sweeps: int,
+    momentum: float,
+    tiles: NDArray,
+) -> float:
+    # Each coordinate waits for the one before it, so the lanes hold rows: tiles are transposed.
+    (n_rows, k), like = ahead.shape, wide(wide(ahead))
+    linear, tile, result = tiles[0], tiles[1], 0.0
+    for first in range(0, n_rows, lanes(like)):
+        height = min(lanes(like), n_rows - first)
+        for r in range(height):
+            for j in range(k):
+                linear[j, r], tile[j, r] = l1[j] - products[first + r, j], ahead[first + r, j]
+        for _ in range(n_sweeps):
+            for j in range(k):
+                gradient = load(linear, (j, 0), like)
+                for other in range(k):
+                    gradient = fma(gram[j, other], load(tile, (other, 0), like), gradient)
+                # With no partner in the other factor, an entry stays, and may revive that partner.
+                step = -1 / max(gram[j, j], 1e-30)
+                store(tile, (j, 0), maximum(fma(gradient, step, load(tile, (j, 0), like)), 0.0))
+        for r in range(height):
+            i, row_result = first + r, 0.0
+            for j in range(k):
+                new = tile[j, r]
+                carried = max(new + momentum * (new - last[i, j]), 0.0)
+                last[i, j], ahead[i, j], products[i, j] = new, carried, carried
+                row_result += carried * linear[j, r]
+            result += row_result
+    return result
+
+
+def _n_sweeps(entries: float, k: int) -> int:
+    """More sweeps pay for a dearer product: `entries` and `k` are their costs per coefficient."""
+    return int(min(2 + entries / (2 * k), 5))
+
+
+def _piece_size(n_features: int, k: int) -> int:
+    n_pieces = min(2 * int(n_features * k * max(k, 32) / (2 * _SWEEP_WORK)), 16)
+    return min(-(-n_features // max(n_pieces, 1)), max(2**29 // k**2, 64))
+
+
+def _ridged(gram: NDArray, penalty: Penalty) -> NDArray:
+    return gram + penalty.l2 * np.eye(len(gram)) if penalty.l2 else gram
+
+
+def _gram(F: NDArray) -> NDArray:
+    return (F.T @ F).astype(np.float64, copy=False)
+
+
+def _half_squares(block: Block) -> float:
+    values = stored_values(block).ravel()
+    return 0.5 * float(np.einsum("i,i", values, values, dtype=np.float64))

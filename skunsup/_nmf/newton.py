@@ -1,0 +1,237 @@
+"""The best code of each row under any beta-divergence, by Newton's method with bounds.
+
+Each step minimises the quadratic model exactly over w >= 0, as in Kim, Carbonetto, Stephens and
+Anitescu (2020). Multiplicative updates alone would need thousands of steps for the same digits.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, Csr, entry, span
+from skunsup._core.jit import inline, kernel
+from skunsup._core.products import padded_zeros
+from skunsup._core.vectors import (
+    bits,
+    fma,
+    iota,
+    lanes,
+    load,
+    maximum,
+    splat,
+    store,
+    total,
+    where,
+    wide,
+)
+from skunsup._nmf.active_set import Workspace, make_workspace, solve
+from skunsup._nmf.divergence import entry_terms
+from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
+
+_N_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 6, 200, 30
+_TOLERANCE = 1e-11  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
+_DEEPEST_FALL = 0.02  # From further below its entry, a prediction would only double per step.
+
+
+class Model(NamedTuple):
+    """Components in float64, and each one's penalties."""
+
+    Ht: NDArray
+    sums: NDArray  # Of each component.
+    reached: NDArray  # Whether any component is positive in a column. No code affects the others.
+    l1: NDArray
+    l2: NDArray
+    beta: float
+
+
+class _Row(NamedTuple):
+    """One row's problem. Arrays over its entries are padded, with zeros in `atoms`."""
+
+    atoms: NDArray  # The components at the entries.
+    x: NDArray
+    pull: NDArray
+    push: NDArray
+    curvature: NDArray
+    y: NDArray  # The prediction at `w`.
+    trial_y: NDArray
+    linear: NDArray  # The objective has `linear @ w + 0.5 * ridge @ w**2` beside the entries' loss.
+    ridge: NDArray
+    w: NDArray
+    trial: NDArray
+    goal: NDArray  # The minimum of the quadratic model.
+    gradient: NDArray
+    target: NDArray
+    hessian: NDArray
+
+
+def newton_codes(block: Block, model: Model) -> NDArray:
+    k = model.Ht.shape[1]
+    longest = np.diff(block.indptr).max() if isinstance(block, Csr) else block.shape[1]
+    long, short = padded_zeros(k + 6, int(longest), float), padded_zeros(k + 7, k, float)
+    row = _Row(long[:k], *long[k:], *short[k:], short[:k])
+    codes = np.zeros((block.shape[0], k))
+    _code_rows(block, model, row, make_workspace(k), codes)
+    return codes
+
+
+@kernel
+def _code_rows(X: Block, model: Model, row: _Row, space: Workspace, codes: NDArray) -> None:
+    for i in range(X.shape[0]):
+        n, unit = _gather(X, i, model, row)
+        if unit > 0:
+            _minimise(row, n, model.beta, space)
+            for a in range(codes.shape[1]):
+                codes[i, a] = row.w[a] * unit
+
+
+@inline
+def _gather(X: Block, i: int, model: Model, row: _Row) -> Any:
+    """Set up row i's problem in the unit of its largest entry. Return its length and that unit."""
+    k, beta, n, unit = len(row.atoms), model.beta, 0, 0.0
+    # Kullback-Leibler's push is the same on every entry, so it is a linear term, and zeros are free.
+    is_kl = beta == KULLBACK_LEIBLER
+    for a in range(k):
+        row.linear[a] = model.sums[a] if is_kl else 0.0
+    start, stop = span(X, i)
+    for position in range(start, stop):
+        j, value = entry(X, i, position)
+        if value != value:
+            for a in range(k):
+                row.linear[a] = max(row.linear[a] - model.Ht[j, a], 0.0)
+        elif model.reached[j] and (value > 0 or not is_kl):
+            for a in range(k):
+                row.atoms[a, np.uint64(n)] = model.Ht[j, a]
+            row.x[n], unit = value, max(unit, value)
+            n += 1
+    for e in range(n):
+        row.x[e] /= unit
+    for e in range(n, n + -n % lanes(wide(row.x))):
+        row.x[e] = 0.0
+        for a in range(k):
+            row.atoms[a, e] = 0.0
+    for a in range(k):
+        row.linear[a] += min(model.l1[a] * unit ** (1 - beta), 1e100) if model.l1[a] else 0.0
+        row.ridge[a] = min(model.l2[a] * unit ** (2 - beta), 1e100) if model.l2[a] else 0.0
+    return n, unit
+
+
+@kernel
+def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> None:
+    k, w, goal = len(row.atoms), row.w, row.goal
+    _warm_up(row, n, beta)
+    loss, length = math.inf, 0.0
+    for _ in range(_MOST_STEPS):
+        # The line search. Its first run only evaluates the start.
+        for attempt in range(_MOST_HALVINGS):
+            for a in range(k):
+                row.trial[a] = (1 - length) * w[a] + length * goal[a]
+            _predict(row, row.trial, row.trial_y, n)
+            trial_loss, scale = _evaluate(row, n, beta)
+            if trial_loss <= loss:
+                break
+            length *= 0.5 if attempt else 0.9
+        else:
+            return
+        loss, length = trial_loss, 1.0
+        for a in range(k):
+            w[a] = row.trial[a]
+        for e in range(n):
+            row.y[e] = row.trial_y[e]
+
+        _quadratic_model(row, n)
+        solve(row.hessian, row.target, goal[:k], 1e-14, space)
+        gain = 0.0
+        for a in range(k):
+            gain += row.gradient[a] * (w[a] - goal[a])
+        if not gain > _TOLERANCE * scale:
+            for a in range(k):
+                w[a] = goal[a] if abs(gain) <= _TOLERANCE * scale else w[a]
+            return
+
+
+@inline
+def _warm_up(row: _Row, n: int, beta: float) -> None:
+    """From equal codes, a few multiplicative updates of a least-squares or KL fit."""
+    k, like = len(row.atoms), wide(row.x)
+    for e in range(n):
+        row.push[e], row.y[e] = 0.0 if beta == KULLBACK_LEIBLER else 1.0, 0.0
+    for a in range(k):
+        row.w[a], row.goal[a] = 1.0, 0.0
+        row.gradient[a] = _dot(row.atoms[a], row.push, n) + row.linear[a] + 1e-100
+    for _ in range(1 if beta == FROBENIUS else _N_WARM_UPS):
+        _predict(row, row.w, row.trial_y, n)
+        for e in range(0, n, lanes(like)):
+            y = maximum(load(row.trial_y, e, like), 1e-100)
+            store(row.pull, e, load(row.x, e, like) / y)
+        for a in range(k):
+            row.w[a] *= _dot(row.atoms[a], row.pull, n) / row.gradient[a]
+
+
+@inline
+def _predict(row: _Row, w: NDArray, y: NDArray, n: int) -> None:
+    like = wide(y)
+    for e in range(0, n, lanes(like)):
+        sums = like
+        for a in range(len(row.atoms)):
+            sums = fma(w[a], load(row.atoms, (a, e), like), sums)
+        store(y, e, sums)
+
+
+@inline
+def _evaluate(row: _Row, n: int, beta: float) -> Any:
+    """The objective at the trial, and its scale. This sets the entries' slopes and curvatures."""
+    like = wide(row.x)
+    losses = scales = like
+    for e in range(0, n, lanes(like)):
+        x, y = load(row.x, e, like), maximum(load(row.trial_y, e, like), 1e-100)
+        if beta < FROBENIUS and bits((x > 0.0) & (y < load(row.y, e, like) * _DEEPEST_FALL)):
+            return math.inf, 0.0
+        terms, ratio, power = entry_terms(x, y, beta)
+        power = where(iota(like) < n - e, power, 0.0)
+        # Where the loss is concave, take a curvature that bounds the step.
+        bend = maximum(fma(ratio, 2 - beta, beta - 1), 1.0 if beta > FROBENIUS else 0.0)
+        store(row.curvature, e, bend * power / y)
+        if beta == KULLBACK_LEIBLER:
+            terms, slope = terms - y, ratio
+        else:
+            slope = fma(ratio, power, -power)
+        store(row.pull, e, slope)
+        losses += where(power > 0.0, terms, 0.0)
+        scales = fma(power, y, scales)
+    loss = total(losses)
+    for a in range(len(row.atoms)):
+        loss += (row.linear[a] + 0.5 * row.ridge[a] * row.trial[a]) * row.trial[a]
+    return loss, total(scales)
+
+
+@inline
+def _quadratic_model(row: _Row, n: int) -> None:
+    """The gradient, and the Hessian among the codes that are positive or pulled up."""
+    k, w, like = len(row.atoms), row.w, wide(row.x)
+    for a in range(k):
+        row.gradient[a] = row.linear[a] + row.ridge[a] * w[a] - _dot(row.atoms[a], row.pull, n)
+        moves = w[a] > 0 or row.gradient[a] < 0
+        row.trial[a] = moves
+        if moves:
+            for e in range(0, n, lanes(like)):
+                store(row.push, e, load(row.atoms, (a, e), like) * load(row.curvature, e, like))
+        for b in range(a + 1):
+            product = _dot(row.atoms[b], row.push, n) if moves and row.trial[b] else 0.0
+            row.hessian[a, b] = row.hessian[b, a] = product
+        row.hessian[a, a] += row.ridge[a]
+    for a in range(k):
+        target = -row.gradient[a]
+        for b in range(k):
+            target += row.hessian[a, b] * w[b]
+        row.target[a] = target
+        row.goal[a] *= row.trial[a]
+
+
+@inline
+def _dot(u: NDArray, v: NDArray, n: int) -> float:
+    sums = splat(wide(u), 0.0)
+    for e in range(0, n, lanes(sums)):
+        sums = fma(load(u, e, sums), load(v, e, sums), sums)
+    return total(sums)

@@ -1,0 +1,119 @@
+"""Starting factors. A row's start depends on its values alone, so not on how X is stored."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_array
+
+from skunsup._core.blocks import Block, Csr, as_table, stored_values
+from skunsup._core.products import multiply, pack
+from skunsup._core.rows import Rows
+from skunsup._nmf.descent import Start
+from skunsup._nmf.divergence import with_values
+from skunsup._pca.driver import principal_axes
+
+_SVD_TOLERANCE = 1e-2  # Half of each singular vector is thrown away anyway.
+_NEGLIGIBLE = 1e-6  # Of a typical entry. Below it, the sign of an entry may be rounding error.
+
+
+def column_means(rows: Rows) -> NDArray:
+    """Without the missing entries. A column that has no others gets zero."""
+    sums, n_missing = rows.sum(_column_sums, rows.extent.has_missing)
+    return sums / np.maximum(rows.shape[0] - n_missing, 1)
+
+
+def own_start(rows: Rows, k: int, init: str, means: NDArray, rng: np.random.RandomState) -> Start:
+    typical = float(np.sqrt(means.mean() / k))  # Factors full of it give the mean of X.
+    if init == "random" or typical == 0:
+        H = typical * np.abs(rng.standard_normal((k, rows.shape[1])))
+        return given_start(rows, None, H, means)
+    W_filler, H_filler = {
+        "nndsvd": (0.0, 0.0),
+        "nndsvda": (typical, typical),
+        "nndsvdar": (typical / 100, typical / 100 * np.abs(rng.standard_normal((len(means), k)))),
+    }[init]
+    return _nndsvd(_mean_filled(rows, means), k, typical * _NEGLIGIBLE, W_filler, H_filler, rng)
+
+
+def given_start(rows: Rows, W: NDArray | None, H: NDArray, means: NDArray) -> Start:
+    """Without W, each row starts with equal codes that match its sum."""
+    if W is None:
+        codes = _mean_filled(rows, means).keep(_equal_codes, len(H), float(H.sum()) or 1.0)
+    else:
+        codes = rows.split(W.astype(rows.dtype))
+    return Start(codes, H.T.astype(rows.dtype))
+
+
+def checked_factor(name: str, factor: Any, shape: tuple[int | None, int]) -> NDArray:
+    """A start that a user gave, in float64. None in `shape` allows any number of rows."""
+    factor = check_array(factor, dtype=np.float64, input_name=name)
+    expected = (shape[0] or len(factor), shape[1])
+    if factor.shape != expected:
+        raise ValueError(
+            f"{name} has shape {factor.shape}, but X and n_components call for {expected}."
+        )
+    if factor.min() < 0:
+        raise ValueError(
+            f"Negative values in data passed to NNMF as {name}, such as {factor.min():.3g}. "
+            "Clip them to zero."
+        )
+    if factor.max() == 0:
+        raise ValueError(f"{name} is full of zeros. Give a start with positive entries.")
+    return factor
+
+
+def _nndsvd(
+    rows: Rows, k: int, least: float, W_filler: float, H_filler: Any, rng: np.random.RandomState
+) -> Start:
+    """Boutsidis and Gallopoulos (2008): the larger sign of each singular pair, balanced."""
+    V = principal_axes(rows, k, centre=False, rng=rng, tol=_SVD_TOLERANCE).components.T
+    scores = rows.keep(_scores, pack(V, rows.dtype), k)
+    left, right = np.sqrt(rows.sum(_squares_by_sign, scores)), np.sqrt(_squares_by_sign(None, V))
+    side, each = (left * right).argmax(axis=0), np.arange(k)
+    sign, left, right = 1 - 2 * side, left[side, each], right[side, each]
+    balance = np.sqrt(left / np.where(right > 0, right, np.inf))
+    codes = rows.keep(_part, scores, sign / np.where(balance > 0, balance, np.inf), least, W_filler)
+    return Start(codes, _part(None, V, sign * balance, least, H_filler).astype(rows.dtype))
+
+
+def _scores(block: Block, panels: NDArray, k: int) -> NDArray:
+    scores = np.empty((block.shape[0], k), panels.dtype)
+    multiply(block, panels, scores)
+    return scores
+
+
+def _squares_by_sign(block: Block, F: NDArray) -> NDArray:
+    parts = np.maximum(F, 0), np.minimum(F, 0)
+    return np.array([np.einsum("ij,ij->j", part, part) for part in parts], np.float64)
+
+
+def _part(block: Block, F: NDArray, scale: NDArray, least: float, filler: Any) -> NDArray:
+    scaled = F * scale.astype(F.dtype)
+    return np.where(scaled > least, scaled, filler).astype(F.dtype, copy=False)
+
+
+def _equal_codes(block: Block, k: int, total: float) -> NDArray:
+    sums = as_table(block) @ np.ones(block.shape[1], block.dtype)
+    return np.repeat(sums[:, np.newaxis] / total, k, axis=1)
+
+
+def _column_sums(block: Block, has_missing: bool) -> tuple[NDArray, Any]:
+    def sums(values: NDArray) -> NDArray:
+        ones = np.ones(block.shape[0], block.dtype)
+        return (ones @ as_table(with_values(block, values))).astype(np.float64)
+
+    values = stored_values(block)
+    if not has_missing:
+        return sums(values), 0
+    missing = np.isnan(values)
+    return sums(np.where(missing, 0, values)), sums(missing.astype(block.dtype))
+
+
+def _mean_filled(rows: Rows, means: NDArray) -> Rows:
+    return rows.derive(_filled, means.astype(rows.dtype)) if rows.extent.has_missing else rows
+
+
+def _filled(block: Block, means: NDArray) -> Any:
+    values, filler = stored_values(block), means[block.indices] if isinstance(block, Csr) else means
+    return as_table(with_values(block, np.where(np.isnan(values), filler, values)))
