@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.jit import kernel
-from skunsup._core.vectors import fma, gather_pairs, lanes, load_first, splat, total
+from skunsup._core.vectors import fma, gather_pairs, lanes, load_first, prefetch, splat, total
+
+_AHEAD = 512  # The scattered loads keep the processor from reading far enough ahead itself.
 
 
 def padded_places(embedding: NDArray) -> NDArray:
@@ -38,6 +40,8 @@ def attract(
         x, y, z, end = pairs[0][i].real, pairs[0][i].imag, pairs[-1][i].real, indptr[i + 1]
         pull_x = pull_y = pull_z = dz = splat(out, 0.0)
         for position in range(indptr[i], end, lanes(out)):
+            prefetch(indices, position + _AHEAD)
+            prefetch(affinities, position + _AHEAD)
             xs, ys = gather_pairs(indices, position, pairs[0])
             dx, dy = x - xs, y - ys
             spread = fma(dx, dx, fma(dy, dy, 1.0))

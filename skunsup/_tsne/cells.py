@@ -34,7 +34,7 @@ def search_near_cells(
 ) -> Neighbours:
     """Like `search_all`, where row i of X stands for row i of Y and skips it.
 
-    Rows look in as many cells as it takes to find the share `RECALL` of a sample's exact neighbours.
+    Rows look in as many cells as hold the share `RECALL` of a sample's exact neighbours.
     """
     centres, cells = _make_cells(Y, rng)
     index = build_index(Y, cells, len(centres))
@@ -74,7 +74,7 @@ def _make_cells(Y: NDArray, rng: np.random.RandomState) -> tuple[NDArray, NDArra
     sample.extent = Extent(float(Y.min()), float(Y.max()), False)
     data = weigh(sample, None, n_cells, metric="euclidean", dtype=sample.dtype)
     start = sample.table[:n_cells].astype(np.float64)
-    centres = kmeans(data, lambda: start, max_iter=_LLOYD_STEPS, tol=0).centres
+    centres = kmeans(data, start, max_iter=_LLOYD_STEPS, tol=0).centres
     return centres, nearest(LocalRows(Y), centres)
 
 

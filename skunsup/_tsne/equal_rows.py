@@ -11,7 +11,7 @@ from skunsup._core.rows import LocalRows
 
 
 def row_keys(rows: LocalRows, zeros_count: bool) -> NDArray:
-    """A 64-bit hash of each row. In a graph a stored zero counts; in a table it is as good as none."""
+    """A 64-bit hash of each row. A stored zero counts in a graph, and not in a table."""
     return rows.fill(_hash_rows, zeros_count, tail=(), dtype=np.uint64)
 
 

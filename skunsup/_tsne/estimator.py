@@ -25,7 +25,6 @@ from skunsup._tsne.driver import (
 )
 from skunsup._tsne.starts import random_start
 
-_SETTLED = 0.01  # The most that the divergence may fall in the last steps, as a share of 1 + it.
 _WIDEST_START = 1e6
 
 
@@ -177,7 +176,7 @@ class TSNEEmbedding(Estimator):
         self.learning_rate_ = rate or automatic_rate(n_distinct, 1.0)
         self.perplexity_ = usable_perplexity(rows.table, training, self.perplexity)
         if n_distinct == 1:
-            result, self.n_iter_ = Map(np.zeros((1, self.n_components)), 0.0, 0.0), 1
+            result, self.n_iter_ = Map(np.zeros((1, self.n_components)), 0.0, True), 1
         else:
             result = self._make_map(rows, training, metric, init, rate)
             self.n_iter_ = int(self.max_iter)
@@ -185,7 +184,7 @@ class TSNEEmbedding(Estimator):
         self.kl_divergence_ = result.divergence
         self.effective_metric_, self.effective_metric_params_ = metric
         self._training = training._asdict()
-        if result.last_fall > _SETTLED * (1 + result.divergence):
+        if not result.has_settled:
             warnings.warn(
                 f"The map was still taking shape after max_iter={self.max_iter} steps. Raise "
                 "max_iter" + (", or leave learning_rate at 'auto'." if rate else "."),

@@ -19,14 +19,14 @@ _N_STEPS = 15
 def place(
     embedding: NDArray, neighbours: Neighbours, perplexity: float, advance: Advance = silent
 ) -> NDArray:
-    """Each row, on its own, lowers the divergence between its affinities and its view of the map."""
+    """Each row alone lowers the divergence between its affinities and its view of the map."""
     n_components = embedding.shape[1]
-    places = padded_places(embedding)[:, : max(2, n_components)]
-    tree = build_tree(padded_places(embedding), places.shape[1])
+    places = padded_places(embedding)
+    tree = build_tree(places, n_components)
     affinities = conditional_affinities(neighbours.distances, perplexity)
 
     def settle(start: int, stop: int) -> NDArray:
-        anchors = places[neighbours.indices[start:stop]].transpose(2, 0, 1)
+        anchors = places[neighbours.indices[start:stop], : len(tree.axes)].transpose(2, 0, 1)
         settled = _settle(tree, np.ascontiguousarray(anchors), affinities[start:stop])
         advance(stop - start)
         return settled.T

@@ -27,8 +27,10 @@ from skunsup._core.vectors import (
 )
 
 LEAF = panel_width(np.float32)
-ANGLE = 0.5  # A node is far where its radius is less than this share of sqrt(1 + distance**2).
 
+# A node is far where its radius is less than _ANGLE * sqrt(_SMOOTH + distance**2). Over short
+# distances the force is nearly linear, and a linear force is exactly that of the centre of mass.
+_ANGLE, _SMOOTH = 0.5, 0.1
 _MASS, _REACH = 3, 4  # A node's columns, after its centre.
 
 
@@ -41,26 +43,29 @@ class Tree(NamedTuple):
     axes: tuple[NDArray, ...]  # Two or three coordinates, by slot.
 
 
-def build_tree(places: NDArray, n_axes: int) -> Tree:
-    n, depth = len(places), 1
-    while LEAF * 4**depth < n:
-        depth += 1
+def build_tree(places: NDArray, n_components: int) -> Tree:
+    """For padded places. A line is taken as a plane."""
+    n, depth = len(places), _depth(len(places))
     sizes = [LEAF * 4**height for height in range(depth, -1, -1)]
     first = np.concatenate([np.arange(0, sizes[0], size) for size in sizes])
     counts = np.clip(n - first, 0, np.repeat(sizes, 4 ** np.arange(depth + 1)))
-    order = np.pad(_kd_order(places[:, :n_axes], sizes[0]), (0, -n % LEAF), "edge")
-    axes = tuple(aligned_zeros((n_axes, len(order)), np.float32))
-    tree = Tree(
-        order, np.column_stack([first, counts]), np.zeros((len(first), 5), np.float32), axes
-    )
+    order = kd_order(places[:, :n_components])
+    order = np.append(order, order[-1].repeat(-n % LEAF))
+    axes = tuple(aligned_zeros((max(2, n_components), len(order)), np.float32))
+    nodes = np.zeros((len(first), 5), np.float32)
+    tree = Tree(order, np.column_stack([first, counts]), nodes, axes)
     measure_tree(places, *tree)
     return tree
 
 
-def _kd_order(places: NDArray, size: int) -> NDArray:
-    """Halve runs of `size` slots across their longest side, then the halves, down to leaves."""
+def _depth(n_places: int) -> int:
+    return max(1, (((n_places - 1) // LEAF).bit_length() + 1) // 2)
+
+
+def kd_order(places: NDArray) -> NDArray:
+    """Halve the root's slots across their longest side, then the halves, and so down to leaves."""
     n, columns = len(places), np.ascontiguousarray(places.T)
-    order = np.arange(n)
+    order, size = np.arange(n), LEAF * 4 ** _depth(n)
     while size > LEAF:
         whole = n - n % size
         for runs in order[:whole].reshape(-1, size), order[None, whole:]:
@@ -99,7 +104,8 @@ def measure_tree(
                 gap = load(axes[axis], first + offset, zero) - nodes[node, axis]
                 squares = fma(gap, gap, squares)
             farthest = maximum(farthest, squares)
-        nodes[node, _MASS], nodes[node, _REACH] = count, largest(farthest) / ANGLE**2
+        nodes[node, _MASS] = count
+        nodes[node, _REACH] = 1 + largest(farthest) / _ANGLE**2 - _SMOOTH
 
 
 def repulsion(

@@ -1,0 +1,75 @@
+"""The two parts of the gradient, and the divergence that they lower."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.products import aligned_zeros
+from skunsup._core.threads import parallel_ranges
+from skunsup._tsne.attraction import attract, coordinate_pairs, padded_places
+from skunsup._tsne.repulsion import LEAF, build_tree, kd_order, measure_tree, repulsion
+
+
+class Forces:
+    """A map whose `places` the caller moves. They are renumbered so that neighbours share a cache.
+
+    After `measure`, the gradient is `4 * (pulls - pushes[:-1, slots].T / normaliser)`.
+    """
+
+    def __init__(self, P: sparse.csr_array, embedding: NDArray) -> None:
+        self.n_components, order = embedding.shape[1], kd_order(embedding)
+        self.numbers, P = _inverse(order), P[order]
+        indices = np.zeros(P.nnz + LEAF, np.int32)
+        for start in range(0, P.nnz, 2**20):  # All at once, NumPy would widen them to 64 bits.
+            part = P.indices[start : start + 2**20]
+            indices[start : start + len(part)] = self.numbers.take(part)
+        self.P = P.indptr.astype(np.int64), indices, P.data
+        self.places = padded_places(embedding[order])
+        self.pairs, self.pulls = coordinate_pairs(self.places), np.zeros_like(self.places)
+        self.sort()
+        self.pushes = aligned_zeros((len(self.tree.axes) + 1, len(self.tree.order)), np.float32)
+
+    @property
+    def embedding(self) -> NDArray:
+        return self.places[self.numbers, : self.n_components]
+
+    def sort(self) -> None:
+        self.tree = build_tree(self.places, self.n_components)
+        self.slots = _inverse(self.tree.order[: len(self.places)])
+
+    def measure(self) -> None:
+        def both(start: int, stop: int) -> float:
+            attract(*self.P, self.pairs, start, stop, self.pulls)
+            return repulsion(self.tree, self.tree.axes, start, stop, self.pushes)
+
+        n = len(self.places)
+        measure_tree(self.places, *self.tree)
+        n_leaves = math.ceil(n / LEAF / _n_parts(n))
+        weight = sum(parallel_ranges(both, n, LEAF * n_leaves))
+        # Each place meets itself too, with a weight of 1 that can swamp the others in float32.
+        self.normaliser = max(weight - n, 1e-6 * n)
+
+    def divergence(self) -> float:
+        indptr, indices, affinities = self.P
+
+        def part(start: int, stop: int) -> float:
+            entries, counts = slice(indptr[start], indptr[stop]), np.diff(indptr[start : stop + 1])
+            gaps = self.places[start:stop].repeat(counts, 0) - self.places.take(indices[entries], 0)
+            p, spread = affinities[entries], sum((gap * gap for gap in gaps.T), 1)
+            return np.sum(p * np.log(p * spread * np.float32(self.normaliser)), dtype=np.float64)
+
+        self.measure()
+        return max(float(sum(parallel_ranges(part, len(self.places), 1024))), 0.0)
+
+
+def _n_parts(n_rows: int) -> int:
+    """A power of two, which cores share evenly. Fewer rows than 1024 are not worth a thread."""
+    return min(1 << (n_rows // 2048).bit_length(), 256)
+
+
+def _inverse(order: NDArray) -> NDArray:
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
+    return positions
