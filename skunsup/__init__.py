@@ -1,5 +1,6 @@
 """Fast, exact unsupervised learning for scikit-learn."""
 
+from skunsup._dictionary.estimator import SparseDictionary
 from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
 from skunsup._nmf.estimator import NNMF
@@ -9,5 +10,6 @@ __all__ = [
     "NNMF",
     "FastICAEstimator",
     "LloydKMeans",
+    "SparseDictionary",
     "TSNEEmbedding",
 ]

@@ -1,0 +1,70 @@
+"""Rows in a random order, epoch after epoch, wherever they are stored."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from skunsup._core.rows import Rows
+
+_GROUPS = 2**16
+_POOL_ENTRIES = 2**23  # Fetched at once from a file or a cluster.
+_PIECE_ENTRIES = 2**22  # Held at once by a step.
+
+Piece = tuple[Rows, NDArray]  # Rows in memory, and the indices of some of them.
+
+
+class Batches:
+    """The order depends on the number of rows and the seed, and not on the container."""
+
+    def __init__(self, rows: Rows, rng: RandomState) -> None:
+        self.n_rows, self.n_drawn = rows.shape[0], 0
+        self._pool_rows = rows_within(rows, _POOL_ENTRIES)
+        self._piece_rows = rows_within(rows, _PIECE_ENTRIES)
+        if not rows.in_memory and self.n_rows <= self._pool_rows:
+            rows = rows.take(np.arange(self.n_rows))
+        self._rows, self._pools = rows, self._fetch(_shuffled(self.n_rows, rng))
+        self._pool, self._waiting = rows, np.arange(0)
+
+    def draw(self, size: int) -> Iterator[Piece]:
+        """The next rows, in pieces of bounded memory."""
+        while size > 0:
+            if not len(self._waiting):
+                self._pool, self._waiting = next(self._pools)
+            indices = self._waiting[: min(size, self._piece_rows)]
+            self._waiting = self._waiting[len(indices) :]
+            self.n_drawn, size = self.n_drawn + len(indices), size - len(indices)
+            yield self._pool, indices
+
+    def sample(self, size: int, rng: RandomState) -> Any:
+        """Distinct rows as one block, apart from the epochs."""
+        generator = np.random.default_rng(rng.randint(2**31))  # It need not shuffle all the rows.
+        indices = generator.choice(self.n_rows, min(size, self.n_rows), replace=False)
+        return self._rows.take(np.sort(indices)).whole()
+
+    def _fetch(self, orders: Iterator[NDArray]) -> Iterator[Piece]:
+        for order in orders:
+            if self._rows.in_memory:
+                yield self._rows, order
+                continue
+            for start in range(0, len(order), self._pool_rows):
+                wanted, places = np.unique(order[start:][: self._pool_rows], return_inverse=True)
+                yield self._rows.take(wanted), places
+
+
+def rows_within(rows: Rows, n_entries: int) -> int:
+    """How many rows hold about so many entries. Sparse rows seldom store more than 512."""
+    return max(n_entries // (min(rows.shape[1], 512) if rows.is_sparse else rows.shape[1]), 48)
+
+
+def _shuffled(n_rows: int, rng: RandomState) -> Iterator[NDArray]:
+    """Endless permutations in bounded memory: each part has one row from every group of rows."""
+    length = -(-n_rows // _GROUPS)
+    starts = np.arange(0, n_rows, length)
+    while True:
+        shifts = rng.randint(length, size=len(starts))
+        for turn in range(length):
+            part = starts + (shifts + turn) % length
+            yield rng.permutation(part[part < n_rows])

@@ -1,0 +1,98 @@
+"""Sparse codes of blocks of rows, and their objective."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.blocks import Block, Csr, as_table, read_only
+from skunsup._core.products import aligned_zeros, multiply, pack
+from skunsup._core.rows import LocalRows
+from skunsup._dictionary.active_set import STRIDE, write_codes
+
+_BLOCK_ROWS = 48, 2048
+_BLOCK_CORRELATIONS = 2**16  # They stay in the cache beside the Gram matrix.
+_BLOCK_ENTRIES = 2**20
+
+
+class Problem(NamedTuple):
+    """What a code minimises: the lasso, or with `alpha = 0` and `n_nonzero`, OMP's error."""
+
+    alpha: float
+    n_nonzero: int | None
+    positive: bool
+
+
+class Coder:
+    """Codes rows with one dictionary, in float64: a Gram matrix squares the condition number."""
+
+    def __init__(self, atoms: NDArray, problem: Problem) -> None:
+        self.problem, self.shape, self.n_atoms = problem, atoms.shape, len(atoms)
+        self.scales = None
+        if problem.n_nonzero:  # OMP picks atoms by their direction, whatever their length.
+            lengths = np.sqrt(squared_lengths(read_only(atoms, np.float64)))
+            self.scales = 1 / np.where(lengths > 0, lengths, np.inf)
+            atoms = atoms * self.scales[:, None]
+        self.max_size = min(*atoms.shape, problem.n_nonzero or self.n_atoms)
+        self.panels = pack(atoms.T, np.float64)
+        self.gram = self._correlations(read_only(atoms, np.float64))
+
+    def __call__(self, block: Block) -> Any:
+        """The codes, as a SciPy CSR array."""
+        return as_table(self.solve(block)[0])
+
+    def solve(self, block: Block) -> tuple[Csr, NDArray]:
+        """The codes, with unsorted indices, and how far each lowers its row's objective."""
+        n_rows, (alpha, n_nonzero, positive) = block.shape[0], self.problem
+        correlations = self._correlations(in_float64(block))
+        settings = self.gram, alpha, positive, n_nonzero or 0
+        scratch = _padded(self.max_size, self.max_size + 1), _padded(2, self.max_size + 1)
+        data, indices = np.empty(n_rows * self.max_size), np.empty(n_rows * self.max_size, np.int32)
+        indptr, gains, done = np.zeros(n_rows + 1, np.int64), np.zeros(n_rows), 0
+        while done < n_rows:
+            done = write_codes(
+                done, correlations, *settings, *scratch, data, indices, indptr, gains
+            )
+        data, indices = data[: indptr[-1]].copy(), indices[: indptr[-1]].copy()
+        if self.scales is not None:
+            data *= self.scales[indices]
+        return Csr(data, indices, indptr, (n_rows, self.n_atoms)), gains
+
+    def solve_in_parallel(self, block: Block) -> tuple[Any, NDArray]:
+        """Like `solve`, with the codes as a SciPy CSR array."""
+        rows = LocalRows(as_table(block)).recut(block_rows(block.shape[0], self.shape))
+        codes, gains = zip(*rows.collect(self.solve), strict=True)
+        return sparse.vstack([as_table(part) for part in codes]), np.concatenate(gains)
+
+    def _correlations(self, block: Block) -> NDArray:
+        out = _padded(block.shape[0], self.n_atoms)
+        multiply(block, self.panels, out)
+        return out
+
+
+def block_rows(n_rows: int, dictionary_shape: tuple[int, ...]) -> int:
+    """Rows to code at once. Each takes much work, so a few hundred are worth two threads."""
+    n_atoms, n_features = dictionary_shape
+    size = min(_BLOCK_CORRELATIONS // n_atoms, _BLOCK_ENTRIES // n_features)
+    size = min(max(size, _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
+    if n_rows < size // 4:
+        return size
+    return math.ceil(n_rows / (2 * math.ceil(n_rows / (2 * size))))
+
+
+def in_float64(block: Block) -> Block:
+    if isinstance(block, Csr):
+        return block._replace(data=read_only(block.data, np.float64))
+    return read_only(block, np.float64)
+
+
+def squared_lengths(block: Block) -> NDArray:
+    if isinstance(block, Csr):
+        return as_table(block._replace(data=block.data**2)).sum(axis=1)
+    return np.einsum("ij,ij->i", block, block)
+
+
+def _padded(n_rows: int, n_columns: int) -> NDArray:
+    return aligned_zeros((n_rows, n_columns + -n_columns % STRIDE), np.float64)

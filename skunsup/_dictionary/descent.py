@@ -1,0 +1,98 @@
+"""Better atoms for fixed codes, by block coordinate descent (Mairal et al. 2010, algorithm 2)."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, Csr, add_row, entry, row_dot
+from skunsup._core.jit import kernel
+from skunsup._core.rows import Rows
+from skunsup._core.threads import allowed_threads, parallel_ranges
+from skunsup._dictionary.batches import Piece
+from skunsup._dictionary.coder import Coder, block_rows, in_float64
+
+_GROUP = 32  # Atoms whose gradients come from one matrix product.
+
+
+class Statistics(NamedTuple):
+    """All that the atoms' update needs to know of rows X with codes Z."""
+
+    code_gram: NDArray  # Z.T @ Z
+    targets: NDArray  # Z.T @ X
+
+
+def batch_statistics(batch: Iterable[Piece], coder: Coder) -> Statistics:
+    n_atoms = coder.n_atoms
+    sums = Statistics(np.zeros((n_atoms, n_atoms)), np.zeros(coder.shape))
+    for rows, indices in batch:
+        _add_piece(rows, indices, coder, sums)
+    return sums
+
+
+def _add_piece(rows: Rows, indices: NDArray, coder: Coder, sums: Statistics) -> None:
+    def code(start: int, stop: int) -> tuple[Block, Csr]:
+        block = in_float64(rows.take(indices[start:stop]).whole())
+        return block, coder.solve(block)[0]
+
+    def add(first: int, stop: int) -> None:
+        for block, codes in coded:
+            add_statistics(block, codes, first, stop, *sums)
+
+    coded = parallel_ranges(code, len(indices), block_rows(len(indices), coder.shape))
+    # Each atom's sums run in the order of the rows, however the atoms are shared out.
+    parallel_ranges(add, coder.n_atoms, -(-coder.n_atoms // min(len(coded), allowed_threads())))
+
+
+@kernel
+def add_statistics(
+    X: Block, codes: Csr, first: int, stop: int, code_gram: NDArray, targets: NDArray
+) -> None:
+    """Add to the sums of the atoms from `first` to `stop`."""
+    for i in range(X.shape[0]):
+        for position in range(codes.indptr[i], codes.indptr[i + 1]):
+            atom, weight = entry(codes, i, position)
+            if first <= atom < stop:
+                add_row(codes, i, weight, code_gram[atom])
+                add_row(X, i, weight, targets[atom])
+
+
+def descend(atoms: NDArray, sums: Statistics, inertia: NDArray | float, positive: bool) -> NDArray:
+    """Move each atom in turn to its best place, against a cost of `inertia * |move|^2 / 2`."""
+    atoms, curvature = atoms.copy(), sums.code_gram.diagonal() + inertia
+    curvature[curvature == 0] = np.inf
+    for start in range(0, len(atoms), _GROUP):
+        group = slice(start, start + _GROUP)
+        moves = sums.targets[group] - sums.code_gram[group] @ atoms
+        moves /= curvature[group, None]
+        move_atoms(
+            atoms[group], moves, sums.code_gram[group, group] / curvature[group, None], positive
+        )
+    return atoms
+
+
+@kernel
+def move_atoms(atoms: NDArray, moves: NDArray, coupling: NDArray, positive: bool) -> None:
+    """Make each move, less what the earlier ones did for it, and return to unit length."""
+    lowest = 0.0 if positive else -np.inf
+    for k in range(len(atoms)):
+        atom, move = atoms[k], moves[k]
+        for earlier in range(k):
+            add_row(moves, earlier, -coupling[k, earlier], move)
+        for j in range(len(atom)):
+            move[j] = max(atom[j] + move[j], lowest)
+        length = math.sqrt(row_dot(moves, k, move))
+        for j in range(len(atom)):
+            moved = move[j] * (1 / length) if length > 0 else atom[j]
+            move[j], atom[j] = moved - atom[j], moved
+
+
+def unit_rows(vectors: NDArray, positive: bool = False) -> NDArray:
+    """The nearest rows of length 1, in float64. Rows of zeros stay."""
+    vectors = np.maximum(vectors, 0) if positive else vectors
+    peaks = abs(vectors).max(axis=1, keepdims=True)  # Dividing first keeps the squares in range.
+    vectors = np.divide(vectors, np.where(peaks > 0, peaks, 1), dtype=np.float64, order="C")
+    vectors /= np.sqrt(np.maximum(np.einsum("ij,ij->i", vectors, vectors), 1))[:, None]
+    return vectors

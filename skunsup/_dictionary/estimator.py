@@ -1,0 +1,347 @@
+"""The dictionary-learning estimator."""
+
+import math
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+
+from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.progress import Advance, progress_bar
+from skunsup._core.rows import Rows
+from skunsup._core.signs import signs
+from skunsup._core.sklearn_private import Interval, StrOptions
+from skunsup._core.tables import float_type
+from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._dictionary import transforms
+from skunsup._dictionary.batches import Batches
+from skunsup._dictionary.coder import Coder, Problem
+from skunsup._dictionary.descent import unit_rows
+from skunsup._dictionary.online import Settings, learn, learn_from_stream
+from skunsup._dictionary.start import automatic_alpha, starting_atoms, warm_up
+
+
+@public
+class SparseDictionary(Estimator):
+    """Atoms, of which a few add up to each row.
+
+    It minimises ``0.5 * |x - z @ D|^2 + alpha * |z|_1`` over the rows' codes ``z`` and a
+    dictionary ``D`` whose atoms have length at most 1. There may be more atoms than features.
+    `transform` solves the same problem for the codes, exactly. The data is not centred.
+
+    Read more in the :ref:`user guide <dictionary>`.
+
+    Parameters
+    ----------
+    n_components : int, default=None
+        The number of atoms. None means as many as `dict_init` has, or else as X has features.
+    alpha : float or "auto", default="auto"
+        The penalty, in the unit of X. Larger values give sparser codes. "auto" is 0.75 times the
+        root of the features' mean variance.
+    n_nonzero_coefs : int, default=None
+        If given, codes come from orthogonal matching pursuit (OMP) with at most this many atoms,
+        and `alpha` is not used.
+    positive_code : bool, default=False
+        Allow no negative coefficient.
+    positive_dict : bool, default=False
+        Allow no negative entry in an atom.
+    dict_init : array-like of shape (n_components, n_features), default=None
+        Atoms to start from. They are scaled to length 1, and keep their order and signs.
+        By default, random rows of X.
+    sparse_output : bool, default=False
+        Whether `transform` returns a SciPy CSR array.
+    batch_size : int, default=None
+        The rows in a step. In `fit`, batches start at this size and grow; None means 1,024, or
+        four for each atom if that is more. In `partial_fit`, None means 256.
+    tol : float, default=5e-3
+        `fit` stops when ten steps remove less than this share of the objective, not counting the
+        part that no dictionary could remove. If they cover under 40,000 rows, the share is
+        lowered in proportion, by up to 20 times.
+    max_iter : int, default=1000
+        The most passes over X. With 0, `fit` keeps the starting atoms.
+    random_state : int, RandomState or None, default=None
+        Decides the starting atoms and the order of the rows.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The atoms. After `fit` without `dict_init`, those with the largest sum of squared codes
+        come first.
+    n_components_ : int
+        The number of atoms.
+    alpha_ : float
+        The penalty in use: 0 for OMP. In `partial_fit`, "auto" follows from the first rows.
+    n_iter_ : int
+        The passes over X that `fit` began, or 1 after `partial_fit`.
+    n_steps_ : int
+        The batches learned from.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    See Also
+    --------
+    NNMF : Non-negative parts, with dense codes.
+    FastICAEstimator : Independent sources, at most as many as there are features.
+
+    References
+    ----------
+    J. Mairal, F. Bach, J. Ponce and G. Sapiro (2010). Online learning for matrix factorization
+    and sparse coding. Journal of Machine Learning Research 11.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_sparse_coded_signal
+    >>> from skunsup import SparseDictionary
+    >>> X, atoms, _ = make_sparse_coded_signal(
+    ...     2000, n_components=30, n_features=20, n_nonzero_coefs=3, random_state=0
+    ... )
+    >>> model = SparseDictionary(30, random_state=0).fit(X)
+    >>> model.transform(X).shape
+    (2000, 30)
+    >>> int((abs(atoms @ model.components_.T).max(axis=1) > 0.99).sum())
+    30
+    """
+
+    _parameter_constraints = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "alpha": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+        "n_nonzero_coefs": [Interval(Integral, 1, None, closed="left"), None],
+        "positive_code": ["boolean"],
+        "positive_dict": ["boolean"],
+        "dict_init": ["array-like", None],
+        "sparse_output": ["boolean"],
+        "batch_size": [Interval(Integral, 1, None, closed="left"), None],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        alpha: float | str = "auto",
+        n_nonzero_coefs: int | None = None,
+        positive_code: bool = False,
+        positive_dict: bool = False,
+        dict_init: ArrayLike | None = None,
+        sparse_output: bool = False,
+        batch_size: int | None = None,
+        tol: float = 5e-3,
+        max_iter: int = 1000,
+        random_state: int | RandomState | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.alpha = alpha
+        self.n_nonzero_coefs = n_nonzero_coefs
+        self.positive_code = positive_code
+        self.positive_dict = positive_dict
+        self.dict_init = dict_init
+        self.sparse_output = sparse_output
+        self.batch_size = batch_size
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fitting
+    def fit(self, X: Any, y: None = None) -> Self:
+        """Learn the atoms.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            The rows, in any order.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : SparseDictionary
+            The fitted estimator.
+        """
+        rows, rng = training_rows(self, X), check_random_state(self.random_state)
+        batches, max_rows = Batches(rows, rng), int(self.max_iter) * rows.shape[0]
+        atoms, n_steps = self._start(batches, rng), 0
+        usual_alpha = automatic_alpha(rows)
+        problem = self._problem(usual_alpha, len(atoms))
+        with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
+            settings = self._settings(problem, rng, advance)
+            if self.dict_init is None:
+                atoms, n_steps = warm_up(batches, atoms, settings, usual_alpha, max_rows // 2)
+            learned = learn(batches, atoms, settings, self.tol, max_rows)
+        if max_rows and not learned.converged:
+            warnings.warn(
+                f"SparseDictionary did not converge in max_iter={self.max_iter} passes. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+        atoms = learned.atoms.astype(rows.dtype)
+        usage = transforms.code_energies(rows, Coder(atoms, problem))
+        if self.dict_init is None:
+            order = np.argsort(-usage, kind="stable")
+            atoms, usage = atoms[order], usage[order]
+            if not self.positive_code:
+                atoms *= signs(atoms)[:, None]
+        self._store(rows, atoms, usage, problem, n_steps + learned.n_steps)
+        self.n_iter_ = math.ceil(batches.n_drawn / rows.shape[0])
+        return self
+
+    @fitting
+    def partial_fit(self, X: Any, y: None = None) -> Self:
+        """Improve the atoms by one pass over more rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            The new rows, in any order.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : SparseDictionary
+            The fitted estimator.
+        """
+        is_first = not hasattr(self, "components_")
+        rows, rng = training_rows(self, X, reset=is_first), check_random_state(self.random_state)
+        batches = Batches(rows, rng)
+        if is_first:
+            atoms, dtype = self._start(batches, rng), rows.dtype
+            usage, n_steps, alpha = np.zeros(len(atoms)), 0, 0.0
+        else:
+            atoms, dtype = self._atoms().astype(np.float64), float_type(self._atoms().dtype)
+            usage, n_steps, alpha = self._usage, self.n_steps_, self.alpha_
+        problem = self._problem(alpha or automatic_alpha(rows), len(atoms))
+        with progress_bar(self.verbose, "SparseDictionary, rows", rows.shape[0]) as advance:
+            settings = self._settings(problem, rng, advance)
+            atoms, usage, n_steps = learn_from_stream(batches, atoms, usage, n_steps, settings)
+        self._store(rows, atoms.astype(dtype), usage, problem, n_steps)
+        self.n_iter_ = 1
+        return self
+
+    @fitted
+    def transform(self, X: Any) -> Any:
+        """Code each row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        codes : ndarray, CSR array or Dask array of shape (n_samples, n_components)
+            Each atom's coefficient.
+        """
+        codes = transforms.sparse_codes if self.sparse_output else transforms.dense_codes
+        return codes(query_rows(self, X), Coder(self._atoms(), self._fitted_problem()))
+
+    @fitted
+    def inverse_transform(self, X: Any) -> Any:
+        """Add up the atoms as codes say.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_components)
+            The codes.
+
+        Returns
+        -------
+        rows : ndarray or Dask array of shape (n_samples, n_features)
+            ``X @ components_``.
+        """
+        atoms = self._atoms()
+        return transforms.reconstruct(code_rows(self, X, len(atoms)), atoms)
+
+    @fitted
+    def score(self, X: Any, y: None = None) -> float:
+        """How well the atoms predict hidden entries. Higher is better.
+
+        For each of five fixed folds of the columns, rows are coded from the other columns.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            Rows, best ones that `fit` has not seen.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        score : float
+            Minus the mean over entries of half the squared error.
+        """
+        return transforms.score(query_rows(self, X), self._atoms(), self._fitted_problem())
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _start(self, batches: Batches, rng: RandomState) -> NDArray:
+        if self.dict_init is None:
+            n_atoms = int(self.n_components or self.n_features_in_)
+            return starting_atoms(batches, n_atoms, self.positive_dict, rng)
+        atoms = check_array(self.dict_init, dtype=np.float64, input_name="dict_init")
+        shape = self.n_components or len(atoms), self.n_features_in_
+        if atoms.shape != shape:
+            raise ValueError(
+                f"dict_init has shape {atoms.shape}, but (n_components, n_features) is {shape}. "
+                "Give one row for each atom."
+            )
+        return unit_rows(atoms, self.positive_dict)
+
+    def _problem(self, usual_alpha: float, n_atoms: int) -> Problem:
+        if self.n_nonzero_coefs is None:
+            alpha = usual_alpha if isinstance(self.alpha, str) else self.alpha
+            return Problem(float(alpha), None, bool(self.positive_code))
+        if self.n_nonzero_coefs > n_atoms:
+            raise ValueError(
+                f"n_nonzero_coefs={self.n_nonzero_coefs} is more than the {n_atoms} atoms. "
+                f"Set n_nonzero_coefs to {n_atoms} or fewer, or raise n_components."
+            )
+        return Problem(0.0, int(self.n_nonzero_coefs), bool(self.positive_code))
+
+    def _settings(self, problem: Problem, rng: RandomState, advance: Advance) -> Settings:
+        batch_size = self.batch_size and int(self.batch_size)
+        return Settings(problem, bool(self.positive_dict), batch_size, rng, advance)
+
+    def _store(
+        self, rows: Rows, atoms: NDArray, usage: NDArray, problem: Problem, n_steps: int
+    ) -> None:
+        self.components_, self.n_components_, self.n_steps_ = atoms, len(atoms), n_steps
+        self.alpha_, self._n_nonzero, self._positive_code = problem
+        self._usage = usage
+        if rows.extent.magnitude > 0 and not usage.any():
+            remedy = f"Lower alpha={self.alpha_:.3g}"
+            if self.positive_code and self.positive_dict:
+                remedy += ", or drop positive_code or positive_dict if X is negative"
+            warnings.warn(f"Every code is zero, so the atoms mean nothing. {remedy}.", stacklevel=4)
+
+    def _fitted_problem(self) -> Problem:
+        return Problem(float(self.alpha_), self._n_nonzero, self._positive_code)
+
+    def _atoms(self) -> NDArray:
+        """`components_`, which users may have replaced."""
+        atoms = np.asarray(self.components_)
+        if atoms.shape[1:] != (self.n_features_in_,) or not (
+            len(atoms) and np.isfinite(atoms).all()
+        ):
+            raise ValueError(
+                f"components_, of shape {atoms.shape}, must hold finite atoms of "
+                f"{self.n_features_in_} features. Fit again."
+            )
+        return atoms

@@ -1,0 +1,115 @@
+"""Dictionary learning on mini-batches: code some rows, then move the atoms (Mairal et al. 2010).
+
+In place of that paper's running sums, whose old codes hold the atoms back, `learn` calms the noise
+by letting the batches grow and by averaging the atoms, and `learn_from_stream` by an inertia.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from skunsup._core.progress import Advance
+from skunsup._dictionary.batches import Batches
+from skunsup._dictionary.coder import Coder, Problem
+from skunsup._dictionary.descent import batch_statistics, descend, unit_rows
+from skunsup._dictionary.relocation import ROUNDING, coded, relocate
+
+_STEPS, _AVERAGED = 10, 5  # In a round.
+_MAX_GROWTH = 16
+_MOMENTUM = 0.8
+_ROWS_PER_TOL = 40_000  # A round that codes fewer is cheap, and is worth a smaller gain.
+_MEMORY = 0.1  # The share of an atom's past use that resists a step of a stream.
+_PRIOR = 2.0  # As if each atom had served this many rows alone before the stream began.
+
+
+class Settings(NamedTuple):
+    problem: Problem
+    positive_dict: bool
+    batch_size: int | None
+    rng: RandomState
+    advance: Advance
+
+
+class Learned(NamedTuple):
+    atoms: NDArray
+    n_steps: int
+    converged: bool
+
+
+def learn(
+    batches: Batches, atoms: NDArray, settings: Settings, tol: float, max_rows: int
+) -> Learned:
+    """Run rounds on ever larger batches, until one gains too little or `max_rows` are drawn."""
+    steady_size = min(max(1024, 4 * len(atoms)), batches.n_rows)
+    size, n_steps = min(settings.batch_size or steady_size, batches.n_rows), 0
+    largest_size = min(max(size, _MAX_GROWTH * steady_size), batches.n_rows)
+    # Two samples: one to measure progress on, and one to find new atoms in.
+    probe, spare = (batches.sample(2 * steady_size, settings.rng) for _ in range(2))
+    regret = np.inf
+    while batches.n_drawn < max_rows:
+        steps = min(_STEPS, math.ceil((max_rows - batches.n_drawn) / size))
+        atoms, usage = _round(batches, atoms, settings, size, steps)
+        n_steps += steps
+
+        coder = Coder(atoms, settings.problem)
+        judge = coded(probe, coder)
+        source = judge if probe.shape[0] == batches.n_rows else coded(spare, coder)
+        relocated, _, promised = relocate(
+            atoms, usage * probe.shape[0], source, judge, settings.positive_dict
+        )
+        previous, regret = regret, judge.regrets.sum()
+        effort = np.clip(steps * size / _ROWS_PER_TOL, 0.05, 1)
+        enough = tol * effort * regret + ROUNDING * judge.energy
+        if size >= steady_size and max(previous - regret, promised) <= enough:
+            return Learned(atoms, n_steps, converged=True)
+        if batches.n_drawn < max_rows:
+            atoms, size = relocated, min(size + min(size, steady_size), largest_size)
+    return Learned(atoms, n_steps, converged=False)
+
+
+def _round(
+    batches: Batches, atoms: NDArray, settings: Settings, size: int, n_steps: int
+) -> tuple[NDArray, NDArray]:
+    """Return better atoms, and each one's mean squared code."""
+    # Batches of all the rows have no noise, which momentum would amplify and averaging remove.
+    momentum, n_averaged = (_MOMENTUM, 1) if size == batches.n_rows else (0, _AVERAGED)
+    ahead, total, usage = atoms, np.zeros_like(atoms), np.zeros(len(atoms))
+    for step in range(n_steps):
+        sums = batch_statistics(batches.draw(size), Coder(ahead, settings.problem))
+        previous, atoms = atoms, descend(ahead, sums, 0, settings.positive_dict)
+        ahead = atoms
+        if momentum and step > 0:
+            ahead = unit_rows(atoms + momentum * (atoms - previous), settings.positive_dict)
+        if step >= n_steps - n_averaged:
+            total += atoms
+        usage += sums.code_gram.diagonal()
+        settings.advance(size)
+    return unit_rows(total), usage / (n_steps * size)
+
+
+def learn_from_stream(
+    batches: Batches, atoms: NDArray, usage: NDArray, n_steps: int, settings: Settings
+) -> tuple[NDArray, NDArray, int]:
+    """One pass over more rows. `usage` is each atom's sum of squared codes so far.
+
+    An atom that these rows do not use neither moves nor forgets.
+    """
+    n_batches = max(1, batches.n_rows // (settings.batch_size or 256))
+    for size in np.diff(np.linspace(0, batches.n_rows, n_batches + 1, dtype=int)):
+        sums = batch_statistics(batches.draw(size), Coder(atoms, settings.problem))
+        used = sums.code_gram.diagonal()
+        inertia = _MEMORY * usage + _PRIOR * used.sum() / size
+        atoms = descend(atoms, sums, inertia, settings.positive_dict)
+        usage, n_steps = usage + used, n_steps + 1
+        settings.advance(size)
+        if n_steps % _STEPS == 0:
+            coder, n_rows = Coder(atoms, settings.problem), _STEPS * size
+            source, judge = (coded(batches.sample(n_rows, settings.rng), coder) for _ in range(2))
+            atoms, moved, _ = relocate(
+                atoms, _MEMORY * usage, source, judge, settings.positive_dict
+            )
+            usage = np.where(moved, 0, usage)
+    return atoms, usage, n_steps

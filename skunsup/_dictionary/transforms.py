@@ -1,0 +1,72 @@
+"""What a finished dictionary does to all the rows of a table."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+from skunsup._core.blocks import Block
+from skunsup._core.held_out import hidden_column_score
+from skunsup._core.products import multiply, pack
+from skunsup._core.rows import Rows
+from skunsup._dictionary.coder import Coder, Problem, block_rows
+
+
+def dense_codes(rows: Rows, coder: Coder) -> Any:
+    return _in_blocks(rows, coder).fill(
+        _write_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype
+    )
+
+
+def sparse_codes(rows: Rows, coder: Coder) -> Any:
+    return _in_blocks(rows, coder).apply(
+        _stacked_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype
+    )
+
+
+def code_energies(rows: Rows, coder: Coder) -> NDArray:
+    """Each atom's sum of squared codes."""
+    return _in_blocks(rows, coder).sum(_energies, coder)
+
+
+def reconstruct(codes: Rows, atoms: NDArray) -> Any:
+    return codes.fill(
+        _write_product, pack(atoms, codes.dtype), tail=atoms.shape[1:], dtype=codes.dtype
+    )
+
+
+def score(rows: Rows, atoms: NDArray, problem: Problem) -> float:
+    rows = rows.recut(block_rows(rows.shape[0], atoms.shape))
+    return hidden_column_score(rows, atoms, partial(Coder, problem=problem))
+
+
+def _in_blocks(rows: Rows, coder: Coder) -> Rows:
+    return rows.recut(block_rows(rows.shape[0], coder.shape))
+
+
+def _write_codes(block: Block, out: NDArray, coder: Coder) -> None:
+    codes, _ = coder.solve(block)
+    out[:] = 0
+    out[np.repeat(np.arange(len(out)), np.diff(codes.indptr)), codes.indices] = codes.data
+
+
+def _stacked_codes(rows: Rows, coder: Coder) -> Any:
+    return sparse.vstack(rows.collect(_canonical_codes, coder, rows.dtype))
+
+
+def _canonical_codes(block: Block, coder: Coder, dtype: DTypeLike) -> Any:
+    codes = coder(block).astype(dtype)
+    codes.eliminate_zeros()
+    codes.sort_indices()
+    return codes
+
+
+def _energies(block: Block, coder: Coder) -> NDArray:
+    codes, _ = coder.solve(block)
+    return np.bincount(codes.indices, codes.data**2, coder.n_atoms).astype(np.float64)
+
+
+def _write_product(block: Block, out: NDArray, panels: NDArray) -> None:
+    multiply(block, panels, out)
