@@ -84,7 +84,7 @@ PLANS = {
     ),
 }
 
-FORMS = {
+FORMS: dict[str, Callable] = {
     "float64": np.asarray,
     "float32": np.float32,
     "frame": lambda X: pd.DataFrame(X).add_prefix("x"),
@@ -129,7 +129,7 @@ def call(subject: Subject, method: str, n_rows: int, form: str, model: Model) ->
 def label_free_score(estimator: Any, X: Any, y: None = None) -> float:
     """A score that costs both sides the same, for where scikit-learn's estimator has none."""
     if hasattr(estimator, "labels_"):
-        return np.bincount(estimator.labels_).min()
+        return float(np.bincount(estimator.labels_).min())
     return np.var(estimator.transform(X))
 
 
@@ -172,7 +172,7 @@ def cases(name: str) -> Iterator[Case]:
         yield case(f"fit {some_rows} {settings}", fit, some_rows, "float64", options)
 
     for method in plan.methods:
-        peer = subject.online_peer if method == "partial_fit" else subject.peer
+        peer = (method == "partial_fit" and subject.online_peer) or subject.peer
         for form in forms:
             for n in 1, 100, plan.call_rows:
                 yield case(f"{method} {n} {form}", call, method, n, form, peer=peer)

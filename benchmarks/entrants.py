@@ -33,7 +33,7 @@ def faiss_lloyd(X: NDArray, k: int) -> NDArray:
     every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
     model = faiss.Kmeans(X.shape[1], k, niter=30, seed=0, **every_row)
     model.train(X, init_centroids=starting_rows(X, k))
-    return model.centroids
+    return np.asarray(model.centroids)
 
 
 def fastcluster_heights(X: NDArray, function: str, method: str) -> NDArray:

@@ -17,7 +17,7 @@ GOALS = {"import": 0.5, "first ever": 4, "later": 0.5}
 
 def import_seconds(statement: str, after: str = "pass") -> float:
     """Best of three, each in a bare interpreter that has run `after` and nothing else."""
-    timer = f"import timeit; print(timeit.timeit({statement!r}, {after!r}, number=1))"
+    timer = f"from time import time; {after}; start = time(); {statement}; print(time() - start)"
     return min(float(subprocess.check_output([sys.executable, "-c", timer])) for _ in range(3))
 
 
@@ -37,7 +37,7 @@ def main() -> None:
     names = select(SUBJECTS, command_line(__doc__).parse_args().patterns)
     unit = import_seconds(SKLEARN)
     print(f"One unit is {unit:.2f} s.")
-    show("skunsup", "import", import_seconds("from skunsup import *", after=SKLEARN), unit)
+    show("skunsup", "import", import_seconds("import skunsup", after=SKLEARN), unit)
     for name in names:
         with TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
             try:

@@ -26,7 +26,7 @@ CASES = {
 }
 FIXED = {("tsne", "k")}  # A map has at most three dimensions.
 N_SOURCES = 50  # Enough for ten times K to find structure, where it would otherwise fit noise.
-NOISE_MEGABYTES = 1.0
+NOISE_MEGABYTES = 1.0  # Smaller peaks count as this, since the allocator's noise is as large.
 
 
 def time_fit(subject: Subject, shape: Shape, options: dict) -> Run:

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction.text import TfidfTransformer
 
-CACHE = Path(__file__).parent / "cache"
+CACHE = Path(__file__).parent / ".cache"
 HELD_OUT = 2_000
 
 cached = joblib.Memory(CACHE, verbose=0).cache

@@ -12,9 +12,9 @@ from sklearn.neighbors import NearestNeighbors
 GAUSSIAN_LOG_COSH = 0.374567207491438
 
 
-def squared_norm(X: NDArray) -> float:
-    values = X.data if sparse.issparse(X) else X.ravel()
-    return values @ values
+def squared_norm(X: NDArray | sparse.csr_matrix) -> float:
+    values = X.ravel() if isinstance(X, np.ndarray) else X.data
+    return float(values @ values)
 
 
 def variance_missed(X: NDArray, components: NDArray) -> float:

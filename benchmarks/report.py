@@ -3,6 +3,7 @@
 import argparse
 import textwrap
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -68,7 +69,7 @@ def chart(race: dict) -> Figure:
     """One bar a row, from level with the fastest peer to our ratio, with a tick at the goal."""
     fig = Figure(figsize=(8.5, 1.2 + 0.26 * len(ROWS)), layout="constrained")
     ax = fig.subplots()
-    legend = {}
+    legend: dict[str, Any] = {}
     for y, (key, row) in enumerate(ROWS.items()):
         (legend["Goal"],) = ax.plot(row.goal, y, "|", color="black", markersize=13, mew=2)
         verdict = results.judge(row, race["rows"].get(key, {}))

@@ -12,6 +12,8 @@ from joblib import cpu_count
 from . import entrants, inputs, quality
 
 OURS = "skunsup"
+ARPACK = "scikit-learn arpack"
+MATRIX, VECTOR, MST = "fastcluster", "fastcluster vector", "quitefastmst"
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,9 @@ def seeded(estimator: str, attribute: str, **params: Any) -> Callable:
 
 def pca(name: str, load: Callable, k: int, goal: float, *others: str) -> Row:
     fit = partial(seeded, attribute="components_", n_components=k)
-    peers = {
+    peers: dict[str, Callable] = {
         "scikit-learn": fit("sklearn.decomposition:PCA"),
-        "scikit-learn arpack": fit("sklearn.decomposition:PCA", svd_solver="arpack"),
+        ARPACK: fit("sklearn.decomposition:PCA", svd_solver="arpack"),
         "intelex": fit("sklearnex.decomposition:PCA"),
     }
     peers = {peer: peers[peer] for peer in ("scikit-learn", *others)}
@@ -74,7 +76,7 @@ def pca(name: str, load: Callable, k: int, goal: float, *others: str) -> Row:
 
 def kmeans(name: str, load: Callable, k: int, goal: float) -> Row:
     fit = partial(seeded, attribute="cluster_centers_", n_clusters=k)
-    peers = {
+    peers: dict[str, Callable] = {
         "scikit-learn": fit("sklearn.cluster:KMeans"),
         "intelex": fit("sklearnex.cluster:KMeans"),
     }
@@ -84,7 +86,7 @@ def kmeans(name: str, load: Callable, k: int, goal: float) -> Row:
 
 def lloyd(name: str, load: Callable, k: int, goal: float) -> Row:
     fit = partial(partial, entrants.lloyd, k=k)
-    peers = {
+    peers: dict[str, Callable] = {
         "scikit-learn": fit(estimator="sklearn.cluster:KMeans"),
         "scikit-learn Elkan": fit(estimator="sklearn.cluster:KMeans", algorithm="elkan"),
         "intelex": fit(estimator="sklearnex.cluster:KMeans"),
@@ -95,11 +97,8 @@ def lloyd(name: str, load: Callable, k: int, goal: float) -> Row:
     return Row(job, load, ours, peers, quality.inertia, 0.002, goal, warm_up_rows=2 * k)
 
 
-MATRIX, VECTOR, MST = "fastcluster", "fastcluster vector", "quitefastmst"
-
-
 def linkage(name: str, load: Callable, method: str, goal: float, *names: str) -> Row:
-    peers = {
+    peers: dict[str, Callable] = {
         MATRIX: partial(entrants.fastcluster_heights, function="linkage", method=method),
         VECTOR: partial(entrants.fastcluster_heights, function="linkage_vector", method=method),
         MST: entrants.quitefastmst_heights,
@@ -120,7 +119,9 @@ def nmf(name: str, load: Callable, k: int, goal: float, loss: str = "frobenius")
         "kullback-leibler": ("mu", quality.kl_loss),
     }[loss]
     fit = partial(partial, entrants.nmf_factors, n_components=k, beta_loss=loss)
-    peers = {"scikit-learn": fit(estimator="sklearn.decomposition:NMF", solver=solver)}
+    peers: dict[str, Callable] = {
+        "scikit-learn": fit(estimator="sklearn.decomposition:NMF", solver=solver)
+    }
     job = f"NMF of {name}, {k} components"
     return Row(job, load, fit(estimator="skunsup:NNMF"), peers, measure, 0.002, goal)
 
@@ -128,7 +129,7 @@ def nmf(name: str, load: Callable, k: int, goal: float, loss: str = "frobenius")
 def dictionary(name: str, load: Callable, k: int, alpha: float, goal: float, epochs: int) -> Row:
     """`epochs` holds scikit-learn to about the 400 batches that SPAMS gets."""
     fit = partial(seeded, attribute="components_", n_components=k, alpha=alpha)
-    peers = {
+    peers: dict[str, Callable] = {
         "SPAMS": partial(entrants.spams_atoms, k=k, alpha=alpha),
         "scikit-learn": fit("sklearn.decomposition:MiniBatchDictionaryLearning", max_iter=epochs),
     }
@@ -139,7 +140,7 @@ def dictionary(name: str, load: Callable, k: int, alpha: float, goal: float, epo
 
 def ica(name: str, load: Callable, k: int | None, goal: float) -> Row:
     fit = partial(seeded, attribute="components_", n_components=k)
-    peers = {
+    peers: dict[str, Callable] = {
         "scikit-learn": fit("sklearn.decomposition:FastICA", whiten_solver="eigh"),
         "Picard": partial(entrants.picard_unmixing, k=k),
     }
@@ -151,7 +152,7 @@ def tsne(name: str, load: Callable, goal: float, large: bool = False) -> Row:
     embed = partial(partial, entrants.embedding)
     threaded = partial(embed, n_jobs=cpu_count(), random_state=0)
     # h2pack and manifolds-rs get their fast neighbour search and repulsion.
-    peers = {
+    peers: dict[str, Callable] = {
         "scikit-learn": threaded(estimator="sklearn.manifold:TSNE"),
         "intelex": threaded(estimator="sklearnex.manifold:TSNE"),
         "openTSNE": entrants.opentsne_embedding,
@@ -164,7 +165,6 @@ def tsne(name: str, load: Callable, goal: float, large: bool = False) -> Row:
     return Row(f"t-SNE of {name}", load, ours, peers, quality.neighbours_lost, 0.02, goal)
 
 
-ARPACK = "scikit-learn arpack"
 FASHION_20K = "20,000 of Fashion-50", inputs.fashion_20k
 
 ROWS = {
