@@ -203,7 +203,13 @@ class LloydKMeans(ClusterMixin, Estimator):
         dtype = self.cluster_centers_.dtype
         data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=dtype)
         centres = self._checked_start(self.cluster_centers_, rows)
-        clustering = online_step(data, centres, self.cluster_sizes_, refine=self._refines())
+        clustering = online_step(
+            data,
+            centres,
+            self.cluster_sizes_,
+            relocate=not self._has_given_start(),
+            refine=self._refines(),
+        )
         counts = sample_weight is None and self.cluster_sizes_.dtype.kind == "i"
         return self._store(clustering, dtype, counts=counts)
 

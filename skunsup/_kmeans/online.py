@@ -10,15 +10,18 @@ from skunsup._kmeans.lloyd import Clustering, Run, publish
 from skunsup._kmeans.partition import Partition
 
 
-def online_step(data: Data, points: NDArray, sizes: NDArray, *, refine: bool) -> Clustering:
+def online_step(
+    data: Data, points: NDArray, sizes: NDArray, *, relocate: bool, refine: bool
+) -> Clustering:
     """Move each centre to the mean of all the rows that it has ever won (Sculley 2010).
 
+    With `relocate`, a centre that has never won a row moves to a far one.
     With `refine`, rows that are unlike their cluster's past get a centre of their own, if merging
     two other clusters costs less. So a stream that is sorted by group still ends well.
     """
     partition = Partition(data, points)
     past = sizes / data.unit
-    means, _ = relocated_means(partition, past == 0)
+    means, _ = relocated_means(partition, relocate & (past == 0))
     splits = Splits(np.array([partition.points, means]), np.array([past, partition.mass]))
     mass = past + partition.mass
     share = np.divide(partition.mass, mass, out=np.ones(len(mass)), where=mass > 0)

@@ -1,0 +1,195 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.pairwise import cosine_distances
+from sklearn.preprocessing import normalize
+
+from skunsup import LloydKMeans
+from skunsup._kmeans import sampling
+from skunsup.datasets import load_usarrests
+
+STARTS = ["k-means++", "random", "random-partition"]
+
+
+@pytest.fixture
+def blobs():
+    return make_blobs(300, centers=[[0, 0], [4, 0], [0, 4]], cluster_std=0.3, random_state=0)
+
+
+@given(
+    st.integers(0, 2**31), st.integers(1, 40), st.integers(2, 70), st.sampled_from([0, 1e-4, 1e-2])
+)
+def test_a_given_start_takes_scikit_learns_steps(seed, p, k, tol):
+    X = np.random.default_rng(seed).standard_normal((600, p))
+    ours, theirs = (cls(k, init=X[:k], tol=tol).fit(X) for cls in (LloydKMeans, KMeans))
+    if ours.inertia_ > X.var(axis=0).sum() * len(X) / 500:  # Else `tol` is stricter on purpose.
+        assert ours.n_iter_ == theirs.n_iter_
+        assert_array_equal(ours.labels_, theirs.labels_)
+        assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-10)
+    assert ours.inertia_ <= theirs.inertia_ * (1 + 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@given(st.integers(0, 2**31), st.sampled_from(STARTS))
+def test_inertia_never_rises(seed, init):
+    X = np.random.default_rng(seed).exponential(size=(300, 3))
+    options = {"init": init, "n_init": 1, "random_state": seed}
+    models = [LloydKMeans(9, max_iter=n, refine=False, **options) for n in (1, 2, 3, 5, 300)]
+    inertias = [
+        model.fit(X).inertia_ for model in [*models, LloydKMeans(9, refine=True, **options)]
+    ]
+    assert (np.diff(inertias) <= 1e-9).all()
+
+
+def test_usarrests_reaches_rs_inertias(oracles):
+    X = load_usarrests().data
+    X = (X - X.mean(axis=0)) / X.std(axis=0, ddof=1)
+    for k, inertia in pd.read_csv(oracles / "usarrests_kmeans.csv").to_numpy()[:, :2]:
+        model = LloydKMeans(int(k), init="random-partition", n_init=50, refine=True, random_state=0)
+        # R also moves single rows (Hartigan-Wong), which gains a little where clusters are tiny.
+        assert model.fit(X).inertia_ == pytest.approx(inertia, rel=1e-9 if k <= 4 else 0.04)
+
+
+@pytest.mark.parametrize("init", STARTS)
+@pytest.mark.parametrize("n", [40, 6000])  # Seeded from all rows, and from a sample.
+def test_weights_are_copies_in_any_order(rng, init, n):
+    X, weights = rng.standard_normal((n, 3)), rng.integers(0, 5, n)
+    X[weights == 0] += 1e9
+    model = LloydKMeans(6, init=init, n_init=2, random_state=0)
+    expected = model.fit(rng.permutation(X.repeat(weights, axis=0))).cluster_centers_
+    inertia, sizes = model.inertia_, model.cluster_sizes_
+    assert_allclose(model.fit(X, sample_weight=weights).cluster_centers_, expected, atol=1e-9)
+    assert model.inertia_ == pytest.approx(inertia)
+    assert_array_equal(model.cluster_sizes_, sizes)
+
+
+@pytest.mark.parametrize("max_sorted", [2**20, 10])
+def test_seeding_finds_a_tiny_far_group_among_many_rows(rng, monkeypatch, max_sorted):
+    monkeypatch.setattr(sampling, "MAX_SORTED", max_sorted)
+    X = rng.standard_normal((100_000, 2))
+    X[:50_000] += 2000
+    X[:2] = 1000
+    for seed in range(3):
+        model = LloydKMeans(3, refine=False, random_state=seed).fit(X)
+        assert_array_equal(model.cluster_sizes_, [50_000, 49_998, 2])
+
+
+def test_refinement_mends_a_start_that_lloyd_cannot(blobs):
+    X, y = blobs
+    start = [[0, -0.2], [0, -0.3], [2, 2]]
+    assert adjusted_rand_score(y, LloydKMeans(3, init=start).fit_predict(X)) < 0.6
+    assert adjusted_rand_score(y, LloydKMeans(3, init=start, refine=True).fit_predict(X)) == 1
+
+
+def test_empty_documents_do_not_swallow_every_topic(rng):
+    topics = rng.integers(0, 8, 1200)
+    words = np.hstack(
+        [rng.integers(0, 25, (1200, 6)) + 60 * topics[:, None], rng.integers(480, 4000, (1200, 12))]
+    )
+    X = sparse.csr_array((np.ones(words.size), (np.arange(1200).repeat(18), words.ravel())))
+    X = sparse.vstack([normalize(X), sparse.csr_array((100, X.shape[1]))])
+    labels = LloydKMeans(8, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(topics, labels[:1200]) > 0.8
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_cosine_matches_a_plain_spherical_kmeans(rng, container):
+    X = rng.standard_normal((200, 5)) * rng.exponential(size=(200, 1))
+    X[-3:] = 0
+    centres = normalize(X[:4])
+    for _ in range(100):
+        labels = cosine_distances(X, centres).argmin(axis=1)
+        centres = normalize([normalize(X)[labels == k].sum(axis=0) for k in range(4)])
+    model = LloydKMeans(4, init=X[:4], metric="cosine", tol=0).fit(container(X))
+    assert_allclose(model.cluster_centers_, centres)
+    assert_array_equal([model.labels_, model.predict(container(X))], [labels, labels])
+    assert_array_equal(model.cluster_sizes_, np.bincount(labels))
+    assert_allclose(model.transform(container(X)), cosine_distances(X, centres), atol=1e-12)
+    assert model.inertia_ == pytest.approx(cosine_distances(X, centres).min(axis=1).sum())
+
+
+def test_partial_fit_keeps_running_means(rng, blobs):
+    X, y = blobs
+    model = LloydKMeans(3, init=[[0, 0], [4, 0], [0, 4]])
+    for batch in np.array_split(X, 150):
+        model.partial_fit(batch)
+    assert_allclose(model.cluster_centers_, [X[y == k].mean(axis=0) for k in range(3)])
+    assert_array_equal(model.cluster_sizes_, [100, 100, 100])
+
+
+def test_partial_fit_finds_the_groups_of_a_sorted_stream():
+    X, y = make_blobs(1200, 10, centers=6, shuffle=False, random_state=0)
+    model = LloydKMeans(6, random_state=0)
+    for batch in np.array_split(X, 24):
+        model.partial_fit(batch)
+    assert adjusted_rand_score(y, model.predict(X)) == 1
+
+
+def test_a_large_offset_in_float32_changes_no_label(blobs):
+    X = (blobs[0] + 1e5).astype(np.float32)
+    model = LloydKMeans(3, random_state=0).fit(X)
+    assert adjusted_rand_score(blobs[1], model.labels_) == 1
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_tight_groups_in_regions_far_apart(blobs, container):
+    X, y = np.vstack([blobs[0], blobs[0] + 1e10]), np.r_[blobs[1], blobs[1] + 3]
+    model = LloydKMeans(6, random_state=0).fit(container(X))
+    assert adjusted_rand_score(y, model.labels_) == 1
+    assert_allclose(model.transform(container(X)), cdist(X, model.cluster_centers_))
+
+
+@pytest.mark.parametrize("far", [1e6, 1e18])
+def test_a_far_outlier_neither_stops_lloyd_early_nor_spoils_the_sums(rng, far):
+    X = np.vstack([rng.random((2000, 2)), [far, far]])
+    model = LloydKMeans(6, init=X[:6]).fit(X)
+    means = [X[model.labels_ == k].mean(axis=0) for k in range(6)]
+    assert_allclose(model.cluster_centers_, means, atol=2e-3)
+
+
+@pytest.mark.parametrize("init", STARTS)
+def test_fewer_distinct_rows_than_clusters(rng, init):
+    X = rng.standard_normal((3, 4)).repeat(10, axis=0)
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(3\)"):
+        model = LloydKMeans(5, init=init, random_state=0).fit(X)
+    assert_array_equal(model.cluster_sizes_, [10, 10, 10, 0, 0])
+    assert_array_equal(model.cluster_centers_[model.labels_], X)
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize("init", [*STARTS, np.full((30, 2), 9.0)])
+def test_every_row_can_be_its_own_cluster(rng, init):
+    assert LloydKMeans(30, init=init, random_state=0).fit(rng.random((30, 2))).inertia_ == 0
+
+
+def test_running_out_of_iterations_warns(rng):
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        LloydKMeans(20, max_iter=2, random_state=0).fit(rng.random((500, 2)))
+
+
+@pytest.mark.parametrize(
+    ("options", "weights", "message"),
+    [
+        ({"n_clusters": 11}, None, "n_samples=10 should be >= n_clusters=11"),
+        ({"init": np.ones((3, 2))}, None, "number of clusters 2"),
+        ({"init": lambda X, k, random_state: X[:k, :1]}, None, "features of the data 2"),
+        ({"init": [[0, np.nan], [1, 1]]}, None, "centers contain NaN"),
+        ({}, np.ones(9), r"expected \(10,\)"),
+        ({}, np.arange(10) - 1, "Negative values in sample_weight"),
+        ({}, np.zeros(10), "sample_weight is zero"),
+        ({"metric": "cosine"}, None, "none has a direction"),
+    ],
+)
+def test_bad_input_is_refused_by_name(options, weights, message):
+    with pytest.raises(ValueError, match=message):
+        LloydKMeans(**{"n_clusters": 2, **options}).fit(np.zeros((10, 2)), sample_weight=weights)
