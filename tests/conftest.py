@@ -17,6 +17,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--with-canary", action="store_true", help="fail unless bounds are checked")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

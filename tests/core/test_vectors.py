@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -61,9 +60,10 @@ def test_operators_match_numpy(rng, dtype):
     assert_allclose(out, expected, atol=1e-5)
 
 
-@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="NUMBA_BOUNDSCHECK is not set")
 @pytest.mark.parametrize("index", [-1, 63])
-def test_canary_a_vector_load_past_the_end_raises(index):
+def test_canary_a_vector_load_past_the_end_raises(index, pytestconfig):
+    if not pytestconfig.getoption("--with-canary"):
+        pytest.skip("only with --with-canary and NUMBA_BOUNDSCHECK=1")
     assert load_at(np.ones(64), 0) == v.REGISTER_BYTES // 8
     with pytest.raises(IndexError):
         load_at(np.ones(64), index)
