@@ -14,13 +14,15 @@ from skunsup._core.vectors import (
     fma,
     lanes,
     load,
+    prefetch,
     store,
     store_first,
     wide,
 )
 
 TILE_ROWS = 6  # Twelve registers of sums: enough to hide latency, and few enough for AVX2.
-_DEPTH = 128  # Rows of a transposed product that stay in the cache together.
+_DEPTH = 32  # Rows of a transposed product that are read side by side.
+_AHEAD = 32  # Columns. The hardware does not prefetch so many rows at once.
 
 
 def panel_width(dtype: DTypeLike) -> int:
@@ -143,10 +145,12 @@ def _add_transposed_product(A: Block, W: NDArray, out: NDArray) -> Any:
     def dense(A: Block, W: NDArray, out: NDArray) -> None:
         (n_rows, n_features), like = A.shape, wide(W)
         for first in range(0, n_rows, _DEPTH):
-            transposed, right = A[first : first + _DEPTH].T, W[first : first + _DEPTH]
-            for column in range(0, W.shape[1], lanes(like)):
-                for start in range(0, n_features, TILE_ROWS):
-                    sums = product_tile(transposed, tile_rows(start, n_features), right, column)
+            left, right = A[first : first + _DEPTH], W[first : first + _DEPTH]
+            for start in range(0, n_features, TILE_ROWS):
+                for i in range(len(left)):
+                    prefetch(left, (i, start + _AHEAD))
+                for column in range(0, W.shape[1], lanes(like)):
+                    sums = product_tile(left.T, tile_rows(start, n_features), right, column)
                     for r in range(min(TILE_ROWS, n_features - start)):
                         _accumulate(out, start + r, column, sums[r])
 
