@@ -3,12 +3,14 @@
 from skunsup._dictionary.estimator import SparseDictionary
 from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
+from skunsup._linkage.estimator import LinkageClustering
 from skunsup._nmf.estimator import NNMF
 from skunsup._tsne.estimator import TSNEEmbedding
 
 __all__ = [
     "NNMF",
     "FastICAEstimator",
+    "LinkageClustering",
     "LloydKMeans",
     "SparseDictionary",
     "TSNEEmbedding",

@@ -1,5 +1,6 @@
 """What `metric` and `metric_params` mean, and exact distances under any of them."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -52,7 +53,6 @@ _PARAMETERS = {
 _MINKOWSKI = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
 _BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
 _ANGULAR = "cosine", "correlation"
-_ROOTED = "euclidean", "seuclidean", "mahalanobis"
 _DENSE_ENTRIES = 2**20  # Of sparse rows that are made dense at a time.
 
 METRIC_CONSTRAINTS: dict[str, list[Any]] = {
@@ -112,7 +112,8 @@ def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
         params["VI"] = _precision(X)
     if name == "haversine" and n_features != 2:
         raise ValueError(
-            f"metric='haversine' needs 2 columns, latitude and longitude in radians, not {n_features}."
+            f"metric='haversine' needs 2 columns, not {n_features}: latitude and longitude, in "
+            "radians."
         )
     return Metric(name, params)
 
@@ -195,19 +196,30 @@ def _inverse(sizes: NDArray) -> NDArray:
     return 1 / np.where(sizes >= np.finfo(np.float64).tiny, sizes, np.inf)
 
 
+def is_rooted(metric: Metric) -> bool:
+    """Whether, for Euclidean `Points`, the metric is their plain Euclidean distance."""
+    return metric.name in ("euclidean", "seuclidean")
+
+
 def from_squared(squared: NDArray, metric: Metric) -> NDArray:
     """In place, from the squared distances of Euclidean `Points` to the metric's own."""
-    if metric.name in _ROOTED:
+    if is_rooted(metric):
         return np.sqrt(squared, out=squared)
     return np.multiply(squared, 0.5, out=squared) if metric.name in _ANGULAR else squared
+
+
+def squared_distances(first: Points, second: Points) -> NDArray:
+    """For Euclidean `Points`: `distances`, before `from_squared`."""
+    block = _gaps(first, second, None)
+    if first.metric.name in _ANGULAR:
+        block[first.blank], block[:, second.blank] = 2, 2
+    return block
 
 
 def distances(first: Points, second: Points) -> NDArray:
     """The float64 distances between two sets of rows, on one thread. `second` is rearranged."""
     if first.is_euclidean:
-        block = from_squared(_gaps(first, second, None), first.metric)
-        block[first.blank], block[:, second.blank] = 1, 1
-        return block
+        return from_squared(squared_distances(first, second), first.metric)
     if first.metric.name == "cityblock" and not first.metric.params:
         return _gaps(first, second, True)
     block = np.empty((len(first.blank), len(second.blank)))
@@ -243,6 +255,8 @@ def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
     elif name == "nan_euclidean":
         origin = np.nan_to_num(np.fmin.reduce(Y))  # Its formula cancels far from zero.
         block = pairwise.nan_euclidean_distances(X - origin, Y - origin)
+    elif takes_table(metric):
+        block = table_distances(np.vstack([X, Y]), metric)[: len(X), len(X) :].copy()
     elif name in _BOOLEAN:
         block = cdist(X != 0, Y != 0, name, **params)
     else:
@@ -250,6 +264,29 @@ def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
     if not (block.min() >= 0 and block.max() < np.inf):
         _mend(block, X, Y, metric)
     return block
+
+
+def takes_table(metric: Metric) -> bool:
+    """Whether it is a function of a whole table, as `AgglomerativeClustering` calls them."""
+    if not callable(metric.name):
+        return False
+    try:
+        bound = inspect.signature(metric.name).bind(None, **metric.params)
+    except (TypeError, ValueError):
+        return False
+    return next(iter(bound.arguments.values())) is None  # And not a tuple, for `*args`.
+
+
+def table_distances(X: Any, metric: Metric) -> NDArray:
+    """The finite, square matrix from a metric that `takes_table`."""
+    function: Any = metric.name
+    D = np.asarray(function(X, **metric.params), np.float64)
+    if D.shape != (X.shape[0],) * 2 or not np.isfinite(D).all():
+        raise ValueError(
+            f"metric={function!r} takes one argument, so it must return finite distances among all "
+            f"{X.shape[0]} rows. It returned shape {D.shape}, with values up to {np.max(D)}."
+        )
+    return D
 
 
 def _mend(block: NDArray, X: NDArray, Y: NDArray, metric: Metric) -> None:

@@ -35,7 +35,7 @@ def check_distance_matrix(D: NDArray) -> None:
                 i, j = np.add(np.unravel_index(excess.argmax(), excess.shape), (start, column))
                 raise ValueError(
                     f"The precomputed distances are not symmetric: X[{i}, {j}] is {D[i, j]:.6g}, "
-                    f"but X[{j}, {i}] is {D[j, i]:.6g}. Pass (X + X.T) / 2 if that is what you mean."
+                    f"but X[{j}, {i}] is {D[j, i]:.6g}. To average the two, pass (X + X.T) / 2."
                 )
 
     parallel_ranges(check_band, len(D), _TILE)

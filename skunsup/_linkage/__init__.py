@@ -1,0 +1,1 @@
+"""Agglomerative clustering. `routes` picks an algorithm and a way to hold the clusters."""

@@ -1,0 +1,60 @@
+"""The nearest-neighbour chain (Murtagh 1983): three searches a merge at most, on any input.
+
+It suits linkages under which a merge brings no cluster closer. Merges come out of order.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.jit import kernel
+from skunsup._core.progress import Advance
+from skunsup._linkage.clusters import Clusters, merge, nearest, searches_per_call
+from skunsup._linkage.dendrogram import Merges, blank_merges
+
+
+def follow_chain(clusters: Clusters, n_merges: int, advance: Advance) -> Merges:
+    n, merges = len(clusters.sizes), blank_merges(n_merges)
+    state = np.empty(n, np.int64), np.empty(n), np.zeros(n, np.bool_)
+    n_searches, done, length, start = searches_per_call(clusters), 0, 0, 0
+    while (before := done) < n_merges:
+        done, length, start = _follow(clusters, *state, *merges, n_searches, done, length, start)
+        advance(done - before)
+    return merges
+
+
+@kernel
+def _follow(
+    clusters: Clusters,
+    chain: NDArray,
+    links: NDArray,
+    in_chain: NDArray,
+    first: NDArray,
+    second: NDArray,
+    costs: NDArray,
+    n_searches: int,
+    done: int,
+    length: int,
+    start: int,
+) -> Any:
+    """`links[k]` is the cost from `chain[k - 1]` to `chain[k]`. It falls strictly."""
+    while n_searches > 0 and done < len(costs):
+        if length == 0:
+            while clusters.sizes[start] == 0:
+                start += 1
+            chain[0], links[0], in_chain[start] = start, np.inf, True
+            length += 1
+        tip, link = chain[length - 1], links[length - 1]
+        neighbour, cost = nearest(clusters, tip)
+        n_searches -= 1
+        if cost < link and not in_chain[neighbour]:  # Only rounding can lead back into the chain.
+            chain[length], links[length], in_chain[neighbour] = neighbour, cost, True
+            length += 1
+        else:
+            length -= 2
+            a, b = min(tip, chain[length]), max(tip, chain[length])
+            merge(clusters, a, b, link)
+            first[done], second[done], costs[done], in_chain[b] = a, b, link, False
+            done += 1
+    return done, length, start

@@ -1,0 +1,48 @@
+"""What the serial algorithms ask of a set of clusters, however it is held.
+
+A holder is a NamedTuple with one slot per cluster and `sizes`, which is zero in emptied slots.
+Compiled code cannot call methods, so each function here stands for the method of its name.
+"""
+
+from typing import Any, TypeAlias
+
+from numba import types
+
+from skunsup._core.jit import by_type
+
+Clusters: TypeAlias = Any
+
+_CALL_OPERATIONS = 2e8  # In one call of a kernel, so that Ctrl-C is heard.
+
+
+@by_type
+def nearest(clusters: Clusters, a: int) -> Any:
+    """The slot of a's nearest neighbour, and the cost of merging with it."""
+    return _method(clusters, "nearest")
+
+
+@by_type
+def merge(clusters: Clusters, a: int, b: int, cost: float) -> Any:
+    """Empty slot a into slot b."""
+    return _method(clusters, "merge")
+
+
+@by_type
+def focus(clusters: Clusters, a: int) -> Any:
+    """Get ready for `cost_between(clusters, a, ...)`."""
+    return _method(clusters, "focus")
+
+
+@by_type
+def cost_between(clusters: Clusters, a: int, b: int) -> Any:
+    return _method(clusters, "cost_between")
+
+
+def _method(holder_type: Any, name: str) -> Any:
+    if isinstance(holder_type, types.NoneType):
+        return lambda *arguments: None
+    return getattr(holder_type.instance_class, name)
+
+
+def searches_per_call(clusters: Clusters) -> int:
+    return 1 + int(_CALL_OPERATIONS / clusters.search_operations())

@@ -1,0 +1,102 @@
+"""Clusters that may merge only along the edges of a connectivity graph."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.jit import by_type, inline
+from skunsup._linkage.clusters import Clusters, cost_between, focus, merge
+from skunsup._linkage.dendrogram import Merges
+from skunsup._linkage.linkages import lance_williams
+
+_NONE = -1
+
+
+class Graph(NamedTuple):
+    """Each cluster has a linked list of arcs. Arcs 2e and 2e + 1 are the directions of edge e.
+
+    Under a geometric linkage, `inner` gives the costs. Under the others it is None, and the edges
+    carry them: as in scikit-learn, only pairs of rows that share an edge count.
+    """
+
+    linkage: int
+    inner: Clusters
+    sizes: NDArray
+    costs: NDArray  # Per edge.
+    ends: NDArray  # Per arc, the slot that it leads to, or _NONE once it is dropped.
+    links: NDArray  # Per arc, the next in its list. Then, per slot, the first in its list.
+    arc_to: NDArray  # Scratch, kept at _NONE.
+
+    def search_operations(self) -> float:
+        own = 100 + 10 * len(self.ends) / len(self.sizes) ** 0.5
+        return own if self.inner is None else own + self.inner.search_operations() / 100
+
+    def nearest(self, a: int) -> Any:
+        focus(self.inner, a)
+        slot, best, arc = a, np.inf, _next_arc(self, len(self.ends) + a)
+        while arc != _NONE:
+            cost = _arc_cost(self.inner, self, a, arc)
+            if cost < best:
+                slot, best = self.ends[arc], cost
+            arc = _next_arc(self, arc)
+        return slot, best
+
+    def merge(self, a: int, b: int, cost: float) -> None:
+        ends, costs, size_a, size_b = self.ends, self.costs, self.sizes[a], self.sizes[b]
+        last = _mark_arcs(self, b, True)
+        arc = self.links[last] = _next_arc(self, len(ends) + a)
+        while arc != _NONE:
+            twin = self.arc_to[ends[arc]]
+            if twin != _NONE:
+                costs[twin >> 1] = lance_williams(
+                    self.linkage, costs[arc >> 1], costs[twin >> 1], cost, size_a, size_b, 1.0
+                )
+            if twin != _NONE or ends[arc] == b:
+                ends[arc] = ends[arc ^ 1] = _NONE
+            else:
+                ends[arc ^ 1] = b
+            arc = _next_arc(self, arc)
+        _mark_arcs(self, b, False)
+        self.sizes[a], self.sizes[b] = 0.0, size_a + size_b
+        merge(self.inner, a, b, cost)
+
+
+def hold_graph(linkage: int, edges: Merges, n: int, inner: Clusters = None) -> Graph:
+    ends = np.column_stack([edges.second, edges.first]).ravel()
+    sources = np.column_stack([edges.first, edges.second]).ravel()
+    arcs = np.arange(len(ends))
+    lists = sparse.csr_array((np.ones(len(arcs), bool), (sources, arcs)), (n, len(arcs)))
+    links = np.empty(len(arcs) + n, np.int64)
+    links[lists.indices[:-1]] = lists.indices[1:]
+    links[lists.indices[lists.indptr[1:] - 1]] = _NONE
+    links[len(arcs) :] = lists.indices[lists.indptr[:-1]]
+    return Graph(linkage, inner, np.ones(n), edges.costs, ends, links, np.full(n, _NONE))
+
+
+@inline
+def _next_arc(graph: Graph, link: int) -> int:
+    """The next arc that has not been dropped. Those in between leave the list."""
+    arc = graph.links[link]
+    while arc != _NONE and graph.ends[arc] == _NONE:
+        arc = graph.links[arc]
+    graph.links[link] = arc
+    return arc
+
+
+@inline
+def _mark_arcs(graph: Graph, slot: int, on: bool) -> int:
+    """Set or clear `arc_to` for the slot's neighbours, and return the last link of its list."""
+    link = len(graph.ends) + slot
+    while (arc := _next_arc(graph, link)) != _NONE:
+        graph.arc_to[graph.ends[arc]], link = arc if on else _NONE, arc
+    return link
+
+
+@by_type
+def _arc_cost(inner: Clusters, graph: Graph, a: int, arc: int) -> Any:
+    if isinstance(inner, types.NoneType):
+        return lambda inner, graph, a, arc: graph.costs[arc >> 1]
+    return lambda inner, graph, a, arc: cost_between(inner, a, graph.ends[arc])

@@ -1,0 +1,94 @@
+"""Rounds that merge all reciprocal nearest neighbours at once, so that searches come in batches.
+
+They suit the same linkages as the chain. There, a cluster's nearest neighbour stays its nearest
+until one of the two merges, and from then on the old cost is a lower bound.
+"""
+
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.jit import kernel
+from skunsup._core.progress import Advance
+from skunsup._linkage.dendrogram import Merges
+
+_FEWEST_SEARCHES = 128
+_SEARCHES_PER_MERGE = 4
+
+
+class Batched(Protocol):
+    @property
+    def sizes(self) -> NDArray: ...
+
+    def names(self) -> NDArray:
+        """One row of each cluster."""
+
+    def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
+        """These clusters' nearest neighbours, and the costs."""
+
+    def search_rows(self, queries: NDArray) -> int:
+        """The work of a round with these queries, in searches for a single row."""
+
+    def merged(self, first: NDArray, second: NDArray) -> Self:
+        """Each of `first` emptied into its `second`, and its slot removed."""
+
+
+Holder = TypeVar("Holder", bound=Batched)
+
+
+def merge_in_rounds(
+    clusters: Holder, n_left: int, patience: int, advance: Advance, largest: float = np.inf
+) -> tuple[list[Merges], Holder]:
+    """Merge until at most `n_left` clusters remain, into none that is larger than `largest`.
+
+    Ties, hubs and chains can leave one merge a round, which would be cubic. So it gives up once it
+    has spent more than a few passes, plus `patience` searches for each merge.
+    """
+    n, parts = len(clusters.sizes), []
+    neighbours, bounds = np.full(n, -1), np.zeros(n)
+    n_searches, credit = n, 3 * n
+    while len(bounds) > n_left and credit > 0:
+        queries = np.flatnonzero(neighbours < 0)
+        if len(queries) > n_searches:  # Those with high bounds would only have to search again.
+            queries = np.sort(queries[np.argpartition(bounds[queries], n_searches)[:n_searches]])
+        neighbours[queries], bounds[queries] = clusters.search(queries)
+        first, second, costs = merges = _reciprocal(neighbours, bounds, clusters.sizes, largest)
+        parts.append(merges.renamed(clusters.names()))
+        credit += patience * len(costs) - clusters.search_rows(queries)
+        n_searches = max(_FEWEST_SEARCHES, _SEARCHES_PER_MERGE * len(costs))
+        clusters = clusters.merged(first, second)
+        neighbours, bounds = _renumbered(neighbours, bounds, first, second)
+        advance(len(costs))
+    return parts, clusters
+
+
+def _reciprocal(neighbours: NDArray, bounds: NDArray, sizes: NDArray, largest: float) -> Merges:
+    """Disjoint pairs in which neither has a nearer neighbour."""
+    ready = np.flatnonzero((neighbours >= 0) & (bounds <= bounds[neighbours]))
+    ready = ready[sizes[ready] + sizes[neighbours[ready]] <= largest]
+    first = ready[: _keep_disjoint(ready, neighbours, np.zeros(len(bounds), np.bool_))]
+    return Merges(first, neighbours[first], bounds[first])
+
+
+@kernel
+def _keep_disjoint(ready: NDArray, neighbours: NDArray, taken: NDArray) -> int:
+    count = 0
+    for k in range(len(ready)):
+        a = ready[k]
+        if not (taken[a] | taken[neighbours[a]]):
+            ready[count], taken[a], taken[neighbours[a]] = a, True, True
+            count += 1
+    return count
+
+
+def _renumbered(
+    neighbours: NDArray, bounds: NDArray, first: NDArray, second: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Without the slots in `first`, and with -1 wherever a search is out of date."""
+    alive = np.ones(len(bounds), bool)
+    alive[first] = False
+    kept, slots = np.flatnonzero(alive), np.full(len(bounds) + 1, -1)
+    slots[kept] = np.arange(len(kept))
+    slots[second] = neighbours[second] = -1
+    return slots[neighbours[kept]], bounds[kept]

@@ -1,0 +1,175 @@
+"""Which algorithm builds the tree, and how it holds the clusters."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.metrics import (
+    Metric,
+    Points,
+    from_squared,
+    prepare,
+    table_distances,
+    takes_table,
+)
+from skunsup._core.precomputed import check_distance_matrix
+from skunsup._core.progress import Advance, progress_bar
+from skunsup._linkage.boruvka import boruvka
+from skunsup._linkage.centres import Centres, hold_centres
+from skunsup._linkage.chain import follow_chain
+from skunsup._linkage.closest_first import merge_closest
+from skunsup._linkage.clusters import Clusters
+from skunsup._linkage.connectivity import graph_edges
+from skunsup._linkage.dendrogram import Merges, joined, linkage_matrix
+from skunsup._linkage.graph import hold_graph
+from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
+from skunsup._linkage.matrix import Matrix, check_memory, hold_matrix
+from skunsup._linkage.members import Members, hold_members
+from skunsup._linkage.pairs import Given, Measured, Pairs
+from skunsup._linkage.rounds import merge_in_rounds
+from skunsup._linkage.spanning_tree import kruskal, spanning_tree
+from skunsup._linkage.sparse_centres import hold_sparse_centres
+
+SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
+LAST_CENTRES = 256  # Go into a matrix.
+SURVIVORS = 0.45  # Of the rows. Their square matrix is 40% of the rows' triangular one.
+_LARGEST_MEMBERS = 256
+_DENSE_ENOUGH = 8  # Entries of the centres for each stored entry of sparse rows.
+
+
+def build_tree(
+    X: Any, linkage: str, metric: Any, params: dict[str, Any], graph: Any, verbose: int
+) -> NDArray:
+    """The linkage matrix of a checked table, under a fitted metric."""
+    code, pairs = LINKAGES.index(linkage), _pairs(X, Metric(metric, params))
+    with progress_bar(verbose, "LinkageClustering", pairs.n_rows - 1) as advance:
+        if code == SINGLE:
+            merges = _single(pairs, graph, advance)
+        elif graph is not None:
+            merges = _along_graph(code, pairs, graph, advance)
+        elif (points := _centre_points(code, pairs)) and pairs.n_rows > _matrix_rows(points):
+            merges = _by_centres(code, points, advance)
+        else:
+            merges = _by_matrix(code, pairs, advance)
+    if code == SINGLE or (graph is None and code not in INVERTING):
+        merges = merges.take(np.argsort(merges.costs, kind=None if code == SINGLE else "stable"))
+    return linkage_matrix(merges)
+
+
+def _pairs(X: Any, metric: Metric) -> Pairs:
+    if takes_table(metric):
+        X = table_distances(X, metric)
+    elif metric.name != "precomputed":
+        return Measured(prepare(X, metric))
+    check_distance_matrix(X)
+    return Given(X)
+
+
+def _single(pairs: Pairs, graph: Any, advance: Advance) -> Merges:
+    if graph is not None:
+        tree = kruskal(graph_edges(graph, pairs, measure=True), pairs.n_rows)[0]
+        advance(len(tree.costs))
+        return _heights(tree, pairs.is_squared)
+    if isinstance(pairs, Measured) and (points := pairs.points).is_euclidean:
+        n, d = points.rows.shape
+        if not sparse.issparse(points.rows) and n > 2 ** min(d + 4, 64):
+            tree = boruvka(points.rows, points.blank, advance)
+            return tree._replace(costs=from_squared(tree.costs, points.metric))
+    return _heights(spanning_tree(pairs, advance), pairs.is_squared)
+
+
+def _along_graph(code: int, pairs: Pairs, graph: Any, advance: Advance) -> Merges:
+    n, inner = pairs.n_rows, None
+    edges = graph_edges(graph, pairs, measure=code not in GEOMETRIC)
+    if code not in GEOMETRIC:
+        edges = _heights(edges, pairs.is_squared)
+    elif points := _centre_points(code, pairs):
+        inner = _hold_points(code, points, in_tree=False)
+    else:
+        inner = _matrix_of(code, hold_members(COMPLETE, pairs))[0]
+    merges = merge_closest(hold_graph(code, edges, n, inner), n - 1, advance)
+    return _heights(merges, code in GEOMETRIC)
+
+
+def _centre_points(code: int, pairs: Pairs) -> Points | None:
+    """The rows, if a cluster's centre and spread are enough to give its costs."""
+    if not isinstance(pairs, Measured) or not pairs.points.is_euclidean or code == COMPLETE:
+        return None
+    return pairs.points if code in GEOMETRIC or not pairs.is_squared else None
+
+
+def _matrix_rows(points: Points) -> float:
+    """Up to here the matrix is small, or no larger than a few copies of the rows."""
+    return max(SMALL, 3 * points.rows.size / len(points.blank))
+
+
+def _hold_points(code: int, points: Points, *, in_tree: bool = True) -> Clusters:
+    X = points.rows
+    if sparse.issparse(X):
+        if X.shape[0] * X.shape[1] > _DENSE_ENOUGH * X.nnz:
+            return hold_sparse_centres(code, points)
+        X = X.toarray() - points.means[:, None]
+    return hold_centres(code, X, points.blank, in_tree=in_tree)
+
+
+def _by_centres(code: int, points: Points, advance: Advance) -> Merges:
+    clusters = _hold_points(code, points)
+    if isinstance(clusters, Centres):
+        parts, n_left = [], max(LAST_CENTRES, min(SMALL, 8 * points.rows.shape[1]))
+        while len(clusters.sizes) > n_left:
+            done, clusters = _thin_centres(clusters, n_left, advance)
+            parts += done
+        matrix = hold_matrix(code, clusters.cost_matrix(), clusters.sizes)
+        merges = joined([*parts, _finish(matrix, advance).renamed(clusters.names())])
+    else:
+        merges = _finish(clusters, advance)
+    return merges._replace(costs=from_squared(np.maximum(merges.costs, 0), points.metric))
+
+
+def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list[Merges], Centres]:
+    """Merge at least a quarter of the clusters, or down to `n_left`."""
+    n = len(centres.sizes)
+    if centres.linkage in INVERTING:
+        parts, merges = [], merge_closest(centres, n // 3, advance, centres.search(np.arange(n)))
+    else:
+        parts, centres = merge_in_rounds(centres, n_left, 24, advance)
+        if (n := len(centres.sizes)) <= n_left:
+            return parts, centres
+        merges = follow_chain(centres, (n + 2) // 3, advance)
+    return [*parts, merges.renamed(centres.names())], centres.survivors()
+
+
+def _by_matrix(code: int, pairs: Pairs, advance: Advance) -> Merges:
+    n, parts = pairs.n_rows, []
+    members = hold_members(COMPLETE if code in GEOMETRIC else code, pairs)
+    if code not in GEOMETRIC and n > pairs.matrix_rows(SMALL):
+        n_left = math.ceil(SURVIVORS * n)
+        _check_matrix(code, n, n_left)
+        parts, members = merge_in_rounds(members, n_left, 64, advance, _LARGEST_MEMBERS)
+    matrix, names = _matrix_of(code, members)
+    merges = joined([*parts, _finish(matrix, advance).renamed(names)])
+    return _heights(merges, code in GEOMETRIC or (code == COMPLETE and pairs.is_squared))
+
+
+def _matrix_of(code: int, members: Members) -> tuple[Matrix, NDArray]:
+    _check_matrix(code, members.pairs.n_rows, len(members.sizes))
+    costs, slots = members.cost_matrix()
+    if code in GEOMETRIC and not members.pairs.is_squared:
+        costs *= costs
+    return hold_matrix(code, costs, members.sizes[slots]), members.names()[slots]
+
+
+def _check_matrix(code: int, n_rows: int, n_clusters: int) -> None:
+    check_memory(8 * n_clusters**2, f"{LINKAGES[code].capitalize()} linkage of {n_rows:,} rows")
+
+
+def _finish(clusters: Clusters, advance: Advance) -> Merges:
+    algorithm = merge_closest if clusters.linkage in INVERTING else follow_chain
+    return algorithm(clusters, len(clusters.sizes) - 1, advance)
+
+
+def _heights(merges: Merges, is_squared: bool) -> Merges:
+    return merges._replace(costs=np.sqrt(np.maximum(merges.costs, 0))) if is_squared else merges

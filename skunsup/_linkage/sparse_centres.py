@@ -1,0 +1,156 @@
+"""Clusters held as weighted means of sparse rows, which are formed only while they are in use."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Csr, as_block, entry
+from skunsup._core.jit import inline, kernel
+from skunsup._core.metrics import Points
+from skunsup._linkage.clusters import cost_between, focus
+from skunsup._linkage.linkages import (
+    SPREAD,
+    WEIGHT,
+    centre_cost,
+    first_traits,
+    merge_traits,
+    share,
+)
+
+_CANCELLED = 1e-4  # A squared distance under this share of the norms is measured directly.
+
+
+class Centre(NamedTuple):
+    """One centre, spread out over the columns."""
+
+    values: NDArray
+    is_used: NDArray
+    used: NDArray  # The columns in use. Last, how many they are.
+
+
+class SparseCentres(NamedTuple):
+    linkage: int
+    rows: Csr
+    columns: Csr
+    owners: NDArray  # The slot of each row,
+    shares: NDArray  # how much it counts there,
+    ring: NDArray  # and the next row of that slot.
+    sizes: NDArray
+    traits: NDArray
+    means: NDArray  # Of each centre's entries, under correlation, where it counts less this.
+    norms: NDArray  # Squared.
+    own: Centre
+    other: Centre
+    products: NDArray  # Scratch, kept at zero: of `own` with each row, and with each centre.
+
+    def search_operations(self) -> int:
+        return 2 * len(self.rows.data) + 4 * len(self.sizes)
+
+    def focus(self, a: int) -> None:
+        _form(self.rows, self.shares, self.ring, a, self.own)
+
+    def cost_between(self, a: int, b: int) -> float:
+        traits = self.traits
+        return centre_cost(
+            _squared_gap(self, a, b), traits[a, SPREAD], traits[a, WEIGHT], traits, b
+        )
+
+    def nearest(self, a: int) -> Any:
+        focus(self, a)
+        columns, traits, with_rows, with_centres = (
+            self.columns,
+            self.traits,
+            self.products[0],
+            self.products[1],
+        )
+        for j in self.own.used[: self.own.used[-1]]:
+            value = self.own.values[j]
+            for position in range(columns.indptr[j], columns.indptr[j + 1]):
+                i, x = entry(columns, j, position)
+                with_rows[i] += value * x
+        for k in range(len(with_rows)):
+            with_centres[self.owners[k]] += self.shares[k] * with_rows[k]
+            with_rows[k] = 0.0
+        slot, best, mean = a, np.inf, self.rows.shape[1] * self.means[a]
+        for b in range(len(with_centres)):
+            if self.sizes[b] > 0 and b != a:
+                norms = self.norms[a] + self.norms[b]
+                squared = norms - 2.0 * (with_centres[b] - mean * self.means[b])
+                cost = centre_cost(squared, traits[a, SPREAD], traits[a, WEIGHT], traits, b)
+                if squared < _CANCELLED * norms and best > 0:
+                    cost = cost_between(self, a, b)
+                if cost < best and (squared >= _CANCELLED * norms or best > 0):
+                    slot, best = b, cost
+            with_centres[b] = 0.0
+        return slot, best
+
+    def merge(self, a: int, b: int, cost: float) -> None:
+        focus(self, a)
+        squared, part = _squared_gap(self, a, b), share(self.linkage, self.sizes[a], self.sizes[b])
+        for slot, factor in ((a, part), (b, 1.0 - part)):
+            i = slot
+            for _ in range(int(self.sizes[slot])):
+                self.owners[i], self.shares[i], i = b, self.shares[i] * factor, self.ring[i]
+        self.ring[a], self.ring[b] = self.ring[b], self.ring[a]
+        self.means[b] += part * (self.means[a] - self.means[b])
+        self.norms[b] += part * (self.norms[a] - self.norms[b] - (1.0 - part) * squared)
+        merge_traits(self.linkage, self.traits, self.sizes, a, b, squared)
+
+
+def hold_sparse_centres(linkage: int, points: Points) -> SparseCentres:
+    X, (n, d) = points.rows.astype(np.float64), points.rows.shape
+    if not points.means.any():  # As for dense centres. It moves only columns that have no zero.
+        origin = np.clip(0, X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel())
+        X.data -= origin[X.indices]
+    norms = (X * X).sum(axis=1) - d * points.means**2
+    own, other = (Centre(np.zeros(d), np.zeros(d, bool), np.zeros(d + 1, np.int64)) for _ in "ab")
+    return SparseCentres(
+        linkage,
+        as_block(X),
+        as_block(X.T.tocsr()),
+        np.arange(n),
+        np.ones(n),
+        np.arange(n),
+        np.ones(n),
+        first_traits(np.arange(n), points.blank),
+        points.means.copy(),
+        norms,
+        own,
+        other,
+        np.zeros((2, n)),
+    )
+
+
+@kernel
+def _form(rows: Csr, shares: NDArray, ring: NDArray, slot: int, centre: Centre) -> None:
+    for j in centre.used[: centre.used[-1]]:
+        centre.values[j], centre.is_used[j] = 0.0, False
+    i, count = slot, 0
+    while True:
+        for position in range(rows.indptr[i], rows.indptr[i + 1]):
+            column, x = entry(rows, i, position)
+            centre.used[count] = column
+            count += not centre.is_used[column]
+            centre.values[column] += shares[i] * x
+            centre.is_used[column] = True
+        i = ring[i]
+        if i == slot:
+            break
+    centre.used[-1] = count
+
+
+@inline
+def _squared_gap(centres: SparseCentres, a: int, b: int) -> float:
+    """Entry by entry, from the centre in focus."""
+    own, other, shift = centres.own, centres.other, centres.means[a] - centres.means[b]
+    _form(centres.rows, centres.shares, centres.ring, b, other)
+    squared, n_unused = 0.0, len(own.values) - own.used[-1]
+    for j in own.used[: own.used[-1]]:
+        gap = own.values[j] - other.values[j] - shift
+        squared += gap * gap
+    for j in other.used[: other.used[-1]]:
+        if not own.is_used[j]:
+            squared += (other.values[j] + shift) * (other.values[j] + shift)
+            n_unused -= 1
+    return squared + n_unused * shift * shift
