@@ -15,11 +15,12 @@ from skunsup._core.progress import Advance
 from skunsup._dictionary.batches import Batches
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import batch_statistics, descend, unit_rows
-from skunsup._dictionary.relocation import ROUNDING, coded, relocate
+from skunsup._dictionary.relocation import ROUNDING, best_moves, coded, relocated
 
 _STEPS, _AVERAGED = 10, 5  # In a round.
 _MAX_GROWTH = 16
 _MOMENTUM = 0.8
+_OPTIMISM = 8
 _ROWS_PER_TOL = 40_000  # A round that codes fewer is cheap, and is worth a smaller gain.
 _MEMORY = 0.1  # The share of an atom's past use that resists a step of a stream.
 _PRIOR = 2.0  # As if each atom had served this many rows alone before the stream began.
@@ -48,7 +49,7 @@ def learn(
     largest_size = min(max(size, _MAX_GROWTH * steady_size), batches.n_rows)
     # Two samples: one to measure progress on, and one to find new atoms in.
     probe, spare = (batches.sample(2 * steady_size, settings.rng) for _ in range(2))
-    regret = np.inf
+    best, least, gambled = atoms, np.inf, False
     while batches.n_drawn < max_rows:
         steps = min(_STEPS, math.ceil((max_rows - batches.n_drawn) / size))
         atoms, usage = _round(batches, atoms, settings, size, steps)
@@ -57,17 +58,23 @@ def learn(
         coder = Coder(atoms, settings.problem)
         judge = coded(probe, coder)
         source = judge if probe.shape[0] == batches.n_rows else coded(spare, coder)
-        relocated, _, promised = relocate(
+        *moves, doubtful = best_moves(
             atoms, usage * probe.shape[0], source, judge, settings.positive_dict
         )
-        previous, regret = regret, judge.regrets.sum()
+        regret = judge.regrets.sum()
         effort = np.clip(steps * size / _ROWS_PER_TOL, 0.05, 1)
         enough = tol * effort * regret + ROUNDING * judge.energy
-        if size >= steady_size and max(previous - regret, promised) <= enough:
-            return Learned(atoms, n_steps, converged=True)
-        if batches.n_drawn < max_rows:
-            atoms, size = relocated, min(size + min(size, steady_size), largest_size)
-    return Learned(atoms, n_steps, converged=False)
+        stalled = size >= steady_size and least - regret <= enough
+        if regret < least:
+            best, least = atoms, regret
+        if stalled:
+            # Learning adds much to a move's first gain, so the best move is worth one try.
+            moves = moves or [doubtful]
+            if gambled or _OPTIMISM * moves[0].gain - moves[0].loss <= enough:
+                return Learned(best, n_steps, converged=True)
+        atoms, gambled = relocated(atoms, moves), stalled
+        size = min(size + min(size, steady_size), largest_size)
+    return Learned(best, n_steps, converged=False)
 
 
 def _round(
@@ -108,8 +115,7 @@ def learn_from_stream(
         if n_steps % _STEPS == 0:
             coder, n_rows = Coder(atoms, settings.problem), _STEPS * size
             source, judge = (coded(batches.sample(n_rows, settings.rng), coder) for _ in range(2))
-            atoms, moved, _ = relocate(
-                atoms, _MEMORY * usage, source, judge, settings.positive_dict
-            )
-            usage = np.where(moved, 0, usage)
+            *moves, _ = best_moves(atoms, _MEMORY * usage, source, judge, settings.positive_dict)
+            atoms = relocated(atoms, moves)
+            usage[[move.atom for move in moves]] = 0
     return atoms, usage, n_steps

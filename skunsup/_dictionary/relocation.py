@@ -48,38 +48,49 @@ def coded(block: Block, coder: Coder) -> Coded:
     return Coded(as_table(block), codes, ideal - gains, squares.sum(), coder.problem)
 
 
-def relocate(
-    atoms: NDArray, usage: NDArray, source: Coded, judge: Coded, positive: bool
-) -> tuple[NDArray, NDArray, float]:
-    """Return the new atoms, which of them moved, and the least that this gains on `judge`.
+class Move(NamedTuple):
+    """A new direction for an atom. The objective falls by at least `gain - loss`."""
 
-    Candidates come from the rows of `source`. `usage` is each atom's sum of squared codes, over
+    atom: int
+    direction: NDArray
+    gain: float
+    loss: float
+
+
+def best_moves(
+    atoms: NDArray, usage: NDArray, source: Coded, judge: Coded, positive: bool
+) -> list[Move]:
+    """The moves that pay on the rows of `judge`, and last the best one that does not.
+
+    Directions come from the rows of `source`. `usage` is each atom's sum of squared codes, over
     as many rows as `judge` has.
     """
-    n_atoms = len(atoms)
     overlaps = atoms @ atoms.T
     overlaps = overlaps if judge.problem.positive else abs(overlaps)
     np.fill_diagonal(overlaps, 0)
     twins = overlaps.argmax(axis=1)
     # An atom's codes can be dropped, or passed to its twin.
-    losses = usage * np.clip(1 - overlaps[np.arange(n_atoms), twins], 0, 0.5)
+    losses = usage * np.clip(1 - overlaps.max(axis=1), 0, 0.5) + ROUNDING * judge.energy
 
-    n_candidates = 8 + n_atoms // 32 + np.count_nonzero(usage == 0)
+    n_candidates = 8 + len(atoms) // 32 + np.count_nonzero(usage == 0)
     candidates = _candidates(atoms, source, n_candidates, positive)
-    gains = 0.5 * judge.new_codes(atoms, candidates).T ** 2
-    atoms, moved, net_gain = atoms.copy(), np.zeros(n_atoms, bool), 0.0
+    gains, moves = 0.5 * judge.new_codes(atoms, candidates).T ** 2, []
     while True:
         totals = gains.sum(axis=1)
         best, spare = totals.argmax(), losses.argmin()
-        if not totals[best] > losses[spare] + ROUNDING * judge.energy:
-            return atoms, moved, net_gain
-        net_gain += totals[best] - losses[spare]
-        atoms[spare], moved[spare] = candidates[best], True
-        if usage[spare] > 0:
-            losses[twins[spare]] = np.inf
-        losses[twins == spare] = np.maximum(losses, 0.5 * usage)[twins == spare]
-        losses[spare] = np.inf
+        moves.append(Move(spare, candidates[best], totals[best], losses[spare]))
+        if not totals[best] > losses[spare]:
+            return moves
         gains = np.maximum(gains - gains[best], 0)  # No row may count twice.
+        losses = np.where(twins == spare, np.maximum(losses, 0.5 * usage), losses)
+        losses[[spare, twins[spare]] if usage[spare] else spare] = np.inf
+
+
+def relocated(atoms: NDArray, moves: list[Move]) -> NDArray:
+    atoms = atoms.copy()
+    for move in moves:
+        atoms[move.atom] = move.direction
+    return atoms
 
 
 def _candidates(atoms: NDArray, source: Coded, count: int, positive: bool) -> NDArray:
