@@ -12,7 +12,7 @@ from skunsup._core.blocks import read_only
 from skunsup._core.elementary import exp, tanh
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, padded_zeros, product_tile, tile_rows
-from skunsup._core.vectors import fma, iota, lanes, load, store, total, where, wide
+from skunsup._core.vectors import fma, iota, lanes, load, splat, store, total, where, wide
 from skunsup._ica.signals import SignalBlock
 
 NAMES = "logcosh", "exp", "cube"
@@ -39,10 +39,10 @@ class _NamedContrast(NamedTuple):
     alpha: float
 
     def __call__(self, block: SignalBlock, W: NDArray) -> tuple[NDArray, NDArray]:
-        Z, cross, slopes = block.padded, np.zeros(W.shape), np.zeros(len(W))
-        scratch = padded_zeros(TILE_ROWS, min(_SPAN, Z.shape[1]), Z.dtype)
+        Z, cross, slopes = block.matrix, np.zeros(W.shape), np.zeros(len(W))
+        scratch = padded_zeros(TILE_ROWS, min(_SPAN, block.stop - block.start), Z.dtype)
         W = read_only(W, Z.dtype)
-        _add_moments(W, Z, block.n_samples, self.kind, self.alpha, scratch, cross, slopes)
+        _add_moments(W, Z, block.start, block.stop, self.kind, self.alpha, scratch, cross, slopes)
         return cross, slopes
 
 
@@ -50,7 +50,7 @@ class _UserContrast(NamedTuple):
     function: Callable[..., Any]
 
     def __call__(self, block: SignalBlock, W: NDArray) -> tuple[NDArray, NDArray]:
-        Z = block.padded[:, : block.n_samples]
+        Z = block.values
         sources = W.astype(Z.dtype) @ Z
         result = self.function(sources)
         shapes = [np.shape(part) for part in result] if isinstance(result, tuple | list) else None
@@ -66,14 +66,15 @@ class _UserContrast(NamedTuple):
                 "fun returned NaN or infinity. It must be finite for sources of unit variance, "
                 f"which here reach {abs(W @ Z).max():.3g}."
             )
-        return (values @ Z.T).astype(np.float64), slopes * block.n_samples
+        return (values @ Z.T).astype(np.float64), slopes * Z.shape[1]
 
 
 @kernel
 def _add_moments(
     W: NDArray,
     Z: NDArray,
-    n_samples: int,
+    start: int,
+    stop: int,
     kind: int,
     alpha: float,
     scratch: NDArray,
@@ -82,10 +83,10 @@ def _add_moments(
 ) -> None:
     """Lanes run along the samples, so that none is idle however few the sources are."""
     zeros = wide(Z)
-    for first in range(0, n_samples, _SPAN):
-        count = min(_SPAN, n_samples - first)
-        for start in range(0, len(W), TILE_ROWS):
-            rows, n_rows = tile_rows(start, len(W)), min(TILE_ROWS, len(W) - start)
+    for first in range(start, stop, _SPAN):
+        count = min(_SPAN, stop - first)
+        for i in range(0, len(W), TILE_ROWS):
+            rows, n_rows = tile_rows(i, len(W)), min(TILE_ROWS, len(W) - i)
             for t in range(0, count, lanes(zeros)):
                 sources = product_tile(W, rows, Z, first + t)
                 for r in range(TILE_ROWS):
@@ -96,11 +97,13 @@ def _add_moments(
                     value, slope = _derivatives(load(scratch, (r, t), zeros), kind, alpha)
                     store(scratch, (r, t), value)
                     slope_sums += where(iota(zeros) < count - t, slope, 0.0)
-                slopes[start + r] += total(slope_sums)
-            for j in range(len(Z)):
-                sums = _dot_tile(scratch, Z, j, first, count)
-                for r in range(n_rows):
-                    cross[start + r, j] += sums[r]
+                slopes[i + r] += total(slope_sums)
+            for j in range(0, len(Z), 2):
+                pair = j, min(j + 1, len(Z) - 1)
+                sums = _dot_tile(scratch, Z, pair, first, count)
+                for c in range(min(2, len(Z) - j)):
+                    for r in range(n_rows):
+                        cross[i + r, j + c] += sums[c][r]
 
 
 @inline
@@ -117,12 +120,18 @@ def _derivatives(y: Any, kind: int, alpha: float) -> Any:
 
 
 @inline
-def _dot_tile(G: NDArray, Z: NDArray, j: int, first: int, count: int) -> Any:
-    """The six rows of G times `count` samples of Z[j], from `first`."""
-    s0 = s1 = s2 = s3 = s4 = s5 = wide(Z)
-    for t in range(0, count, lanes(s0)):
-        z = load(Z, (j, first + t), s0)
-        s0, s1 = fma(load(G, (0, t), z), z, s0), fma(load(G, (1, t), z), z, s1)
-        s2, s3 = fma(load(G, (2, t), z), z, s2), fma(load(G, (3, t), z), z, s3)
-        s4, s5 = fma(load(G, (4, t), z), z, s4), fma(load(G, (5, t), z), z, s5)
-    return total(s0), total(s1), total(s2), total(s3), total(s4), total(s5)
+def _dot_tile(G: NDArray, Z: NDArray, pair: Any, first: int, count: int) -> Any:
+    """A pair of rows of Z, for `count` samples from `first`, times each of the six rows of G."""
+    a0 = a1 = a2 = a3 = a4 = a5 = b0 = b1 = b2 = b3 = b4 = b5 = splat(Z, 0.0)
+    for t in range(0, count, lanes(Z)):
+        a, b = load(Z, (pair[0], first + t)), load(Z, (pair[1], first + t))
+        g0, g1, g2 = load(G, (0, t)), load(G, (1, t)), load(G, (2, t))
+        a0, a1, a2 = fma(a, g0, a0), fma(a, g1, a1), fma(a, g2, a2)
+        b0, b1, b2 = fma(b, g0, b0), fma(b, g1, b1), fma(b, g2, b2)
+        g3, g4, g5 = load(G, (3, t)), load(G, (4, t)), load(G, (5, t))
+        a3, a4, a5 = fma(a, g3, a3), fma(a, g4, a4), fma(a, g5, a5)
+        b3, b4, b5 = fma(b, g3, b3), fma(b, g4, b4), fma(b, g5, b5)
+    return (
+        (total(a0), total(a1), total(a2), total(a3), total(a4), total(a5)),
+        (total(b0), total(b1), total(b2), total(b3), total(b4), total(b5)),
+    )

@@ -1,58 +1,101 @@
 """From whitened signals to the rotation that makes them independent."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._ica.constraints import Constraint, Rotation, Sphere
 from skunsup._ica.fixed_point import fixed_point
-from skunsup._ica.objective import Objective
-from skunsup._ica.picard import Solution, picard
+from skunsup._ica.objective import Climb, Objective, Point
+from skunsup._ica.picard import picard
+
+_NUDGES = 5
 
 
-def unmix(
+class Unmixing(NamedTuple):
+    W: NDArray
+    n_iter: int
+    converged: bool
+
+
+def parallel(
     objective: Objective,
     start: NDArray | None,
     *,
-    algorithm: str,
     tol: float,
     max_iter: int,
     rng: np.random.RandomState,
-) -> Solution:
-    """The solution on all the samples, from a given start or else from our own."""
-    limits = {"tol": tol, "max_iter": max_iter}
-    if start is not None:
-        if algorithm == "deflation":
-            return _deflate(objective, start, **limits)
-        return _solve(objective, Rotation(), start, **limits)
-
-    start = rng.normal(size=(objective.signals.n_signals,) * 2)
-    sample = objective.signals.sample(rng)
-    rehearsal = objective._replace(signals=sample) if sample else objective
-    if algorithm == "deflation":
-        # Each source hands its error on, and a Gaussian one is all error: take the clearest first.
-        rough, _ = fixed_point(rehearsal, Rotation(), start, **limits)
-        return _deflate(objective, rough.W[np.argsort(-abs(rough.excess))], **limits)
+) -> Unmixing:
+    """All the sources together. Any sample gives only a start: the end is that of all the data."""
+    sample = None
+    if start is None:
+        start, sample = _random_start(objective, rng)
     if sample is None:
-        return _solve(objective, Rotation(), start, **limits)
-    # There is no use in solving the sample far more exactly than it mirrors the whole.
-    rough_tol = max(tol, 0.1 / math.sqrt(sample.n_samples))
-    start = _solve(rehearsal, Rotation(), start, tol=rough_tol, max_iter=max_iter).W
-    return picard(objective, Rotation(), objective.at(start), **limits)
+        end = _climb(objective, Rotation(), start, tol=tol, max_iter=max_iter)
+    else:
+        # There is no use in solving the sample far more exactly than it mirrors the whole.
+        rough_tol = max(tol, 0.1 / math.sqrt(sample.signals.n_samples))
+        rough = _climb(sample, Rotation(), start, tol=rough_tol, max_iter=max_iter).point
+        end = picard(objective, Rotation(), objective.at(rough.W), tol=tol, max_iter=max_iter)
+    return Unmixing(end.point.W, end.n_iter, end.converged)
 
 
-def _solve(
-    objective: Objective, constraint: Constraint, start: NDArray, *, tol: float, max_iter: int
-) -> Solution:
-    point, n_iter = fixed_point(objective, constraint, start, tol=tol, max_iter=max_iter)
-    solution = picard(objective, constraint, point, tol=tol, max_iter=max_iter - n_iter)
-    return solution._replace(n_iter=n_iter + solution.n_iter)
-
-
-def _deflate(objective: Objective, start: NDArray, *, tol: float, max_iter: int) -> Solution:
+def deflation(
+    objective: Objective,
+    start: NDArray | None,
+    *,
+    tol: float,
+    max_iter: int,
+    rng: np.random.RandomState,
+) -> Unmixing:
+    """One source after another, each orthogonal to those before it."""
+    if start is None:
+        # Each source hands its error on, and a Gaussian one is all error: take the clearest first.
+        start, sample = _random_start(objective, rng)
+        rough = fixed_point(sample or objective, Rotation(), start, tol=tol, max_iter=max_iter)
+        start = rough.point.W[np.argsort(-abs(rough.point.excess))]
     W, n_iter, converged = np.empty_like(start), 0, True
     for i in range(len(W)):
-        one = _solve(objective, Sphere(W[:i]), start[i : i + 1], tol=tol, max_iter=max_iter)
-        W[i], n_iter, converged = one.W[0], max(n_iter, one.n_iter), converged and one.converged
-    return Solution(W, n_iter, converged)
+        end = _climb(objective, Sphere(W[:i]), start[i : i + 1], tol=tol, max_iter=max_iter)
+        W[i], n_iter, converged = end.point.W[0], max(n_iter, end.n_iter), converged & end.converged
+    return Unmixing(W, n_iter, converged)
+
+
+ALGORITHMS = {"parallel": parallel, "deflation": deflation}
+
+
+def _random_start(
+    objective: Objective, rng: np.random.RandomState
+) -> tuple[NDArray, Objective | None]:
+    """Random directions and, if the data is long, a sample to improve them on."""
+    start = rng.normal(size=(objective.signals.n_signals,) * 2)
+    sample = objective.signals.sample(rng)
+    return start, None if sample is None else objective._replace(signals=sample)
+
+
+def _climb(
+    objective: Objective, constraint: Constraint, start: NDArray, *, tol: float, max_iter: int
+) -> Climb:
+    """Fixed-point steps while they gain, and then Picard-O."""
+    point, n_iter, converged = fixed_point(objective, constraint, start, tol=tol, max_iter=max_iter)
+    if converged:
+        return Climb(point, n_iter, converged)
+    signs = _likely_signs(point, objective.signals.n_samples)
+    if (signs != point.signs).any():
+        limit = min(_NUDGES, max_iter - n_iter)
+        nudged = picard(objective, constraint, point, tol=tol, max_iter=limit, fixed_signs=signs)
+        point, n_iter = nudged.point, n_iter + nudged.n_iter
+    end = picard(objective, constraint, point, tol=tol, max_iter=max_iter - n_iter)
+    return end._replace(n_iter=n_iter + end.n_iter)
+
+
+def _likely_signs(point: Point, n_samples: int) -> NDArray:
+    """A faint source, on a side of the Gaussian that chance explains, joins the typical one.
+
+    Left alone, it would settle there, in a poorer optimum.
+    """
+    chance = point.size * math.sqrt(len(point.W) / n_samples)
+    typical = np.sort(point.excess)[len(point.W) // 2]
+    return np.copysign(1.0, point.excess + np.clip(typical / 2, -chance, chance))

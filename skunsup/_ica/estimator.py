@@ -18,7 +18,7 @@ from skunsup._core.sklearn_private import Interval, Options, StrOptions
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._ica import model, sources
 from skunsup._ica.contrasts import NAMES, make_contrast
-from skunsup._ica.driver import unmix
+from skunsup._ica.driver import ALGORITHMS
 from skunsup._ica.objective import Objective
 from skunsup._ica.signals import Signals
 
@@ -114,7 +114,7 @@ class FastICAEstimator(Estimator):
 
     _parameter_constraints: dict = {
         "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "algorithm": [StrOptions({"parallel", "deflation"})],
+        "algorithm": [StrOptions(set(ALGORITHMS))],
         "fun": [StrOptions(set(NAMES)), callable],
         "fun_args": [dict, None],
         "whiten": [StrOptions({"unit-variance", "arbitrary-variance"}), Options(bool, {False})],
@@ -181,10 +181,9 @@ class FastICAEstimator(Estimator):
         precision = np.float64 if is_exacting else np.float32
         signals = Signals(rows, whitening.mean, whitening.matrix, precision)
         with progress_bar(self.verbose, "ICA passes") as advance:
-            W, n_iter, converged = unmix(
+            W, n_iter, converged = ALGORITHMS[self.algorithm](
                 Objective(signals, contrast, advance),
                 start,
-                algorithm=self.algorithm,
                 tol=self.tol,
                 max_iter=self.max_iter,
                 rng=rng,

@@ -7,24 +7,23 @@ long strides soon reach a good region, and then overshoot for ever.
 from numpy.typing import NDArray
 
 from skunsup._ica.constraints import Constraint
-from skunsup._ica.objective import Objective, Point
+from skunsup._ica.objective import Climb, Objective
 
 _GAIN, _PATIENCE = 1.01, 3  # It has stalled when three steps do not beat its record by 1%.
 
 
 def fixed_point(
     objective: Objective, constraint: Constraint, W: NDArray, *, tol: float, max_iter: int
-) -> tuple[Point, int]:
-    """Iterate until it converges or stalls. Return where it ends, and the number of steps."""
-    point = objective.at(constraint.nearest(W))
+) -> Climb:
+    """Iterate until it converges or stalls."""
     record, last_gain = 0.0, 0
-    for n_iter in range(max_iter):
+    for n_iter in range(max_iter + 1):
+        point = objective.at(constraint.nearest(W))
         signs, non_gaussianity = point.signs, abs(point.excess).sum()
         if non_gaussianity > _GAIN * record:
             record, last_gain = non_gaussianity, n_iter
-        stalled = n_iter - last_gain >= _PATIENCE
-        if stalled or constraint.is_flat(point, constraint.gradient(point, signs), tol):
-            return point, n_iter
+        converged = constraint.is_flat(point, constraint.gradient(point, signs), tol)
+        if converged or n_iter - last_gain >= _PATIENCE:
+            break
         W = signs[:, None] * (point.cross - point.slopes[:, None] * point.W)
-        point = objective.at(constraint.nearest(W))
-    return point, max_iter
+    return Climb(point, n_iter, converged)

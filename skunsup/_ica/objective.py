@@ -25,6 +25,14 @@ class Point(NamedTuple):
         return np.copysign(1.0, self.excess)
 
 
+class Climb(NamedTuple):
+    """Where an iteration has ended."""
+
+    point: Point
+    n_iter: int
+    converged: bool
+
+
 class Objective(NamedTuple):
     signals: Signals
     contrast: Contrast

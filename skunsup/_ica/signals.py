@@ -5,24 +5,40 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.products import padded_zeros
+from skunsup._core.products import aligned_zeros
 from skunsup._core.rows import Rows, Step
 from skunsup._core.threads import parallel_sum
 
-_SAMPLE_SHARE, _SAMPLE_ENTRIES = 8, 2**22  # A sample is at most an eighth, and a few blocks.
+_BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
+_N_BLOCKS = 32
+_BLOCK_MULTIPLE = 32  # Whole vectors, on any machine.
+_SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a few blocks.
 _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000
 
 
 class SignalBlock(NamedTuple):
-    padded: NDArray  # Of shape (n_signals, at least n_samples), with zeros after the samples.
-    n_samples: int
+    """Some columns of a matrix. They are whole vectors, or else zeros follow them."""
+
+    matrix: NDArray
+    start: int
+    stop: int
+
+    @property
+    def values(self) -> NDArray:
+        return self.matrix[:, self.start : self.stop]
 
 
-def project(block: NDArray, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> SignalBlock:
-    """`matrix @ (block - mean).T`, rounded to `dtype` only at the end."""
-    padded = padded_zeros(len(matrix), len(block), dtype)
-    padded[:, : len(block)] = matrix @ (block - mean).T
-    return SignalBlock(padded, len(block))
+class Projection(NamedTuple):
+    """`matrix @ (X - mean).T`, in the precision of X, and then rounded to `dtype`."""
+
+    mean: NDArray
+    matrix: NDArray
+    dtype: DTypeLike
+
+    def zeros(self, n_samples: int) -> NDArray:
+        # With an odd number of vectors in a row, the rows do not compete for places in the cache.
+        n_vectors = -(-n_samples // _BLOCK_MULTIPLE) | 1
+        return aligned_zeros((len(self.matrix), n_vectors * _BLOCK_MULTIPLE), self.dtype)
 
 
 class Signals:
@@ -31,14 +47,17 @@ class Signals:
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
         self.n_signals, self.n_samples = len(matrix), rows.shape[0]
         self._rows = rows
-        self._projection = mean.astype(rows.dtype), matrix.astype(rows.dtype), dtype
-        self._kept = rows.collect(project, *self._projection) if rows.in_memory else None
+        self._projection = Projection(mean.astype(rows.dtype), matrix.astype(rows.dtype), dtype)
+        if rows.in_memory:
+            kept = self._projection.zeros(self.n_samples)
+            rows.sum(_project, self._projection, kept, rows.starts())
+            self._blocks = _cut(kept, self.n_samples)
 
     def sum(self, step: Step, *args: Any) -> Any:
         """The sum of `step(signal_block, *args)`."""
-        if self._kept is None:
-            return self._rows.sum(_on_projected, self._projection, step, *args)
-        return parallel_sum(lambda block: step(block, *args), self._kept)
+        if self._rows.in_memory:
+            return parallel_sum(lambda block: step(block, *args), self._blocks)
+        return self._rows.sum(_on_projected, self._projection, step, *args)
 
     def sample(self, rng: np.random.RandomState) -> "Signals | None":
         """Random samples, in memory and white again. None if they would be a poor guide."""
@@ -53,9 +72,23 @@ class Signals:
         return Signals(rows, mean, axes / np.sqrt(variances) @ axes.T @ matrix, dtype)
 
 
-def _on_projected(block: NDArray, projection: Any, step: Step, *args: Any) -> Any:
-    return step(project(block, *projection), *args)
+def _project(block: NDArray, projection: Projection, out: NDArray, start: int) -> None:
+    out[:, start : start + len(block)] = projection.matrix @ (block - projection.mean).T
+
+
+def _on_projected(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
+    projected = projection.zeros(len(block))
+    _project(block, projection, projected, 0)
+    return step(SignalBlock(projected, 0, len(block)), *args)
+
+
+def _cut(matrix: NDArray, n_samples: int) -> list[SignalBlock]:
+    entries = min(max(matrix.size // _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1])
+    n_blocks = max(1, matrix.size // entries)
+    n_blocks += n_blocks % 2 if n_blocks > 1 else 0
+    size = -(-n_samples // (n_blocks * _BLOCK_MULTIPLE)) * _BLOCK_MULTIPLE
+    return [SignalBlock(matrix, t, min(t + size, n_samples)) for t in range(0, n_samples, size)]
 
 
 def _gram(block: SignalBlock) -> NDArray:
-    return (block.padded @ block.padded.T).astype(np.float64)
+    return (block.values @ block.values.T).astype(np.float64)

@@ -31,7 +31,7 @@ def power_sums(sources: NDArray) -> NDArray:
 
 
 def rotated_power_sums(block: SignalBlock, W: NDArray) -> NDArray:
-    return power_sums(W.astype(block.padded.dtype) @ block.padded)
+    return power_sums(W.astype(block.matrix.dtype) @ block.values)
 
 
 def excess_kurtosis(moments: NDArray) -> NDArray:
