@@ -5,10 +5,12 @@ from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
 from skunsup._linkage.estimator import LinkageClustering
 from skunsup._nmf.estimator import NNMF
+from skunsup._pca.estimator import DeflationPCA
 from skunsup._tsne.estimator import TSNEEmbedding
 
 __all__ = [
     "NNMF",
+    "DeflationPCA",
     "FastICAEstimator",
     "LinkageClustering",
     "LloydKMeans",

@@ -1,0 +1,58 @@
+"""What is known of each column before any axis is: its centre, its scale and its rounding error."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from skunsup._core.moments import Moments
+from skunsup._pca.spectrum import EPS
+
+
+class Columns(NamedTuple):
+    n_rows: int
+    mean: NDArray
+    squares: NDArray  # About the mean, in the columns' own units.
+    scale: NDArray  # What each column is divided by.
+    eps: float  # The precision of the values.
+
+    @property
+    def total_squares(self) -> float:
+        return float((self.squares / self.scale**2).sum())
+
+    @property
+    def rounding(self) -> NDArray:
+        """How long the vector of each scaled column's rounding errors may be.
+
+        The deviations have often been through much arithmetic, and an offset through little. The
+        float64 mean's own error is the same in every row, so it weighs more.
+        """
+        eps = max(self.eps, EPS * min(self.n_rows, len(self.mean)) ** 0.5)
+        of_offset = eps * self.n_rows**0.5 * np.abs(self.mean) * (self.squares > 0)
+        return (of_offset + self.eps**0.85 * np.sqrt(self.squares)) / self.scale
+
+    @property
+    def least_rounding(self) -> float:
+        return _least(self.rounding)
+
+    def stand_out(self, singular_values: NDArray, components: NDArray) -> NDArray:
+        """Which of these axes rounding errors alone could not have made."""
+        rounding = self.rounding
+        along = np.sqrt(components**2 @ rounding**2)
+        spread = 1 + (len(self.mean) / self.n_rows) ** 0.5  # Marchenko and Pastur's upper edge.
+        return singular_values > spread * np.maximum(along, _least(rounding))
+
+
+def describe(moments: Moments, n_rows: int, dtype: DTypeLike, scale: bool) -> Columns:
+    """With `scale`, columns are divided by their standard deviation, unless they are constant."""
+    eps = float(np.finfo(dtype).eps)  # type: ignore[arg-type]
+    divisors = np.ones(len(moments.mean))
+    if scale:
+        deviations = np.sqrt(moments.squares / np.maximum(moments.count - 1, 1))
+        varies = deviations > eps * np.abs(moments.mean)
+        divisors[varies] = deviations[varies]
+    return Columns(n_rows, moments.mean, moments.squares, divisors, eps)
+
+
+def _least(rounding: NDArray) -> float:
+    return float(rounding.min(where=rounding > 0, initial=rounding.max()))

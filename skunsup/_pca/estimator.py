@@ -1,0 +1,440 @@
+"""The PCA estimator."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import Tags, check_random_state
+
+from skunsup._core.blocks import Block
+from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.products import pack
+from skunsup._core.progress import Advance, progress_bar
+from skunsup._core.rows import Rows
+from skunsup._core.sklearn_private import Interval, StrOptions
+from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._pca.columns import Columns
+from skunsup._pca.driver import MAX_ITER, Axes
+from skunsup._pca.fitting import Fit, fit_rows, fit_summary
+from skunsup._pca.missing import fit_incomplete
+from skunsup._pca.model import (
+    Model,
+    Projection,
+    Residuals,
+    log_likelihoods,
+    project,
+    restore,
+    squared_errors,
+)
+from skunsup._pca.spectrum import Effort
+from skunsup._pca.summary import Summary, absorb, root_of
+
+
+@public
+class DeflationPCA(Estimator):
+    """Principal component analysis, exact to the precision of the data.
+
+    It takes dense and sparse tables, memory maps and Dask arrays, whole or in batches, and treats
+    NaN as a missing value. Read more in the :ref:`user guide <pca>`.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None, default=None
+        How many components to keep: that number; the fewest that explain more than that share of
+        the variance, for a float between 0 and 1; the most probable number by Minka's rule, for
+        "mle"; or `min(n_samples, n_features)`, for None.
+    scale : bool, default=False
+        Divide each column by its standard deviation (with `n_samples - 1`), as R's
+        `prcomp(scale.=TRUE)` does. Constant columns are left as they are.
+    whiten : bool, default=False
+        Give each column of scores a variance of 1. Components beyond `rank_` then score 0.
+    solver : {"auto", "deflation", "gram"}, default="auto"
+        "deflation" finds the leading directions of what is still unexplained, by block Lanczos,
+        and stops when it has enough. "gram" decomposes the smaller Gram matrix. They give the same
+        result, and "auto" takes the one that should be faster.
+    warm_start : bool, default=False
+        When `fit` is called again on the same data, keep the fitted components and deflate on from
+        them. On other data it starts afresh.
+    tol : float, default=0.0
+        The residual that deflation allows each component, relative to its variance. With missing
+        values, the least gain in log-likelihood for each observed entry. 0 asks for full precision.
+    max_iter : int, default=5000
+        The most passes over the data, for deflation and for missing values.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the start of deflation. It changes only the last digits, and the choice among
+        components of equal variance.
+    verbose : int or bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features)
+        Orthonormal axes, by falling variance. The largest entry of each is positive.
+    explained_variance_ : ndarray of shape (n_components_,)
+        The variance along each, with `n_samples - 1`.
+    explained_variance_ratio_ : ndarray of shape (n_components_,)
+        Its share of the total variance.
+    singular_values_ : ndarray of shape (n_components_,)
+        Of the centred and scaled table.
+    mean_ : ndarray of shape (n_features,)
+        What is subtracted from each column.
+    scale_ : ndarray of shape (n_features,)
+        What each column is then divided by: ones, without `scale`.
+    noise_variance_ : float
+        The mean variance in the `n_features - n_components_` other directions.
+    n_components_ : int
+        The number of components.
+    rank_ : int
+        How many of them stand above the rounding errors of the data.
+    n_samples_, n_samples_seen_ : int
+        The number of rows fitted.
+    n_iter_ : int
+        The passes that the solver made.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they all had strings for names.
+
+    References
+    ----------
+    M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
+
+    T. Minka, "Automatic choice of dimensionality for PCA", 2000.
+
+    Examples
+    --------
+    >>> from skunsup import DeflationPCA
+    >>> from skunsup.datasets import load_usarrests
+    >>> X = load_usarrests().data
+    >>> pca = DeflationPCA(n_components=0.8, scale=True).fit(X)
+    >>> pca.explained_variance_ratio_.round(2)
+    array([0.62, 0.25])
+    >>> pca.transform(X).shape
+    (50, 2)
+    """
+
+    _parameter_constraints = {
+        "n_components": [
+            Interval(Integral, 0, None, closed="left"),
+            Interval(Real, 0, 1, closed="neither"),
+            StrOptions({"mle"}),
+            None,
+        ],
+        "scale": ["boolean"],
+        "whiten": ["boolean"],
+        "solver": [StrOptions({"auto", "deflation", "gram"})],
+        "warm_start": ["boolean"],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        n_components: float | str | None = None,
+        *,
+        scale: bool = False,
+        whiten: bool = False,
+        solver: str = "auto",
+        warm_start: bool = False,
+        tol: float = 0.0,
+        max_iter: int = MAX_ITER,
+        random_state: Any = None,
+        verbose: int = False,
+    ) -> None:
+        self.n_components = n_components
+        self.scale = scale
+        self.whiten = whiten
+        self.solver = solver
+        self.warm_start = warm_start
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @fitting
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Find the principal components of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            The table. If it is dense and `n_components` is an int or None, it may hold NaN.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : DeflationPCA
+        """
+        rows = training_rows(self, X, min_rows=2, allow_nan=True)
+        self._check_size(*rows.shape)
+        with progress_bar(self.verbose, "PCA") as advance:
+            if rows.extent.has_missing:
+                fit = self._fit_incomplete(rows, advance)
+            else:
+                options = {**self._options(advance), "start": self._start(), "scale": self.scale}
+                fit = fit_rows(rows, self.n_components, **options)
+        return self._store(fit, rows.dtype, None)
+
+    @fitting
+    def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Add a batch of rows, of any size.
+
+        Successive calls equal one `fit` on all their rows. After a `fit`, only the kept components
+        stand for its rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            The batch, with no missing values.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : DeflationPCA
+        """
+        summary = self._summary() if hasattr(self, "components_") else None
+        rows = training_rows(self, X, reset=summary is None)
+        self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
+        dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.components_)
+        with progress_bar(self.verbose, "PCA") as advance:
+            options = self._options(advance)
+            summary = absorb(summary, rows, self.scale, options["rng"], advance)
+            fit = fit_summary(summary, self.n_components, **options)
+        return self._store(fit, dtype, summary)
+
+    @fitted
+    def transform(self, X: ArrayLike) -> NDArray:
+        """The rows' scores on the components.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            A NaN stands for its expected value, given the rest of its row.
+
+        Returns
+        -------
+        scores : ndarray or Dask array of shape (n_samples, n_components_)
+        """
+        rows, model = query_rows(self, X, allow_nan=True), self._model()
+        matrix = model.components.T * model.score_factors(self.whiten, 1)
+        projection = Projection(model, matrix, rows.dtype, rows.is_sparse)
+        return rows.fill(project, projection, tail=matrix.shape[1:], dtype=rows.dtype)
+
+    @fitted
+    def inverse_transform(self, X: ArrayLike) -> NDArray:
+        """The rows that have these scores, in the units of the fitted table.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_components_)
+            Scores, as `transform` gives them.
+
+        Returns
+        -------
+        rows : ndarray or Dask array of shape (n_samples, n_features)
+        """
+        model = self._model()
+        codes = code_rows(self, X, len(model.components))
+        matrix = model.score_factors(self.whiten, -1)[:, None] * model.components / model.weights
+        codes = codes.recut(min(codes.block_rows, 48 + 2**18 // len(model.mean)))
+        panels = pack(matrix, codes.dtype)
+        return codes.fill(restore, panels, model.mean, tail=model.mean.shape, dtype=codes.dtype)
+
+    @fitted
+    def reconstruction_error(self, X: ArrayLike) -> NDArray:
+        """The squared distance from each row to `inverse_transform(transform(row))`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            Missing entries add nothing to the error.
+
+        Returns
+        -------
+        errors : ndarray or Dask array of shape (n_samples,)
+            In the units of X, even with `scale`.
+        """
+        rows, model = query_rows(self, X, allow_nan=True), self._model()
+        axes = model.components[: model.rank if self.whiten else None]
+        metric = None if (model.scale == 1).all() else model.scale
+        residuals = Residuals(model, axes, metric, rows.dtype, rows.is_sparse)
+        return rows.fill(_write, squared_errors, residuals, tail=(), dtype=rows.dtype)
+
+    @fitted
+    def score_samples(self, X: ArrayLike) -> NDArray:
+        """The log-likelihood of each row under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            A row with missing entries gets the likelihood of the others.
+
+        Returns
+        -------
+        log_likelihoods : ndarray or Dask array of shape (n_samples,)
+        """
+        rows, residuals = self._likelihood_inputs(X)
+        return rows.fill(_write, log_likelihoods, residuals, tail=(), dtype=rows.dtype)
+
+    @fitted
+    def score(self, X: ArrayLike, y: None = None) -> float:
+        """The mean of `score_samples`. On held-out rows it peaks at a good `n_components`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            The rows to score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        log_likelihood : float
+        """
+        rows, residuals = self._likelihood_inputs(X)
+        return float(rows.sum(_total, log_likelihoods, residuals) / rows.shape[0])
+
+    @fitted
+    def get_covariance(self) -> NDArray:
+        """The covariance matrix of the model, in the units of the fitted table.
+
+        Returns
+        -------
+        covariance : ndarray of shape (n_features, n_features)
+        """
+        return _narrowed(self._model().covariance_power(1), self.components_.dtype)
+
+    @fitted
+    def get_precision(self) -> NDArray:
+        """The inverse of `get_covariance()`.
+
+        Returns
+        -------
+        precision : ndarray of shape (n_features, n_features)
+        """
+        return _narrowed(self._model().covariance_power(-1), self.components_.dtype)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._has_fixed_size
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    @property
+    def _has_fixed_size(self) -> bool:
+        return self.n_components is None or isinstance(self.n_components, Integral)
+
+    def _check_size(self, n_rows: int, n_features: int) -> None:
+        most, what = min((n_features, "features"), (n_rows, "samples"))
+        if isinstance(self.n_components, Integral) and int(self.n_components) > most:
+            raise ValueError(
+                f"n_components={self.n_components} is more than the {most} {what} in X. "
+                f"Set n_components to {most} or fewer."
+            )
+        if self.n_components == "mle" and n_rows < n_features:
+            raise ValueError(
+                f"n_components='mle' needs at least as many samples as features, but X has {n_rows} "
+                f"and {n_features}. Give a number or a share of the variance."
+            )
+
+    def _options(self, advance: Advance) -> dict[str, Any]:
+        rng = check_random_state(self.random_state)
+        limits = {"tol": self.tol, "max_iter": self.max_iter}
+        return {"solver": self.solver, "rng": rng, "advance": advance, **limits}
+
+    def _fit_incomplete(self, rows: Rows, advance: Advance) -> Fit:
+        if rows.is_sparse:
+            raise ValueError(
+                "Input X contains NaN and is sparse. Missing values need a dense table: convert it "
+                "with X.toarray(), or impute them."
+            )
+        if not self._has_fixed_size:
+            raise ValueError(
+                f"Input X contains NaN, which n_components={self.n_components!r} does not allow. "
+                "Set n_components to an int or None, or impute the missing values."
+            )
+        rng = check_random_state(self.random_state)
+        effort = Effort(self.tol, self.max_iter, rng, advance)
+        count = min(rows.shape) if self.n_components is None else max(int(self.n_components), 1)
+        names = getattr(self, "feature_names_in_", None)
+        summary = fit_incomplete(rows, count, self.scale, effort, names)
+        axes, dropped = fit_summary(summary, self.n_components, rng=rng)
+        return Fit(axes._replace(n_iter=max(effort.n_iter, 1)), dropped)
+
+    def _store(self, fit: Fit, dtype: np.dtype, summary: Summary | None) -> Self:
+        axes, columns = fit.axes, fit.axes.columns
+        (self.n_components_, n_features), self.rank_ = axes.components.shape, axes.rank
+        squares, freedom = axes.singular_values**2, max(columns.n_rows - 1, 1)
+        self.components_ = axes.components.astype(dtype, order="C")
+        self.singular_values_ = _narrowed(axes.singular_values, dtype)
+        self.explained_variance_ = _narrowed(squares / freedom, dtype)
+        self.explained_variance_ratio_ = (squares / (axes.total_squares or 1)).astype(dtype)
+        n_dropped = n_features - self.n_components_
+        self.noise_variance_ = fit.dropped_squares / (freedom * n_dropped) if n_dropped else 0.0
+        self.mean_, self.scale_ = columns.mean.astype(dtype), _narrowed(columns.scale, dtype)
+        self.n_samples_ = self.n_samples_seen_ = columns.n_rows
+        self.n_iter_ = axes.n_iter
+
+        # For a later partial_fit or warm start.
+        self._column_mean, self._column_squares = columns.mean, columns.squares
+        self._eps, self._root = columns.eps, None if summary is None else summary.root
+        self._dropped_squares = fit.dropped_squares if summary is None else summary.dropped_squares
+        return self
+
+    def _axes(self) -> Axes:
+        """The fitted components that stand above rounding error."""
+        scale, rank = self.scale_.astype(np.float64), self.rank_
+        columns = Columns(
+            self.n_samples_, self._column_mean, self._column_squares, scale, self._eps
+        )
+        components, values = self.components_[:rank], self.singular_values_[:rank].astype(float)
+        return Axes(components, values, columns.mean, columns.total_squares, rank, columns, 0)
+
+    def _start(self) -> Axes | None:
+        can_extend = self.warm_start and getattr(self, "rank_", 0) and self.n_components != "mle"
+        if can_extend and self.components_.shape[1] == self.n_features_in_:
+            return self._axes()
+        return None
+
+    def _summary(self) -> Summary:
+        axes = self._axes()
+        root = root_of(axes) if self._root is None else self._root
+        return Summary(axes.columns, root, self._dropped_squares)
+
+    def _model(self) -> Model:
+        width = (self.n_features_in_,)
+        shapes = np.shape(self.components_)[1:], np.shape(self.mean_), np.shape(self.scale_)
+        if shapes != (width,) * 3:
+            raise ValueError(
+                f"components_, mean_ and scale_ must have {width[0]} columns, as the fitted table "
+                "had. Fit the estimator again."
+            )
+        variances = self.explained_variance_[: min(self.rank_, len(self.components_))]
+        return Model(self.mean_, self.scale_, self.components_, variances, self.noise_variance_)
+
+    def _likelihood_inputs(self, X: ArrayLike) -> tuple[Rows, Residuals]:
+        rows, model = query_rows(self, X, allow_nan=True), self._model()
+        return rows, Residuals(model, model.gaussian.axes, None, rows.dtype, rows.is_sparse)
+
+
+def _narrowed(values: NDArray, dtype: np.dtype) -> NDArray:
+    """In the type of the data, unless they are too large or too small for it."""
+    largest = np.abs(values).max(initial=0)
+    return values.astype(dtype) if largest == 0 or 1e-20 < largest < 1e38 else values
+
+
+def _write(block: Block, out: NDArray, measure: Callable[..., NDArray], *args: Any) -> None:
+    out[:] = measure(block, *args)
+
+
+def _total(block: Block, measure: Callable[..., NDArray], *args: Any) -> float:
+    return float(measure(block, *args).sum())

@@ -1,0 +1,74 @@
+"""From a table or its summary to a fit: the components to keep, and what they leave unexplained."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skunsup._core.blocks import Block
+from skunsup._core.rows import Rows
+from skunsup._pca.dimension import most_probable_dimension
+from skunsup._pca.driver import Axes, principal_axes
+from skunsup._pca.model import Model, Residuals, squared_errors
+from skunsup._pca.spectrum import accuracy
+from skunsup._pca.summary import Summary
+
+Size = float | str | None  # What `n_components` can be.
+
+
+class Fit(NamedTuple):
+    axes: Axes
+    dropped_squares: float
+
+
+def fit_rows(rows: Rows, size: Size, **options: Any) -> Fit:
+    """`options` are those of `principal_axes`."""
+    axes = principal_axes(rows, _to_find(size), **options)
+    return _keep(axes, size, _unexplained(rows, axes.mean, axes, 0.0))
+
+
+def fit_summary(summary: Summary, size: Size, **options: Any) -> Fit:
+    columns, n_features = summary.columns, summary.root.shape[1]
+    wanted = min(columns.n_rows, n_features) if size is None else _to_find(size) or n_features
+    rows = summary.rows(at_least=int(wanted))
+    axes = principal_axes(rows, wanted, centre=False, root_of=columns, **options)
+    return _keep(axes, size, _unexplained(rows, 0 * axes.mean, axes, summary.dropped_squares))
+
+
+def _to_find(size: Size) -> float | None:
+    return None if size is None or isinstance(size, str) else size or 1
+
+
+def _keep(axes: Axes, size: Size, unexplained: float) -> Fit:
+    values = axes.singular_values
+    if size == "mle":
+        count = most_probable_dimension(values, axes.rank, axes.columns.n_rows)
+    elif size == 0:
+        count = 0
+    else:
+        return Fit(axes, unexplained)
+    kept = axes._replace(
+        components=axes.components[:count],
+        singular_values=values[:count],
+        rank=min(axes.rank, count),
+    )
+    return Fit(kept, unexplained + float((values[count : axes.rank] ** 2).sum()))
+
+
+def _unexplained(rows: Rows, mean: np.ndarray, axes: Axes, absent: float) -> float:
+    """The squares outside the axes, with those that are `absent` from the rows, or 0 for rounding."""
+    values, columns = axes.singular_values, axes.columns
+    if axes.rank < len(values) or len(values) >= min(columns.n_rows - 1, rows.shape[1]):
+        return absent
+    left = axes.total_squares - float(values @ values)
+    if accuracy(rows.dtype) * left > np.finfo(rows.dtype).eps * axes.total_squares:
+        return left
+
+    # The difference has cancelled, so measure the residuals themselves.
+    model = Model(mean, columns.scale, axes.components, values**2, 0.0)
+    left = rows.sum(_total_error, Residuals(model, axes.components, None, float, rows.is_sparse))
+    outside = np.maximum(1 - (axes.components**2).sum(axis=0), 0)
+    return absent + (left if left > outside @ columns.rounding**2 else 0.0)
+
+
+def _total_error(block: Block, residuals: Residuals) -> float:
+    return float(squared_errors(block, residuals).sum())

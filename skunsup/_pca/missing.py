@@ -1,0 +1,119 @@
+"""Probabilistic PCA of a table with missing entries, by expectation maximisation."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+
+from skunsup._core.moments import block_moments
+from skunsup._core.rows import Rows
+from skunsup._pca.columns import describe
+from skunsup._pca.driver import principal_axes
+from skunsup._pca.gaussian import FLOOR, Gaussian, complete
+from skunsup._pca.operators import standardised
+from skunsup._pca.orthogonal import orthonormalise
+from skunsup._pca.spectrum import Effort, all_pairs
+from skunsup._pca.summary import Summary
+
+_LEAST_GAIN = 1e-8  # In log-likelihood, for each observed entry.
+
+
+def fit_incomplete(rows: Rows, count: int, scale: bool, effort: Effort, names: Any) -> Summary:
+    """The summary that the most likely model with so many components expects of the whole table."""
+    (n_rows, n_features), observed = rows.shape, rows.sum(block_moments)
+    if not observed.count.all():
+        j = int(observed.count.argmin())
+        raise ValueError(f"Column {j if names is None else names[j]!r} of X is all NaN. Drop it.")
+    columns = describe(observed, n_rows, rows.dtype, scale)
+    spreads = np.sqrt(observed.squares / observed.count)
+    if not spreads.any():
+        return Summary(columns, np.zeros((1, n_features)))
+
+    # A model that can be any covariance matrix is the same in all units, so it takes the best.
+    units = columns.scale * (spreads / columns.scale).max()
+    if count >= n_features - 1:
+        count, units = n_features, np.where(spreads > 0, spreads, units)
+    varies = spreads > 0
+    table = rows.derive(
+        _standardised, observed.mean, units, varies, width=varies.sum(), dtype=float
+    )
+    mean, (axes, variances, noise) = _maximise(
+        table, min(count, varies.sum()), observed.count[varies].sum(), effort
+    )
+
+    floor = FLOOR * variances[0]
+    if noise <= floor and ((spreads / units)[varies] ** 2 < 100 * floor).any():
+        raise ValueError(
+            f"X has missing values, and standard deviations from {spreads[varies].min():.3g} to "
+            f"{spreads.max():.3g}: too far apart to estimate them. Set scale=True."
+        )
+    noise *= noise > floor
+    variances = variances * (variances > 1.001 * floor)
+    root, shift, shares = np.zeros((len(axes), n_features)), *np.zeros((2, n_features))
+    root[:, varies], shift[varies] = np.sqrt(n_rows * variances)[:, None] * axes, mean
+    shares[varies] = n_rows * noise * np.maximum(1 - (axes**2).sum(axis=0), 0)
+    squares = ((root**2).sum(axis=0) + shares) * units**2
+    columns = columns._replace(mean=observed.mean + shift * units, squares=squares)
+    return Summary(columns, root * units, float((shares * (units / columns.scale) ** 2).sum()))
+
+
+def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple[NDArray, Gaussian]:
+    """Each step takes the expected covariance of the whole table, and then its leading axes.
+
+    It seeks them among the present axes, their residuals and the axes before, as LOBPCG does.
+    """
+    (n_rows, n_features), table = table.shape, table.held()
+    start = principal_axes(table.derive(np.nan_to_num), count, rng=effort.rng, tol=1e-6)
+    mean, variances = np.zeros(n_features), start.singular_values**2 / n_rows
+    gaussian = _most_likely(start.components, variances, start.total_squares / n_rows)
+    basis = _search_space(gaussian.axes.T)
+    likelihood = -np.inf
+    for _ in range(effort.max_iter):
+        reached, sums, squares, product = table.sum(_expect, mean, gaussian, basis)
+        effort.count_pass()
+        shift = sums / n_rows
+        product = product / n_rows - np.outer(shift, shift @ basis)
+        variances, rotation = all_pairs(basis.T @ product).first(count)
+        axes = rotation @ basis.T
+        basis = _search_space(axes.T, product @ rotation.T - axes.T * variances, gaussian.axes.T)
+        mean, gaussian = (
+            mean + shift,
+            _most_likely(axes, variances, squares / n_rows - shift @ shift),
+        )
+        if reached - likelihood <= max(effort.tol, _LEAST_GAIN) * n_observed:
+            break
+        likelihood = reached
+    else:
+        warnings.warn(
+            f"The estimates of the missing values have not converged in max_iter={effort.max_iter} "
+            "passes. Raise max_iter or tol, or lower n_components.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return mean, gaussian
+
+
+def _most_likely(axes: NDArray, variances: NDArray, total: float) -> Gaussian:
+    n_dropped = axes.shape[1] - len(axes)
+    noise = (total - variances.sum()) / n_dropped if n_dropped else variances[-1]
+    return Gaussian(axes, variances, noise).floored()
+
+
+def _search_space(*blocks: NDArray) -> NDArray:
+    n_features, count = blocks[0].shape
+    return np.eye(n_features) if 3 * count >= n_features else orthonormalise(np.hstack(blocks))
+
+
+def _standardised(block: NDArray, mean: NDArray, units: NDArray, varies: NDArray) -> NDArray:
+    return standardised(block, mean, 1 / units, float)[:, varies]
+
+
+def _expect(
+    block: NDArray, mean: NDArray, gaussian: Gaussian, basis: NDArray
+) -> tuple[float, NDArray, float, NDArray]:
+    """The log-likelihood, and the expected sums, total squares and Gram matrix times the basis."""
+    rows, log_density, variance, covariance_times = complete(block - mean, gaussian, basis)
+    product = rows.T @ (rows @ basis) + covariance_times
+    return log_density.sum(), rows.sum(axis=0), np.vdot(rows, rows) + variance, product

@@ -1,0 +1,177 @@
+"""The centred and scaled table A, which is never formed, as the solvers see it.
+
+`Tall` stands for A.T @ A, whose eigenvectors are the axes. `Wide` and `SparseWide` stand for
+A @ A.T, which has the same eigenvalues and is smaller where columns outnumber rows.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+from skunsup._core.blocks import Block, Csr, as_table, read_only
+from skunsup._core.products import add_transposed_product, multiply, pack, padded_zeros
+from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.threads import parallel_map, parallel_sum
+from skunsup._pca.kernels import standardise
+from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, sparse_gram
+
+
+def product_work(rows: Rows) -> float:
+    """The cost of A.T @ A @ v, in float64 operations at full speed."""
+    return n_stored(rows) * (32 if rows.is_sparse else 0.7 * rows.dtype.itemsize)
+
+
+def standardised(block: NDArray, mean: NDArray, weights: NDArray, dtype: DTypeLike) -> NDArray:
+    out = np.empty(block.shape, dtype)
+    standardise(read_only(block), read_only(mean, float), read_only(weights, float), out)
+    return read_only(out)
+
+
+class Tall:
+    """A = (rows - mean) * weights, whose columns have these `lengths`."""
+
+    def __init__(
+        self, rows: Rows, mean: NDArray, weights: NDArray, lengths: NDArray, floor: float
+    ) -> None:
+        self.rows, self.mean, self.weights, self.lengths = rows, mean, weights, lengths
+        self.size, self.floor = rows.shape[1], floor
+        self.dtype = np.dtype(np.float64) if rows.is_sparse else rows.dtype
+        self.work = product_work(rows)
+
+    def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
+        """A.T @ A @ vectors."""
+        if self._centres_blocks:
+            panels = pack(vectors, dtype)
+            product = self._blocks.sum(_centred_times, self.mean, self.weights, panels)
+            return product[:, : vectors.shape[1]]
+        weighted = vectors * self.weights[:, None]
+        product, sums = self._blocks.sum(_times, pack(weighted, dtype), self.mean @ weighted)
+        return (product[:, : len(sums)] - self.mean[:, None] * sums) * self.weights[:, None]
+
+    def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
+        """A.T @ Y and Y.T @ Y in float64, for Y = A @ vectors."""
+        rows = self.rows
+        if rows.is_sparse:
+            rows = rows.recut(max(self.size, 2**20 // vectors.shape[1]))
+        return rows.sum(_products, self.mean, self.weights, vectors)
+
+    @cached_property
+    def _blocks(self) -> Rows:
+        entries = self.size * (16 if self.rows.is_sparse else 512)
+        return in_large_blocks(self.rows, entries).held()
+
+    @cached_property
+    def _centres_blocks(self) -> bool:
+        """Whether centring and scaling the products instead would lose digits or leave the range."""
+        offsets = np.abs(self.mean * self.weights) * self.rows.shape[0] ** 0.5
+        extreme = np.abs(np.log10(self.weights[self.weights > 0])).max() > 15
+        return not self.rows.is_sparse and bool(extreme or (offsets > 4 * self.lengths).any())
+
+
+def _times(block: Block, panels: NDArray, offsets: NDArray) -> tuple[NDArray, NDArray]:
+    scores = padded_zeros(block.shape[0], len(offsets), panels.dtype)
+    multiply(block, panels, scores)
+    scores[:, : len(offsets)] -= offsets.astype(scores.dtype)
+    product = padded_zeros(block.shape[1], scores.shape[1], np.float64)
+    add_transposed_product(block, scores, product)
+    return product, np.einsum("ij->j", scores, dtype=np.float64)[: len(offsets)]
+
+
+def _centred_times(block: NDArray, mean: NDArray, weights: NDArray, panels: NDArray) -> NDArray:
+    no_offsets = np.zeros(len(panels) * panels.shape[2])
+    return _times(standardised(block, mean, weights, panels.dtype), panels, no_offsets)[0]
+
+
+def _products(
+    block: Block, mean: NDArray, weights: NDArray, vectors: NDArray
+) -> tuple[NDArray, NDArray]:
+    if isinstance(block, Csr):
+        table, weighted = as_table(block), vectors * weights[:, None]
+        scores = table @ weighted - mean @ weighted
+        back = (table.T @ scores - np.outer(mean, scores.sum(axis=0))) * weights[:, None]
+    else:
+        table = standardised(block, mean, weights, np.float64)
+        scores = table @ vectors
+        back = table.T @ scores
+    return back, scores.T @ scores
+
+
+class Wide:
+    """A dense `Tall` in memory, transposed. BLAS works on slabs of its columns."""
+
+    def __init__(self, tall: Tall, table: NDArray) -> None:
+        self.tall, self.table = tall, table
+        (self.size, n_features), self.floor = table.shape, tall.floor
+        self.dtype, self.work = np.dtype(np.float64), 4.0 * table.size
+        n_slabs = -(-n_features // max(2**18 // self.size, 1024))
+        width = -(-n_features // (n_slabs + n_slabs % 2 * (n_slabs > 1)))
+        self._slabs = [slice(start, start + width) for start in range(0, n_features, width)]
+
+    def gram(self) -> Gram:
+        def of_slab(cut: slice) -> NDArray:
+            slab = self._slab(cut, self.tall.dtype)
+            return (slab @ slab.T).astype(np.float64, copy=False)
+
+        matrix = parallel_sum(of_slab, self._slabs)
+        return Gram(matrix, matrix.diagonal(), self.tall.dtype)
+
+    def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
+        return self.products(vectors)[0]
+
+    def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
+        def of_slab(cut: slice) -> tuple[NDArray, NDArray]:
+            slab = self._slab(cut, np.float64)
+            scores = slab.T @ vectors
+            return slab @ scores, scores.T @ scores
+
+        return parallel_sum(of_slab, self._slabs)
+
+    def loadings(self, vectors: NDArray) -> NDArray:
+        """A.T @ vectors."""
+        vectors = np.ascontiguousarray(vectors)
+        parts = parallel_map(lambda cut: self._slab(cut, np.float64).T @ vectors, self._slabs)
+        return np.concatenate(parts)
+
+    def _slab(self, cut: slice, dtype: DTypeLike) -> NDArray:
+        return standardised(self.table[:, cut], self.tall.mean[cut], self.tall.weights[cut], dtype)
+
+
+class SparseWide:
+    """A sparse `Tall` in memory, transposed. To centre its columns is to centre the vectors."""
+
+    def __init__(self, tall: Tall, table: sparse.csr_array) -> None:
+        self.size, self.floor = table.shape[0], tall.floor
+        self.dtype, self.work, self._centres = tall.dtype, tall.work, bool(tall.mean.any())
+        transposed = sparse.csr_array(table.T)
+        counts = np.diff(transposed.indptr)
+        offsets = np.repeat(tall.mean * (counts == self.size), counts)  # Only these can be large.
+        transposed.data = (transposed.data - offsets) * np.repeat(tall.weights, counts)
+        ones = np.ones(self.size)
+        self._uncentred = Tall(LocalRows(transposed), 0 * ones, ones, ones, tall.floor)
+
+    def gram(self) -> Gram:
+        gram = sparse_gram(self._uncentred.rows)
+        return gram._replace(upper=self._centred(self._centred(gram.whole()).T))
+
+    def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
+        return self._centred(self._uncentred.times(self._centred(vectors), dtype))
+
+    def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
+        back, square = self._uncentred.products(self._centred(vectors))
+        return self._centred(back), square
+
+    def loadings(self, vectors: NDArray) -> NDArray:
+        panels = pack(self._centred(vectors), np.float64)
+        return self._uncentred.rows.fill(_multiply, panels, tail=vectors.shape[1:], dtype=float)
+
+    def _centred(self, vectors: NDArray) -> NDArray:
+        return vectors - vectors.mean(axis=0) if self._centres else vectors
+
+
+def _multiply(block: Block, out: NDArray, panels: NDArray) -> None:
+    multiply(block, panels, out)
+
+
+Table = Tall | Wide | SparseWide

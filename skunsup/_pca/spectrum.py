@@ -1,0 +1,104 @@
+"""What both solvers share: their goal, their result, and which eigenvalues they can trust."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy.linalg import lapack
+
+from skunsup._core.progress import Advance
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+class Pairs(NamedTuple):
+    """Eigenvalues, largest first, and their eigenvectors as rows."""
+
+    values: NDArray
+    vectors: NDArray
+
+    def first(self, count: int) -> "Pairs":
+        return Pairs(self.values[:count], self.vectors[:count])
+
+    def then(self, smaller: "Pairs") -> "Pairs":
+        return Pairs(*map(np.concatenate, zip(self, smaller, strict=True)))
+
+
+class Goal(NamedTuple):
+    """Stop at `count` eigenvalues, or as soon as they add up to more than `total`."""
+
+    count: int  # type: ignore[assignment]
+    total: float = math.inf
+
+    def size(self, values: NDArray) -> int:
+        """How many to keep, given the leading values. More than their number if they fall short."""
+        if self.total == math.inf:
+            return self.count
+        sums = np.cumsum(np.maximum(values, 0))
+        return min(self.count, int(np.searchsorted(sums, self.total, side="right")) + 1)
+
+    def after(self, values: NDArray) -> "Goal":
+        return Goal(self.count - len(values), self.total - values.sum())
+
+
+class Effort:
+    """The limits of an iteration, and the passes over the data that it has made."""
+
+    def __init__(
+        self, tol: float, max_iter: int, rng: np.random.RandomState, advance: Advance
+    ) -> None:
+        self.tol, self.max_iter, self.rng, self._advance = tol, max_iter, rng, advance
+        self.n_iter, self.ran_out = 0, False
+
+    def count_pass(self) -> None:
+        self.n_iter += 1
+        self._advance()
+
+
+def accuracy(dtype: DTypeLike) -> float:
+    """The largest bound on an eigenvalue's relative error that we accept: 4e-10, or 7e-5."""
+    return float(np.finfo(dtype).eps) ** 0.6  # type: ignore[arg-type]
+
+
+def n_resolved(values: NDArray, sizes: NDArray, dtype: DTypeLike, tol: float = 0.0) -> int:
+    """How many leading eigenvalues of a Gram matrix stand well above its rounding errors.
+
+    `sizes` are those of the terms that were added up in `dtype`, and may have cancelled, to give
+    each. LAPACK adds an error in proportion to the largest eigenvalue.
+    """
+    errors = np.finfo(dtype).eps * sizes + EPS * values[0]  # type: ignore[arg-type]
+    return n_leading(errors < max(accuracy(dtype), tol) * values)
+
+
+def n_leading(conditions: NDArray) -> int:
+    """How many hold before the first that fails."""
+    return len(conditions) if conditions.all() else int(conditions.argmin())
+
+
+def all_pairs(matrix: NDArray) -> Pairs:
+    """Of a symmetric matrix, given by its upper triangle."""
+    values, vectors = np.linalg.eigh(matrix.T)
+    return Pairs(values[::-1].copy(), vectors.T[::-1].copy())
+
+
+def leading_pairs(matrix: NDArray, goal: Goal) -> Pairs:
+    """Like `all_pairs`, but only the vectors that the goal needs are computed.
+
+    LAPACK's own driver for this finds each value by bisection, which costs more than all by QR.
+    """
+    size = len(matrix)
+    if size < 16 or (goal.total == math.inf and goal.count > size // 3):
+        pairs = all_pairs(matrix)
+        return pairs.first(goal.size(pairs.values))
+    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, lower=1, lwork=16 * size)
+    values, no_values = lapack.dsterf(diagonal, beside)
+    count = goal.size(values[::-1])
+    if count > size // 3 or no_values or values[-count] <= EPS * values[-1]:
+        return all_pairs(matrix).first(count)
+    one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
+    vectors, no_vectors = lapack.dstein(diagonal, beside, values[-count:], *one_block)
+    if no_vectors:
+        return all_pairs(matrix).first(count)
+    vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, vectors[1:], 64 * size)[0]
+    return Pairs(values[::-1][:count], vectors.T[::-1])
