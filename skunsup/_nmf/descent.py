@@ -41,6 +41,10 @@ class Estimate(NamedTuple):
 class Solver(ABC):
     """Both factors, and an update of them that takes one pass over the rows."""
 
+    evidence: NDArray
+    stride = 1  # Steps from one measurement of the objective to the next.
+    worst = math.inf  # The loss of the empty model.
+
     def __init__(
         self, rows: Rows, start: Start, objective: Objective, past: Estimate | None = None
     ) -> None:
@@ -49,8 +53,11 @@ class Solver(ABC):
         self.components = _at_rest(None, start.Ht)
 
     @abstractmethod
-    def step(self, momentum: float) -> tuple[float, Estimate]:
-        """Update W, then H. Return the objective and the new components."""
+    def step(self, momentum: float, *, measure: bool) -> float:
+        """Update W, then H, and set `evidence`. With `measure`, return the objective."""
+
+    def estimate(self) -> Estimate:
+        return Estimate(self.components.last.copy(), self.evidence)
 
 
 class Descent(NamedTuple):
@@ -66,23 +73,28 @@ def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent
     Gillis 2019). The best components that were seen are returned.
     """
     lowest: list[float] = []
-    previous, streak = math.inf, 0
+    previous, streak, back = math.inf, 0, _WINDOW // solver.stride
     for n_iter in range(1, max_iter + 1):
-        loss, estimate = solver.step(momentum=streak / (streak + 3))
+        measure = n_iter % solver.stride == 0 or n_iter == max_iter
+        loss = solver.step(streak / (streak + 3), measure=measure)
+        streak += 1
+        advance()
+        if not measure:
+            continue
         if not math.isfinite(loss):
             raise ValueError(
                 f"The loss overflowed with beta_loss={solver.objective.beta:g}. Choose one nearer "
                 "to 1, narrow the range of X, or give a start on the scale of X."
             )
-        streak, previous = streak + 1 if loss <= previous else streak // 2, loss
+        streak, previous = streak if loss <= previous else streak // 2, loss
         if not lowest or loss <= lowest[-1]:
-            best = estimate
+            best = solver.estimate()
         lowest.append(min([loss, *lowest[-1:]]))
-        advance()
-        if tol > 0 and n_iter > _WINDOW:
-            # Where X factorises exactly, the objective loses a fixed share of itself for ever.
-            scale = abs(lowest[-1]) + tol * abs(lowest[0])
-            if lowest[-1 - _WINDOW] - lowest[-1] <= _WINDOW * tol * scale:
+        if tol > 0 and len(lowest) > back:
+            # On text, most of the loss is beyond any model, and hides what the steps still gain.
+            # Where X factorises exactly, the loss sheds a fixed share of itself for ever.
+            scale = abs(min(lowest[-1], solver.worst - lowest[-1])) + tol * abs(lowest[0])
+            if lowest[-1 - back] - lowest[-1] <= _WINDOW * tol * scale:
                 return Descent(best, n_iter, converged=True)
     return Descent(best, max_iter, converged=False)
 

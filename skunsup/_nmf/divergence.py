@@ -27,6 +27,8 @@ from skunsup._core.vectors import (
 )
 from skunsup._nmf.objective import FROBENIUS, ITAKURA_SAITO, KULLBACK_LEIBLER
 
+LEAST_PREDICTION = 1e-100  # In the working unit. It stands in for zero, so that ratios are finite.
+
 
 class Packed(NamedTuple):
     """The components, laid out for products."""
@@ -72,11 +74,16 @@ def predict(block: Block, W: NDArray, components: Packed) -> NDArray:
     return predicted
 
 
-def slopes(block: Block, W: NDArray, components: Packed, beta: float) -> Slopes:
+def slopes(
+    block: Block, W: NDArray, components: Packed, beta: float, *, measure: bool = True
+) -> Slopes:
+    """Without `measure`, the loss is left at zero."""
     pull = predict(block, W, components)
     push = np.empty(0 if beta == KULLBACK_LEIBLER else pull.shape, pull.dtype)
-    loss, predicted = _weigh(stored_values(block).ravel(), pull.ravel(), push.ravel(), beta)
-    if isinstance(block, Csr):  # So the loss is Kullback-Leibler, and a zero costs its prediction.
+    loss, predicted = _weigh(
+        stored_values(block).ravel(), pull.ravel(), push.ravel(), beta, measure
+    )
+    if measure and isinstance(block, Csr):  # Under Kullback-Leibler, a zero costs its prediction.
         loss += (W @ components.sums).sum() - predicted
     return Slopes(loss, with_values(block, pull), read_only(push))
 
@@ -99,31 +106,44 @@ def imputed(block: Block, W: NDArray, components: Packed) -> Block:
 
 
 @inline
-def entry_terms(x: Vector, y: Vector, beta: float) -> Any:
-    """The divergence of y from x, then `x / y` and `y ** (beta - 1)`."""
-    y = maximum(y, 1e-30 if is_single(y) else 1e-100)
-    ratio = x / y
+def entry_power(y: Vector, beta: float) -> Vector:
+    """`y ** (beta - 1)`, for positive y."""
     if beta == KULLBACK_LEIBLER:
-        return x * log(ratio) + (y - x), ratio, splat(y, 1.0)
+        return splat(y, 1.0)
     if beta == FROBENIUS:
-        return (x - y) * (x - y) * 0.5, ratio, y
+        return y
+    return 1.0 / y if beta == ITAKURA_SAITO else exp(log(y) * (beta - 1))
+
+
+@inline
+def entry_loss(x: Vector, y: Vector, ratio: Vector, power: Vector, beta: float) -> Vector:
+    """The divergence of y from x, given `x / y` and the `entry_power`."""
+    if beta == FROBENIUS:
+        return (x - y) * (x - y) * 0.5
+    logarithm = log(ratio)
+    if beta == KULLBACK_LEIBLER:
+        return x * logarithm + (y - x)
     if beta == ITAKURA_SAITO:
-        return (ratio - 1.0) - log(ratio), ratio, splat(y, 1.0) / y
-    power, x_power = exp(log(y) * (beta - 1)), where(x > 0.0, exp(log(x) * beta), 0.0)
-    return (x_power + power * ((y - x) * beta - y)) * (1 / (beta * (beta - 1))), ratio, power
+        return (ratio - 1.0) - logarithm
+    x_power = where(x > 0.0, exp(log(x) * beta), 0.0)
+    return (x_power + power * ((y - x) * beta - y)) * (1 / (beta * (beta - 1)))
 
 
 @kernel
-def _weigh(values: NDArray, pull: NDArray, push: NDArray, beta: float) -> tuple[float, float]:
+def _weigh(
+    values: NDArray, pull: NDArray, push: NDArray, beta: float, measure: bool
+) -> tuple[float, float]:
     """Turn the predictions in `pull` into slopes. Return the loss and the predictions' sum."""
     like, n = wide(pull), len(values)
     loss = predicted = convert(like, np.float64)
     for start in range(0, n, lanes(like)):
         x, y = load_first(values, start, n - start, like), load_first(pull, start, n - start, like)
-        terms, ratio, power = entry_terms(x, y, beta)
-        seen = (x == x) & (iota(like) < n - start)
-        loss += convert(where(seen, terms, 0.0), np.float64)
-        predicted += convert(y, np.float64)
+        y = maximum(y, 1e-30 if is_single(y) else LEAST_PREDICTION)
+        ratio, power, seen = x / y, entry_power(y, beta), x == x
+        if measure:
+            terms = entry_loss(x, y, ratio, power, beta)
+            loss += convert(where(seen & (iota(like) < n - start), terms, 0.0), np.float64)
+            predicted += convert(y, np.float64)
         if beta == KULLBACK_LEIBLER:  # Here a missing entry cancels the push that all entries get.
             store_first(pull, start, n - start, where(seen, ratio, 1.0))
         else:

@@ -55,8 +55,8 @@ def learn_batch(
     start = Start(rows.keep(coder), past.Ht.astype(rows.dtype))
     solver = _solver(rows, start, objective, Estimate(past.Ht, kept * past.evidence))
     for _ in range(STEPS_PER_BATCH):
-        _, estimate = solver.step(momentum=0.0)
-    return estimate
+        solver.step(0.0, measure=False)
+    return solver.estimate()
 
 
 def reordered(estimate: Estimate, order: NDArray, beta: float) -> Estimate:

@@ -1,6 +1,7 @@
 """The Frobenius loss, by hierarchical alternating least squares (Gillis and Glineur 2012)."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,8 @@ from skunsup._core.products import (
 )
 from skunsup._core.threads import parallel_ranges
 from skunsup._core.vectors import fma, lanes, load, maximum, store, wide
-from skunsup._nmf.descent import Estimate, Factor, Solver
+from skunsup._nmf.descent import Factor, Solver
 from skunsup._nmf.divergence import Packed, imputed, pack_components
-from skunsup._nmf.layout import entries_per_row
 from skunsup._nmf.objective import Penalty
 
 _SWEEP_WORK = 2**21  # Multiplications in a sweep over H that are worth a thread.
@@ -28,36 +28,33 @@ _SWEEP_WORK = 2**21  # Multiplications in a sweep over H that are worth a thread
 class Hals(Solver):
     """Missing entries are replaced by their predictions in each pass, which is EM."""
 
-    def step(self, momentum: float) -> tuple[float, Estimate]:
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.gram = _gram(self.components.ahead)
+        if not self.rows.extent.has_missing:
+            self.worst = self.rows.sum(_half_squares)
+
+    def step(self, momentum: float, *, measure: bool) -> float:
         rows, (_, on_codes, on_components) = self.rows, self.objective
         (n_rows, n_features), Ht = rows.shape, self.components.ahead
-        k, entries = Ht.shape[1], entries_per_row(rows)
+        k, has_missing = Ht.shape[1], rows.extent.has_missing
 
-        has_missing = rows.extent.has_missing
         packed = pack_components(Ht, Ht.dtype, rows.is_sparse) if has_missing else None
         panels = packed.Ht if packed else pack(Ht, Ht.dtype)
-        problem = _ridged(self.gram, on_codes).astype(Ht.dtype), on_codes, _n_sweeps(entries, k)
+        problem = _ridged(self.gram, on_codes).astype(Ht.dtype), on_codes, _n_sweeps(n_features, k)
         XtW, WtW, loss = rows.update(_update_codes, self.codes, panels, packed, *problem, momentum)
 
         evidence = _ridged(WtW, on_components)
         if self.past is not None:
             XtW[:, :k] += self.past.Ht @ self.past.evidence
             evidence += self.past.evidence
-        n_sweeps = _n_sweeps(entries * n_rows / n_features, k)
+        n_sweeps = _n_sweeps(n_rows, k)
         update = functools.partial(self._update_components, XtW, evidence, n_sweeps, momentum)
         pieces = parallel_ranges(update, n_features, _piece_size(n_features, k))
         self.gram = sum(gram for gram, _ in pieces)
         loss += 0.5 * np.vdot(evidence, self.gram) + sum(linear for _, linear in pieces)
-        return loss + self.constant, Estimate(self.components.last.copy(), evidence)
-
-    @functools.cached_property
-    def gram(self) -> NDArray:
-        return _gram(self.components.ahead)
-
-    @functools.cached_property
-    def constant(self) -> float:
-        """The part of the loss that neither factor changes."""
-        return 0.0 if self.rows.extent.has_missing else self.rows.sum(_half_squares)
+        self.evidence = evidence
+        return loss if has_missing else loss + self.worst
 
     def _update_components(
         self, XtW: NDArray, gram: NDArray, n_sweeps: int, momentum: float, start: int, stop: int
@@ -143,9 +140,9 @@ def _sweep(
     return result
 
 
-def _n_sweeps(entries: float, k: int) -> int:
-    """More sweeps pay for a dearer product: `entries` and `k` are their costs per coefficient."""
-    return int(min(2 + entries / (2 * k), 5))
+def _n_sweeps(depth: int, k: int) -> int:
+    """More sweeps pay for a dearer product: `depth` and `k` are their costs per coefficient."""
+    return int(min(2 + depth / (2 * k), 5))
 
 
 def _piece_size(n_features: int, k: int) -> int:
@@ -163,4 +160,5 @@ def _gram(F: NDArray) -> NDArray:
 
 def _half_squares(block: Block) -> float:
     values = stored_values(block).ravel()
-    return 0.5 * float(np.einsum("i,i", values, values, dtype=np.float64))
+    values = values.astype(np.float64, copy=False)
+    return 0.5 * float(values @ values)

@@ -12,17 +12,12 @@ _BLOCK_WORK = 2**21, 2**30  # Multiplications. Fewer are not worth a thread, and
 _CACHED_ROWS, _CACHED_ENTRIES, _MOST_ENTRIES = 4096, 2**19, 2**22
 
 
-def entries_per_row(rows: Rows) -> float:
-
-    return max(rows.n_entries / rows.shape[0], 1)
-
-
 def cut_for(rows: Rows, beta: float, n_components: int, *, coding: bool = False) -> Rows:
     """The rows as the solvers, or else the coders, want them for this loss."""
     (n_rows, n_features), k = rows.shape, n_components
     # The other losses have no closed form for the sum over a sparse row's zeros.
     densify = rows.is_sparse and beta not in (FROBENIUS, KULLBACK_LEIBLER)
-    entries = n_features if densify else entries_per_row(rows)
+    entries = n_features if densify else max(rows.n_entries / n_rows, 1)
     work = (entries * (4 if entries < n_features else 1) + 2 * k) * max(k, 16)
     if coding:
         work = work + 10 * k * max(k, 100) if beta == FROBENIUS else work * (30 + k)
@@ -37,4 +32,8 @@ def cut_for(rows: Rows, beta: float, n_components: int, *, coding: bool = False)
         n_blocks += n_blocks % 2
     size = math.ceil(n_rows / n_blocks)
     rows = rows.recut(size + -size % TILE_ROWS if size > TILE_ROWS else size)
-    return rows.derive(as_dense) if densify else rows if coding else rows.held()
+    if densify:  # Block by block, so they are never held.
+        rows = rows.derive(as_dense)
+        rows.is_sparse, rows.n_entries = False, n_rows * n_features
+        return rows
+    return rows if coding else rows.held()

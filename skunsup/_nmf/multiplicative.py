@@ -17,6 +17,8 @@ from skunsup._nmf.objective import KULLBACK_LEIBLER, Objective, Penalty
 
 
 class Multiplicative(Solver):
+    stride = 5  # The logarithms in the loss cost as much as a step.
+
     def __init__(
         self, rows: Rows, start: Start, objective: Objective, past: Estimate | None = None
     ) -> None:
@@ -28,11 +30,11 @@ class Multiplicative(Solver):
         )
         super().__init__(rows, start, objective, past)
 
-    def step(self, momentum: float) -> tuple[float, Estimate]:
+    def step(self, momentum: float, *, measure: bool) -> float:
         (beta, on_codes, on_components), Ht = self.objective, self.components.ahead
-        packed = pack_components(Ht, Ht.dtype, self.rows.is_sparse and beta == KULLBACK_LEIBLER)
+        packed = pack_components(Ht, Ht.dtype, self.rows.is_sparse)
         loss, pull, push = self.rows.update(
-            _update_codes, self.codes, packed, beta, on_codes, momentum
+            _update_codes, self.codes, packed, beta, on_codes, momentum, measure
         )
         loss += on_components.of(Ht)
 
@@ -43,14 +45,21 @@ class Multiplicative(Solver):
             evidence = evidence + self.past.evidence
         factors = _quotient(pull, evidence) ** exponent
         _multiply_by(factors.astype(Ht.dtype, copy=False), *self.components, momentum, _floor(beta))
-        return loss, Estimate(self.components.last.copy(), evidence)
+        self.evidence = evidence
+        return loss
 
 
 def _update_codes(
-    block: Block, W: Factor, packed: Packed, beta: float, penalty: Penalty, momentum: float
+    block: Block,
+    W: Factor,
+    packed: Packed,
+    beta: float,
+    penalty: Penalty,
+    momentum: float,
+    measure: bool,
 ) -> tuple[float, NDArray, NDArray]:
     """Update a block's codes. Return its loss before that, and the pull and push on Ht."""
-    loss, pull, push = slopes(block, W.ahead, packed, beta)
+    loss, pull, push = slopes(block, W.ahead, packed, beta, measure=measure)
     loss += penalty.of(W.ahead)
     old, k = padded(W.ahead), W.ahead.shape[1]
 

@@ -27,7 +27,7 @@ from skunsup._core.vectors import (
     wide,
 )
 from skunsup._nmf.active_set import Workspace, make_workspace, solve
-from skunsup._nmf.divergence import entry_terms
+from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
 _N_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 6, 200, 30
@@ -90,7 +90,7 @@ def _code_rows(X: Block, model: Model, row: _Row, space: Workspace, codes: NDArr
 def _gather(X: Block, i: int, model: Model, row: _Row) -> Any:
     """Set up row i's problem in the unit of its largest entry. Return its length and that unit."""
     k, beta, n, unit = len(row.atoms), model.beta, 0, 0.0
-    # Kullback-Leibler's push is the same on every entry, so it is a linear term, and zeros are free.
+    # Kullback-Leibler pushes alike on every entry. That is a linear term, so zeros are skipped.
     is_kl = beta == KULLBACK_LEIBLER
     for a in range(k):
         row.linear[a] = model.sums[a] if is_kl else 0.0
@@ -163,7 +163,7 @@ def _warm_up(row: _Row, n: int, beta: float) -> None:
     for _ in range(1 if beta == FROBENIUS else _N_WARM_UPS):
         _predict(row, row.w, row.trial_y, n)
         for e in range(0, n, lanes(like)):
-            y = maximum(load(row.trial_y, e, like), 1e-100)
+            y = maximum(load(row.trial_y, e, like), LEAST_PREDICTION)
             store(row.pull, e, load(row.x, e, like) / y)
         for a in range(k):
             row.w[a] *= _dot(row.atoms[a], row.pull, n) / row.gradient[a]
@@ -185,11 +185,11 @@ def _evaluate(row: _Row, n: int, beta: float) -> Any:
     like = wide(row.x)
     losses = scales = like
     for e in range(0, n, lanes(like)):
-        x, y = load(row.x, e, like), maximum(load(row.trial_y, e, like), 1e-100)
+        x, y = load(row.x, e, like), maximum(load(row.trial_y, e, like), LEAST_PREDICTION)
         if beta < FROBENIUS and bits((x > 0.0) & (y < load(row.y, e, like) * _DEEPEST_FALL)):
             return math.inf, 0.0
-        terms, ratio, power = entry_terms(x, y, beta)
-        power = where(iota(like) < n - e, power, 0.0)
+        ratio, power = x / y, where(iota(like) < n - e, entry_power(y, beta), 0.0)
+        terms = entry_loss(x, y, ratio, power, beta)
         # Where the loss is concave, take a curvature that bounds the step.
         bend = maximum(fma(ratio, 2 - beta, beta - 1), 1.0 if beta > FROBENIUS else 0.0)
         store(row.curvature, e, bend * power / y)
