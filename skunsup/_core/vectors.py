@@ -307,6 +307,18 @@ def sqrt(e: _Emitter) -> Any:
 
 
 @_returns(_first_vector)
+def rough_reciprocal(e: _Emitter) -> Any:
+    """rough_reciprocal(x): 1 / x to 14 bits or more, for a `wide` float32 vector."""
+    x = e.values[0]
+    if REGISTER_BYTES < 64:
+        return e.builder.fdiv(x.type(1.0), x)
+    halves = [e.shuffle(x, range(first, first + 16)) for first in (0, 16)]
+    kind, every_lane = halves[0].type, ir.IntType(16)(-1)
+    low, high = (e.call("x86.avx512.rcp14.ps.512", kind, h, kind(None), every_lane) for h in halves)
+    return e.builder.shuffle_vector(low, high, ir.VectorType(_INT32, 32)([*range(32)]))
+
+
+@_returns(_first_vector)
 def floor(e: _Emitter) -> Any:
     return e.math("floor")
 

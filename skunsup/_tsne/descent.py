@@ -12,13 +12,12 @@ from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.forces import Forces
 
-_EXAGGERATED_STEPS = 250
+_EXAGGERATED_STEPS = 150
 _LAST_STEPS = 25  # Over which we judge whether the map has settled.
 _SETTLED = 0.01  # The most that the divergence may fall in them, as a share of 1 + itself.
 _MOMENTUM = 0.8
 _LEAST_GAIN = 0.01
 _LONGEST_STEP = 5.0  # A row that is flung farther than this may never find its way back.
-_SORT_EVERY = 25
 
 
 class Map(NamedTuple):
@@ -72,7 +71,7 @@ class _Phase:
 
     def run(self, n_steps: int, advance: Advance) -> None:
         forces = self.forces
-        for step in range(1, n_steps + 1):
+        for _ in range(n_steps):
             forces.measure()
             move = partial(
                 _move,
@@ -87,8 +86,6 @@ class _Phase:
                 forces.places,
             )
             parallel_ranges(move, len(forces.places), 2**14)
-            if step % _SORT_EVERY == 0:
-                forces.sort()
             advance()
 
 

@@ -46,7 +46,7 @@ class TSNEEmbedding(Estimator):
         About how many neighbours each row attends to. It is lowered to a third of those that
         there are: see `perplexity_`.
     early_exaggeration : float, default=12.0
-        How much stronger the attraction is while clusters form: in the first 250 steps, or the
+        How much stronger the attraction is while clusters form: in the first 150 steps, or the
         first third if that is fewer.
     learning_rate : float or "auto", default="auto"
         The step size, in scikit-learn's unit. "auto" is a quarter of the number of distinct rows,
@@ -60,7 +60,7 @@ class TSNEEmbedding(Estimator):
         :class:`~sklearn.neighbors.KNeighborsTransformer`.
     metric_params : dict, default=None
         Further arguments of the metric.
-    max_iter : int, default=750
+    max_iter : int, default=650
         The number of steps. More give a slightly more faithful map.
     random_state : int, RandomState instance or None, default=None
         Seeds the random start, and the neighbour search on large tables.
@@ -134,7 +134,7 @@ class TSNEEmbedding(Estimator):
         init: Any = "pca",
         metric: Any = "euclidean",
         metric_params: dict[str, Any] | None = None,
-        max_iter: int = 750,
+        max_iter: int = 650,
         random_state: Any = None,
         verbose: int = False,
     ) -> None:

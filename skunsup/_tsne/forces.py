@@ -11,6 +11,8 @@ from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.attraction import attract, coordinate_pairs, padded_places
 from skunsup._tsne.repulsion import LEAF, build_tree, kd_order, measure_tree, repulsion
 
+_STALE = 1.3  # Leaves that have grown by this much are sorted again, before they overlap.
+
 
 class Forces:
     """A map whose `places` the caller moves. They are renumbered so that neighbours share a cache.
@@ -28,16 +30,12 @@ class Forces:
         self.P = P.indptr.astype(np.int64), indices, P.data
         self.places = padded_places(embedding[order])
         self.pairs, self.pulls = coordinate_pairs(self.places), np.zeros_like(self.places)
-        self.sort()
+        self._sort()
         self.pushes = aligned_zeros((len(self.tree.axes) + 1, len(self.tree.order)), np.float32)
 
     @property
     def embedding(self) -> NDArray:
         return self.places[self.numbers, : self.n_components]
-
-    def sort(self) -> None:
-        self.tree = build_tree(self.places, self.n_components)
-        self.slots = _inverse(self.tree.order[: len(self.places)])
 
     def measure(self) -> None:
         def both(start: int, stop: int) -> float:
@@ -45,7 +43,10 @@ class Forces:
             return repulsion(self.tree, self.tree.axes, start, stop, self.pushes)
 
         n = len(self.places)
-        measure_tree(self.places, *self.tree)
+        leaf_area = measure_tree(self.places, *self.tree)
+        self.least_area = min(self.least_area, leaf_area)
+        if leaf_area > _STALE * self.least_area:
+            self._sort()
         n_leaves = math.ceil(n / LEAF / _n_parts(n))
         weight = sum(parallel_ranges(both, n, LEAF * n_leaves))
         # Each place meets itself too, with a weight of 1 that can swamp the others in float32.
@@ -62,6 +63,11 @@ class Forces:
 
         self.measure()
         return max(float(sum(parallel_ranges(part, len(self.places), 1024))), 0.0)
+
+    def _sort(self) -> None:
+        self.tree = build_tree(self.places, self.n_components)
+        self.slots = _inverse(self.tree.order[: len(self.places)])
+        self.least_area = measure_tree(self.places, *self.tree)
 
 
 def _n_parts(n_rows: int) -> int:

@@ -7,7 +7,7 @@ from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.attraction import padded_places
-from skunsup._tsne.repulsion import LEAF, Tree, build_tree, repulsion
+from skunsup._tsne.repulsion import LEAF, Tree, build_tree, measure_tree, repulsion
 from skunsup._tsne.search import Neighbours
 
 PERPLEXITY = 5.0
@@ -23,6 +23,7 @@ def place(
     n_components = embedding.shape[1]
     places = padded_places(embedding)
     tree = build_tree(places, n_components)
+    measure_tree(places, *tree)
     affinities = conditional_affinities(neighbours.distances, perplexity)
 
     def settle(start: int, stop: int) -> NDArray:

@@ -5,6 +5,7 @@ once, and takes as a single mass each node that is far from all its places. Cent
 measured anew at each step, so an order that has gone stale costs time but no accuracy.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from skunsup._core.vectors import (
     largest,
     load,
     maximum,
+    rough_reciprocal,
     store,
     total,
     where,
@@ -31,7 +33,9 @@ LEAF = panel_width(np.float32)
 # A node is far where its radius is less than _ANGLE * sqrt(_SMOOTH + distance**2). Over short
 # distances the force is nearly linear, and a linear force is exactly that of the centre of mass.
 _ANGLE, _SMOOTH = 0.5, 0.1
-_MASS, _REACH = 3, 4  # A node's columns, after its centre.
+# A node's columns, after its centre. Spread is 1 + distance**2: the node is far from a spread of
+# _REACH, and then acts as its mass would at a spread that is less by _BLUR.
+_MASS, _REACH, _BLUR = 3, 4, 5
 
 
 class Tree(NamedTuple):
@@ -39,12 +43,12 @@ class Tree(NamedTuple):
 
     order: NDArray  # The row in each slot. The last one repeats to fill its leaf.
     spans: NDArray  # (n_nodes, 2): each node's first slot and its number of places
-    nodes: NDArray  # (n_nodes, 5): centre, mass, and the 1 + distance**2 from which it is far
+    nodes: NDArray  # (n_nodes, 6)
     axes: tuple[NDArray, ...]  # Two or three coordinates, by slot.
 
 
 def build_tree(places: NDArray, n_components: int) -> Tree:
-    """For padded places. A line is taken as a plane."""
+    """A tree for `measure_tree` to fill. A line is taken as a plane."""
     n, depth = len(places), _depth(len(places))
     sizes = [LEAF * 4**height for height in range(depth, -1, -1)]
     first = np.concatenate([np.arange(0, sizes[0], size) for size in sizes])
@@ -52,10 +56,8 @@ def build_tree(places: NDArray, n_components: int) -> Tree:
     order = kd_order(places[:, :n_components])
     order = np.append(order, order[-1].repeat(-n % LEAF))
     axes = tuple(aligned_zeros((max(2, n_components), len(order)), np.float32))
-    nodes = np.zeros((len(first), 5), np.float32)
-    tree = Tree(order, np.column_stack([first, counts]), nodes, axes)
-    measure_tree(places, *tree)
-    return tree
+    nodes = np.zeros((len(first), 6), np.float32)
+    return Tree(order, np.column_stack([first, counts]), nodes, axes)
 
 
 def _depth(n_places: int) -> int:
@@ -80,12 +82,12 @@ def kd_order(places: NDArray) -> NDArray:
 @kernel
 def measure_tree(
     places: NDArray, order: NDArray, spans: NDArray, nodes: NDArray, axes: Any
-) -> None:
-    """Bring the tree up to date with places that have moved."""
+) -> float:
+    """Bring the tree up to date with places that have moved. Return a typical leaf's area."""
     for slot in range(len(order)):
         for axis in range(len(axes)):
             axes[axis][slot] = places[np.uint64(order[slot]), axis]
-    zero = wide(nodes)
+    zero, log_areas = wide(nodes), 0.0
     for node in range(len(nodes)):
         first, count = spans[node, 0], spans[node, 1]
         if count == 0:
@@ -97,15 +99,21 @@ def measure_tree(
                     iota(zero) < count - offset, load(axes[axis], first + offset, zero), 0
                 )
             nodes[node, axis] = total(sums) / count
-        farthest = zero
+        farthest = moment = zero
         for offset in range(0, count, lanes(zero)):
             squares = zero
             for axis in range(len(axes)):
                 gap = load(axes[axis], first + offset, zero) - nodes[node, axis]
                 squares = fma(gap, gap, squares)
             farthest = maximum(farthest, squares)
-        nodes[node, _MASS] = count
-        nodes[node, _REACH] = 1 + largest(farthest) / _ANGLE**2 - _SMOOTH
+            moment += where(iota(zero) < count - offset, squares, 0)
+        reach = 1 + largest(farthest) / _ANGLE**2 - _SMOOTH
+        nodes[node, _MASS], nodes[node, _REACH] = count, reach
+        # The second-order term of w for a round cloud, as seen from the edge of its reach.
+        nodes[node, _BLUR] = total(moment) / count * ((4 - 4 / reach) / len(axes) - 1)
+        if 4 * node + 1 >= len(nodes):
+            log_areas += math.log(reach - 1 + 2 * _SMOOTH)
+    return math.exp(log_areas * lanes(zero) / len(order))
 
 
 def repulsion(
@@ -143,16 +151,18 @@ def _repel(
             if 4 * node + 1 < len(nodes):
                 for child in range(4 * node + 1, 4 * node + 5):
                     source = nodes[np.uint64(child)]
-                    gaps = _gaps(x - source[0], y - source[1], z - source[2], solid)
-                    near = bits(gaps[3] < source[_REACH]) != 0
+                    gaps = x - source[0], y - source[1], z - source[2]
+                    spread = _spread(gaps, solid)
+                    near = bits(spread < source[_REACH]) != 0
                     queue[np.uint64(tail)] = child  # Kept only if near, and so with no branch.
                     tail += near
-                    sums = _add_source(sums, gaps, source[_MASS] * np.float32(not near))
+                    mass = source[_MASS] * np.float32(not near)
+                    sums = _add_source(sums, gaps, maximum(spread - source[_BLUR], 1), mass)
             else:
                 for other in range(spans[node, 0], spans[node, 0] + spans[node, 1]):
                     j = np.uint64(other)
-                    gaps = _gaps(x - axes[0][j], y - axes[1][j], z - axes[-1][j], solid)
-                    sums = _add_source(sums, gaps, np.float32(1))
+                    gaps = x - axes[0][j], y - axes[1][j], z - axes[-1][j]
+                    sums = _add_source(sums, gaps, _spread(gaps, solid), np.float32(1))
         store(out, (0, slot), sums[0])
         store(out, (1, slot), sums[1])
         if solid:
@@ -161,14 +171,14 @@ def _repel(
 
 
 @inline
-def _gaps(dx: Any, dy: Any, dz: Any, solid: bool) -> Any:
-    flat = fma(dx, dx, fma(dy, dy, 1.0))
-    return dx, dy, dz, fma(dz, dz, flat) if solid else flat
+def _spread(gaps: Any, solid: bool) -> Any:
+    flat = fma(gaps[0], gaps[0], fma(gaps[1], gaps[1], 1.0))
+    return fma(gaps[2], gaps[2], flat) if solid else flat
 
 
 @inline
-def _add_source(sums: Any, gaps: Any, mass: Any) -> Any:
-    w = 1.0 / gaps[3]
+def _add_source(sums: Any, gaps: Any, spread: Any, mass: Any) -> Any:
+    w = rough_reciprocal(spread)
     push = w * mass * w
     return (
         fma(push, gaps[0], sums[0]),

@@ -82,3 +82,16 @@ def test_gather_pairs_reads_the_listed_rows(rng, width):
     indices, out = rng.integers(50, size=3 + lanes, dtype=np.int32), np.empty((2, lanes))
     gather(indices, table.view(np.complex64)[:, -1], out)
     assert_array_equal(out, table[indices[3:], -2:].T)
+
+
+@kernel
+def invert(x, out):
+    v.store(out, 0, v.rough_reciprocal(v.load(x, 0, v.wide(x))))
+
+
+def test_rough_reciprocal_has_14_bits():
+    x = np.geomspace(1, 1e30, v.REGISTER_BYTES // 2, dtype=np.float32)
+    out = np.empty_like(x)
+    invert(x, out)
+    assert_allclose(out, 1 / x, rtol=2**-14)
+    assert out[0] == 1
