@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.random import RandomState
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from skunsup._core.rows import Rows
@@ -19,7 +19,7 @@ Piece = tuple[Rows, NDArray]  # Rows in memory, and the indices of some of them.
 class Batches:
     """The order depends on the number of rows and the seed, and not on the container."""
 
-    def __init__(self, rows: Rows, rng: RandomState) -> None:
+    def __init__(self, rows: Rows, rng: Generator) -> None:
         self.n_rows, self.n_drawn = rows.shape[0], 0
         self._pool_rows = rows_within(rows, _POOL_ENTRIES)
         self._piece_rows = rows_within(rows, _PIECE_ENTRIES)
@@ -38,10 +38,9 @@ class Batches:
             self.n_drawn, size = self.n_drawn + len(indices), size - len(indices)
             yield self._pool, indices
 
-    def sample(self, size: int, rng: RandomState) -> Any:
+    def sample(self, size: int, rng: Generator) -> Any:
         """Distinct rows as one block, apart from the epochs."""
-        generator = np.random.default_rng(rng.randint(2**31))  # It need not shuffle all the rows.
-        indices = generator.choice(self.n_rows, min(size, self.n_rows), replace=False)
+        indices = rng.choice(self.n_rows, min(size, self.n_rows), replace=False)
         return self._rows.take(np.sort(indices)).whole()
 
     def _fetch(self, orders: Iterator[NDArray]) -> Iterator[Piece]:
@@ -59,12 +58,12 @@ def rows_within(rows: Rows, n_entries: int) -> int:
     return max(n_entries // (min(rows.shape[1], 512) if rows.is_sparse else rows.shape[1]), 48)
 
 
-def _shuffled(n_rows: int, rng: RandomState) -> Iterator[NDArray]:
+def _shuffled(n_rows: int, rng: Generator) -> Iterator[NDArray]:
     """Endless permutations in bounded memory: each part has one row from every group of rows."""
     length = -(-n_rows // _GROUPS)
     starts = np.arange(0, n_rows, length)
     while True:
-        shifts = rng.randint(length, size=len(starts))
+        shifts = rng.integers(length, size=len(starts))
         for turn in range(length):
             part = starts + (shifts + turn) % length
             yield rng.permutation(part[part < n_rows])

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.random import RandomState
+from numpy.random import Generator, RandomState
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
@@ -22,8 +22,9 @@ from skunsup._dictionary import transforms
 from skunsup._dictionary.batches import Batches
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import unit_rows
-from skunsup._dictionary.online import Settings, learn, learn_from_stream
+from skunsup._dictionary.online import Settings, learn
 from skunsup._dictionary.start import automatic_alpha, starting_atoms, warm_up
+from skunsup._dictionary.stream import Past, learn_from_chunk
 
 
 @public
@@ -171,7 +172,7 @@ class SparseDictionary(Estimator):
         self : SparseDictionary
             The fitted estimator.
         """
-        rows, rng = training_rows(self, X), check_random_state(self.random_state)
+        rows, rng = training_rows(self, X), self._generator(0)
         batches, max_rows = Batches(rows, rng), int(self.max_iter) * rows.shape[0]
         atoms, n_steps = self._start(batches, rng), 0
         usual_alpha = automatic_alpha(rows)
@@ -196,13 +197,16 @@ class SparseDictionary(Estimator):
             atoms, usage = atoms[order], usage[order]
             if not self.positive_code:
                 atoms *= signs(atoms)[:, None]
-        self._store(rows, atoms, usage, problem, n_steps + learned.n_steps)
+        self._store(rows, atoms, problem, Past(usage, n_steps + learned.n_steps))
         self.n_iter_ = math.ceil(batches.n_drawn / rows.shape[0])
         return self
 
     @fitting
     def partial_fit(self, X: Any, y: None = None) -> Self:
         """Improve the atoms by one pass over more rows.
+
+        So that later rows do not erase what earlier ones taught, the estimator keeps a random
+        sample of the stream: 16 rows for each atom, and at least 256. They are part of a pickle.
 
         Parameters
         ----------
@@ -217,19 +221,20 @@ class SparseDictionary(Estimator):
             The fitted estimator.
         """
         is_first = not hasattr(self, "components_")
-        rows, rng = training_rows(self, X, reset=is_first), check_random_state(self.random_state)
+        rows = training_rows(self, X, reset=is_first)
+        rng = self._generator(0 if is_first else self.n_steps_)
         batches = Batches(rows, rng)
         if is_first:
-            atoms, dtype = self._start(batches, rng), rows.dtype
-            usage, n_steps, alpha = np.zeros(len(atoms)), 0, 0.0
+            atoms, dtype, alpha = self._start(batches, rng), rows.dtype, 0.0
+            past = Past(usage=np.zeros(len(atoms)))
         else:
-            atoms, dtype = self._atoms().astype(np.float64), float_type(self._atoms().dtype)
-            usage, n_steps, alpha = self._usage, self.n_steps_, self.alpha_
+            atoms, past, alpha = self._atoms(), Past(*self._past), self.alpha_
+            atoms, dtype = unit_rows(atoms), float_type(atoms.dtype)
         problem = self._problem(alpha or automatic_alpha(rows), len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows", rows.shape[0]) as advance:
             settings = self._settings(problem, rng, advance)
-            atoms, usage, n_steps = learn_from_stream(batches, atoms, usage, n_steps, settings)
-        self._store(rows, atoms.astype(dtype), usage, problem, n_steps)
+            atoms, past = learn_from_chunk(batches, atoms, past, settings)
+        self._store(rows, atoms.astype(dtype), problem, past)
         self.n_iter_ = 1
         return self
 
@@ -291,7 +296,13 @@ class SparseDictionary(Estimator):
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _start(self, batches: Batches, rng: RandomState) -> NDArray:
+    def _generator(self, n_steps: int) -> Generator:
+        """With a fixed `random_state`, each call of `partial_fit` still draws other numbers."""
+        return np.random.default_rng(
+            [check_random_state(self.random_state).randint(2**31), n_steps]
+        )
+
+    def _start(self, batches: Batches, rng: Generator) -> NDArray:
         if self.dict_init is None:
             n_atoms = int(self.n_components or self.n_features_in_)
             return starting_atoms(batches, n_atoms, self.positive_dict, rng)
@@ -315,17 +326,15 @@ class SparseDictionary(Estimator):
             )
         return Problem(0.0, int(self.n_nonzero_coefs), bool(self.positive_code))
 
-    def _settings(self, problem: Problem, rng: RandomState, advance: Advance) -> Settings:
+    def _settings(self, problem: Problem, rng: Generator, advance: Advance) -> Settings:
         batch_size = self.batch_size and int(self.batch_size)
         return Settings(problem, bool(self.positive_dict), batch_size, rng, advance)
 
-    def _store(
-        self, rows: Rows, atoms: NDArray, usage: NDArray, problem: Problem, n_steps: int
-    ) -> None:
-        self.components_, self.n_components_, self.n_steps_ = atoms, len(atoms), n_steps
+    def _store(self, rows: Rows, atoms: NDArray, problem: Problem, past: Past) -> None:
+        self.components_, self.n_components_, self.n_steps_ = atoms, len(atoms), past.n_steps
         self.alpha_, self._n_nonzero, self._positive_code = problem
-        self._usage = usage
-        if rows.extent.magnitude > 0 and not usage.any():
+        self._past = tuple(past)
+        if rows.extent.magnitude > 0 and not past.usage.any():
             remedy = f"Lower alpha={self.alpha_:.3g}"
             if self.positive_code and self.positive_dict:
                 remedy += ", or drop positive_code or positive_dict if X is negative"

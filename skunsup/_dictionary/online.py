@@ -1,14 +1,14 @@
 """Dictionary learning on mini-batches: code some rows, then move the atoms (Mairal et al. 2010).
 
 In place of that paper's running sums, whose old codes hold the atoms back, `learn` calms the noise
-by letting the batches grow and by averaging the atoms, and `learn_from_stream` by an inertia.
+by letting the batches grow and by averaging the atoms.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import RandomState
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from skunsup._core.progress import Advance
@@ -22,15 +22,13 @@ _MAX_GROWTH = 16
 _MOMENTUM = 0.8
 _OPTIMISM = 8
 _ROWS_PER_TOL = 40_000  # A round that codes fewer is cheap, and is worth a smaller gain.
-_MEMORY = 0.1  # The share of an atom's past use that resists a step of a stream.
-_PRIOR = 2.0  # As if each atom had served this many rows alone before the stream began.
 
 
 class Settings(NamedTuple):
     problem: Problem
     positive_dict: bool
     batch_size: int | None
-    rng: RandomState
+    rng: Generator
     advance: Advance
 
 
@@ -95,27 +93,3 @@ def _round(
         usage += sums.code_gram.diagonal()
         settings.advance(size)
     return unit_rows(total), usage / (n_steps * size)
-
-
-def learn_from_stream(
-    batches: Batches, atoms: NDArray, usage: NDArray, n_steps: int, settings: Settings
-) -> tuple[NDArray, NDArray, int]:
-    """One pass over more rows. `usage` is each atom's sum of squared codes so far.
-
-    An atom that these rows do not use neither moves nor forgets.
-    """
-    n_batches = max(1, batches.n_rows // (settings.batch_size or 256))
-    for size in np.diff(np.linspace(0, batches.n_rows, n_batches + 1, dtype=int)):
-        sums = batch_statistics(batches.draw(size), Coder(atoms, settings.problem))
-        used = sums.code_gram.diagonal()
-        inertia = _MEMORY * usage + _PRIOR * used.sum() / size
-        atoms = descend(atoms, sums, inertia, settings.positive_dict)
-        usage, n_steps = usage + used, n_steps + 1
-        settings.advance(size)
-        if n_steps % _STEPS == 0:
-            coder, n_rows = Coder(atoms, settings.problem), _STEPS * size
-            source, judge = (coded(batches.sample(n_rows, settings.rng), coder) for _ in range(2))
-            *moves, _ = best_moves(atoms, _MEMORY * usage, source, judge, settings.positive_dict)
-            atoms = relocated(atoms, moves)
-            usage[[move.atom for move in moves]] = 0
-    return atoms, usage, n_steps

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy.random import RandomState
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from skunsup._core.blocks import as_dense
@@ -26,7 +26,7 @@ def automatic_alpha(rows: Rows) -> float:
     return _ALPHA_PER_DEVIATION * (spread if spread > np.finfo(rows.dtype).eps * size else size)
 
 
-def starting_atoms(batches: Batches, n_atoms: int, positive: bool, rng: RandomState) -> NDArray:
+def starting_atoms(batches: Batches, n_atoms: int, positive: bool, rng: Generator) -> NDArray:
     """Rows of the data, and random directions where those are too few or zero."""
     rows = rng.permutation(as_dense(batches.sample(n_atoms, rng)))
     rows = rows[rows.any(axis=1)]
