@@ -10,7 +10,8 @@ from skunsup._core.rows import Rows
 from skunsup._ica.sources import power_sums
 from skunsup._pca.driver import principal_axes
 
-_NOISE_FLOOR = 1e-12  # A share of the largest variance, above the rounding errors of float32.
+# The share of the variance below which what whitening drops is lost in rounding.
+_NOISE_FLOORS = {"float32": 2e-6, "float64": 1e-12}
 _WHITE_RANGE = 1e-8, 1e8
 
 
@@ -47,9 +48,9 @@ def principal_whitening(
     # With scikit-learn's signs, a `w_init` means the same here as there.
     axes = pca.components[:k] * np.where(pca.components[:k, :1] < -1e-6, -1, 1)
     deviations = pca.singular_values[:k] / math.sqrt(n_samples)
-    dropped = pca.total_squares / n_samples - (deviations**2).sum()
-    noise_variance = max(dropped / max(n_features - k, 1), _NOISE_FLOOR * deviations[0] ** 2)
-    return Whitening(pca.mean, axes, deviations, float(noise_variance))
+    variance = pca.total_squares / n_samples
+    dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[rows.dtype.name] * variance)
+    return Whitening(pca.mean, axes, deviations, float(dropped / max(n_features - k, 1)))
 
 
 def no_whitening(rows: Rows) -> Whitening:
