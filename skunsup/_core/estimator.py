@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skunsup._core.sklearn_private import validate_parameter_constraints
 from skunsup._core.threads import own_threads
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -39,7 +40,10 @@ def fitting(method: Method) -> Method:
     @functools.wraps(method)
     def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not get_config()["skip_parameter_validation"]:
-            self._validate_params()
+            # As `_validate_params`, whose look at the signature is a tenth of a small fit.
+            constraints = self._parameter_constraints
+            values = {name: getattr(self, name) for name in constraints if hasattr(self, name)}
+            validate_parameter_constraints(constraints, values, type(self).__name__)
         before = vars(self).copy()
         try:
             with own_threads():

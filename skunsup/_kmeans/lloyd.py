@@ -1,4 +1,4 @@
-"""Lloyd's (1982) algorithm: move each centre to its rows' mean, and each row to its nearest centre."""
+"""Lloyd's (1982) algorithm: each centre to its rows' mean, each row to its nearest centre."""
 
 from typing import Any, NamedTuple
 
@@ -56,7 +56,7 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
         if n_moved or n_recounts > 3 or (_next_gains(partition) <= 1e-12 * inertias).all():
             return Run(inertias, n_iter, True)
         n_moved = -1
-    # On data with no clusters, rows go on trading places long after the inertia has stopped falling.
+    # On data with no clusters, rows trade places long after the inertia has stopped falling.
     inertias = partition.recount()
     negligible = _next_gains(partition).sum() <= stopping.tol / 10 * inertias.sum()
     return Run(inertias, stopping.max_iter, bool(n_moved == 0 or negligible))

@@ -32,7 +32,7 @@ def no_sums(n_clusters: int, n_features: int) -> Sums:
 
 
 def anchors_at(points: NDArray, is_sparse: bool) -> NDArray:
-    """What `tally` measures from. Near its cluster a sum does not cancel, but sparse rows would fill."""
+    """What `tally` measures from. Sums about a centre do not cancel, but would fill sparse rows."""
     return np.zeros(points.shape) if is_sparse else points.copy()
 
 

@@ -1,4 +1,4 @@
-"""The way out of Lloyd's local minima: merge two clusters that are one, and split one that is two."""
+"""Out of Lloyd's local minima: merge two clusters that are one, and split one that is two."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -37,7 +37,7 @@ def kmeans_plus_plus(
         rows, weights = _coreset(data, sampler, n_clusters, n_draws)
         order = np.arange(n_draws)
     seeds, cost = _greedy(rows, weights, order, n_clusters, rng)
-    # Seeds that do no better than the mean are mostly noise, as in text. The one nearest to the mean
+    # Seeds that do no better than the mean are mostly noise, as in text. The one nearest the mean
     # would win every row, so draw them all in towards it, and let their directions decide.
     mean, variance = spread
     return mean + (seeds - mean) / 16 if cost > 0.9 * variance else seeds
