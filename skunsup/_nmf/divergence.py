@@ -9,7 +9,7 @@ from skunsup._core.blocks import Block, Csr, entry, read_only, stored_values
 from skunsup._core.elementary import exp, log
 from skunsup._core.held_out import half_squared_error
 from skunsup._core.jit import inline, kernel
-from skunsup._core.products import multiply, pack, padded_zeros
+from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros, product_tile, tile_rows
 from skunsup._core.vectors import (
     Vector,
     convert,
@@ -19,6 +19,7 @@ from skunsup._core.vectors import (
     load,
     load_first,
     maximum,
+    prefetch,
     splat,
     store_first,
     total,
@@ -48,7 +49,7 @@ class Slopes(NamedTuple):
 
 def pack_components(Ht: NDArray, dtype: DTypeLike, is_sparse: bool) -> Packed:
     panels = pack(Ht, dtype)
-    return Packed(panels, panels if is_sparse else pack(Ht.T, dtype), np.ones(len(Ht)) @ Ht)
+    return Packed(panels, panels if is_sparse else pack(Ht.T, dtype), np.ones(len(Ht), dtype) @ Ht)
 
 
 def padded(W: NDArray) -> NDArray:
@@ -78,13 +79,15 @@ def slopes(
     block: Block, W: NDArray, components: Packed, beta: float, *, measure: bool = True
 ) -> Slopes:
     """Without `measure`, the loss is left at zero."""
-    pull = predict(block, W, components)
-    push = np.empty(0 if beta == KULLBACK_LEIBLER else pull.shape, pull.dtype)
-    loss, predicted = _weigh(
-        stored_values(block).ravel(), pull.ravel(), push.ravel(), beta, measure
-    )
-    if measure and isinstance(block, Csr):  # Under Kullback-Leibler, a zero costs its prediction.
-        loss += (W @ components.sums).sum() - predicted
+    values = stored_values(block)
+    push = np.empty((0, 0) if beta == KULLBACK_LEIBLER else values.shape, W.dtype)
+    if isinstance(block, Csr):  # So the loss is Kullback-Leibler, and a zero costs its prediction.
+        pull = predict(block, W, components)
+        loss = -pull.sum(dtype=np.float64) + (W @ components.sums).sum() if measure else 0.0
+        loss += _weigh_predictions(values, pull, measure)
+    else:
+        pull = np.empty(block.shape, W.dtype)
+        loss = _predict_and_weigh(block, read_only(W), components.H, beta, measure, pull, push)
     return Slopes(loss, with_values(block, pull), read_only(push))
 
 
@@ -129,27 +132,54 @@ def entry_loss(x: Vector, y: Vector, ratio: Vector, power: Vector, beta: float) 
     return (x_power + power * ((y - x) * beta - y)) * (1 / (beta * (beta - 1)))
 
 
+@inline
+def _weigh(x: Vector, y: Vector, count: int, beta: float, measure: bool) -> Any:
+    """The pull, the push and, in float64, the loss of the first `count` entries."""
+    y = maximum(y, 1e-30 if is_single(y) else LEAST_PREDICTION)
+    ratio, power, seen, loss = x / y, entry_power(y, beta), x == x, splat(y, 0.0)
+    if measure:
+        loss = where(seen & (iota(y) < count), entry_loss(x, y, ratio, power, beta), 0.0)
+    # Under Kullback-Leibler, the pull of a missing entry cancels the push that all entries get.
+    pull = where(seen, ratio * power, 1.0 if beta == KULLBACK_LEIBLER else 0.0)
+    return pull, where(seen, power, 0.0), convert(loss, np.float64)
+
+
 @kernel
-def _weigh(
-    values: NDArray, pull: NDArray, push: NDArray, beta: float, measure: bool
-) -> tuple[float, float]:
-    """Turn the predictions in `pull` into slopes. Return the loss and the predictions' sum."""
-    like, n = wide(pull), len(values)
-    loss = predicted = convert(like, np.float64)
-    for start in range(0, n, lanes(like)):
-        x, y = load_first(values, start, n - start, like), load_first(pull, start, n - start, like)
-        y = maximum(y, 1e-30 if is_single(y) else LEAST_PREDICTION)
-        ratio, power, seen = x / y, entry_power(y, beta), x == x
-        if measure:
-            terms = entry_loss(x, y, ratio, power, beta)
-            loss += convert(where(seen & (iota(like) < n - start), terms, 0.0), np.float64)
-            predicted += convert(y, np.float64)
-        if beta == KULLBACK_LEIBLER:  # Here a missing entry cancels the push that all entries get.
-            store_first(pull, start, n - start, where(seen, ratio, 1.0))
-        else:
-            store_first(pull, start, n - start, where(seen, ratio * power, 0.0))
-            store_first(push, start, n - start, where(seen, power, 0.0))
-    return total(loss), total(predicted)
+def _predict_and_weigh(
+    X: NDArray, W: NDArray, panels: NDArray, beta: float, measure: bool, pull: NDArray, push: NDArray
+) -> float:
+    like, n_rows = wide(W), len(X)
+    loss = convert(like, np.float64)
+    for start in range(0, n_rows, TILE_ROWS):
+        for panel in range(len(panels)):
+            predicted = product_tile(W, tile_rows(start, n_rows), panels[panel], 0)
+            column = panel * lanes(like)
+            count = X.shape[1] - column
+            for r in range(min(TILE_ROWS, n_rows - start)):
+                at = start + r, column
+                prefetch(X, (start + r + TILE_ROWS, column))
+                prefetch(X, (start + r + TILE_ROWS, column + lanes(W)))
+                x = load_first(X, at, count, like)
+                pulled, pushed, terms = _weigh(x, predicted[r], count, beta, measure)
+                loss += terms
+                store_first(pull, at, count, pulled)
+                if beta != KULLBACK_LEIBLER:
+                    store_first(push, at, count, pushed)
+    return total(loss)
+
+
+@kernel
+def _weigh_predictions(values: NDArray, pull: NDArray, measure: bool) -> float:
+    """Turn the predictions in `pull` into Kullback-Leibler's pull."""
+    like = wide(pull)
+    loss = convert(like, np.float64)
+    for start in range(0, len(values), lanes(like)):
+        count = len(values) - start
+        x, y = load_first(values, start, count, like), load_first(pull, start, count, like)
+        pulled, _, terms = _weigh(x, y, count, KULLBACK_LEIBLER, measure)
+        loss += terms
+        store_first(pull, start, count, pulled)
+    return total(loss)
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, stored_values
-from skunsup._core.jit import kernel
+from skunsup._core.jit import inline, kernel
 from skunsup._core.products import (
     add_transposed_product,
     aligned_zeros,
@@ -17,7 +17,7 @@ from skunsup._core.products import (
     panel_width,
 )
 from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import fma, lanes, load, maximum, store, wide
+from skunsup._core.vectors import Vector, fma, lanes, load, maximum, store, wide
 from skunsup._nmf.descent import Factor, Solver
 from skunsup._nmf.divergence import Packed, imputed, pack_components
 from skunsup._nmf.objective import Penalty
@@ -122,13 +122,14 @@ def _sweep(
             for j in range(k):
                 linear[j, r], tile[j, r] = l1[j] - products[first + r, j], ahead[first + r, j]
         for _ in range(n_sweeps):
-            for j in range(k):
-                gradient = load(linear, (j, 0), like)
-                for other in range(k):
-                    gradient = fma(gram[j, other], load(tile, (other, 0), like), gradient)
-                # With no partner in the other factor, an entry stays, and may revive that partner.
-                step = -1 / max(gram[j, j], 1e-30)
-                store(tile, (j, 0), maximum(fma(gradient, step, load(tile, (j, 0), like)), 0.0))
+            for a in range(0, k, 2):  # Two coordinates share the loads. An odd last one goes twice.
+                b = min(a + 1, k - 1)
+                slope_a, slope_b = load(linear, (a, 0), like), load(linear, (b, 0), like)
+                for j in range(k):
+                    f = load(tile, (j, 0), like)
+                    slope_a, slope_b = fma(gram[a, j], f, slope_a), fma(gram[b, j], f, slope_b)
+                change = _descend_along(tile, a, slope_a, gram[a, a])
+                _descend_along(tile, b, fma(gram[a, b], change, slope_b), gram[b, b])
         for r in range(height):
             i, row_result = first + r, 0.0
             for j in range(k):
@@ -138,6 +139,15 @@ def _sweep(
                 row_result += carried * linear[j, r]
             result += row_result
     return result
+
+
+@inline
+def _descend_along(tile: NDArray, j: int, slope: Vector, curvature: float) -> Vector:
+    # With no partner in the other factor, an entry has no slope. It stays, and may revive that one.
+    old = load(tile, (j, 0), slope)
+    new = maximum(fma(slope, -1 / max(curvature, 1e-30), old), 0.0)
+    store(tile, (j, 0), new)
+    return new - old
 
 
 def _n_sweeps(depth: int, k: int) -> int:

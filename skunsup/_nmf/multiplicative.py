@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block
 from skunsup._core.jit import kernel
-from skunsup._core.products import add_transposed_product, aligned_zeros, multiply
+from skunsup._core.products import add_transposed_product, aligned_zeros, multiply, padded_zeros
 from skunsup._core.rows import Rows
 from skunsup._nmf.descent import Estimate, Factor, Solver, Start
-from skunsup._nmf.divergence import Packed, pack_components, padded, slopes
+from skunsup._nmf.divergence import Packed, pack_components, slopes
 from skunsup._nmf.objective import KULLBACK_LEIBLER, Objective, Penalty
+
+_TINY = 1e-200  # It turns 0 / 0 into 0.
 
 
 class Multiplicative(Solver):
@@ -38,14 +40,14 @@ class Multiplicative(Solver):
         )
         loss += on_components.of(Ht)
 
-        pull, evidence = pull[:, : Ht.shape[1]], _penalised(push, Ht, on_components)
-        exponent = _exponent(beta, on_components)
+        # The penalties and the past only add to the two sides of the gradient.
+        k, exponent = Ht.shape[1], _exponent(beta, on_components)
+        self.evidence = push + on_components.l1 + (on_components.l2 and on_components.l2 * Ht)
         if self.past is not None:  # Its bounds have their minimum at its components.
-            pull += self.past.evidence * _quotient(self.past.Ht, Ht) ** (1 / exponent)
-            evidence = evidence + self.past.evidence
-        factors = _quotient(pull, evidence) ** exponent
-        _multiply_by(factors.astype(Ht.dtype, copy=False), *self.components, momentum, _floor(beta))
-        self.evidence = evidence
+            pull[:, :k] += self.past.evidence * (self.past.Ht / (Ht + np.float64(_TINY))) ** (1 / exponent)
+            self.evidence = self.evidence + self.past.evidence
+        pull, push = (side.astype(Ht.dtype, copy=False) for side in (pull, self.evidence))
+        _rescale(pull, push, 0.0, 0.0, exponent, _floor(beta), momentum, *self.components)
         return loss
 
 
@@ -61,10 +63,10 @@ def _update_codes(
     """Update a block's codes. Return its loss before that, and the pull and push on Ht."""
     loss, pull, push = slopes(block, W.ahead, packed, beta, measure=measure)
     loss += penalty.of(W.ahead)
-    old, k = padded(W.ahead), W.ahead.shape[1]
+    (n_rows, k), is_kl = W.ahead.shape, beta == KULLBACK_LEIBLER
 
     def on_codes(slope: Block) -> NDArray:
-        product = np.empty_like(W.ahead)
+        product = padded_zeros(n_rows, k, W.ahead.dtype)
         multiply(slope, packed.Ht, product)
         return product
 
@@ -73,27 +75,16 @@ def _update_codes(
         add_transposed_product(slope, weights, product)
         return product
 
-    pushed = packed.sums.astype(old.dtype) if beta == KULLBACK_LEIBLER else on_codes(push)
-    factors = _quotient(on_codes(pull), _penalised(pushed, W.ahead, penalty))
-    factors **= _exponent(beta, penalty)
-    _multiply_by(factors, *W, momentum, _floor(beta))
-    if beta == KULLBACK_LEIBLER:
-        return loss, on_components(pull, old), np.ones((1, len(old))) @ W.last
+    old, pushed = on_codes(pull), packed.sums[np.newaxis] if is_kl else on_codes(push)
+    _rescale(old, pushed, *penalty, _exponent(beta, penalty), _floor(beta), momentum, *W)
+    if is_kl:
+        return loss, on_components(pull, old), np.ones((1, n_rows)) @ W.last
 
-    factors = padded(_quotient(W.last, old[:, :k]))
-    factors[factors == 0] = 1  # The codes are zero there, and a negative power of it is not.
-    pull_weights = old * (factors ** (beta - 1) if beta <= 2 else factors)
-    push_weights = old * (factors**beta if beta >= 1 else factors)
+    growth = np.ones_like(old)
+    np.divide(W.last, old[:, :k], out=growth[:, :k], where=W.last > 0)
+    pull_weights = old * (growth ** (beta - 1) if beta <= 2 else growth)
+    push_weights = old * (growth**beta if beta >= 1 else growth)
     return loss, on_components(pull, pull_weights), on_components(push, push_weights)[:, :k]
-
-
-def _penalised(push: NDArray, F: NDArray, penalty: Penalty) -> NDArray:
-    return push + penalty.l1 + (penalty.l2 * F if penalty.l2 else 0)
-
-
-def _quotient(numerator: NDArray, denominator: NDArray) -> NDArray:
-    """Zero where the denominator is: nothing pulls on an entry that nothing pushes on."""
-    return numerator / np.where(denominator > np.finfo(denominator.dtype).tiny, denominator, np.inf)
 
 
 def _exponent(beta: float, penalty: Penalty) -> float:
@@ -118,16 +109,34 @@ def _lifted(block: Block, F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
 
 
 @kernel
-def _multiply_by(
-    factors: NDArray, ahead: NDArray, last: NDArray, momentum: float, floor: float
+def _rescale(
+    pull: NDArray,
+    push: NDArray,
+    l1: float,
+    l2: float,
+    exponent: float,
+    floor: float,
+    momentum: float,
+    ahead: NDArray,
+    last: NDArray,
 ) -> None:
-    for i in range(len(ahead)):
-        largest = 0.0
-        for j in range(ahead.shape[1]):
-            ahead[i, j] *= factors[i, j]
+    """Multiply a factor by `(pull / push) ** exponent`. `push` may be one row for all.
+
+    `pull` is overwritten by the old `ahead`, which so comes padded for the next product.
+    """
+    n_rows, k = ahead.shape
+    for i in range(n_rows):
+        pushed, largest = push[min(i, len(push) - 1)], 0.0
+        for j in range(k):
+            ratio = pull[i, j] / (pushed[j] + l1 + l2 * ahead[i, j] + _TINY)
+            pull[i, j], ahead[i, j] = ahead[i, j], ratio
+        for j in range(k if exponent != 1 else 0):  # Under an `if`, LLVM takes the power anyway.
+            ahead[i, j] **= exponent
+        for j in range(k):
+            ahead[i, j] *= pull[i, j]
             largest = max(largest, ahead[i, j])
-        for j in range(ahead.shape[1]):
+        for j in range(k):
             new, old = max(ahead[i, j], floor * largest), last[i, j]
             # Momentum acts on the logarithm. This is (new / old) ** momentum, but bounded.
-            both, change = new + old + 1e-300, momentum * (new - old)
+            both, change = new + old + _TINY, momentum * (new - old)
             last[i, j], ahead[i, j] = new, new * ((both + change) / (both - change))

@@ -20,7 +20,6 @@ from skunsup._core.vectors import (
     lanes,
     load,
     maximum,
-    splat,
     store,
     total,
     where,
@@ -30,8 +29,8 @@ from skunsup._nmf.active_set import Workspace, make_workspace, solve
 from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
-_N_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 6, 200, 30
-_TOLERANCE = 1e-11  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
+_N_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 12, 200, 30
+_TOLERANCE = 1e-9  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
 _DEEPEST_FALL = 0.02  # From further below its entry, a prediction would only double per step.
 
 
@@ -64,13 +63,14 @@ class _Row(NamedTuple):
     gradient: NDArray
     target: NDArray
     hessian: NDArray
+    members: NDArray  # The components that take part in a step.
 
 
 def newton_codes(block: Block, model: Model) -> NDArray:
     k = model.Ht.shape[1]
     longest = np.diff(block.indptr).max() if isinstance(block, Csr) else block.shape[1]
     long, short = padded_zeros(k + 6, int(longest), float), padded_zeros(k + 7, k, float)
-    row = _Row(long[:k], *long[k:], *short[k:], short[:k])
+    row = _Row(long[:k], *long[k:], *short[k:], short[:k], np.empty(k, np.uint64))
     codes = np.zeros((block.shape[0], k))
     _code_rows(block, model, row, make_workspace(k), codes)
     return codes
@@ -158,15 +158,16 @@ def _warm_up(row: _Row, n: int, beta: float) -> None:
     for e in range(n):
         row.push[e], row.y[e] = 0.0 if beta == KULLBACK_LEIBLER else 1.0, 0.0
     for a in range(k):
-        row.w[a], row.goal[a] = 1.0, 0.0
-        row.gradient[a] = _dot(row.atoms[a], row.push, n) + row.linear[a] + 1e-100
+        row.w[a], row.goal[a], row.members[a] = 1.0, 0.0, a
+    _project(row.atoms, row.members, row.push, n, k, row.target)
     for _ in range(1 if beta == FROBENIUS else _N_WARM_UPS):
         _predict(row, row.w, row.trial_y, n)
         for e in range(0, n, lanes(like)):
             y = maximum(load(row.trial_y, e, like), LEAST_PREDICTION)
             store(row.pull, e, load(row.x, e, like) / y)
+        _project(row.atoms, row.members, row.pull, n, k, row.gradient)
         for a in range(k):
-            row.w[a] *= _dot(row.atoms[a], row.pull, n) / row.gradient[a]
+            row.w[a] *= row.gradient[a] / (row.target[a] + row.linear[a] + 1e-100)
 
 
 @inline
@@ -209,29 +210,42 @@ def _evaluate(row: _Row, n: int, beta: float) -> Any:
 @inline
 def _quadratic_model(row: _Row, n: int) -> None:
     """The gradient, and the Hessian among the codes that are positive or pulled up."""
-    k, w, like = len(row.atoms), row.w, wide(row.x)
+    k, w, like, n_members = len(row.atoms), row.w, wide(row.x), 0
     for a in range(k):
-        row.gradient[a] = row.linear[a] + row.ridge[a] * w[a] - _dot(row.atoms[a], row.pull, n)
-        moves = w[a] > 0 or row.gradient[a] < 0
-        row.trial[a] = moves
-        if moves:
+        row.members[a] = a
+    _project(row.atoms, row.members, row.pull, n, k, row.gradient)
+    for a in range(k):
+        row.gradient[a] = row.linear[a] + row.ridge[a] * w[a] - row.gradient[a]
+        for b in range(k):
+            row.hessian[a, b] = 0.0
+        if w[a] > 0 or row.gradient[a] < 0:
+            row.members[n_members] = a
+            n_members += 1
             for e in range(0, n, lanes(like)):
                 store(row.push, e, load(row.atoms, (a, e), like) * load(row.curvature, e, like))
-        for b in range(a + 1):
-            product = _dot(row.atoms[b], row.push, n) if moves and row.trial[b] else 0.0
-            row.hessian[a, b] = row.hessian[b, a] = product
-        row.hessian[a, a] += row.ridge[a]
+            _project(row.atoms, row.members, row.push, n, n_members, row.hessian[a])
+            row.hessian[a, a] += row.ridge[a]
+        else:
+            row.goal[a] = 0.0
+        for b in range(a):
+            row.hessian[b, a] = row.hessian[a, b]
     for a in range(k):
         target = -row.gradient[a]
         for b in range(k):
             target += row.hessian[a, b] * w[b]
         row.target[a] = target
-        row.goal[a] *= row.trial[a]
 
 
 @inline
-def _dot(u: NDArray, v: NDArray, n: int) -> float:
-    sums = splat(wide(u), 0.0)
-    for e in range(0, n, lanes(sums)):
-        sums = fma(load(u, e, sums), load(v, e, sums), sums)
-    return total(sums)
+def _project(atoms: NDArray, members: NDArray, v: NDArray, n: int, n_members: int, out: NDArray) -> None:
+    """out = atoms @ v, for the first members, four at a time."""
+    last = n_members - 1
+    for first in range(0, n_members, 4):
+        a, b = members[first], members[min(first + 1, last)]
+        c, d = members[min(first + 2, last)], members[min(first + 3, last)]
+        sa = sb = sc = sd = wide(v)
+        for e in range(0, n, lanes(sa)):
+            x = load(v, e, sa)
+            sa, sb = fma(load(atoms, (a, e), x), x, sa), fma(load(atoms, (b, e), x), x, sb)
+            sc, sd = fma(load(atoms, (c, e), x), x, sc), fma(load(atoms, (d, e), x), x, sd)
+        out[a], out[b], out[c], out[d] = total(sa), total(sb), total(sc), total(sd)
