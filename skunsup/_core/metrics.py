@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from skunsup._core.blocks import as_block, as_dense, read_only
+from skunsup._core.blocks import Block, as_block, as_dense, as_table, read_only
+from skunsup._core.extent import LARGEST
 from skunsup._core.gaps import dense_gaps, sparse_gaps
 from skunsup._core.moments import block_moments
 from skunsup._core.products import pack
@@ -53,6 +54,7 @@ _PARAMETERS = {
 _MINKOWSKI = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
 _BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
 _ANGULAR = "cosine", "correlation"
+_FARTHEST = LARGEST**2  # Sums of such distances stay finite.
 _DENSE_ENTRIES = 2**20  # Of sparse rows that are made dense at a time.
 
 METRIC_CONSTRAINTS: dict[str, list[Any]] = {
@@ -80,11 +82,17 @@ class Points(NamedTuple):
     is_euclidean: bool
     means: NDArray  # Zero, but for sparse rows under correlation, which centring would fill.
     blank: NDArray  # Rows with no direction under cosine or correlation. They are all zero.
+    packing: Any = None
 
     def take(self, which: Any) -> "Points":
-        return self._replace(
-            rows=self.rows[which], means=self.means[which], blank=self.blank[which]
-        )
+        rows, means, blank = self.rows[which], self.means[which], self.blank[which]
+        return Points(self.metric, rows, self.is_euclidean, means, blank)
+
+    def packed(self) -> "Points":
+        """The same, laid out once for many uses as the second argument of `distances`."""
+        if not is_tuned(self):
+            return self
+        return self._replace(packing=_pack(self.rows, sparse.issparse(self.rows)))
 
 
 def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
@@ -161,9 +169,13 @@ def prepare(X: Any, metric: Metric) -> Points:
         if not params:
             return points
         scale = np.sqrt(params["w"]) if "w" in params else params["V"] ** -0.5
-        return points._replace(
-            rows=sparse.csr_array(X * scale) if sparse.issparse(X) else X * scale
-        )
+        X = sparse.csr_array(X * scale) if sparse.issparse(X) else X * scale
+        if (largest := max(X.max(), -X.min())) > LARGEST:
+            raise ValueError(
+                f"Under metric={name!r}, the weights scale X up to {largest:.3g}, which is too "
+                "large to square. Rescale X or metric_params."
+            )
+        return points._replace(rows=X)
     return points._replace(is_euclidean=False)
 
 
@@ -196,6 +208,11 @@ def _inverse(sizes: NDArray) -> NDArray:
     return 1 / np.where(sizes >= np.finfo(np.float64).tiny, sizes, np.inf)
 
 
+def is_tuned(points: Points) -> bool:
+    """Whether our own kernels measure them."""
+    return points.is_euclidean or points.metric == ("cityblock", {})
+
+
 def is_rooted(metric: Metric) -> bool:
     """Whether, for Euclidean `Points`, the metric is their plain Euclidean distance."""
     return metric.name in ("euclidean", "seuclidean")
@@ -217,10 +234,10 @@ def squared_distances(first: Points, second: Points) -> NDArray:
 
 
 def distances(first: Points, second: Points) -> NDArray:
-    """The float64 distances between two sets of rows, on one thread. `second` is rearranged."""
+    """The float64 distances between two sets of rows, on one thread."""
     if first.is_euclidean:
         return from_squared(squared_distances(first, second), first.metric)
-    if first.metric.name == "cityblock" and not first.metric.params:
+    if is_tuned(first):
         return _gaps(first, second, True)
     block = np.empty((len(first.blank), len(second.blank)))
     size = max(1, _DENSE_ENTRIES // first.rows.shape[1])
@@ -233,17 +250,28 @@ def distances(first: Points, second: Points) -> NDArray:
 
 
 def _gaps(first: Points, second: Points, absolute: bool | None) -> NDArray:
-    X, Y = first.rows, second.rows
-    if not sparse.issparse(X) and not sparse.issparse(Y):
-        out = np.empty((len(X), len(Y)))
-        dense_gaps(read_only(X, np.float64), pack(Y.T, np.float64), absolute, out)
-        return out
-    X, Y = (sparse.csr_array(rows, dtype=np.float64) for rows in (X, Y))
-    out, scratch = np.zeros((X.shape[0], Y.shape[0])), np.zeros(Y.shape[0])
-    x_means, y_means = read_only(first.means), read_only(second.means)
-    columns = as_block(Y.T.tocsr())
-    sparse_gaps(as_block(X), x_means, as_block(Y), y_means, columns, absolute, scratch, out)
+    shape = len(first.blank), len(second.blank)
+    is_sparse = sparse.issparse(first.rows) or sparse.issparse(second.rows)
+    X = _as_kind(first.rows, is_sparse)
+    ready = second.packing is not None and is_sparse == sparse.issparse(second.rows)
+    Y, columns = second.packing if ready else _pack(second.rows, is_sparse)
+    if is_sparse:
+        out, means = np.zeros(shape), (read_only(first.means), read_only(second.means))
+        sparse_gaps(X, means[0], Y, means[1], columns, absolute, np.zeros(shape[1]), out)
+    else:
+        dense_gaps(X, columns, absolute, out := np.empty(shape))
     return out
+
+
+def _as_kind(rows: Any, is_sparse: bool) -> Block:
+    converted = sparse.csr_array(rows, dtype=np.float64) if is_sparse else rows
+    return as_block(converted, np.float64)
+
+
+def _pack(rows: Any, is_sparse: bool) -> tuple[Block, Block]:
+    """The rows, and their columns."""
+    Y = _as_kind(rows, is_sparse)
+    return Y, as_block(as_table(Y).T.tocsr()) if is_sparse else pack(Y.T, np.float64)
 
 
 def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
@@ -261,7 +289,7 @@ def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
         block = cdist(X != 0, Y != 0, name, **params)
     else:
         block = cdist(X, Y, name, **params)
-    if not (block.min() >= 0 and block.max() < np.inf):
+    if not (block.min() >= 0 and block.max() <= _FARTHEST):
         _mend(block, X, Y, metric)
     return block
 
@@ -281,7 +309,7 @@ def table_distances(X: Any, metric: Metric) -> NDArray:
     """The finite, square matrix from a metric that `takes_table`."""
     function: Any = metric.name
     D = np.asarray(function(X, **metric.params), np.float64)
-    if D.shape != (X.shape[0],) * 2 or not np.isfinite(D).all():
+    if D.shape != (X.shape[0],) * 2 or not (np.abs(D) <= _FARTHEST).all():
         raise ValueError(
             f"metric={function!r} takes one argument, so it must return finite distances among all "
             f"{X.shape[0]} rows. It returned shape {D.shape}, with values up to {np.max(D)}."
@@ -299,7 +327,7 @@ def _mend(block: NDArray, X: NDArray, Y: NDArray, metric: Metric) -> None:
         for i, j in np.argwhere(np.isnan(block)):
             if np.allclose(X[i] * Y[j].sum(), Y[j] * X[i].sum(), 1e-6, 0):
                 block[i, j] = 0
-    wrong = ~np.isfinite(block) | (block < -1e-9 * max(1, block.max()))
+    wrong = ~(block <= _FARTHEST) | (block < -1e-9 * max(1, block.max()))
     if wrong.any():
         i, j = np.argwhere(wrong)[0]
         rows = (np.array2string(row, threshold=6, precision=4) for row in (X[i], Y[j]))

@@ -90,8 +90,10 @@ def _next_arc(graph: Graph, link: int) -> int:
 def _mark_arcs(graph: Graph, slot: int, on: bool) -> int:
     """Set or clear `arc_to` for the slot's neighbours, and return the last link of its list."""
     link = len(graph.ends) + slot
-    while (arc := _next_arc(graph, link)) != _NONE:
-        graph.arc_to[graph.ends[arc]], link = arc if on else _NONE, arc
+    arc = _next_arc(graph, link)
+    while arc != _NONE:
+        graph.arc_to[graph.ends[arc]] = arc if on else _NONE
+        link, arc = arc, _next_arc(graph, arc)
     return link
 
 

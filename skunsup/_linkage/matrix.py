@@ -1,7 +1,7 @@
 """Clusters held as a square matrix of costs.
 
 Writing a column would miss the cache at every entry. So a merge writes one row, and each other row
-replays the merges that it has missed when it is next read.
+fetches, when it is next read, only the entries of those newer clusters that still exist.
 """
 
 import os
@@ -32,25 +32,29 @@ _USABLE = 0.8  # Of the machine's memory.
 
 
 class Matrix(NamedTuple):
+    """Times are counted in merges."""
+
     linkage: int
     costs: NDArray  # Infinite on the diagonal and in the columns of emptied slots.
     sizes: NDArray
-    past_slots: NDArray  # Per merge: a and b.
-    past_values: NDArray  # Per merge: its cost, and the sizes of a and b.
-    replayed: NDArray  # Per row, how many merges it has seen. Last, how many there have been.
+    emptied: NDArray  # The slot that each merge emptied.
+    unions: NDArray  # The slots that hold more than they began with, oldest first.
+    made: NDArray  # Per slot, when it last grew,
+    updated: NDArray  # and when its row was last brought up to date.
+    counts: NDArray  # Of merges and of unions.
 
     def search_operations(self) -> int:
         return 2 * len(self.sizes)
 
     def focus(self, a: int) -> None:
-        row, size, slots, values = self.costs[a], self.sizes[a], self.past_slots, self.past_values
-        for t in range(np.uint64(self.replayed[a]), np.uint64(self.replayed[-1])):
-            i, j = slots[t, 0], slots[t, 1]
-            row[j] = lance_williams(
-                self.linkage, row[i], row[j], values[t, 0], values[t, 1], values[t, 2], size
-            )
-            row[i] = np.inf
-        self.replayed[a] = self.replayed[-1]
+        row, then, now = self.costs[a], self.updated[a], self.counts[0]
+        for slot in self.emptied[then:now]:
+            row[slot] = np.inf
+        for union in self.unions[: self.counts[1]][::-1]:
+            if self.made[union] <= then:
+                break
+            row[union] = self.costs[union, np.uint64(a)]
+        self.updated[a] = now
 
     def cost_between(self, a: int, b: int) -> float:
         return self.costs[a, b]
@@ -64,28 +68,27 @@ class Matrix(NamedTuple):
         for slot in (a, b):
             focus(self, slot)
         n, size_a, size_b = len(self.sizes), self.sizes[a], self.sizes[b]
-        for j in range(0, n, lanes(self.costs)):
-            to_a, to_b = (
-                load_first(self.costs, (a, j), n - j),
-                load_first(self.costs, (b, j), n - j),
-            )
+        row_a, row_b = self.costs[a], self.costs[b]
+        for j in range(0, n, lanes(row_a)):
+            to_a, to_b = load_first(row_a, j, n - j), load_first(row_b, j, n - j)
             sizes = load_first(self.sizes, j, n - j)
             to_both = lance_williams(self.linkage, to_a, to_b, cost, size_a, size_b, sizes)
-            store_first(self.costs, (b, j), n - j, to_both)
-        t = self.replayed[-1]
-        self.past_slots[t, 0], self.past_slots[t, 1] = a, b
-        self.past_values[t, 0], self.past_values[t, 1] = cost, size_a
-        self.past_values[t, 2] = size_b
+            store_first(row_b, j, n - j, to_both)
         self.sizes[a], self.sizes[b] = 0.0, size_a + size_b
-        self.replayed[b] = self.replayed[-1] = t + 1
+        now, n_unions = self.counts[0] + 1, 0
+        for union in self.unions[: self.counts[1]]:
+            self.unions[n_unions] = union
+            n_unions += (np.int64(union) != a) & (np.int64(union) != b)
+        self.emptied[now - 1], self.unions[n_unions] = a, b
+        self.made[b] = self.updated[b] = self.counts[0] = now
+        self.counts[1] = n_unions + 1
 
 
 def hold_matrix(linkage: int, costs: NDArray, sizes: NDArray) -> Matrix:
     """It takes over `costs` and `sizes`."""
-    n = len(sizes)
     np.fill_diagonal(costs, np.inf)
-    past = np.empty((n, 2), np.uint64), np.empty((n, 3))
-    return Matrix(linkage, costs, sizes, *past, np.zeros(n + 1, np.int64))
+    slots, times = np.empty((2, len(sizes)), np.uint64), np.zeros((2, len(sizes)), np.int64)
+    return Matrix(linkage, costs, sizes, *slots, *times, np.zeros(2, np.int64))
 
 
 @inline

@@ -107,11 +107,11 @@ def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArra
         def measure(part: slice) -> Any:
             return np.maximum(as_dense(block)[:, part].T, 0, dtype=np.float64, order="C")
     else:
-        pairs, points = Measured(members), prepare(as_table(block), members.metric)
+        pairs, points = Measured(members), prepare(as_table(block), members.metric).packed()
         is_squared = pairs.is_squared
 
         def measure(part: slice) -> Any:
-            return pairs.block(pairs.take(part), points)
+            return pairs.block(members.take(part), points)
 
     step = _BLOCK_PAIRS // max(16, block.shape[0])
     for start in range(0, len(labels), step):

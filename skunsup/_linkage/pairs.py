@@ -8,7 +8,7 @@ from scipy import sparse
 
 from skunsup._core.blocks import read_only
 from skunsup._core.jit import kernel
-from skunsup._core.metrics import Points, distances, is_rooted, squared_distances
+from skunsup._core.metrics import Points, distances, is_rooted, is_tuned, squared_distances
 from skunsup._core.tables import float_type
 
 
@@ -24,13 +24,12 @@ class Measured:
 
     def matrix_rows(self, small: int) -> float:
         """Up to how many rows measuring each pair only once is worth the whole matrix."""
-        name = self.points.metric.name
-        if callable(name):
+        if callable(self.points.metric.name):
             return 8 * small
-        return small if self.points.is_euclidean or name == "cityblock" else 3 * small
+        return small if is_tuned(self.points) else 3 * small
 
     def take(self, rows: NDArray | slice) -> Any:
-        return self.points.take(rows)
+        return self.points.take(rows).packed()
 
     def block(self, first: Any, second: Any) -> NDArray:
         return (squared_distances if self.is_squared else distances)(first, second)

@@ -35,7 +35,7 @@ from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
 LAST_CENTRES = 256  # Go into a matrix.
-SURVIVORS = 0.45  # Of the rows. Their square matrix is 40% of the rows' triangular one.
+SURVIVORS = 0.48  # Of the rows. Their square matrix is 46% of the rows' triangular one.
 _LARGEST_MEMBERS = 256
 _DENSE_ENOUGH = 8  # Entries of the centres for each stored entry of sparse rows.
 

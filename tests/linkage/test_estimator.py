@@ -1,0 +1,175 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import cdist
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import GridSearchCV, KFold
+
+from skunsup import LinkageClustering
+from skunsup._linkage import routes
+from skunsup._linkage.linkages import LINKAGES
+
+
+def by_cluster(D, labels, reduce):
+    return np.column_stack([reduce(D[:, labels == k], axis=1) for k in np.unique(labels)])
+
+
+@pytest.mark.parametrize("linkage", ["single", "centroid"])
+def test_cuts_give_exactly_k_under_ties_and_inversions(rng, linkage):
+    X = np.arange(6.0)[:, None] if linkage == "single" else rng.normal(size=(40, 5))
+    model = LinkageClustering(linkage=linkage).fit(X)
+    for k in range(1, len(X) + 1):
+        assert list(dict.fromkeys(model.cut(k))) == list(range(k))
+    assert_array_equal(model.cut(), model.labels_)
+
+
+@pytest.mark.parametrize("linkage", LINKAGES)
+def test_a_cut_by_height_makes_no_merge_at_or_above_it(rng, linkage):
+    X = rng.normal(size=(40, 5))
+    model = LinkageClustering(linkage=linkage).fit(X)
+    for height in [0, *model.distances_, np.inf]:
+        flat = hierarchy.fcluster(model.linkage_matrix_, np.nextafter(height, -1), "distance")
+        labels = model.cut(height=height)
+        assert len(set(zip(flat, labels, strict=True))) == flat.max() == labels.max() + 1
+    refitted = LinkageClustering(linkage=linkage, distance_threshold=1.8).fit(X)
+    assert_array_equal(refitted.labels_, model.cut(height=1.8))
+    assert refitted.n_clusters_ == refitted.labels_.max() + 1
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "cityblock", "canberra"])
+@pytest.mark.parametrize("fitted_as", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("asked_as", [np.asarray, sparse.csr_array])
+def test_new_rows_are_measured_against_the_members(rng, metric, fitted_as, asked_as):
+    X, new = rng.normal(size=(50, 6)), rng.normal(size=(203, 6))
+    X[::3, 2] = new[::2, 1] = 0
+    model = LinkageClustering(4, linkage="average", metric=metric).fit(fitted_as(X))
+    D = cdist(new, X, metric)
+    assert_allclose(model.transform(asked_as(new)), by_cluster(D, model.labels_, np.min))
+    assert_array_equal(model.predict(asked_as(new)), model.labels_[D.argmin(axis=1)])
+    assert_array_equal(model.predict(asked_as(X)), model.labels_)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_many_rows_get_the_same_answers_as_few(rng, dtype, metric):
+    X, new = (rng.integers(1, 30, size=(1500, 3)).astype(dtype) for _ in range(2))
+    new[5] = 0
+    model = LinkageClustering(3, linkage="average", metric=metric).fit(X)
+    for method in model.transform, model.predict:
+        assert_array_equal(method(new), np.concatenate([*map(method, np.split(new, 30))]))
+    assert model.transform(new).dtype == dtype
+
+
+def test_score_is_the_capped_silhouette_of_the_predicted_cluster(rng):
+    X, new = rng.normal(size=(60, 3)), rng.normal(size=(250, 3))
+    model, D = LinkageClustering(4).fit(X), cdist(new, X)
+    terms = []
+    for means, own, m in zip(
+        by_cluster(D, model.labels_, np.mean), model.predict(new), D.mean(axis=1), strict=True
+    ):
+        a = means[own]
+        b = min(np.delete(means, own).min(), a + (m - a) * 4 / 3)
+        terms.append((b - a) / max(a, b))
+    assert model.score(new) == pytest.approx(np.mean(terms))
+    assert LinkageClustering(1).fit(X).score(new) == 0
+
+
+def test_precomputed_distances_serve_new_rows_too(rng):
+    X, new = rng.normal(size=(60, 3)), rng.normal(size=(25, 3))
+    given = LinkageClustering(4, metric="precomputed").fit(cdist(X, X))
+    measured = LinkageClustering(4).fit(X)
+    for method in "transform", "predict", "score":
+        assert_allclose(getattr(given, method)(cdist(new, X)), getattr(measured, method)(new))
+    with pytest.raises(ValueError, match="Negative values"):
+        given.predict(-cdist(new, X))
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_the_fit_is_not_moved_by_later_rows_parameters_or_writes(rng, metric):
+    X, new = rng.normal(size=(30, 3)), 9 * rng.normal(size=(5, 3))
+    model = LinkageClustering(3, linkage="average", metric=metric).fit(X)
+    fixed = (
+        {"V": X.var(0, ddof=1)} if metric == "seuclidean" else {"VI": np.linalg.inv(np.cov(X.T))}
+    )
+    expected = by_cluster(cdist(new, X, metric, **fixed), model.labels_, np.min)
+    X[:], model.labels_[:] = 0, 99
+    assert_allclose(model.set_params(metric="precomputed", n_clusters=9).transform(new), expected)
+
+
+def search(X, sizes, **options):
+    grid = {"n_clusters": sizes, "linkage": ["single", "complete", "average", "ward"]}
+    folds = KFold(5, shuffle=True, random_state=0)
+    return GridSearchCV(LinkageClustering(**options), grid, cv=folds).fit(X).best_estimator_
+
+
+def with_outliers(X):
+    directions = np.random.default_rng(0).normal(size=(3, X.shape[1]))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return np.vstack([X, X.mean(axis=0) + 10 * np.ptp(X, axis=0).max() * directions])
+
+
+def test_a_search_finds_the_groups_despite_three_far_outliers():
+    X, y = make_blobs(300, centers=[[0, 0], [4, 0], [0, 4]], cluster_std=0.3, random_state=0)
+    assert adjusted_rand_score(y, search(with_outliers(X), range(2, 9)).labels_[:-3]) == 1
+
+
+# Folds that hold an outlier out need one cluster fewer than the refit. On tetra, whose groups touch,
+# they can carry the vote, and two of the four groups then stay joined.
+@pytest.mark.parametrize(
+    ("name", "least"), [("hepta", 0.99), ("twodiamonds", 0.98), ("tetra", 0.7)]
+)
+def test_a_search_finds_benchmark_groups_despite_outliers(shared_data, name, least):
+    with np.load(shared_data / "clustering_benchmarks.npz") as sets:
+        X, y = sets[f"{name}_X"], sets[f"{name}_y"]
+    assert adjusted_rand_score(y, search(with_outliers(X), range(2, 12)).labels_[:-3]) > least
+
+
+def test_memory_builds_each_tree_once(rng, tmp_path, monkeypatch):
+    built, finish = [], routes.linkage_matrix
+    monkeypatch.setattr(routes, "linkage_matrix", lambda merges: built.append(1) or finish(merges))
+    X = rng.normal(size=(30, 2))
+    for k in 2, 3, 4:
+        labels = LinkageClustering(k, memory=tmp_path).fit_predict(X)
+    assert len(built) == 1
+    assert_array_equal(labels, LinkageClustering(4).fit_predict(X))
+    other = LinkageClustering(linkage="single", memory=tmp_path).fit(X)
+    assert_allclose(other.linkage_matrix_, hierarchy.linkage(X))
+
+
+@pytest.mark.parametrize("linkage", LINKAGES)
+def test_the_progress_bar_counts_every_merge(rng, route, capsys, linkage):
+    LinkageClustering(linkage=linkage, verbose=True).fit(rng.normal(size=(100, 4)))
+    assert "99/99" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "X", "message"),
+    [
+        ({"n_clusters": 2, "distance_threshold": 1}, np.eye(3), "Set one of them to None"),
+        ({"n_clusters": 4}, np.eye(3), "n_clusters=4 is more than the 3 training rows"),
+        ({"metric": "cosine"}, np.eye(3), "linkage='ward' can only work with Euclidean"),
+        ({"metric": "precomputed"}, np.ones((3, 2)), "should be square"),
+        ({"metric": "precomputed"}, np.tri(3, k=-1), "not symmetric"),
+        ({"metric": "precomputed"}, np.eye(3) - 1, "Negative values"),
+        ({"metric_params": {"w": [1e300] * 3}}, np.eye(3) * 1e99, "too large to square"),
+        ({"linkage": "single"}, np.eye(3) * 1e200, "too large to square"),
+        ({"linkage": "single", "metric": lambda X: X}, np.ones((3, 2)), "returned shape"),
+        ({}, np.ones((1, 3)), "1 sample"),
+    ],
+)
+def test_wrong_input_is_refused(options, X, message):
+    with pytest.raises(ValueError, match=message):
+        LinkageClustering(**options).fit(X)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"n_clusters": 0}, {"n_clusters": 4}, {"height": np.nan}, {"n_clusters": 2, "height": 1}],
+)
+def test_wrong_cuts_are_refused(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        LinkageClustering().fit(np.eye(3)).cut(**options)
