@@ -1,0 +1,71 @@
+"""Fit copies of a clusterer many times: repeatably, in parallel, and with no tree built twice."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from tempfile import TemporaryDirectory
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
+
+from skunsup.model_selection._steps import check_clusterer, steps_of
+
+RandomState: TypeAlias = int | np.random.RandomState | None
+
+
+def draw_seeds(random_state: RandomState, count: int) -> list[int]:
+    """One seed for each job, drawn beforehand so that no result depends on `n_jobs`."""
+    return check_random_state(random_state).randint(2**31 - 1, size=count).tolist()
+
+
+def seeded_steps(estimator: BaseEstimator, seed: int) -> list[BaseEstimator]:
+    """Unfitted copies of a clusterer's steps. Those that have no seed are given this one."""
+    steps = steps_of(estimator)
+    check_clusterer(steps[-1])
+    return [seeded_copy(step, seed) for step in steps]
+
+
+def seeded_copy(estimator: BaseEstimator, seed: int) -> BaseEstimator:
+    seeds = {
+        name: seed
+        for name, value in estimator.get_params().items()
+        if name.rpartition("__")[2] == "random_state" and value is None
+    }
+    return clone(estimator).set_params(**seeds)
+
+
+def run_jobs(
+    function: Callable[..., Any],
+    arguments: Sequence[tuple],
+    *,
+    n_jobs: int | None,
+    verbose: bool,
+    unit: str,
+) -> list[Any]:
+    parallel = Parallel(n_jobs=n_jobs, return_as="generator")
+    results = parallel(delayed(function)(*job) for job in arguments)
+    return list(tqdm(results, total=len(arguments), unit=unit, disable=not verbose))
+
+
+def size_parameter(clusterer: BaseEstimator) -> str | None:
+    """The name of the parameter that sets the number of clusters, if there is one."""
+    parameters = clusterer.get_params(deep=False)
+    return next((name for name in ("n_clusters", "n_components") if name in parameters), None)
+
+
+def partitions(clusterer: BaseEstimator, X: Any, sizes: Iterable[int]) -> Iterator[NDArray]:
+    """The labels of X for each number of clusters."""
+    clusterer = clone(clusterer)
+    if hasattr(clusterer, "cut"):
+        yield from map(clusterer.fit(X).cut, sizes)
+    elif hasattr(clusterer, "compute_full_tree"):
+        with TemporaryDirectory() as cache:
+            clusterer.set_params(memory=cache, compute_full_tree=True)
+            for size in sizes:
+                yield clusterer.set_params(n_clusters=size).fit_predict(X)
+    else:
+        for size in sizes:
+            yield clone(clusterer).set_params(**{size_parameter(clusterer): size}).fit_predict(X)

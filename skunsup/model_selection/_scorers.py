@@ -1,0 +1,138 @@
+"""Scorers for searches over clusterers, which need no true labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, clone
+
+from skunsup.model_selection._indices import (
+    as_float_rows,
+    calinski_harabasz,
+    check_square_distances,
+    davies_bouldin,
+    is_trivial,
+    silhouettes,
+)
+from skunsup.model_selection._steps import (
+    check_clusterer,
+    fitted_steps,
+    metric_of,
+    takes_pairs,
+    transform_through,
+)
+
+# Finite even when squared: minus infinity would make a search's standard deviations NaN.
+LOWEST = float(np.finfo(np.float32).min)
+WORST = {"silhouette": -1.0, "calinski_harabasz": 0.0, "davies_bouldin": LOWEST}
+
+
+@dataclass(frozen=True)
+class ClusterScorer:
+    """What `make_cluster_scorer` returns. Unlike a closure, it pickles with a fitted search."""
+
+    index: str | Callable[[Any, NDArray], float]
+    space: str
+
+    def __call__(self, estimator: BaseEstimator, X: Any, y: Any = None) -> float:
+        *earlier, clusterer = fitted_steps(estimator)
+        check_clusterer(clusterer)
+        seen = transform_through(earlier, X)
+        as_input = self.space == "input" and (bool(earlier) or not takes_pairs(clusterer))
+        if isinstance(self.index, str) and takes_pairs(clusterer) and not as_input:
+            self._check_pairs(seen)
+        if hasattr(clusterer, "predict"):
+            labels = np.asarray(clusterer.predict(seen))
+        else:
+            labels = clone(clusterer).fit_predict(seen)
+
+        if callable(self.index):
+            return LOWEST if is_trivial(labels) else self.index(X if as_input else seen, labels)
+        rows = input_rows(X) if as_input else as_float_rows(seen)
+        if is_trivial(labels):
+            return WORST[self.index]
+        if self.index == "silhouette":
+            metric = {"metric": "euclidean"} if as_input else metric_of(clusterer)
+            return float(silhouettes(rows, labels, **metric).mean())
+        # Noise is charged by its share, or a search would throw away all but the tightest knots.
+        kept = labels >= 0
+        if self.index == "calinski_harabasz":
+            return calinski_harabasz(rows[kept], labels[kept]) * float(kept.mean())
+        return max(-davies_bouldin(rows[kept], labels[kept]) / float(kept.mean()), LOWEST)
+
+    def _check_pairs(self, X: Any) -> None:
+        if self.index != "silhouette":
+            raise ValueError(
+                f"index={self.index!r} needs features, but the clusterer takes a precomputed "
+                "matrix. Use index='silhouette'."
+            )
+        check_square_distances(as_float_rows(X))
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with weights and several scorers asks this of each."""
+        return False
+
+
+def input_rows(X: Any) -> Any:
+    try:
+        return as_float_rows(X)
+    except ValueError as error:
+        raise ValueError(
+            "space='input' measures distances in X itself, so X must be a table of finite "
+            "numbers. Vectorise, encode or impute it before the search, or use space='transformed'."
+        ) from error
+
+
+def make_cluster_scorer(
+    index: str | Callable[[Any, NDArray], float], space: str = "transformed"
+) -> ClusterScorer:
+    """Make a ``scoring=`` object that judges a clusterer without true labels.
+
+    The scorer labels the rows that it is given with the fitted clusterer's ``predict``. A
+    clusterer that has none, such as ``DBSCAN``, is fitted afresh to those rows.
+
+    Parameters
+    ----------
+    index : {"silhouette", "calinski_harabasz", "davies_bouldin"} or callable
+        What to measure. Higher is always better, so the Davies-Bouldin index is negated. The
+        silhouette takes time quadratic in the rows, and the other two linear. A callable is
+        given ``(X, labels)``, noise included.
+    space : {"transformed", "input"}, default="transformed"
+        Where to measure. ``"transformed"`` is what the clusterer sees after the earlier steps of
+        a Pipeline, and the silhouette then uses the clusterer's metric. ``"input"`` is X as given,
+        with Euclidean distances: one yardstick for a search over earlier steps or over metrics.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y=None)``, which returns a float and ignores ``y``.
+
+    Notes
+    -----
+    One cluster, or one for each row, gets the worst score: -1 for the silhouette, 0 for
+    Calinski-Harabasz, and otherwise the lowest float32.
+
+    Rows with a negative label are noise. A named index is measured on the other rows, and made
+    worse in proportion to the share of noise.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from skunsup import LloydKMeans
+    >>> from skunsup.model_selection import make_cluster_scorer
+    >>> X, _ = make_blobs(300, centers=4, cluster_std=0.5, random_state=0)
+    >>> scorer = make_cluster_scorer("calinski_harabasz")
+    >>> grid = {"n_clusters": range(1, 7)}
+    >>> GridSearchCV(LloydKMeans(random_state=0), grid, scoring=scorer).fit(X).best_params_
+    {'n_clusters': 4}
+    """
+    if not (callable(index) or (isinstance(index, str) and index in WORST)):
+        raise ValueError(
+            f"index={index!r} is not known. Use one of {list(WORST)}, or a function of (X, labels)."
+        )
+    if space not in ("transformed", "input"):
+        raise ValueError(f"space={space!r} is not known. Use 'transformed' or 'input'.")
+    return ClusterScorer(index, space)

@@ -1,0 +1,122 @@
+"""Cluster-wise stability under resampling, after Hennig (2007)."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_array, check_scalar
+
+from skunsup.model_selection._refit import (
+    RandomState,
+    draw_seeds,
+    run_jobs,
+    seeded_copy,
+    seeded_steps,
+)
+from skunsup.model_selection._steps import fit_through, steps_of, takes_pairs
+
+
+class StabilityResult(NamedTuple):
+    """The result of :func:`cluster_stability`.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n_samples,)
+        The clustering of all the rows. Negative labels are noise.
+    jaccard : ndarray of shape (n_clusters,)
+        For each label from 0 up, the mean Jaccard index of that cluster with its best match in a
+        resample. Above 0.85 a cluster is very stable; at 0.5 or less it has dissolved.
+    """
+
+    labels: NDArray
+    jaccard: NDArray
+
+
+def cluster_stability(
+    estimator: BaseEstimator,
+    X: Any,
+    n_resamples: int = 50,
+    *,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: bool = False,
+) -> StabilityResult:
+    """Find which clusters come back when the rows are resampled.
+
+    Each resample is the distinct rows of a bootstrap draw, about 63% of them. It is clustered
+    afresh, and each original cluster is compared, on those rows, with the new cluster most like
+    it. A resample that misses a cluster altogether does not count for that cluster.
+
+    Parameters
+    ----------
+    estimator : clusterer or Pipeline
+        Copies of it are fitted. A Pipeline's earlier steps are fitted once, to all the rows.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The data, a square precomputed matrix, or whatever the Pipeline's first step takes.
+    n_resamples : int, default=50
+        How many resamples to draw.
+    n_jobs : int, default=None
+        How many resamples to cluster at once, as in joblib. The result does not depend on it.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the resamples, and any step that has no seed of its own.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Returns
+    -------
+    result : StabilityResult
+        ``labels`` and ``jaccard``.
+
+    References
+    ----------
+    Hennig (2007). Cluster-wise assessment of cluster stability. Computational Statistics and
+    Data Analysis, 52(1).
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from skunsup import LloydKMeans
+    >>> from skunsup.model_selection import cluster_stability
+    >>> X, _ = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)
+    >>> cluster_stability(LloydKMeans(3), X, random_state=0).jaccard
+    array([1., 1., 1.])
+    """
+    check_scalar(n_resamples, "n_resamples", Integral, min_val=1)
+    seed, *resample_seeds = draw_seeds(random_state, 1 + n_resamples)
+    *earlier, clusterer = seeded_steps(estimator, seed)
+    X = fit_through(earlier, X)
+    labels = np.asarray(clusterer.fit_predict(X))
+
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    unseeded = clone(steps_of(estimator)[-1])  # So that luck at the start counts as instability.
+    jobs = [(unseeded, X, labels, seed) for seed in resample_seeds]
+    matches = run_jobs(match_in_resample, jobs, n_jobs=n_jobs, verbose=verbose, unit="resample")
+    n_drawn = np.isfinite(matches).sum(axis=0)
+    return StabilityResult(labels, np.nansum(matches, axis=0) / np.maximum(n_drawn, 1))
+
+
+def match_in_resample(clusterer: BaseEstimator, X: Any, labels: NDArray, seed: int) -> NDArray:
+    rows = np.unique(np.random.default_rng(seed).integers(len(labels), size=len(labels)))
+    pairs = np.ix_(rows, rows)
+    clusterer = seeded_copy(clusterer, seed)
+    connectivity = getattr(clusterer, "connectivity", None)
+    if connectivity is not None and not callable(connectivity):
+        clusterer.set_params(connectivity=sparse.csr_array(connectivity)[pairs])
+    found = clusterer.fit_predict(X[pairs] if takes_pairs(clusterer) else X[rows])
+    return best_jaccard(labels[rows], np.asarray(found), n_clusters=max(labels.max() + 1, 0))
+
+
+def best_jaccard(original: NDArray, found: NDArray, n_clusters: int) -> NDArray:
+    """For each original cluster, its best Jaccard index with a found one; NaN if it has no rows."""
+    sizes = np.bincount(original[original >= 0], minlength=n_clusters)
+    found_sizes = np.bincount(found[found >= 0], minlength=1)
+    both = (original >= 0) & (found >= 0)
+    pairs = original[both].astype(np.int64) * len(found_sizes) + found[both]
+    pairs, shared = np.unique(pairs, return_counts=True)
+    old, new = np.divmod(pairs, len(found_sizes))
+    best = np.where(sizes > 0, 0.0, np.nan)
+    np.maximum.at(best, old, shared / (sizes[old] + found_sizes[new] - shared))
+    return best

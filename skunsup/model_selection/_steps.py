@@ -1,0 +1,70 @@
+"""Take an estimator apart into its steps, so that a bare one and a Pipeline are treated alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+
+def steps_of(estimator: Any) -> list[BaseEstimator]:
+    """The estimators that the data passes through, in order. A search stands for its winner."""
+    if estimator is None or isinstance(estimator, str):  # A "passthrough" step.
+        return []
+    if isinstance(estimator, Pipeline):
+        return [inner for _, step in estimator.steps for inner in steps_of(step)]
+    if hasattr(estimator, "best_estimator_"):
+        return steps_of(estimator.best_estimator_)
+    return [estimator]
+
+
+def fitted_steps(estimator: BaseEstimator) -> list[BaseEstimator]:
+    check_is_fitted(estimator)
+    return steps_of(estimator)
+
+
+def transform_through(steps: Sequence[BaseEstimator], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
+    return X
+
+
+def fit_through(steps: Sequence[BaseEstimator], X: Any) -> Any:
+    for step in steps:
+        X = step.fit_transform(X)
+    return X
+
+
+def is_clusterer(estimator: BaseEstimator) -> bool:
+    # Mixtures are no ClusterMixin, but have the method.
+    return hasattr(estimator, "fit_predict")
+
+
+def check_clusterer(estimator: BaseEstimator) -> None:
+    if not is_clusterer(estimator):
+        raise TypeError(
+            f"{type(estimator).__name__} is not a clusterer: it has no fit_predict. "
+            "Pass a clusterer, or a Pipeline that ends in one."
+        )
+
+
+def takes_pairs(clusterer: BaseEstimator) -> bool:
+    """Whether X is a matrix of distances or affinities between rows."""
+    # AgglomerativeClustering does not set the `pairwise` tag.
+    settings = (getattr(clusterer, name, None) for name in ("metric", "affinity"))
+    return any(isinstance(value, str) and value.startswith("precomputed") for value in settings)
+
+
+def metric_of(clusterer: BaseEstimator) -> dict[str, Any]:
+    """The clusterer's distance, as keywords for `pairwise_distances`."""
+    metric = getattr(clusterer, "metric", "euclidean")
+    if takes_pairs(clusterer) and metric != "precomputed":
+        raise ValueError(
+            f"{type(clusterer).__name__} takes precomputed affinities, which are not distances. "
+            "Measure its labels on the features that the affinities came from."
+        )
+    keywords = {"metric": metric, **(getattr(clusterer, "metric_params", None) or {})}
+    if metric == "minkowski" and getattr(clusterer, "p", None) is not None:
+        keywords.setdefault("p", clusterer.p)
+    return keywords

@@ -1,0 +1,221 @@
+"""Rows and features in one picture."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import FancyArrowPatch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_scalar
+
+from skunsup.inspection import directions_of, names_entering, numbered_features
+from skunsup.model_selection._steps import fitted_steps, is_clusterer, transform_through
+from skunsup.plot._canvas import AS_TYPED, INK, axes_for
+from skunsup.plot._groups import PALETTE
+from skunsup.plot._inputs import (
+    chosen_pair,
+    column_names_of,
+    component_names,
+    labels_from,
+    last_reduction,
+    row_names_of,
+)
+from skunsup.plot._placement import NamePlacer
+from skunsup.plot._points import coloring_of, draw_points, height_for, name_points
+
+
+class BiplotDisplay:
+    """The rows' scores on two components as points, and the features' loadings as arrows.
+
+    Scores are read on the bottom and left axes, and loadings on the top and right. A row far
+    along an arrow is high in that feature.
+
+    Parameters
+    ----------
+    scores : array-like of shape (n_samples, 2)
+        The rows' coordinates.
+    loadings : array-like of shape (n_features, 2)
+        The features' weights in the two components.
+    feature_names : sequence of str, default=None
+        The names of the arrows; by default ``x0``, ``x1``, and so on.
+    labels, row_names : array-like of shape (n_samples,), default=None
+        Colours and names for the rows, as in :class:`EmbeddingDisplay`.
+    axis_names : pair of str, default=("PC1", "PC2")
+        The titles of the axes.
+    legend_title : str, default=None
+        The title of the colour key; by default, the name of a Series of labels.
+
+    Attributes
+    ----------
+    scatter_ : matplotlib Artist
+        The points, or the image of their density.
+    texts_ : list of matplotlib Text
+        The names of the rows.
+    arrows_ : list of matplotlib FancyArrowPatch
+        The arrows, in the order of their features.
+    arrow_texts_ : list of matplotlib Text
+        Their names, each anchored at its arrow's tip.
+    arrow_scale_ : float
+        The length on the score axes of a loading of 1.
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+
+    Examples
+    --------
+    >>> from skunsup import DeflationPCA
+    >>> from skunsup.datasets import load_usarrests
+    >>> from skunsup.plot import BiplotDisplay
+    >>> X = load_usarrests(as_frame=True).data
+    >>> display = BiplotDisplay.from_estimator(DeflationPCA(scale=True).fit(X), X)
+    >>> [text.get_text() for text in display.arrow_texts_]
+    ['Murder', 'Assault', 'UrbanPop', 'Rape']
+    """
+
+    def __init__(
+        self,
+        scores: ArrayLike,
+        loadings: ArrayLike,
+        *,
+        feature_names: Any = None,
+        labels: Any = None,
+        row_names: Any = None,
+        axis_names: Sequence[str] = ("PC1", "PC2"),
+        legend_title: str | None = None,
+    ) -> None:
+        self.scores = scores
+        self.loadings = loadings
+        self.feature_names = feature_names
+        self.labels = labels
+        self.row_names = row_names
+        self.axis_names = axis_names
+        self.legend_title = legend_title
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: Any,
+        ax: Axes | None = None,
+        *,
+        labels: Any = None,
+        row_names: Any = None,
+        feature_names: Any = None,
+        components: Sequence[int] = (0, 1),
+        n_arrows: int = 15,
+        **scatter_kwargs: Any,
+    ) -> Self:
+        """Draw the biplot of a fitted PCA.
+
+        Parameters
+        ----------
+        estimator : fitted estimator or Pipeline
+            A model with ``components_``, or a Pipeline with one in it.
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows to draw.
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, in a new figure.
+        labels : array-like of shape (n_samples,), default=None
+            What to colour by; by default the clusters, if the Pipeline ends in a clusterer.
+        row_names : array-like of shape (n_samples,) or False, default=None
+            By default, a frame's index, unless it is of integers. False writes none.
+        feature_names : sequence of str, default=None
+            By default, the names from a frame or a vectoriser.
+        components : pair of int, default=(0, 1)
+            Which components to draw.
+        n_arrows : int, default=15
+            How many arrows to draw at most. The longest are kept.
+        **scatter_kwargs
+            Passed to :meth:`matplotlib.axes.Axes.scatter`.
+
+        Returns
+        -------
+        display : BiplotDisplay
+        """
+        steps = fitted_steps(estimator)
+        end = last_reduction(steps, "components_") + 1
+        directions = directions_of(steps[end - 1])
+        pair = chosen_pair(components, len(directions))
+        scores = transform_through(steps[:end], X)
+        if by_cluster := labels is None and is_clusterer(steps[-1]):
+            labels = labels_from(steps[-1], transform_through(steps[end:-1], scores))
+        axis_names = component_names(steps[end - 1], len(directions))
+        return cls(
+            check_array(scores)[:, pair],
+            directions[pair].T,
+            feature_names=names_entering(steps[:end], column_names_of(X, feature_names, steps[0])),
+            labels=labels,
+            row_names=row_names_of(X, row_names),
+            axis_names=[axis_names[i] for i in pair],
+            legend_title="Cluster" if by_cluster else None,
+        ).plot(ax, n_arrows=n_arrows, **scatter_kwargs)
+
+    def plot(self, ax: Axes | None = None, *, n_arrows: int = 15, **scatter_kwargs: Any) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, in a new figure.
+        n_arrows : int, default=15
+            How many arrows to draw at most. The longest are kept.
+        **scatter_kwargs
+            Passed to :meth:`matplotlib.axes.Axes.scatter`, for up to 50,000 rows.
+
+        Returns
+        -------
+        display : BiplotDisplay
+        """
+        check_scalar(n_arrows, "n_arrows", Integral, min_val=1)
+        scores = check_array(self.scores, dtype=np.float64, input_name="scores")
+        loadings = check_array(self.loadings, dtype=np.float64, input_name="loadings")
+        names = self.feature_names
+        names = numbered_features(len(loadings)) if names is None else list(names)
+        coloring = coloring_of(self.labels, len(scores), self.legend_title)
+        lengths = np.hypot(*loadings.T)
+        longest = np.sort(np.argsort(-lengths, kind="stable")[:n_arrows])
+        scale = 0.85 * (np.hypot(*scores.T).max() or 1) / (lengths.max() or 1)
+        side = 6.4 if self.row_names is None else 7.8
+        height = height_for(side, np.vstack([scores, scale * loadings[longest]]))
+        ax = axes_for(ax, side + coloring.key_inches(), height)
+
+        color = PALETTE[5] if self.labels is None else INK
+        placer = NamePlacer(ax)
+        self.arrow_scale_, self.arrows_, self.arrow_texts_ = scale, [], []
+        for feature in longest:
+            tip = scale * loadings[feature]
+            arrow = FancyArrowPatch((0, 0), tuple(tip), arrowstyle="-|>", shrinkA=0, shrinkB=0)
+            arrow.set(color=color, linewidth=1.1, mutation_scale=10, zorder=2)
+            self.arrows_.append(ax.add_patch(arrow))
+            style = {"color": color, "fontsize": 9, "fontweight": "bold"}
+            self.arrow_texts_.append(placer.write(str(names[feature]), tip, lean=tip, **style))
+            placer.avoid(np.linspace(0, tip, 30))
+        ax.update_datalim(1.1 * scale * loadings[longest])
+
+        self.scatter_ = draw_points(ax, scores, coloring.colors, scatter_kwargs)
+        self.texts_ = name_points(placer, scores, self.row_names, coloring.groups)
+        coloring.add_key(ax)
+        ax.margins(0.09, 0.06)
+        ax.set_aspect("equal", adjustable="datalim")
+        ax.set_xlabel(self.axis_names[0], **AS_TYPED)
+        ax.set_ylabel(self.axis_names[1], **AS_TYPED)
+        add_loading_axes(ax, scale, color)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def add_loading_axes(ax: Axes, scale: float, color: str) -> None:
+    for draw_line in (ax.axhline, ax.axvline):
+        draw_line(0, color="0.85", linewidth=0.6, zorder=0)
+    # Bound methods and not lambdas, so that the figure pickles.
+    functions = (np.float64(1 / scale).__mul__, np.float64(scale).__mul__)
+    top, right = ax.secondary_xaxis("top", functions), ax.secondary_yaxis("right", functions)
+    top.set_xlabel("Loading", color=color)
+    for axis in (top, right):
+        axis.tick_params(colors=color, labelsize=8)
+    if legend := ax.get_legend():
+        legend.borderaxespad = 3.5  # Clear of the right-hand ticks.
+        legend.set_loc("center left")
+        legend.set_bbox_to_anchor((1, 0.5))

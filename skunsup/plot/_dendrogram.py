@@ -1,0 +1,279 @@
+"""The tree of a hierarchical clustering."""
+
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgb
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_scalar
+
+from skunsup.model_selection._steps import fitted_steps
+from skunsup.plot._canvas import (
+    AS_TYPED,
+    INK,
+    axes_for,
+    longest_inches,
+    points_across,
+    size_to_fit,
+)
+from skunsup.plot._groups import groups_of, title_of
+from skunsup.plot._inputs import as_names, name_text, row_names_of
+from skunsup.plot._points import Coloring
+
+MAX_ROWS_IN_FULL = 100
+LEAVES_WHEN_TRUNCATED = 40
+MAX_NAMED_LEAVES = 300
+MIXED = -1
+
+
+class Tree(NamedTuple):
+    """SciPy's numbering: the rows are the first nodes, and each merge makes one more."""
+
+    children: list[list[int]]
+    heights: NDArray  # For every node, as are the next two.
+    sizes: list[int]
+    groups: list[int]  # The group that all of a node's rows share, or MIXED.
+
+
+class DendrogramDisplay:
+    """A tree of merges, with its branches in the colours of the clusters.
+
+    Parameters
+    ----------
+    linkage_matrix : array-like of shape (n_samples - 1, 4)
+        The tree, in SciPy's format.
+    labels : array-like of shape (n_samples,), default=None
+        What to colour by. A branch is coloured if all its rows have one label.
+    row_names : array-like of shape (n_samples,), default=None
+        The names of the leaves; by default, their row numbers.
+    cut_height : float, default=None
+        Where to draw a dashed line.
+    legend_title : str, default=None
+        The title of the colour key; by default, the name of a Series of labels.
+
+    Attributes
+    ----------
+    leaves_ : ndarray of int
+        The nodes at the foot of the drawing, in order. Those below ``n_samples`` are rows; the
+        others stand for several, and are marked with their count in brackets.
+    lines_ : matplotlib LineCollection
+        The branches: two for each merge that is drawn, from a child up and across to its parent.
+    cut_line_ : matplotlib Line2D or None
+        The dashed line.
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+
+    Examples
+    --------
+    >>> from skunsup import LinkageClustering
+    >>> from skunsup.datasets import load_usarrests
+    >>> from skunsup.plot import DendrogramDisplay
+    >>> X = load_usarrests(as_frame=True).data
+    >>> display = DendrogramDisplay.from_estimator(LinkageClustering(3).fit(X), X)
+    >>> len(display.leaves_)
+    50
+    """
+
+    def __init__(
+        self,
+        linkage_matrix: ArrayLike,
+        *,
+        labels: Any = None,
+        row_names: Any = None,
+        cut_height: float | None = None,
+        legend_title: str | None = None,
+    ) -> None:
+        self.linkage_matrix = linkage_matrix
+        self.labels = labels
+        self.row_names = row_names
+        self.cut_height = cut_height
+        self.legend_title = legend_title
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: Any = None,
+        ax: Axes | None = None,
+        *,
+        labels: Any = None,
+        row_names: Any = None,
+        max_leaves: int | None = None,
+        orientation: str = "vertical",
+    ) -> Self:
+        """Draw the tree of a fitted clusterer, and its cut.
+
+        Where the tree has inversions, so that no one height gives the clusters, the colours alone
+        show the cut.
+
+        Parameters
+        ----------
+        estimator : fitted clusterer or Pipeline
+            A ``LinkageClustering``, or an ``AgglomerativeClustering(compute_distances=True)``.
+        X : DataFrame, default=None
+            The training rows. Only their index is used.
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, in a new figure.
+        labels : array-like of shape (n_samples,), default=None
+            What to colour by; by default, ``labels_``.
+        row_names : array-like of shape (n_samples,) or False, default=None
+            By default, the index of X. False gives the row numbers.
+        max_leaves : int, default=None
+            See :meth:`plot`.
+        orientation : {"vertical", "horizontal"}, default="vertical"
+            See :meth:`plot`.
+
+        Returns
+        -------
+        display : DendrogramDisplay
+        """
+        model = fitted_steps(estimator)[-1]
+        if not hasattr(model, "children_"):
+            raise TypeError(f"{type(model).__name__} builds no tree. Pass a LinkageClustering.")
+        if len(getattr(model, "distances_", ())) < model.n_leaves_ - 1:
+            raise ValueError(
+                f"This {type(model).__name__} did not keep the heights of all its merges. "
+                "Fit it with compute_distances=True and compute_full_tree=True."
+            )
+        tree = tree_of(model.children_, model.distances_, model.labels_)
+        return cls(
+            np.column_stack([model.children_, model.distances_, tree.sizes[model.n_leaves_ :]]),
+            labels=model.labels_ if labels is None else labels,
+            row_names=row_names_of(X, row_names, even_numbers=True),
+            cut_height=height_of_cut(model),
+            legend_title="Cluster" if labels is None else None,
+        ).plot(ax, max_leaves=max_leaves, orientation=orientation)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        max_leaves: int | None = None,
+        orientation: str = "vertical",
+    ) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, in a new figure that grows with the leaves.
+        max_leaves : int, default=None
+            Draw only the top of the tree, down to this many leaves. By default a tree of up to 100
+            rows is drawn whole, and a larger one to 40 leaves, or up to 100 to reach the cut.
+        orientation : {"vertical", "horizontal"}, default="vertical"
+            The direction of the height axis. Long names read better in a horizontal tree.
+
+        Returns
+        -------
+        display : DendrogramDisplay
+        """
+        if orientation not in ("vertical", "horizontal"):
+            raise ValueError(f"orientation={orientation!r}: use 'vertical' or 'horizontal'.")
+        merges = np.asarray(self.linkage_matrix)
+        n_rows = len(merges) + 1
+        groups = groups_of(np.zeros(n_rows) if self.labels is None else self.labels, n_rows)
+        tree = tree_of(merges[:, :2], merges[:, 2], groups.codes)
+        leaves = top_leaves(tree, self._count_leaves(merges[:, 2], max_leaves))
+        names = self._leaf_names(tree, leaves) if len(leaves) <= MAX_NAMED_LEAVES else []
+        colors = np.vstack([groups.colors, to_rgb("#777777")])  # MIXED picks the last.
+        title = self.legend_title or title_of(self.labels)
+        key = Coloring(colors, groups if len(groups.names) > 1 else None, title=title)
+
+        upright = orientation == "vertical"
+        along = max(4, 0.14 * len(names) + 0.8) if names else 8
+        across = 3.8 + longest_inches(names)
+        width, height = (along, across) if upright else (across + 0.7, along)
+        ax = axes_for(ax, width + key.key_inches(), height)
+        branches, nodes = branches_above(tree, leaves)
+        self.lines_ = LineCollection(
+            list(branches if upright else branches[..., ::-1]),
+            colors=colors[[tree.groups[node] for node in nodes]],
+            linewidths=1.3 if names else 0.5,
+            clip_on=False,
+        )
+        ax.add_collection(self.lines_)
+        self.cut_line_ = None
+        if self.cut_height is not None:
+            draw_line = ax.axhline if upright else ax.axvline
+            self.cut_line_ = draw_line(self.cut_height, color=INK, linestyle="--", linewidth=0.8)
+        top = 1.03 * max(tree.heights.max(), self.cut_height or 0) or 1
+        label_axes(ax, names, len(leaves), top, upright=upright)
+        if len(leaves) < n_rows:
+            (ax.set_xlabel if upright else ax.set_ylabel)("In brackets: the rows in a branch")
+        key.add_key(ax)
+        self.leaves_, self.ax_, self.figure_ = np.array(leaves), ax, ax.figure
+        return self
+
+    def _count_leaves(self, heights: NDArray, max_leaves: int | None) -> int:
+        n_rows = len(heights) + 1
+        if max_leaves is not None:
+            return min(check_scalar(max_leaves, "max_leaves", Integral, min_val=2), n_rows)
+        if n_rows <= MAX_ROWS_IN_FULL:
+            return n_rows
+        at_cut = 1 if self.cut_height is None else 1 + (heights > self.cut_height).sum()
+        return int(np.clip(at_cut, LEAVES_WHEN_TRUNCATED, MAX_ROWS_IN_FULL))
+
+    def _leaf_names(self, tree: Tree, leaves: list[int]) -> list[str]:
+        n_rows = len(tree.children) + 1
+        names = range(n_rows) if self.row_names is None else as_names(self.row_names, n_rows)
+        return [name_text(names[i]) if i < n_rows else f"({tree.sizes[i]:,})" for i in leaves]
+
+
+def tree_of(children: NDArray, heights: NDArray, codes: NDArray) -> Tree:
+    pairs = children.astype(np.intp).tolist()
+    sizes, groups = [1] * len(codes), codes.tolist()
+    for left, right in pairs:
+        sizes.append(sizes[left] + sizes[right])
+        groups.append(groups[left] if groups[left] == groups[right] else MIXED)
+    return Tree(pairs, np.concatenate([np.zeros(len(codes)), heights]), sizes, groups)
+
+
+def height_of_cut(model: BaseEstimator) -> float | None:
+    """A height between the merges that were made and those that were not, if there is one."""
+    made, undone = np.split(model.distances_, [model.n_leaves_ - model.n_clusters_])
+    low, high = made.max(initial=0), undone.min(initial=np.inf)
+    if model.distance_threshold is not None and low <= model.distance_threshold <= high < np.inf:
+        return model.distance_threshold
+    return float(low + high) / 2 if low <= high < np.inf else None
+
+
+def top_leaves(tree: Tree, n_leaves: int) -> list[int]:
+    """The nodes that remain when the last merges are undone, from left to right."""
+    n_rows, n_nodes = len(tree.children) + 1, len(tree.sizes)
+    leaves, stack = [], [n_nodes - 1]
+    while stack:
+        node = stack.pop()
+        if node > n_nodes - n_leaves:
+            stack += reversed(tree.children[node - n_rows])
+        else:
+            leaves.append(node)
+    return leaves
+
+
+def branches_above(tree: Tree, leaves: list[int]) -> tuple[NDArray, list[int]]:
+    """The corners of each branch as (position, height), and the node that it rises from."""
+    n_rows, n_nodes = len(tree.children) + 1, len(tree.sizes)
+    feet = {leaf: (float(position), 0.0) for position, leaf in enumerate(leaves)}
+    branches, nodes = [], []
+    for parent in range(n_nodes - len(leaves) + 1, n_nodes):
+        pair, height = tree.children[parent - n_rows], tree.heights[parent]
+        feet[parent] = ((feet[pair[0]][0] + feet[pair[1]][0]) / 2, height)
+        branches += [[feet[child], (feet[child][0], height), feet[parent]] for child in pair]
+        nodes += pair
+    return np.reshape(branches, (-1, 3, 2)), nodes
+
+
+def label_axes(ax: Axes, names: list[str], n_leaves: int, top: float, *, upright: bool) -> None:
+    size = size_to_fit(n_leaves, points_across(ax)[0 if upright else 1])
+    if upright:
+        ax.set(xlim=(-1, n_leaves), ylim=(0, top), ylabel="Height")
+        ax.set_xticks(range(len(names)), names, rotation=90, fontsize=size, **AS_TYPED)
+    else:
+        ax.set(ylim=(n_leaves, -1), xlim=(0, top), xlabel="Height")
+        ax.set_yticks(range(len(names)), names, fontsize=size, **AS_TYPED)
+    ax.tick_params(axis="x" if upright else "y", length=0)
+    ax.spines["bottom" if upright else "left"].set_visible(False)

@@ -1,0 +1,195 @@
+"""A map of the rows."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+
+from skunsup import DeflationPCA
+from skunsup.inspection import names_entering
+from skunsup.model_selection._steps import (
+    fitted_steps,
+    is_clusterer,
+    takes_pairs,
+    transform_through,
+)
+from skunsup.plot._canvas import AS_TYPED, axes_for
+from skunsup.plot._inputs import (
+    chosen_pair,
+    component_names,
+    fitted_rows,
+    labels_from,
+    row_names_of,
+)
+from skunsup.plot._placement import NamePlacer
+from skunsup.plot._points import coloring_of, draw_points, height_for, name_points
+
+
+class EmbeddingDisplay:
+    """A scatter of the rows in two dimensions, coloured by any labels.
+
+    Both axes have one scale, so that distances can be read. More than 50,000 rows are drawn as
+    an image of their density, in which a lone row still shows.
+
+    Parameters
+    ----------
+    embedding : array-like of shape (n_samples, 2)
+        The rows' coordinates.
+    labels : array-like of shape (n_samples,), default=None
+        What to colour by. Missing values and -1 are grey. Floats with more than 20 distinct values
+        get a colour bar.
+    row_names : array-like of shape (n_samples,), default=None
+        Names to write beside the points; an empty one is skipped. Of more than 100, only the 20
+        farthest from the middle are written.
+    axis_names : pair of str, default=("", "")
+        The titles of the axes.
+    legend_title : str, default=None
+        The title of the colour key; by default, the name of a Series of labels.
+
+    Attributes
+    ----------
+    scatter_ : matplotlib Artist
+        The points, or the image of their density.
+    texts_ : list of matplotlib Text
+        The names of the rows.
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skunsup import DeflationPCA
+    >>> from skunsup.plot import EmbeddingDisplay
+    >>> X, y = load_iris(return_X_y=True)
+    >>> EmbeddingDisplay.from_estimator(DeflationPCA().fit(X), X, labels=y).ax_.get_xlabel()
+    'PC1 (92.5%)'
+    """
+
+    def __init__(
+        self,
+        embedding: ArrayLike,
+        *,
+        labels: Any = None,
+        row_names: Any = None,
+        axis_names: Sequence[str] = ("", ""),
+        legend_title: str | None = None,
+    ) -> None:
+        self.embedding = embedding
+        self.labels = labels
+        self.row_names = row_names
+        self.axis_names = axis_names
+        self.legend_title = legend_title
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: BaseEstimator,
+        X: Any = None,
+        ax: Axes | None = None,
+        *,
+        labels: Any = None,
+        row_names: Any = None,
+        components: Sequence[int] = (0, 1),
+        **scatter_kwargs: Any,
+    ) -> Self:
+        """Draw the rows as a fitted model sees them.
+
+        Parameters
+        ----------
+        estimator : fitted estimator or Pipeline
+            A transformer gives the coordinates. A clusterer gives the colours, and the coordinates
+            are then its input: along the principal axes, if that has more than two columns and
+            does not come straight from a reduction.
+        X : array-like or sparse matrix of shape (n_samples, n_features), default=None
+            The rows to draw. By default, those of the model's ``embedding_``.
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, in a new figure.
+        labels : array-like of shape (n_samples,), default=None
+            What to colour by; by default the clusters, if any.
+        row_names : array-like of shape (n_samples,) or False, default=None
+            By default, a frame's index, unless it is of integers. False writes none.
+        components : pair of int, default=(0, 1)
+            Which coordinates to draw.
+        **scatter_kwargs
+            Passed to :meth:`matplotlib.axes.Axes.scatter`.
+
+        Returns
+        -------
+        display : EmbeddingDisplay
+        """
+        steps = fitted_steps(estimator)
+        *earlier, model = steps
+        if X is None and not hasattr(model, "embedding_"):
+            raise ValueError(f"{type(model).__name__} keeps no embedding_. Pass the rows as X.")
+        seen = None if X is None else transform_through(earlier, X)
+        by_cluster = labels is None and is_clusterer(model)
+        if is_clusterer(model):
+            coordinates, names = view_of_input(steps, seen, max(np.max(components) + 1, 2))
+        else:
+            if X is not None and hasattr(model, "transform"):
+                coordinates = model.transform(seen)
+            else:
+                coordinates = fitted_rows(model, "embedding_", seen)
+            names = component_names(model, coordinates.shape[1])
+        pair = chosen_pair(components, coordinates.shape[1])
+        plane = check_array(coordinates, accept_sparse="csr")[:, pair]
+        return cls(
+            plane.toarray() if sparse.issparse(plane) else plane,
+            labels=labels_from(model, seen) if by_cluster else labels,
+            row_names=row_names_of(X, row_names),
+            axis_names=[names[i] for i in pair],
+            legend_title="Cluster" if by_cluster else None,
+        ).plot(ax, **scatter_kwargs)
+
+    def plot(self, ax: Axes | None = None, **scatter_kwargs: Any) -> Self:
+        """Draw the display.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; by default, in a new figure.
+        **scatter_kwargs
+            Passed to :meth:`matplotlib.axes.Axes.scatter`, for up to 50,000 rows.
+
+        Returns
+        -------
+        display : EmbeddingDisplay
+        """
+        points = check_array(self.embedding, dtype=np.float64, input_name="embedding")
+        if points.shape[1] != 2:
+            raise ValueError(f"embedding has {points.shape[1]} columns. Give the 2 to draw.")
+        coloring = coloring_of(self.labels, len(points), self.legend_title)
+        side = 5.5 if self.row_names is None else 7
+        ax = axes_for(ax, side + coloring.key_inches(), height_for(side, points))
+        self.scatter_ = draw_points(ax, points, coloring.colors, scatter_kwargs)
+        self.texts_ = name_points(NamePlacer(ax), points, self.row_names, coloring.groups)
+        coloring.add_key(ax)
+        ax.margins(0.08 if self.texts_ else 0.04)
+        ax.set_aspect("equal", adjustable="datalim")
+        ax.set_xlabel(self.axis_names[0], **AS_TYPED)
+        ax.set_ylabel(self.axis_names[1], **AS_TYPED)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def view_of_input(steps: list[BaseEstimator], X: Any, n_axes: int) -> tuple[NDArray, list[str]]:
+    """Coordinates for the rows that a clusterer was given, and the names of their axes."""
+    if takes_pairs(steps[-1]):
+        raise ValueError(
+            "The clusterer takes a precomputed matrix, which has no coordinates. "
+            "Draw an embedding of the rows, and pass the clusters as labels=."
+        )
+    X = check_array(X, accept_sparse="csr", input_name="X")
+    width = X.shape[1]
+    if len(steps) > 1 and any(hasattr(steps[-2], mark) for mark in ("components_", "embedding_")):
+        return X, component_names(steps[-2], width)
+    if width <= n_axes:
+        names = names_entering(steps, None)
+        return X, [f"x{i}" for i in range(width)] if names is None else list(names)
+    pca = DeflationPCA(n_axes, random_state=0)
+    return np.asarray(pca.fit_transform(X)), component_names(pca, n_axes)

@@ -1,0 +1,110 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
+from sklearn.mixture import GaussianMixture
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from skunsup import LinkageClustering, LloydKMeans
+from skunsup.model_selection import gap_statistic
+
+
+def gap(clusterer, X, **options):
+    defaults = {"n_clusters": range(1, 6), "n_references": 5, "random_state": 0}
+    return gap_statistic(clusterer, X, **defaults | options)
+
+
+def test_agrees_with_r(scaled_arrests, oracles):
+    r = pd.read_csv(oracles / "usarrests_clusgap.csv").query("spaceH0=='scaledPCA' & d_power==2")
+    result = gap(LloydKMeans(n_init=5), scaled_arrests, n_clusters=range(1, 9), n_references=60)
+    # Both are simulations: the mean of 60 references has a standard error of about 0.01.
+    assert_allclose(result.gap, r["gap"], atol=0.035)
+    assert_allclose(result.std_error, r["SE.sim"], atol=0.025)
+    assert result.best_n_clusters == r["k_Tibs2001SEmax"].iloc[0]
+    assert result.n_clusters[result.gap.argmax()] == r["k_globalmax"].iloc[0]
+
+
+@pytest.mark.parametrize(
+    "clusterer",
+    [
+        LloydKMeans(),
+        LinkageClustering(distance_threshold=1),
+        KMeans(),
+        AgglomerativeClustering(),
+        GaussianMixture(covariance_type="spherical", tol=0.01),
+    ],
+)
+def test_finds_groups_and_none_in_noise(clusterer, blobs, rng):
+    assert gap(clusterer, blobs).best_n_clusters == 3
+    assert gap(clusterer, rng.uniform(size=(200, 4)), n_references=10).best_n_clusters == 1
+    assert not hasattr(clusterer, "n_features_in_")
+
+
+def test_a_slanted_streak_is_one_cluster(rng):
+    X = rng.uniform(size=(200, 1)) + 0.02 * rng.normal(size=(200, 3))
+    assert gap(LloydKMeans(), X, n_references=20).best_n_clusters == 1
+
+
+def test_cosine_ignores_the_rows_lengths(blobs, rng):
+    model, X = LinkageClustering(linkage="average", metric="cosine"), blobs - [9, 5]
+    assert_allclose(gap(model, X * rng.uniform(1, 99, (120, 1))).gap, gap(model, X).gap, atol=1e-6)
+
+
+def test_one_tree_serves_every_number(blobs, monkeypatch):
+    fits, fit = [], LinkageClustering.fit
+    monkeypatch.setattr(LinkageClustering, "fit", lambda *args: fits.append(1) or fit(*args))
+    result = gap(LinkageClustering(), blobs)
+    assert len(fits) == 1 + 5
+    assert_allclose(result.gap, gap(AgglomerativeClustering(), blobs).gap)
+
+
+def test_measures_what_the_clusterer_sees(blobs):
+    expected = gap(LloydKMeans(), StandardScaler().fit_transform(blobs)).gap
+    assert_allclose(gap(make_pipeline(StandardScaler(), LloydKMeans()), blobs).gap, expected)
+
+
+@pytest.mark.parametrize("change", [sparse.csr_array, lambda X: X * 1e-9, lambda X: X + 1e7])
+def test_ignores_container_unit_and_offset(change, blobs):
+    expected = gap(LinkageClustering(), blobs).gap
+    assert_allclose(gap(LinkageClustering(), change(blobs)).gap, expected, atol=1e-6)
+
+
+def test_does_not_depend_on_jobs(blobs, capsys):
+    with joblib.parallel_config("threading"):
+        parallel = gap(LloydKMeans(), blobs, n_jobs=2, verbose=True)
+    assert_array_equal(parallel.gap, gap(LloydKMeans(), blobs).gap)
+    assert "5/5" in capsys.readouterr().err
+
+
+def test_repeated_rows_give_a_finite_gap():
+    result = gap(LinkageClustering(), np.repeat([[0.1, 0], [9, 1], [20, 0]], 10, axis=0))
+    assert np.isfinite(result.gap).all()
+    assert result.best_n_clusters == 3
+
+
+@pytest.mark.parametrize(
+    ("clusterer", "options", "message"),
+    [
+        (DBSCAN(), {}, "DBSCAN has no n_clusters"),
+        (AgglomerativeClustering(metric="precomputed"), {}, "takes a precomputed matrix"),
+        (LinkageClustering(connectivity=np.eye(120)), {}, "connectivity matrix"),
+        (KMeans(), {"n_clusters": 5}, "n_clusters=5 is not a list"),
+        (KMeans(), {"n_clusters": [0, 1]}, "positive integers"),
+        (KMeans(), {"n_clusters": [120]}, "only 120 rows"),
+        (KMeans(), {"n_references": 1}, "n_references == 1"),
+    ],
+)
+def test_refuses_bad_settings(clusterer, options, message, blobs):
+    with pytest.raises(ValueError, match=message):
+        gap(clusterer, blobs, **options)
+
+
+def test_refuses_constant_and_huge_sparse_data():
+    with pytest.raises(ValueError, match="X is constant"):
+        gap(KMeans(), np.ones((9, 2)))
+    with pytest.raises(ValueError, match="Reduce X first"):
+        gap(KMeans(), sparse.eye_array(10_000))

@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.cluster import DBSCAN, KMeans
+from sklearn.compose import make_column_transformer
+from sklearn.decomposition import NMF, PCA, FastICA, TruncatedSVD
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
+
+from skunsup import NNMF, DeflationPCA, LloydKMeans
+from skunsup.inspection import top_features
+
+
+@pytest.fixture
+def cells(rng):
+    """Three types of unequal number, each marked by one gene. `common` is high and in no way a mark."""
+    types = np.repeat([0, 1, 2], [20, 30, 50])
+    X = np.column_stack([5 * np.eye(3)[types], np.full(100, 50)]) + rng.normal(0, 0.3, (100, 4))
+    return pd.DataFrame(X, columns=["a", "b", "c", "common"])
+
+
+def test_components_are_ranked_by_size_and_keep_their_signs(cells):
+    pca = DeflationPCA(2).fit(cells)
+    names, weights = top_features(pca)
+    for component, row_names, row_weights in zip(pca.components_, names, weights, strict=True):
+        expected = pd.Series(component, cells.columns).sort_values(key=abs, ascending=False)
+        assert list(row_names) == list(expected.index)
+        assert_allclose(row_weights, expected)
+
+
+@pytest.mark.parametrize(
+    ("steps", "ddof"),
+    [
+        ([], None),
+        ([PCA(whiten=True)], None),
+        ([DeflationPCA(), StandardScaler(), "passthrough"], None),
+        ([StandardScaler(), PCA(), PCA()], 0),
+        ([DeflationPCA(scale=True, whiten=True)], 1),
+    ],
+)
+def test_cluster_weights_are_the_excess_over_the_mean(steps, ddof, cells):
+    model = make_pipeline(*steps, LloydKMeans(3, tol=0, random_state=0)).fit(cells)
+    excess = cells.groupby(model[-1].labels_).mean() - cells.mean()
+    excess /= 1 if ddof is None else cells.std(ddof=ddof)
+    names, weights = top_features(model, n=2)
+    assert_array_equal(names[:, 0], excess.idxmax(axis=1))
+    assert_allclose(weights[:, 0], excess.max(axis=1))
+
+
+@pytest.mark.parametrize(
+    "clusterer",
+    [
+        KMeans(3, random_state=0),
+        GaussianMixture(3, random_state=0),
+        GridSearchCV(LloydKMeans(random_state=0), {"n_clusters": [3]}, cv=2),
+    ],
+)
+def test_each_type_is_marked_by_its_gene(clusterer, cells):
+    model = make_pipeline(DeflationPCA(2), clusterer).fit(cells)
+    assert_array_equal(top_features(model).names[model.predict(cells)[[0, 20, 50]], 0], [*"abc"])
+
+
+@pytest.mark.parametrize(
+    "steps", [[NMF(2)], [TruncatedSVD(2), Normalizer(), KMeans(2, random_state=0)]]
+)
+def test_names_come_from_the_vectoriser(steps):
+    texts = ["goal goal team", "goal goal match", "vote vote law", "vote vote bill"]
+    model = make_pipeline(TfidfVectorizer(), *steps).fit(texts)
+    assert sorted(top_features(model).names[:, 0]) == ["goal", "vote"]
+
+
+def test_names_follow_reordered_columns(cells):
+    reorder = make_column_transformer(("passthrough", [2, 0, 1]), verbose_feature_names_out=False)
+    model = make_pipeline(reorder, FunctionTransformer(np.tanh), KMeans(3, random_state=0))
+    for X, given in [(cells, None), (cells.to_numpy(), cells.columns), (cells, cells.columns)]:
+        names = top_features(model.fit(X), feature_names=given).names
+        assert_array_equal(names[model.predict(X)[[0, 20, 50]], 0], [*"abc"])
+
+
+def test_given_names_replace_those_of_the_frame(cells):
+    pca = PCA(1).fit(cells)
+    assert top_features(pca, 1, feature_names=[*"ABCD"]).names.tolist() == [["C"]]
+    assert top_features(pca.fit(cells.to_numpy()), 1).names.tolist() == [["x2"]]
+
+
+def test_ica_is_marked_by_where_its_sources_show(rng):
+    X = rng.laplace(size=(2000, 2)) @ [[9, 1], [0, 2]]
+    ica = FastICA(random_state=0).fit(X)
+    assert_allclose(np.abs(top_features(ica, 1).weights[:, 0]), np.abs(ica.mixing_).max(axis=0))
+
+
+def test_names_the_topics_of_the_newsgroups(shared_data):
+    path = shared_data / "newsgroups20_counts.npz"
+    model = make_pipeline(TfidfTransformer(), NNMF(10, random_state=0))
+    model.fit(sparse.load_npz(path)[::5])
+    topics = top_features(model, feature_names=np.load(path)["vocab"]).names
+    for words in ({"god", "jesus"}, {"key", "encryption"}, {"game", "team"}):
+        assert any(words <= set(topic) for topic in topics)
+
+
+def test_errors_name_the_cause(cells):
+    with pytest.raises(NotFittedError):
+        top_features(make_pipeline(PCA(), KMeans()))
+    with pytest.raises(TypeError, match="DBSCAN has neither components nor cluster centres"):
+        top_features(DBSCAN().fit(cells))
+    with pytest.raises(ValueError, match="has 1 names, but PCA was fitted on 4"):
+        top_features(PCA().fit(cells), feature_names=["a"])
+    with pytest.raises(ValueError, match="n == 0"):
+        top_features(PCA().fit(cells), n=0)
