@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skunsup._core.threads import parallel_ranges
-from skunsup._tsne.search import Neighbours
 
 _ENTROPY_TOLERANCE = 1e-5
 _MAX_STEPS = 50
@@ -33,14 +32,14 @@ def conditional_affinities(distances: NDArray, perplexity: float) -> NDArray:
     return out
 
 
-def joint_affinities(neighbours: Neighbours, perplexity: float) -> sparse.csr_array:
-    """The symmetric matrix P, which sums to 1."""
-    n, k = neighbours.indices.shape
-    weights = conditional_affinities(neighbours.distances, perplexity)
-    weights /= 2 * weights.sum(dtype=np.float64)
+def joint_affinities(indices: NDArray, conditional: NDArray) -> sparse.csr_array:
+    """The symmetric matrix P, which sums to 1 unless no row has a neighbour."""
+    n, k = indices.shape
     indptr = np.arange(0, n * k + 1, k, sparse.get_index_dtype(maxval=2 * n * k))
-    half = sparse.csr_array((weights.ravel(), neighbours.indices.ravel(), indptr), shape=(n, n))
-    return half + half.T
+    half = sparse.csr_array((conditional.ravel(), indices.ravel(), indptr), shape=(n, n))
+    P = half + half.T
+    P.data /= P.data.sum(dtype=np.float64)
+    return P
 
 
 def _calibrate(distances: NDArray, perplexity: float) -> NDArray:

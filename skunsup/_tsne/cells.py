@@ -13,14 +13,8 @@ from skunsup._core.threads import parallel_map
 from skunsup._kmeans.data import weigh
 from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.queries import nearest
-from skunsup._tsne.search import (
-    Neighbours,
-    build_index,
-    no_neighbours,
-    rows_at_a_time,
-    search_all,
-    search_cells,
-)
+from skunsup._tsne.heaps import Neighbours, no_neighbours
+from skunsup._tsne.search import build_index, rows_at_a_time, search_all, search_cells
 
 RECALL = 0.98
 

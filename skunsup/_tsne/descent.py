@@ -12,7 +12,7 @@ from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.forces import Forces
 
-_EXAGGERATED_STEPS = 150
+_EXAGGERATED_STEPS = 125
 _LAST_STEPS = 25  # Over which we judge whether the map has settled.
 _SETTLED = 0.01  # The most that the divergence may fall in them, as a share of 1 + itself.
 _MOMENTUM = 0.8
@@ -41,7 +41,7 @@ def descend(
     advance: Advance = silent,
 ) -> Map:
     """Let clusters form under a stronger attraction, then let them unfold."""
-    n_early = min(_EXAGGERATED_STEPS, n_steps // 3)
+    n_early = min(_EXAGGERATED_STEPS, n_steps // 2)
     n_last = min(_LAST_STEPS, n_steps - n_early)
 
     phase = _Phase(P, start, early_exaggeration, learning_rate)

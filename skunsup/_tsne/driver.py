@@ -11,15 +11,15 @@ from skunsup._core.precomputed import check_distance_matrix, check_distances
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rows import LocalRows
 from skunsup._tsne import placement
-from skunsup._tsne.affinities import joint_affinities, neighbours_for
+from skunsup._tsne.affinities import conditional_affinities, joint_affinities, neighbours_for
 from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
+from skunsup._tsne.heaps import Neighbours
 from skunsup._tsne.neighbours import (
     graph_neighbours,
     matrix_neighbours,
     neighbours_among,
     neighbours_within,
 )
-from skunsup._tsne.search import Neighbours
 from skunsup._tsne.starts import diffusion_coordinates, pivot_coordinates, principal_start
 
 
@@ -69,7 +69,9 @@ def training_affinities(
         found = graph_neighbours(X[distinct], training.groups, k, own, advance)
     else:
         found = matrix_neighbours(X, distinct, distinct, k, own, advance)
-    return joint_affinities(found, perplexity)
+    indices, conditional = found.indices, conditional_affinities(found.distances, perplexity)
+    del found  # Its distances would add a third to the peak memory.
+    return joint_affinities(indices, conditional)
 
 
 def layout_start(

@@ -23,9 +23,7 @@ from skunsup._tsne.driver import (
     training_affinities,
     usable_perplexity,
 )
-from skunsup._tsne.starts import random_start
-
-_WIDEST_START = 1e6
+from skunsup._tsne.starts import given_start, random_start
 
 
 @public
@@ -46,14 +44,15 @@ class TSNEEmbedding(Estimator):
         About how many neighbours each row attends to. It is lowered to a third of those that
         there are: see `perplexity_`.
     early_exaggeration : float, default=12.0
-        How much stronger the attraction is while clusters form: in the first 150 steps, or the
-        first third if that is fewer.
+        How much stronger the attraction is while clusters form: in the first 125 steps, or the
+        first half if that is fewer.
     learning_rate : float or "auto", default="auto"
         The step size, in scikit-learn's unit. "auto" is a quarter of the number of distinct rows,
         divided by the exaggeration while that lasts.
     init : {"pca", "random"} or array-like of shape (n_samples, n_components), default="pca"
         The start. "pca" keeps more of the large-scale layout. With precomputed distances it uses
-        classical scaling, and with a graph, diffusion along its edges.
+        classical scaling, and with a graph, diffusion along its edges. An array that is much
+        wider than a finished map is scaled down.
     metric : str or callable, default="euclidean"
         Any name that SciPy or scikit-learn knows, or a function of two rows. With "precomputed",
         X is a matrix of distances, or a sparse graph of those to the nearest neighbours, as from
@@ -245,7 +244,7 @@ class TSNEEmbedding(Estimator):
         with progress_bar(self.verbose, "t-SNE neighbours", n_distinct) as advance:
             P = training_affinities(rows.table, training, metric, self.perplexity_, rng, advance)
         if not isinstance(init, str):
-            start = init[training.distinct]
+            start = given_start(init[training.distinct])
         elif init == "random":
             start = random_start(n_distinct, self.n_components, rng)
         else:
@@ -268,13 +267,6 @@ class TSNEEmbedding(Estimator):
             raise ValueError(
                 f"init has shape {init.shape}. It needs a row for each row of X and a column for "
                 f"each component: {(n_rows, self.n_components)}."
-            )
-        init = init - init.mean(axis=0)
-        extent = np.ptp(init, axis=0).max()
-        if not 1 / _WIDEST_START**3 < extent < _WIDEST_START:
-            raise ValueError(
-                f"The places in init span {extent:.3g}, from which no map can grow. Scale them "
-                "to a standard deviation of about 1e-4."
             )
         return init
 

@@ -1,21 +1,25 @@
 """Each row's nearest neighbours, under any metric or from precomputed distances."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skunsup._core.blocks import as_block
 from skunsup._core.metrics import Points, distances, from_squared
 from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.cells import search_near_cells
-from skunsup._tsne.search import Neighbours, build_index, no_neighbours, search_all
+from skunsup._tsne.heaps import Neighbours, no_neighbours, offer, scrambled
+from skunsup._tsne.search import build_index, search_all
 
 EXACT_UP_TO = 20_000
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 4096
+
+Blocks = Iterable[tuple[NDArray, Any]]  # Some candidates, and the distances to them.
 
 
 def neighbours_within(
@@ -36,11 +40,15 @@ def neighbours_among(
     """Exact. Query i skips the reference row `own[i]`, which is -1 for none."""
     n = reference.rows.shape[0]
     if not (_can_screen(queries) and _can_screen(reference)):
+        tiles = [(columns, reference.take(columns)) for columns in _tiles(n)]
 
-        def tile(rows: slice, columns: slice) -> NDArray:
-            return distances(queries.take(rows), reference.take(columns))
+        def blocks(start: int, stop: int) -> Blocks:
+            some = queries.take(slice(start, stop))
+            return ((columns, distances(some, others)) for columns, others in tiles)
 
-        return _scan(tile, n, k, own, advance)
+        # Tasks must be short enough for Ctrl-C, and a user's function is slow.
+        size = 2 if callable(reference.metric.name) else min(_TILE_ROWS, 16 + 2**24 // n)
+        return _select(blocks, k, own, size, advance)
     X, Y = _coordinates(queries, reference)
     found = search_all(X, own, build_index(Y, np.zeros(n, int), 1), k, advance)
     from_squared(found.distances, reference.metric)
@@ -51,32 +59,19 @@ def matrix_neighbours(
     D: NDArray, rows: NDArray, columns: NDArray, k: int, own: NDArray, advance: Advance = silent
 ) -> Neighbours:
     """As `neighbours_among`, from the distances `D[rows][:, columns]`."""
+    tiles = _tiles(len(columns))
 
-    def tile(some_rows: slice, some_columns: slice) -> NDArray:
-        return np.maximum(D[np.ix_(rows[some_rows], columns[some_columns])], 0, dtype=np.float64)
+    def blocks(start: int, stop: int) -> Blocks:
+        return ((tile, D[np.ix_(rows[start:stop], columns[tile])]) for tile in tiles)
 
-    return _scan(tile, len(columns), k, own, advance)
+    return _select(blocks, k, own, _TILE_ROWS, advance)
 
 
 def graph_neighbours(
     graph: Any, groups: NDArray, k: int, own: NDArray, advance: Advance = silent
 ) -> Neighbours:
     """As `neighbours_among`, from the stored entries. Column j stands for the row `groups[j]`."""
-    found = no_neighbours(len(own), k)
-
-    def select(start: int, stop: int) -> None:
-        part = graph[start:stop]
-        counts = np.diff(part.indptr)
-        padded = no_neighbours(stop - start, max(k, counts.max()))
-        stored = np.arange(padded.indices.shape[1]) < counts[:, None]
-        padded.indices[stored], padded.distances[stored] = groups[part.indices], part.data.clip(0)
-        found.indices[start:stop], found.distances[start:stop] = _nearest(
-            padded, k, own[start:stop]
-        )
-        advance(stop - start)
-
-    parallel_ranges(select, len(own), _TILE_ROWS)
-    return found
+    return _select(lambda start, stop: [(groups, graph[start:stop])], k, own, _TILE_ROWS, advance)
 
 
 def _can_screen(points: Points) -> bool:
@@ -94,29 +89,20 @@ def _coordinates(queries: Points, reference: Points) -> tuple[NDArray, NDArray]:
     )
 
 
-def _scan(
-    tile: Callable[[slice, slice], NDArray], n_columns: int, k: int, own: NDArray, advance: Advance
+def _tiles(n: int) -> list[NDArray]:
+    return np.split(scrambled(n), range(_TILE_COLUMNS, n, _TILE_COLUMNS))
+
+
+def _select(
+    blocks: Callable[[int, int], Blocks], k: int, own: NDArray, size: int, advance: Advance
 ) -> Neighbours:
-    """Go through all the distances, a tile at a time."""
+    """The nearest in `blocks(start, stop)`, for `size` rows at a time."""
     found = no_neighbours(len(own), k)
 
-    def scan(start: int, stop: int) -> None:
-        rows = slice(start, stop)
-        for first in range(0, n_columns, _TILE_COLUMNS):
-            block = tile(rows, slice(first, first + _TILE_COLUMNS))
-            columns = np.arange(first, first + block.shape[1], dtype=np.int32)
-            both = Neighbours(
-                np.hstack([found.indices[rows], np.broadcast_to(columns, block.shape)]),
-                np.hstack([found.distances[rows], block]),
-            )
-            found.indices[rows], found.distances[rows] = _nearest(both, k, own[rows])
+    def select(start: int, stop: int) -> None:
+        for candidates, block in blocks(start, stop):
+            offer(as_block(block, np.float64), candidates, own[start:stop], found.part(start, stop))
         advance(stop - start)
 
-    parallel_ranges(scan, len(own), _TILE_ROWS)
+    parallel_ranges(select, len(own), size)
     return found
-
-
-def _nearest(candidates: Neighbours, k: int, own: NDArray) -> Neighbours:
-    candidates.distances[candidates.indices == own[:, None]] = np.inf
-    best = candidates.distances.argpartition(k - 1)[:, :k]
-    return Neighbours(*(np.take_along_axis(part, best, axis=1) for part in candidates))

@@ -7,8 +7,8 @@ from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.attraction import padded_places
+from skunsup._tsne.heaps import Neighbours
 from skunsup._tsne.repulsion import LEAF, Tree, build_tree, measure_tree, repulsion
-from skunsup._tsne.search import Neighbours
 
 PERPLEXITY = 5.0
 

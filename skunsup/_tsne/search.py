@@ -15,20 +15,14 @@ from skunsup._core.distances import (
     place_row,
     squared_distance,
 )
-from skunsup._core.jit import inline, kernel
+from skunsup._core.jit import kernel
 from skunsup._core.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._core.vectors import bits, lanes, lowest_bit, wide
+from skunsup._tsne.heaps import Neighbours, no_neighbours, replace_farthest, scrambled
 
 _WORK = 2e9  # Products in one call of the kernel, so that Ctrl-C is heard.
-
-
-class Neighbours(NamedTuple):
-    """Each row's neighbours, in no order. One that is missing is at an infinite distance."""
-
-    indices: NDArray  # (n_rows, k) int32
-    distances: NDArray  # (n_rows, k) float64
 
 
 class Index(NamedTuple):
@@ -41,13 +35,8 @@ class Index(NamedTuple):
     screen: Screen
 
 
-def no_neighbours(n_rows: int, k: int) -> Neighbours:
-    return Neighbours(np.zeros((n_rows, k), np.int32), np.full((n_rows, k), np.inf))
-
-
 def build_index(Y: NDArray, cells: NDArray, n_cells: int) -> Index:
-    # In a sorted table, each row would be nearer than the last, and none would be screened out.
-    order = np.random.default_rng(0).permutation(len(Y))
+    order = scrambled(len(Y))
     order = order[np.argsort(cells[order], kind="stable")]
     width, sizes = panel_width(np.float32), np.bincount(cells, minlength=n_cells)
     members = np.insert(order, np.repeat(sizes.cumsum(), -sizes % width), -1)
@@ -90,17 +79,8 @@ def search_cells(
     ends = np.r_[0, wanted.sum(axis=1).cumsum()]
     visits = np.column_stack([index.panels[cells], index.panels[cells + 1], ends[:-1], ends[1:]])
     placed, (norms, limits) = np.empty(X.shape, np.float32), np.empty((2, len(X)), np.float32)
-    _search(
-        read_only(X, np.float64),
-        read_only(own),
-        index,
-        visits,
-        visitors,
-        placed,
-        norms,
-        limits,
-        *found,
-    )
+    X, own = read_only(X, np.float64), read_only(own)
+    _search(X, own, index, visits, visitors, placed, norms, limits, found)
     return found
 
 
@@ -114,10 +94,9 @@ def _search(
     placed: NDArray,
     norms: NDArray,
     limits: NDArray,
-    indices: NDArray,
-    squares: NDArray,
+    found: Neighbours,
 ) -> None:
-    """A visit is a range of panels and a range of `visitors`. Each row's result is a max-heap."""
+    """A visit is a range of panels and a range of `visitors`."""
     width, scale = lanes(wide(placed)), index.frame.scale
     for i in range(len(X)):
         norms[i], limits[i] = place_row(X, i, index.frame, placed, i), np.inf
@@ -135,19 +114,6 @@ def _search(
                         slot = panel * width + lowest_bit(passed)
                         passed &= passed - 1
                         j, squared = index.members[slot], squared_distance(X, i, index.rows, slot)
-                        if squared < squares[i, 0] and j >= 0 and j != own[i]:
-                            _replace_farthest(indices[i], squares[i], j, squared)
-                            limits[i] = squares[i, 0] * scale * scale
-
-
-@inline
-def _replace_farthest(indices: NDArray, squares: NDArray, j: int, squared: float) -> None:
-    one, hole, last = np.uint64(1), np.uint64(0), np.uint64(len(squares) - 1)
-    while hole + hole < last:
-        child = hole + hole + one
-        child += np.uint64(squares[min(child + one, last)] > squares[child])
-        if squares[child] <= squared:
-            break
-        indices[hole], squares[hole] = indices[child], squares[child]
-        hole = child
-    indices[hole], squares[hole] = j, squared
+                        if squared < found.distances[i, 0] and j >= 0 and j != own[i]:
+                            replace_farthest(found, i, j, squared)
+                            limits[i] = found.distances[i, 0] * scale * scale

@@ -20,8 +20,15 @@ def random_start(n_rows: int, n_components: int, rng: Any) -> NDArray:
     return _SPREAD * rng.standard_normal((n_rows, n_components))
 
 
+def given_start(places: NDArray) -> NDArray:
+    """Centred, and no wider than a finished map, beyond which the forces are too weak to act."""
+    places = places - places.mean(axis=0)
+    span = np.ptp(places, axis=0).max() or 1
+    return _shaken(places / span * np.clip(span, _SPREAD, 4 * len(places) ** 0.5), places.shape[1])
+
+
 def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:
-    """The leading principal scores, shaken a little so that no axis is flat."""
+    """The leading principal scores."""
     rows = LocalRows(table)
     rows.extent = Extent(table.min(), table.max(), False)
     axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
@@ -30,8 +37,13 @@ def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -
     else:
         scores = np.vstack(rows.collect(lambda block: (block - axes.mean) @ axes.components.T))
     scores /= np.abs(scores).max() or 1
-    start = _JITTER * random_start(len(scores), n_components, np.random.default_rng(0))
-    start[:, : scores.shape[1]] += scores * (_SPREAD / (scores[:, 0].std() or 1))
+    return _shaken(scores * (_SPREAD / (scores[:, 0].std() or 1)), n_components)
+
+
+def _shaken(places: NDArray, n_components: int) -> NDArray:
+    """No force could lift the map off an axis that is flat, or part places that all coincide."""
+    start = _JITTER * random_start(len(places), n_components, np.random.default_rng(0))
+    start[:, : places.shape[1]] += places
     return start
 
 

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import cosine_distances
+
+from skunsup._core.metrics import fit_metric, prepare
+from skunsup._tsne import neighbours
+from skunsup._tsne.neighbours import (
+    graph_neighbours,
+    matrix_neighbours,
+    neighbours_among,
+    neighbours_within,
+)
+
+pytestmark = pytest.mark.kernels
+
+
+def search(X, k, metric="euclidean"):
+    points = prepare(X, fit_metric(metric, None, X))
+    return neighbours_within(points, k, np.random.RandomState(0))
+
+
+def off_diagonal(D):
+    return D + np.diag(np.full(len(D), np.inf))
+
+
+def assert_nearest(found, D):
+    k = found.indices.shape[1]
+    assert_allclose(np.sort(found.distances), np.sort(D)[:, :k], rtol=1e-9)
+    assert_allclose(found.distances, np.take_along_axis(D, found.indices, axis=1), rtol=1e-9)
+    assert np.diff(np.sort(found.indices)).all()
+
+
+@pytest.mark.parametrize("n_features", [1, 7, 16, 17, 33])
+@pytest.mark.parametrize(("n", "k"), [(2, 1), (7, 6), (31, 2), (32, 31), (33, 5), (250, 91)])
+def test_search_matches_scipy_around_the_tile_sizes(rng, dtype, n, k, n_features):
+    X = rng.standard_normal((n, n_features)).astype(dtype)
+    assert_nearest(search(X, k), off_diagonal(cdist(X, X)))
+
+
+@pytest.mark.parametrize(
+    "distort",
+    [
+        pytest.param(lambda X: X + 1e12, id="offset"),
+        pytest.param(lambda X: X * 1e140, id="huge"),
+        pytest.param(lambda X: X * 1e-140, id="tiny"),
+        pytest.param(lambda X: X * 1e-6 + 1e4 * (X[:, :1] > 0), id="two scales"),
+        pytest.param(lambda X: X * [1e8, 1, 1, 1e-8], id="units"),
+        pytest.param(lambda X: np.vstack([X, X[:1] * 1e40]), id="outlier"),
+        pytest.param(np.round, id="ties"),
+    ],
+)
+def test_search_is_exact_where_float32_is_not(rng, distort):
+    X = distort(rng.standard_normal((200, 4)))
+    assert_nearest(search(X, 10), off_diagonal(cdist(X, X)))
+
+
+def test_queries_too_far_for_float32_still_find_their_neighbours(rng):
+    Y = rng.standard_normal((50, 3))
+    X, metric = Y[:7] * np.geomspace(1, 1e100, 7)[:, None] + 1, fit_metric("l2", None, Y)
+    found = neighbours_among(prepare(X, metric), prepare(Y, metric), 5, np.full(7, -1))
+    assert_nearest(found, cdist(X, Y))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "cityblock", "canberra"])
+def test_metrics_match_scipy(rng, monkeypatch, metric, container):
+    monkeypatch.setattr(neighbours, "_TILE_COLUMNS", 128)
+    X = rng.random((300, 30)) * (rng.random((300, 30)) < 0.5)
+    assert_nearest(search(container(X), 9, metric), off_diagonal(cdist(X, X, metric)))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_rows_with_no_direction_are_at_distance_one(rng, container):
+    X = rng.standard_normal((20, 4))
+    X[[3, 8]] = 0
+    assert_nearest(search(container(X), 15, "cosine"), off_diagonal(cosine_distances(X)))
+
+
+def test_precomputed_distances_are_searched_dense_or_sparse(rng):
+    D, rows = rng.random((300, 300)), np.arange(300)
+    assert_nearest(matrix_neighbours(D, rows, rows, 7, rows), off_diagonal(D))
+    assert_nearest(
+        graph_neighbours(sparse.csr_array(D * (D < 0.2)), rows, 7, rows), off_diagonal(D)
+    )
+
+
+def test_a_short_row_of_a_graph_is_padded_with_infinity():
+    graph, rows = sparse.csr_array([[0, 2.0, 0], [2, 0, 1], [0, 1, 0]]), np.arange(3)
+    found = graph_neighbours(graph, rows, 2, rows)
+    assert_array_equal(np.sort(found.distances), [[2, np.inf], [1, 2], [1, np.inf]])
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        pytest.param(lambda rng: rng.standard_normal((2000, 30)), id="no structure"),
+        pytest.param(lambda rng: rng.random((2000, 2)) + 1e9, id="plane"),
+        pytest.param(lambda rng: rng.standard_cauchy((2000, 5)) * 1e-140, id="outliers"),
+        pytest.param(lambda rng: rng.normal(rng.normal(0, 9, (200, 9)).repeat(10, 0)), id="clumps"),
+    ],
+)
+def test_approximate_search_finds_95_percent(rng, monkeypatch, draw):
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
+    X = draw(rng)
+    found, D = search(X, 30), off_diagonal(cdist(X, X))
+    assert_allclose(found.distances, np.take_along_axis(D, found.indices, axis=1))
+    assert np.diff(np.sort(found.indices)).all()
+    assert np.mean(found.distances <= np.sort(D)[:, 29:30] * (1 + 1e-12)) > 0.95
