@@ -17,7 +17,8 @@ from skunsup._pca.spectrum import (
     Pairs,
     leading_pairs,
     n_leading,
-    n_resolved,
+    resolved,
+    rounding_errors,
 )
 
 
@@ -25,6 +26,7 @@ class Operator(Protocol):
     """A Gram matrix, known by its products."""
 
     size: int
+    is_sparse: bool
     dtype: np.dtype  # The least precision that suits its products.
     work: float  # The cost of a product with one vector, in float64 operations at full speed.
     floor: float  # Eigenvalues below this are rounding errors of the data.
@@ -32,8 +34,10 @@ class Operator(Protocol):
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray: ...
 
 
-def block_width(dtype: DTypeLike) -> int:
-    """As many vectors as the widest product kernel takes for the price of one."""
+def block_width(is_sparse: bool, dtype: DTypeLike, count: int) -> int:
+    """Dense products take a whole panel for the price of one vector. Sparse ones gain less."""
+    if is_sparse:
+        return 2 if count < 8 else 4 if count < 16 else 8 if count < 256 else 16
     return 128 // np.dtype(dtype).itemsize
 
 
@@ -45,14 +49,16 @@ def deflate(operator: Operator, goal: Goal, effort: Effort, found: Pairs | None 
     """
     found, dtype = found or Pairs(np.empty(0), np.empty((0, operator.size))), operator.dtype
     while len(found.values) < goal.size(found.values):
-        lanczos = Lanczos(operator, dtype, found.vectors, effort)
+        width = block_width(operator.is_sparse, dtype, goal.count - len(found.values))
+        lanczos = Lanczos(operator, dtype, width, found.vectors, effort)
         run, sizes = lanczos.converge(goal.after(found.values), found.values.max(initial=0))
         if not effort.ran_out and run.values[0] > operator.floor:
-            resolved = n_resolved(run.values, sizes, dtype, effort.tol)
-            if resolved < len(run.values) and dtype == np.float32:
+            errors = rounding_errors(run.values, sizes, dtype)
+            clear = n_leading(resolved(run.values, errors, effort.tol))
+            if clear < len(run.values) and dtype == np.float32:
                 dtype = np.dtype(np.float64)
                 continue
-            certain = min(max(resolved, 1), _n_complete(run.values, lanczos.width, lanczos.tol))
+            certain = min(max(clear, 1), _n_complete(run.values, width, effort.tol))
             if certain < len(run.values):
                 # A power step leaves less of these directions behind, to be taken for small ones.
                 sharper = operator.times(run.vectors[:certain].T, dtype)
@@ -74,10 +80,10 @@ def _n_complete(values: NDArray, width: int, tol: float) -> int:
 class Lanczos:
     """An orthonormal basis of a Krylov space outside the `locked` rows, and the operator in it."""
 
-    def __init__(self, operator: Operator, dtype: np.dtype, locked: NDArray, effort: Effort):
-        self.operator, self.dtype, self.effort = operator, dtype, effort
-        self.width = block_width(dtype)
-        self.tol = max(effort.tol, float(np.finfo(dtype).eps) ** 0.75)
+    def __init__(
+        self, operator: Operator, dtype: np.dtype, width: int, locked: NDArray, effort: Effort
+    ) -> None:
+        self.operator, self.dtype, self.width, self.effort = operator, dtype, width, effort
         self.n_locked, self.room = len(locked), operator.size - len(locked)
         self.rows = locked  # And after them the basis, of which `size` rows are in use.
         self.size = self.recent = 0
@@ -86,7 +92,7 @@ class Lanczos:
         self.block = orthonormalise(start, locked)
 
     def converge(self, goal: Goal, largest: float) -> tuple[Pairs, NDArray]:
-        """The pairs that the goal asks for, and the `sizes` of `n_resolved`.
+        """The pairs that the goal asks for, and the `sizes` of `rounding_errors`.
 
         The `largest` locked eigenvalue bounds the accuracy of the products.
         """
@@ -107,7 +113,7 @@ class Lanczos:
             residuals = np.linalg.norm(ritz.vectors[:, -coupling.shape[1] :] @ coupling.T, axis=1)
             top = abs(ritz.values[0])
             rounding = EPS * (top + 4 * np.sqrt(top * largest)) + self.operator.floor
-            allowed = self.tol * np.abs(ritz.values) + rounding
+            allowed = self.effort.tol * np.abs(ritz.values) + rounding
             converged = self.size == self.room or (residuals <= allowed).all()
             if wanted <= self.size and (converged or tired):
                 self.effort.ran_out |= not converged

@@ -18,7 +18,7 @@ from skunsup._pca.gram import decompose_gram, suits_lanczos
 from skunsup._pca.operators import SparseWide, Table, Tall, Wide, product_work
 from skunsup._pca.orthogonal import orthonormalise
 from skunsup._pca.scatter import column_moments, n_stored, scatter
-from skunsup._pca.spectrum import Effort, Goal, Pairs, accuracy, n_leading
+from skunsup._pca.spectrum import Effort, Goal, Pairs, full_precision, n_leading, resolved
 
 MAX_ITER = 5000
 _LARGEST_GRAM = 6000  # Unless the components themselves are about as large.
@@ -39,7 +39,7 @@ def principal_axes(
     n_components: float | None,
     *,
     centre: bool = True,
-    rng: np.random.RandomState,
+    rng: np.random.RandomState | int | None,
     tol: float = 0.0,
     max_iter: int = MAX_ITER,
     scale: bool = False,
@@ -54,6 +54,7 @@ def principal_axes(
     axes of `start` are kept, if they belong to this table. With `root_of`, the rows are not
     centred, and stand for a table that has their Gram matrix and those columns.
     """
+    tol = max(tol, full_precision(root_of.eps if root_of else float(np.finfo(rows.dtype).eps)))
     (n_rows, n_features), effort = rows.shape, Effort(tol, max_iter, rng, advance)
     share = n_components if n_components and n_components < 1 else None
     count = int(n_components) if n_components and not share else min(rows.shape)
@@ -67,7 +68,7 @@ def principal_axes(
 
     gram = None
     if solver == "gram" and not wide:
-        moments, gram = scatter(rows, centre)
+        moments, gram = scatter(rows, centre, rows.dtype)
     else:
         moments = column_moments(rows, centre)
     columns = root_of or describe(moments, n_rows, rows.dtype, scale)
@@ -120,7 +121,7 @@ def _faster_solver(rows: Rows, size: int, count: int | None) -> str:
         return "gram"
     if size > _LARGEST_GRAM:
         return "deflation"
-    stored, width = n_stored(rows), block_width(float if rows.is_sparse else rows.dtype)
+    stored, width = n_stored(rows), block_width(rows.is_sparse, rows.dtype, count)
     if rows.is_sparse:
         per_row = stored / (rows.shape[0] * rows.shape[1] / size)
         gram = 100 * stored * per_row
@@ -138,7 +139,7 @@ def _through_rows(tall: Tall, solver: str, goal: Goal, effort: Effort) -> Pairs:
     whole = as_table(tall.rows.whole())
     table: Table = SparseWide(tall, whole) if tall.rows.is_sparse else Wide(tall, whole)
     if solver == "gram":
-        values, left = decompose_gram(table.gram(), table, goal, effort)
+        values, left = decompose_gram(table.gram(tall.dtype), table, goal, effort)
     else:
         values, left = deflate(table, goal, effort)
     loadings = table.loadings(left.T)
@@ -154,8 +155,7 @@ def _extend(kept: Pairs, tall: Tall, goal: Goal, effort: Effort) -> Pairs:
     vectors = orthonormalise(kept.vectors.T)
     residuals = np.linalg.norm(tall.times(vectors, tall.dtype) - vectors * kept.values, axis=0)
     effort.count_pass()
-    tol = max(accuracy(tall.rows.dtype), 10 * effort.tol)
-    if (residuals > tol * np.sqrt(kept.values * kept.values[0])).any():
+    if not resolved(np.sqrt(kept.values * kept.values[0]), residuals, effort.tol).all():
         return deflate(tall, goal, effort)
     pairs = deflate(tall, goal, effort, Pairs(kept.values, vectors.T))
     pairs.vectors[: len(kept.values)] = kept.vectors[: len(pairs.values)]

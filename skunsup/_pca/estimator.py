@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from skunsup._core.blocks import Block
 from skunsup._core.estimator import Estimator, fitted, fitting, public
@@ -203,9 +203,8 @@ class DeflationPCA(Estimator):
         self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
         dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.components_)
         with progress_bar(self.verbose, "PCA") as advance:
-            options = self._options(advance)
-            summary = absorb(summary, rows, self.scale, options["rng"], advance)
-            fit = fit_summary(summary, self.n_components, **options)
+            summary = absorb(summary, rows, self.scale, advance)
+            fit = fit_summary(summary, self.n_components, **self._options(advance))
         return self._store(fit, dtype, summary)
 
     @fitted
@@ -347,9 +346,8 @@ class DeflationPCA(Estimator):
             )
 
     def _options(self, advance: Advance) -> dict[str, Any]:
-        rng = check_random_state(self.random_state)
         limits = {"tol": self.tol, "max_iter": self.max_iter}
-        return {"solver": self.solver, "rng": rng, "advance": advance, **limits}
+        return {"solver": self.solver, "rng": self.random_state, "advance": advance, **limits}
 
     def _fit_incomplete(self, rows: Rows, advance: Advance) -> Fit:
         if rows.is_sparse:
@@ -362,12 +360,11 @@ class DeflationPCA(Estimator):
                 f"Input X contains NaN, which n_components={self.n_components!r} does not allow. "
                 "Set n_components to an int or None, or impute the missing values."
             )
-        rng = check_random_state(self.random_state)
-        effort = Effort(self.tol, self.max_iter, rng, advance)
+        effort = Effort(self.tol, self.max_iter, self.random_state, advance)
         count = min(rows.shape) if self.n_components is None else max(int(self.n_components), 1)
         names = getattr(self, "feature_names_in_", None)
         summary = fit_incomplete(rows, count, self.scale, effort, names)
-        axes, dropped = fit_summary(summary, self.n_components, rng=rng)
+        axes, dropped = fit_summary(summary, self.n_components, rng=effort.rng)
         return Fit(axes._replace(n_iter=max(effort.n_iter, 1)), dropped)
 
     def _store(self, fit: Fit, dtype: np.dtype, summary: Summary | None) -> Self:

@@ -9,7 +9,7 @@ from skunsup._core.rows import Rows
 from skunsup._pca.dimension import most_probable_dimension
 from skunsup._pca.driver import Axes, principal_axes
 from skunsup._pca.model import Model, Residuals, squared_errors
-from skunsup._pca.spectrum import accuracy
+from skunsup._pca.spectrum import full_precision, resolved
 from skunsup._pca.summary import Summary
 
 Size = float | str | None  # What `n_components` can be.
@@ -60,7 +60,7 @@ def _unexplained(rows: Rows, mean: np.ndarray, axes: Axes, absent: float) -> flo
     if axes.rank < len(values) or len(values) >= min(columns.n_rows - 1, rows.shape[1]):
         return absent
     left = axes.total_squares - float(values @ values)
-    if accuracy(rows.dtype) * left > np.finfo(rows.dtype).eps * axes.total_squares:
+    if resolved(np.array(left), columns.eps * axes.total_squares, full_precision(columns.eps)):
         return left
 
     # The difference has cancelled, so measure the residuals themselves.

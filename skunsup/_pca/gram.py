@@ -9,7 +9,16 @@ from skunsup._pca.deflation import deflate
 from skunsup._pca.operators import Table
 from skunsup._pca.orthogonal import pieces
 from skunsup._pca.scatter import Gram
-from skunsup._pca.spectrum import Effort, Goal, Pairs, all_pairs, leading_pairs, n_resolved
+from skunsup._pca.spectrum import (
+    Effort,
+    Goal,
+    Pairs,
+    all_pairs,
+    leading_pairs,
+    n_leading,
+    resolved,
+    rounding_errors,
+)
 
 
 def suits_lanczos(size: int, count: int) -> bool:
@@ -20,39 +29,48 @@ def suits_lanczos(size: int, count: int) -> bool:
 def decompose_gram(gram: Gram, table: Table, goal: Goal, effort: Effort) -> Pairs:
     """The leading eigenpairs of the table's Gram matrix."""
     effort.count_pass()
-    in_memory = Effort(effort.tol, table.size, effort.rng, silent)
+    in_memory = Effort(effort.tol, table.size, effort.random_state, silent)
     few = suits_lanczos(table.size, goal.count)
     if few:
         pairs = deflate(_Stored(gram.whole(), table.floor), goal, in_memory)
     else:
         pairs = leading_pairs(gram.upper, goal)
-    resolved = n_resolved(pairs.values, pairs.vectors**2 @ gram.sizes, gram.dtype, effort.tol)
-    if resolved == len(pairs.values) and not in_memory.ran_out:
+    clear = _n_clear(pairs, gram, table.floor, effort.tol)
+    if clear == len(pairs.values) and not in_memory.ran_out:
         return pairs
     if few:
         return deflate(table, goal, effort)
+    if gram.dtype == np.float32 and 4 * clear < 3 * table.size:  # Cheaper than to refine so many.
+        return decompose_gram(table.gram(np.float64), table, goal, effort)
     if len(pairs.values) < table.size:
         pairs = all_pairs(gram.upper)
-    return _refine(pairs, resolved, table, goal, effort)
+    return _refine(pairs, clear, table, goal, effort)
 
 
-def _refine(pairs: Pairs, resolved: int, table: Table, goal: Goal, effort: Effort) -> Pairs:
-    """Squaring has drowned the small eigenvalues. Each pass without the large ones recovers more."""
+def _n_clear(pairs: Pairs, gram: Gram, floor: float, tol: float) -> int:
+    """How many leading values are accurate: all, if the others are surely below the floor."""
+    errors = rounding_errors(pairs.values, pairs.vectors**2 @ gram.sizes, gram.dtype)
+    clear = n_leading(resolved(pairs.values, errors, tol))
+    rest_is_null = (np.abs(pairs.values[clear:]) + errors[clear:] <= floor).all()
+    return len(errors) if rest_is_null else clear
+
+
+def _refine(pairs: Pairs, clear: int, table: Table, goal: Goal, effort: Effort) -> Pairs:
+    """Squaring has drowned the small values. Each pass without the large ones recovers more."""
     values, vectors = pairs
-    while resolved < goal.size(values[:resolved]):
-        large, small = vectors[:resolved], vectors[resolved:]
+    while clear < goal.size(values[:clear]):
+        large, small = vectors[:clear], vectors[clear:]
         back, square = table.products(small.T)
         effort.count_pass()
 
         # The small vectors lean a little towards the large: take the Schur complement.
         coupling = large @ back
-        lean = coupling / values[:resolved, None]
-        rest = all_pairs(square - coupling.T @ lean)
+        lean = coupling / values[:clear, None]
+        gram = Gram(square - coupling.T @ lean, square.diagonal(), square.dtype)
+        rest = all_pairs(gram.upper)
         large[:], small[:] = large + lean @ small, rest.vectors @ (small - lean.T @ large)
-        values[resolved:] = rest.values
-        if rest.values[0] <= table.floor:
-            break
-        resolved += max(1, n_resolved(rest.values, rest.vectors**2 @ square.diagonal(), float))
+        values[clear:] = rest.values
+        clear += max(1, _n_clear(rest, gram, table.floor, effort.tol))
     order = np.argsort(-values, kind="stable")
     order = order[: goal.size(values[order])]
     return Pairs(values[order], vectors[order])
@@ -62,7 +80,7 @@ class _Stored:
     """A whole symmetric matrix, as an `Operator`."""
 
     def __init__(self, matrix: NDArray, floor: float) -> None:
-        self.matrix, self.floor = matrix, floor
+        self.matrix, self.floor, self.is_sparse = matrix, floor, False
         self.size, self.dtype, self.work = len(matrix), matrix.dtype, 4.0 * matrix.size
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:

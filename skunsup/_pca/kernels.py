@@ -7,7 +7,19 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Csr, entry
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, product_tile, tile_rows
-from skunsup._core.vectors import convert, fma, lanes, load, load_first, store, store_first, wide
+from skunsup._core.vectors import (
+    convert,
+    fma,
+    lanes,
+    load,
+    load_first,
+    prefetch,
+    store,
+    store_first,
+    wide,
+)
+
+GROUP_ROWS = 8  # Rows whose moments are added up in registers.
 
 
 @inline
@@ -31,29 +43,34 @@ def standardise(X: NDArray, centre: NDArray, weights: NDArray, out: NDArray) -> 
 def add_dense_gram(
     X: NDArray, centre: NDArray, tile: NDArray, moments: NDArray, out: NDArray
 ) -> None:
-    """Add the Gram matrix of X - centre to the upper triangle of `out`, and a little below it.
+    """Add the Gram matrix of X - centre to the lower triangle of `out`, which may have no rows.
 
     The columns' sums and sums of squares go to the two rows of `moments`. Products are in the
     precision of the scratch `tile`, and each tile's are added in float64. The last three
     arguments are padded to whole panels of `tile`.
     """
-    n_features, width = X.shape[1], lanes(wide(tile))
+    width, line = lanes(wide(tile)), 64 // X.itemsize
     for first in range(0, len(X), len(tile)):
         depth = min(len(tile), len(X) - first)
-        for i in range(depth):
-            for j in range(0, n_features, lanes(centre)):
-                x = _deviations(X, first + i, j, centre)
-                store(tile, (i, j), x)
-                store(moments, (0, j), x + load(moments, (0, j)))
-                store(moments, (1, j), fma(x, x, load(moments, (1, j))))
-        transposed = tile[:depth].T
-        for column in range(0, n_features, width):
-            stop = min(column + width, n_features)
-            for start in range(0, stop, TILE_ROWS):
-                sums = product_tile(transposed, tile_rows(start, stop), tile, column)
-                for r in range(min(TILE_ROWS, stop - start)):
+        for top in range(0, depth, GROUP_ROWS):
+            for j in range(0, X.shape[1], lanes(centre)):
+                total, squares = load(moments, (0, j)), load(moments, (1, j))
+                for i in range(top, min(top + GROUP_ROWS, depth)):
+                    x = _deviations(X, first + i, j, centre)
+                    prefetch(X, (first + i + GROUP_ROWS, j))
+                    store(tile, (i, j), x)
+                    total, squares = total + x, fma(x, x, squares)
+                store(moments, (0, j), total)
+                store(moments, (1, j), squares)
+        transposed, ahead = tile[:depth].T, 0
+        for column in range(0, len(out), width):
+            for start in range(column, len(out), TILE_ROWS):
+                sums = product_tile(transposed, tile_rows(start, len(out)), tile, column)
+                for r in range(min(TILE_ROWS, len(out) - start)):
                     x = convert(sums[r], out)
                     store(out, (start + r, column), x + load(out, (start + r, column), x))
+                    prefetch(X, (first + depth, ahead))  # The next tile, a line at a time.
+                    ahead = min(ahead + line, depth * X.shape[1])
 
 
 @kernel
@@ -67,3 +84,22 @@ def add_sparse_gram(X: Csr, out: NDArray) -> None:
             for later in range(position, stop):
                 column, other = entry(X, i, later)
                 row[column] += factor * other
+
+
+@kernel
+def add_sparse_product(X: Csr, vectors: NDArray, offsets: NDArray, out: NDArray) -> None:
+    """For Y = X @ vectors - offsets, add X.T @ Y to `out`, and Y's sums to its one further row.
+
+    The columns are padded to whole vectors.
+    """
+    last = len(out) - 1
+    for i in range(X.shape[0]):
+        for column in range(0, len(offsets), lanes(out)):
+            y = -load(offsets, column)
+            for position in range(X.indptr[i], X.indptr[i + 1]):
+                j, value = entry(X, i, position)
+                y = fma(value, load(vectors, (j, column)), y)
+            for position in range(X.indptr[i], X.indptr[i + 1]):
+                j, value = entry(X, i, position)
+                store(out, (j, column), fma(value, y, load(out, (j, column))))
+            store(out, (last, column), y + load(out, (last, column)))

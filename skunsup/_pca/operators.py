@@ -9,18 +9,27 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
+from scipy.linalg import blas
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
-from skunsup._core.products import add_transposed_product, multiply, pack, padded_zeros
+from skunsup._core.products import (
+    add_transposed_product,
+    aligned_zeros,
+    multiply,
+    pack,
+    padded_zeros,
+)
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.threads import parallel_map, parallel_sum
-from skunsup._pca.kernels import standardise
-from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, sparse_gram
+from skunsup._pca.kernels import add_sparse_product, standardise
+from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, scatter, sparse_gram
+
+_CACHED_ROWS = 384
 
 
 def product_work(rows: Rows) -> float:
     """The cost of A.T @ A @ v, in float64 operations at full speed."""
-    return n_stored(rows) * (32 if rows.is_sparse else 0.7 * rows.dtype.itemsize)
+    return n_stored(rows) * (30 if rows.is_sparse else 0.7 * rows.dtype.itemsize)
 
 
 def standardised(block: NDArray, mean: NDArray, weights: NDArray, dtype: DTypeLike) -> NDArray:
@@ -36,19 +45,27 @@ class Tall:
         self, rows: Rows, mean: NDArray, weights: NDArray, lengths: NDArray, floor: float
     ) -> None:
         self.rows, self.mean, self.weights, self.lengths = rows, mean, weights, lengths
-        self.size, self.floor = rows.shape[1], floor
+        self.size, self.floor, self.work = rows.shape[1], floor, product_work(rows)
         self.dtype = np.dtype(np.float64) if rows.is_sparse else rows.dtype
-        self.work = product_work(rows)
+        self.is_sparse = rows.is_sparse
+
+    def gram(self, dtype: DTypeLike) -> Gram:
+        return scatter(self.rows, bool(self.mean.any()), dtype)[1].weighted(self.weights)
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         """A.T @ A @ vectors."""
+        count = vectors.shape[1]
         if self._centres_blocks:
             panels = pack(vectors, dtype)
-            product = self._blocks.sum(_centred_times, self.mean, self.weights, panels)
-            return product[:, : vectors.shape[1]]
-        weighted = vectors * self.weights[:, None]
-        product, sums = self._blocks.sum(_times, pack(weighted, dtype), self.mean @ weighted)
-        return (product[:, : len(sums)] - self.mean[:, None] * sums) * self.weights[:, None]
+            return self._blocks.sum(_centred_times, self.mean, self.weights, panels)[:-1, :count]
+        weighted = aligned_zeros((self.size, count + -count % 8), np.float64)
+        np.einsum("ij,i->ij", vectors, self.weights, out=weighted[:, :count])
+        if self.is_sparse:
+            product = self._blocks.sum(_sparse_times, weighted, self.mean @ weighted)
+        else:
+            product = self._blocks.sum(_dense_times, pack(weighted, dtype), self.mean @ weighted)
+        blas.dger(-1.0, product[-1], self.mean, a=product[:-1].T, overwrite_a=True)
+        return np.einsum("ij,i->ij", product[:-1, :count], self.weights)
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
         """A.T @ Y and Y.T @ Y in float64, for Y = A @ vectors."""
@@ -59,29 +76,38 @@ class Tall:
 
     @cached_property
     def _blocks(self) -> Rows:
-        entries = self.size * (16 if self.rows.is_sparse else 512)
-        return in_large_blocks(self.rows, entries).held()
+        return in_large_blocks(self.rows, self.size * (32 if self.is_sparse else 1024)).held()
 
     @cached_property
     def _centres_blocks(self) -> bool:
-        """Whether centring and scaling the products instead would lose digits or leave the range."""
+        """Whether centring and scaling the products instead would lose digits or their range."""
         offsets = np.abs(self.mean * self.weights) * self.rows.shape[0] ** 0.5
         extreme = np.abs(np.log10(self.weights[self.weights > 0])).max() > 15
-        return not self.rows.is_sparse and bool(extreme or (offsets > 4 * self.lengths).any())
+        return not self.is_sparse and bool(extreme or (offsets > 4 * self.lengths).any())
 
 
-def _times(block: Block, panels: NDArray, offsets: NDArray) -> tuple[NDArray, NDArray]:
-    scores = padded_zeros(block.shape[0], len(offsets), panels.dtype)
-    multiply(block, panels, scores)
-    scores[:, : len(offsets)] -= offsets.astype(scores.dtype)
-    product = padded_zeros(block.shape[1], scores.shape[1], np.float64)
-    add_transposed_product(block, scores, product)
-    return product, np.einsum("ij->j", scores, dtype=np.float64)[: len(offsets)]
+def _sparse_times(block: Csr, vectors: NDArray, offsets: NDArray) -> NDArray:
+    """block.T @ Y, and under it the sums of Y = block @ vectors - offsets."""
+    product = aligned_zeros((len(vectors) + 1, len(offsets)), np.float64)
+    add_sparse_product(block, read_only(vectors), read_only(offsets), product)
+    return product
+
+
+def _dense_times(block: NDArray, panels: NDArray, offsets: NDArray) -> NDArray:
+    """Like `_sparse_times`, in the precision of the packed vectors."""
+    scores = padded_zeros(len(block), len(panels) * panels.shape[2], panels.dtype)
+    product = padded_zeros(block.shape[1] + 1, scores.shape[1], np.float64)
+    for start in range(0, len(block), _CACHED_ROWS):
+        rows, part = block[start : start + _CACHED_ROWS], scores[start : start + _CACHED_ROWS]
+        multiply(rows, panels, part)
+        part[:, : len(offsets)] -= offsets
+        add_transposed_product(rows, part, product)
+    np.einsum("ij->j", scores, dtype=np.float64, out=product[-1])
+    return product
 
 
 def _centred_times(block: NDArray, mean: NDArray, weights: NDArray, panels: NDArray) -> NDArray:
-    no_offsets = np.zeros(len(panels) * panels.shape[2])
-    return _times(standardised(block, mean, weights, panels.dtype), panels, no_offsets)[0]
+    return _dense_times(standardised(block, mean, weights, panels.dtype), panels, np.empty(0))
 
 
 def _products(
@@ -105,17 +131,18 @@ class Wide:
         self.tall, self.table = tall, table
         (self.size, n_features), self.floor = table.shape, tall.floor
         self.dtype, self.work = np.dtype(np.float64), 4.0 * table.size
-        n_slabs = -(-n_features // max(2**18 // self.size, 1024))
+        self.is_sparse = False
+        n_slabs = -(-n_features // max(2**18 // self.size, 2 * self.size))
         width = -(-n_features // (n_slabs + n_slabs % 2 * (n_slabs > 1)))
         self._slabs = [slice(start, start + width) for start in range(0, n_features, width)]
 
-    def gram(self) -> Gram:
+    def gram(self, dtype: DTypeLike) -> Gram:
         def of_slab(cut: slice) -> NDArray:
-            slab = self._slab(cut, self.tall.dtype)
+            slab = self._slab(cut, dtype)
             return (slab @ slab.T).astype(np.float64, copy=False)
 
         matrix = parallel_sum(of_slab, self._slabs)
-        return Gram(matrix, matrix.diagonal(), self.tall.dtype)
+        return Gram(matrix, matrix.diagonal(), np.dtype(dtype))
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         return self.products(vectors)[0]
@@ -144,14 +171,14 @@ class SparseWide:
     def __init__(self, tall: Tall, table: sparse.csr_array) -> None:
         self.size, self.floor = table.shape[0], tall.floor
         self.dtype, self.work, self._centres = tall.dtype, tall.work, bool(tall.mean.any())
-        transposed = sparse.csr_array(table.T)
+        self.is_sparse, transposed = True, sparse.csr_array(table.T)
         counts = np.diff(transposed.indptr)
         offsets = np.repeat(tall.mean * (counts == self.size), counts)  # Only these can be large.
         transposed.data = (transposed.data - offsets) * np.repeat(tall.weights, counts)
         ones = np.ones(self.size)
         self._uncentred = Tall(LocalRows(transposed), 0 * ones, ones, ones, tall.floor)
 
-    def gram(self) -> Gram:
+    def gram(self, dtype: DTypeLike) -> Gram:
         gram = sparse_gram(self._uncentred.rows)
         return gram._replace(upper=self._centred(self._centred(gram.whole()).T))
 

@@ -9,7 +9,7 @@ from skunsup._core.blocks import Block, read_only
 from skunsup._core.moments import Moments, block_moments
 from skunsup._core.products import aligned_zeros, panel_width
 from skunsup._core.rows import Rows
-from skunsup._pca.kernels import add_dense_gram, add_sparse_gram
+from skunsup._pca.kernels import GROUP_ROWS, add_dense_gram, add_sparse_gram
 
 _TILE_DEPTH = 128
 _CALL_WORK = 2**34  # Operations in one call of a kernel, which Ctrl-C has to wait for.
@@ -35,39 +35,47 @@ class Gram(NamedTuple):
 
 def column_moments(rows: Rows, centre: bool) -> Moments:
     """About the mean, or else about zero."""
-    count, mean, squares = vars(rows.sum(block_moments)).values()
+    if not rows.is_sparse:
+        return _dense_scatter(rows, centre, None)[0]
+    moments = rows.sum(block_moments)
     if centre:
-        return Moments(count, mean, squares)
-    return Moments(count, np.zeros_like(mean), squares + count * mean**2)
+        return moments
+    squares = moments.squares + moments.count * moments.mean**2
+    return Moments(moments.count, np.zeros_like(squares), squares)
 
 
-def scatter(rows: Rows, centre: bool) -> tuple[Moments, Gram]:
-    """`column_moments`, and the Gram matrix about the same point."""
+def scatter(rows: Rows, centre: bool, dtype: DTypeLike) -> tuple[Moments, Gram]:
+    """`column_moments`, and the Gram matrix about the same point, in `dtype` if that is safe."""
     n_rows, n_features = rows.shape
     if rows.is_sparse:
         moments, gram = column_moments(rows, centre), sparse_gram(rows)
         np.subtract(gram.upper, np.outer(n_rows * moments.mean, moments.mean), out=gram.upper)
         return moments, gram
 
+    rows = in_large_blocks(rows, 8 * n_features**2)
+    smallest, largest = _SAFE_IN_FLOAT32
+    if dtype == np.float32 and rows.extent.magnitude < largest:
+        moments, gram = _dense_scatter(rows, centre, rows.dtype)
+        if gram.sizes.min(where=gram.sizes > 0, initial=np.inf) > n_rows * smallest**2:
+            return moments, gram
+    return _dense_scatter(rows, centre, np.dtype(np.float64))
+
+
+def _dense_scatter(rows: Rows, centre: bool, dtype: np.dtype | None) -> tuple[Moments, Gram]:
+    """With products in `dtype`. For None, the Gram matrix is empty."""
+    n_rows, n_features = rows.shape
     # Any point near the mean will do as the origin. A median keeps constant columns exactly zero.
     origin = np.zeros(n_features)
     if centre:
         sample = rows.take(np.arange(0, n_rows, n_rows // 15 + 1)).whole()
         origin[:] = np.sort(sample, axis=0)[len(sample) // 2]
-    rows = in_large_blocks(rows, 8 * n_features**2)
-    smallest, largest = _SAFE_IN_FLOAT32
-    dtype = np.dtype(np.float64)
-    if rows.dtype == np.float32 and rows.extent.magnitude < largest:
-        dtype = rows.dtype
-    upper, (sums, sizes) = rows.sum(_dense_gram, origin, dtype)
-    if dtype == np.float32 and sizes.min(where=sizes > 0, initial=np.inf) < n_rows * smallest**2:
-        dtype = np.dtype(np.float64)
-        upper, (sums, sizes) = rows.sum(_dense_gram, origin, dtype)
+    size, dtype = (0, rows.dtype) if dtype is None else (n_features, dtype)
+    lower, (sums, sizes) = rows.sum(_dense_gram, origin, size, dtype)
 
     shift = sums * (centre / n_rows)
     squares = np.maximum(sizes - shift * sums, 0)
     moments = Moments(np.full(n_features, float(n_rows)), origin + shift, squares)
-    return moments, Gram(upper - shift[:, None] * sums, sizes, dtype)
+    return moments, Gram((lower - shift[:size, None] * sums).T, sizes, dtype)
 
 
 def sparse_gram(rows: Rows) -> Gram:
@@ -87,13 +95,18 @@ def in_large_blocks(rows: Rows, entries: int) -> Rows:
     return rows.recut(block_rows) if block_rows > rows.block_rows else rows
 
 
-def _dense_gram(block: NDArray, origin: NDArray, dtype: DTypeLike) -> tuple[NDArray, NDArray]:
+def _dense_gram(
+    block: NDArray, origin: NDArray, size: int, dtype: np.dtype
+) -> tuple[NDArray, NDArray]:
     n_rows, n_features = block.shape
-    padded = n_features + -n_features % panel_width(dtype)
+    padded, depth = (
+        n_features + -n_features % panel_width(dtype),
+        _TILE_DEPTH if size else GROUP_ROWS,
+    )
     # An odd number of cache lines in a row spreads a column over the whole cache.
-    tile = aligned_zeros((min(n_rows, _TILE_DEPTH), padded + 64 // np.dtype(dtype).itemsize), dtype)
-    sums = aligned_zeros((2 + n_features, padded + 8), np.float64)
-    step = _TILE_DEPTH * (1 + _CALL_WORK // (_TILE_DEPTH * n_features**2))
+    tile = aligned_zeros((min(n_rows, depth), padded + 64 // dtype.itemsize), dtype)
+    sums = aligned_zeros((2 + size, padded + 8), np.float64)
+    step = depth * (1 + _CALL_WORK // (depth * n_features * (size + 1)))
     for start in range(0, n_rows, step):
         add_dense_gram(block[start : start + step], read_only(origin), tile, sums[:2], sums[2:])
     return sums[2:, :n_features], sums[:2, :n_features]

@@ -1,11 +1,13 @@
 """What both solvers share: their goal, their result, and which eigenvalues they can trust."""
 
 import math
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.linalg import lapack
+from sklearn.utils import check_random_state
 
 from skunsup._core.progress import Advance
 
@@ -45,30 +47,36 @@ class Goal(NamedTuple):
 class Effort:
     """The limits of an iteration, and the passes over the data that it has made."""
 
-    def __init__(
-        self, tol: float, max_iter: int, rng: np.random.RandomState, advance: Advance
-    ) -> None:
-        self.tol, self.max_iter, self.rng, self._advance = tol, max_iter, rng, advance
-        self.n_iter, self.ran_out = 0, False
+    def __init__(self, tol: float, max_iter: int, random_state: Any, advance: Advance) -> None:
+        self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
+        self.n_iter, self.ran_out, self._advance = 0, False, advance
+
+    @cached_property
+    def rng(self) -> np.random.RandomState:
+        """Made on first use: seeding one takes as long as a small fit's eigenvectors."""
+        return check_random_state(self.random_state)
 
     def count_pass(self) -> None:
         self.n_iter += 1
         self._advance()
 
 
-def accuracy(dtype: DTypeLike) -> float:
-    """The largest bound on an eigenvalue's relative error that we accept: 4e-10, or 7e-5."""
-    return float(np.finfo(dtype).eps) ** 0.6  # type: ignore[arg-type]
+def full_precision(eps: float) -> float:
+    """The relative residual that counts as exact: 2e-12 for float64 data, and 6e-6 for float32."""
+    return eps**0.75
 
 
-def n_resolved(values: NDArray, sizes: NDArray, dtype: DTypeLike, tol: float = 0.0) -> int:
-    """How many leading eigenvalues of a Gram matrix stand well above its rounding errors.
+def resolved(values: NDArray, errors: NDArray | float, tol: float) -> NDArray:
+    """Whether these bounds on their errors are small enough. The bounds are rarely reached."""
+    return errors < tol**0.8 * values
 
-    `sizes` are those of the terms that were added up in `dtype`, and may have cancelled, to give
-    each. LAPACK adds an error in proportion to the largest eigenvalue.
+
+def rounding_errors(values: NDArray, sizes: NDArray, dtype: DTypeLike) -> NDArray:
+    """Of a Gram matrix's leading eigenvalues, each a sum in `dtype` of terms with these `sizes`.
+
+    LAPACK adds an error in proportion to the largest.
     """
-    errors = np.finfo(dtype).eps * sizes + EPS * values[0]  # type: ignore[arg-type]
-    return n_leading(errors < max(accuracy(dtype), tol) * values)
+    return float(np.finfo(dtype).eps) * sizes + EPS * values[0]  # type: ignore[arg-type]
 
 
 def n_leading(conditions: NDArray) -> int:

@@ -28,13 +28,11 @@ def root_of(axes: Axes) -> NDArray:
     return axes.singular_values[:, None] * axes.components * axes.columns.scale
 
 
-def absorb(
-    summary: Summary | None, rows: Rows, scale: bool, rng: np.random.RandomState, advance: Advance
-) -> Summary:
+def absorb(summary: Summary | None, rows: Rows, scale: bool, advance: Advance) -> Summary:
     """The summary of the rows that `summary` stands for, if any, and these."""
     n_rows, n_features = rows.shape
     if n_rows > 2 * n_features:
-        axes = principal_axes(rows, None, rng=rng, scale=True, advance=advance)
+        axes = principal_axes(rows, None, rng=0, scale=True, solver="gram", advance=advance)
         moments, root = _moments(axes.columns), root_of(axes)
     else:
         batch = rows.take(np.arange(n_rows))
