@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from skunsup._core.rows import Rows
 
+_MIN_ROWS = 48
 _GROUPS = 2**16
 _POOL_ENTRIES = 2**23  # Fetched at once from a file or a cluster.
-_PIECE_ENTRIES = 2**22  # Held at once by a step.
+_PIECE_ENTRIES = 2**21  # Held at once by a step.
 
 Piece = tuple[Rows, NDArray]  # Rows in memory, and the indices of some of them.
 
@@ -22,7 +23,7 @@ class Batches:
     def __init__(self, rows: Rows, rng: Generator) -> None:
         self.n_rows, self.n_drawn = rows.shape[0], 0
         self._pool_rows = rows_within(rows, _POOL_ENTRIES)
-        self._piece_rows = rows_within(rows, _PIECE_ENTRIES)
+        self._piece_rows = max(rows_within(rows, _PIECE_ENTRIES), 4 * _MIN_ROWS)
         if not rows.in_memory and self.n_rows <= self._pool_rows:
             rows = rows.take(np.arange(self.n_rows))
         self._rows, self._pools = rows, self._fetch(_shuffled(self.n_rows, rng))
@@ -54,8 +55,9 @@ class Batches:
 
 
 def rows_within(rows: Rows, n_entries: int) -> int:
-    """How many rows hold about so many entries. Sparse rows seldom store more than 512."""
-    return max(n_entries // (min(rows.shape[1], 512) if rows.is_sparse else rows.shape[1]), 48)
+    """How many rows store about so many entries. Dask does not know that of sparse rows."""
+    width = rows.n_entries // rows.shape[0] + 1
+    return max(n_entries // (min(width, 512) if rows.is_sparse else width), _MIN_ROWS)
 
 
 def _shuffled(n_rows: int, rng: Generator) -> Iterator[NDArray]:

@@ -9,12 +9,13 @@ from scipy import sparse
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
 from skunsup._core.products import aligned_zeros, multiply, pack
-from skunsup._core.rows import LocalRows
+from skunsup._core.rows import LocalRows, Rows
 from skunsup._dictionary.active_set import STRIDE, write_codes
+from skunsup._dictionary.batches import rows_within
 
 _BLOCK_ROWS = 48, 2048
 _BLOCK_CORRELATIONS = 2**16  # They stay in the cache beside the Gram matrix.
-_BLOCK_ENTRIES = 2**20
+_BLOCK_ENTRIES = 2**18
 
 
 class Problem(NamedTuple):
@@ -62,7 +63,7 @@ class Coder:
 
     def solve_in_parallel(self, block: Block) -> tuple[Any, NDArray]:
         """Like `solve`, with the codes as a SciPy CSR array."""
-        rows = LocalRows(as_table(block)).recut(block_rows(block.shape[0], self.shape))
+        rows = in_blocks(LocalRows(as_table(block)), self.n_atoms)
         codes, gains = zip(*rows.collect(self.solve), strict=True)
         return sparse.vstack([as_table(part) for part in codes]), np.concatenate(gains)
 
@@ -72,14 +73,17 @@ class Coder:
         return out
 
 
-def block_rows(n_rows: int, dictionary_shape: tuple[int, ...]) -> int:
-    """Rows to code at once. Each takes much work, so a few hundred are worth two threads."""
-    n_atoms, n_features = dictionary_shape
-    size = min(_BLOCK_CORRELATIONS // n_atoms, _BLOCK_ENTRIES // n_features)
+def block_rows(rows: Rows, n_rows: int, n_atoms: int) -> int:
+    """How many of `n_rows` to code at once. Even a few hundred are worth two threads."""
+    size = min(_BLOCK_CORRELATIONS // n_atoms, rows_within(rows, _BLOCK_ENTRIES))
     size = min(max(size, _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
     if n_rows < size // 4:
         return size
     return math.ceil(n_rows / (2 * math.ceil(n_rows / (2 * size))))
+
+
+def in_blocks(rows: Rows, n_atoms: int) -> Rows:
+    return rows.recut(block_rows(rows, rows.shape[0], n_atoms))
 
 
 def in_float64(block: Block) -> Block:

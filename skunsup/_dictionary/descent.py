@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, Csr, add_row, entry, row_dot
 from skunsup._core.jit import kernel
+from skunsup._core.products import aligned_zeros
 from skunsup._core.rows import Rows
 from skunsup._core.threads import allowed_threads, parallel_ranges
 from skunsup._dictionary.batches import Piece
@@ -26,7 +27,7 @@ class Statistics(NamedTuple):
 
 def batch_statistics(batch: Iterable[Piece], coder: Coder) -> Statistics:
     n_atoms = coder.n_atoms
-    sums = Statistics(np.zeros((n_atoms, n_atoms)), np.zeros(coder.shape))
+    sums = Statistics(np.zeros((n_atoms, n_atoms)), aligned_zeros(coder.shape, np.float64))
     for rows, indices in batch:
         _add_piece(rows, indices, coder, sums)
     return sums
@@ -41,7 +42,7 @@ def _add_piece(rows: Rows, indices: NDArray, coder: Coder, sums: Statistics) -> 
         for block, codes in coded:
             add_statistics(block, codes, first, stop, *sums)
 
-    coded = parallel_ranges(code, len(indices), block_rows(len(indices), coder.shape))
+    coded = parallel_ranges(code, len(indices), block_rows(rows, len(indices), coder.n_atoms))
     # Each atom's sums run in the order of the rows, however the atoms are shared out.
     parallel_ranges(add, coder.n_atoms, -(-coder.n_atoms // min(len(coded), allowed_threads())))
 

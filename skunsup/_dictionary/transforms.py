@@ -11,24 +11,24 @@ from skunsup._core.blocks import Block
 from skunsup._core.held_out import hidden_column_score
 from skunsup._core.products import multiply, pack
 from skunsup._core.rows import Rows
-from skunsup._dictionary.coder import Coder, Problem, block_rows
+from skunsup._dictionary.coder import Coder, Problem, in_blocks
 
 
 def dense_codes(rows: Rows, coder: Coder) -> Any:
-    return _in_blocks(rows, coder).fill(
+    return in_blocks(rows, coder.n_atoms).fill(
         _write_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype
     )
 
 
 def sparse_codes(rows: Rows, coder: Coder) -> Any:
-    return _in_blocks(rows, coder).apply(
+    return in_blocks(rows, coder.n_atoms).apply(
         _stacked_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype
     )
 
 
 def code_energies(rows: Rows, coder: Coder) -> NDArray:
     """Each atom's sum of squared codes."""
-    return _in_blocks(rows, coder).sum(_energies, coder)
+    return in_blocks(rows, coder.n_atoms).sum(_energies, coder)
 
 
 def reconstruct(codes: Rows, atoms: NDArray) -> Any:
@@ -38,12 +38,8 @@ def reconstruct(codes: Rows, atoms: NDArray) -> Any:
 
 
 def score(rows: Rows, atoms: NDArray, problem: Problem) -> float:
-    rows = rows.recut(block_rows(rows.shape[0], atoms.shape))
+    rows = in_blocks(rows, len(atoms))
     return hidden_column_score(rows, atoms, partial(Coder, problem=problem))
-
-
-def _in_blocks(rows: Rows, coder: Coder) -> Rows:
-    return rows.recut(block_rows(rows.shape[0], coder.shape))
 
 
 def _write_codes(block: Block, out: NDArray, coder: Coder) -> None:
