@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
+from skunsup._core.blocks import Block, stored_values
 from skunsup._core.progress import Advance, silent
 from skunsup._core.rows import PerBlock, Rows
-from skunsup._nmf.objective import Objective
+from skunsup._nmf.objective import FROBENIUS, Objective
 
 _WINDOW = 10  # Momentum makes single steps uneven, so progress is judged over this many.
 
@@ -43,12 +43,12 @@ class Solver(ABC):
 
     evidence: NDArray
     stride = 1  # Steps from one measurement of the objective to the next.
-    worst = math.inf  # The loss of the empty model.
 
     def __init__(
         self, rows: Rows, start: Start, objective: Objective, past: Estimate | None = None
     ) -> None:
         self.rows, self.objective, self.past = rows, objective, past
+        self.size = rows.sum(half_powers, objective.beta)  # The scale of the loss's terms.
         self.codes = rows.keep(_at_rest, start.codes)
         self.components = _at_rest(None, start.Ht)
 
@@ -67,13 +67,13 @@ class Descent(NamedTuple):
 
 
 def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent) -> Descent:
-    """Step until the objective falls by less than `tol` of itself per iteration.
+    """Step until the objective moves by less than `tol` of itself per iteration.
 
-    Momentum grows as in Nesterov's method, and is cut back when the objective rises (Ang and
-    Gillis 2019). The best components that were seen are returned.
+    Momentum grows as in Nesterov's method, and restarts when the objective rises (Ang and Gillis
+    2019). The best components that were seen are returned.
     """
-    lowest: list[float] = []
-    previous, streak, back = math.inf, 0, _WINDOW // solver.stride
+    losses: list[float] = []
+    lowest, streak = math.inf, 0
     for n_iter in range(1, max_iter + 1):
         measure = n_iter % solver.stride == 0 or n_iter == max_iter
         loss = solver.step(streak / (streak + 3), measure=measure)
@@ -86,17 +86,32 @@ def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent
                 f"The loss overflowed with beta_loss={solver.objective.beta:g}. Choose one nearer "
                 "to 1, narrow the range of X, or give a start on the scale of X."
             )
-        streak, previous = streak if loss <= previous else streak // 2, loss
-        if not lowest or loss <= lowest[-1]:
-            best = solver.estimate()
-        lowest.append(min([loss, *lowest[-1:]]))
-        if tol > 0 and len(lowest) > back:
-            # On text, most of the loss is beyond any model, and hides what the steps still gain.
-            # Where X factorises exactly, the loss sheds a fixed share of itself for ever.
-            scale = abs(min(lowest[-1], solver.worst - lowest[-1])) + tol * abs(lowest[0])
-            if lowest[-1 - back] - lowest[-1] <= _WINDOW * tol * scale:
-                return Descent(best, n_iter, converged=True)
+        if loss <= lowest:
+            lowest, best = loss, solver.estimate()
+        elif loss > losses[-1]:
+            streak = 0
+        losses.append(loss)
+        if tol > 0 and _has_settled(losses, solver, tol):
+            return Descent(best, n_iter, converged=True)
     return Descent(best, max_iter, converged=False)
+
+
+def _has_settled(losses: list[float], solver: Solver, tol: float) -> bool:
+    length = _WINDOW // solver.stride + 1
+    recent, loss = losses[-length:], losses[-1]
+    # On text, most of the squared error is beyond any model, and hides what the steps still gain.
+    scale = min(loss, solver.size - loss) if solver.objective.beta == FROBENIUS else loss
+    # Where X factorises exactly, the loss would shed a fixed share of itself for ever.
+    scale = abs(scale) + tol * abs(losses[0])
+    rounding = 4 * float(np.finfo(solver.components.ahead.dtype).eps) * solver.size
+    return len(recent) == length and max(recent) - min(recent) <= _WINDOW * tol * scale + rounding
+
+
+def half_powers(block: Block, beta: float) -> float:
+    """`0.5 * (X ** beta).sum()`, without the missing entries."""
+    values = stored_values(block).ravel().astype(np.float64, copy=False)
+    total = values @ values if beta == FROBENIUS else np.sum(values if beta == 1 else values**beta)
+    return 0.5 * float(np.nansum(values**beta) if np.isnan(total) else total)
 
 
 def _at_rest(block: Block, start: NDArray) -> Factor:

@@ -146,7 +146,13 @@ def _weigh(x: Vector, y: Vector, count: int, beta: float, measure: bool) -> Any:
 
 @kernel
 def _predict_and_weigh(
-    X: NDArray, W: NDArray, panels: NDArray, beta: float, measure: bool, pull: NDArray, push: NDArray
+    X: NDArray,
+    W: NDArray,
+    panels: NDArray,
+    beta: float,
+    measure: bool,
+    pull: NDArray,
+    push: NDArray,
 ) -> float:
     like, n_rows = wide(W), len(X)
     loss = convert(like, np.float64)

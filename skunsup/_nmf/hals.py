@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, stored_values
+from skunsup._core.blocks import Block
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import (
     add_transposed_product,
@@ -18,10 +18,11 @@ from skunsup._core.products import (
 )
 from skunsup._core.threads import parallel_ranges
 from skunsup._core.vectors import Vector, fma, lanes, load, maximum, store, wide
-from skunsup._nmf.descent import Factor, Solver
+from skunsup._nmf.descent import Factor, Solver, half_powers
 from skunsup._nmf.divergence import Packed, imputed, pack_components
-from skunsup._nmf.objective import Penalty
+from skunsup._nmf.objective import FROBENIUS, Penalty
 
+_N_SWEEPS = 5  # For each product with X, which is the dearer part.
 _SWEEP_WORK = 2**21  # Multiplications in a sweep over H that are worth a thread.
 
 
@@ -31,39 +32,36 @@ class Hals(Solver):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.gram = _gram(self.components.ahead)
-        if not self.rows.extent.has_missing:
-            self.worst = self.rows.sum(_half_squares)
 
     def step(self, momentum: float, *, measure: bool) -> float:
         rows, (_, on_codes, on_components) = self.rows, self.objective
-        (n_rows, n_features), Ht = rows.shape, self.components.ahead
-        k, has_missing = Ht.shape[1], rows.extent.has_missing
+        Ht = self.components.ahead
+        (n_features, k), has_missing = Ht.shape, rows.extent.has_missing
 
         packed = pack_components(Ht, Ht.dtype, rows.is_sparse) if has_missing else None
         panels = packed.Ht if packed else pack(Ht, Ht.dtype)
-        problem = _ridged(self.gram, on_codes).astype(Ht.dtype), on_codes, _n_sweeps(n_features, k)
+        problem = _ridged(self.gram, on_codes).astype(Ht.dtype), on_codes
         XtW, WtW, loss = rows.update(_update_codes, self.codes, panels, packed, *problem, momentum)
 
         evidence = _ridged(WtW, on_components)
         if self.past is not None:
             XtW[:, :k] += self.past.Ht @ self.past.evidence
             evidence += self.past.evidence
-        n_sweeps = _n_sweeps(n_rows, k)
-        update = functools.partial(self._update_components, XtW, evidence, n_sweeps, momentum)
+        update = functools.partial(self._update_components, XtW, evidence, momentum)
         pieces = parallel_ranges(update, n_features, _piece_size(n_features, k))
         self.gram = sum(gram for gram, _ in pieces)
         loss += 0.5 * np.vdot(evidence, self.gram) + sum(linear for _, linear in pieces)
         self.evidence = evidence
-        return loss if has_missing else loss + self.worst
+        return loss if has_missing else loss + self.size
 
     def _update_components(
-        self, XtW: NDArray, gram: NDArray, n_sweeps: int, momentum: float, start: int, stop: int
+        self, XtW: NDArray, gram: NDArray, momentum: float, start: int, stop: int
     ) -> tuple[NDArray, float]:
         """Update some rows of Ht. Return their Gram matrix and the linear part of the loss."""
         Ht = Factor(*(part[start:stop] for part in self.components))
         dtype, l1 = Ht.ahead.dtype, np.full(len(gram), self.objective.on_components.l1)
         products = XtW[start:stop].astype(dtype, copy=False)
-        linear = sweep(products, gram.astype(dtype), l1, Ht, n_sweeps, momentum)
+        linear = sweep(products, gram.astype(dtype), l1, Ht, _N_SWEEPS, momentum)
         return _gram(Ht.ahead), linear
 
 
@@ -74,17 +72,16 @@ def _update_codes(
     packed: Packed | None,
     gram: NDArray,
     penalty: Penalty,
-    n_sweeps: int,
     momentum: float,
 ) -> tuple[NDArray, NDArray, float]:
     """Update a block's codes. Return X.T @ W, W.T @ W and the loss that does not depend on H."""
     loss = 0.0
     if packed is not None:
         block = imputed(block, W.ahead, packed)
-        loss = _half_squares(block)
+        loss = half_powers(block, FROBENIUS)
     products = padded_zeros(*W.ahead.shape, gram.dtype)
     multiply(block, panels, products)
-    sweep(products, gram, np.full(len(gram), penalty.l1), W, n_sweeps, momentum)
+    sweep(products, gram, np.full(len(gram), penalty.l1), W, _N_SWEEPS, momentum)
     XtW = aligned_zeros((block.shape[1], products.shape[1]), np.float64)
     add_transposed_product(block, products, XtW)
     return XtW, _gram(W.ahead), loss + penalty.of(W.ahead)
@@ -150,11 +147,6 @@ def _descend_along(tile: NDArray, j: int, slope: Vector, curvature: float) -> Ve
     return new - old
 
 
-def _n_sweeps(depth: int, k: int) -> int:
-    """More sweeps pay for a dearer product: `depth` and `k` are their costs per coefficient."""
-    return int(min(2 + depth / (2 * k), 5))
-
-
 def _piece_size(n_features: int, k: int) -> int:
     n_pieces = min(2 * int(n_features * k * max(k, 32) / (2 * _SWEEP_WORK)), 16)
     return min(-(-n_features // max(n_pieces, 1)), max(2**29 // k**2, 64))
@@ -166,9 +158,3 @@ def _ridged(gram: NDArray, penalty: Penalty) -> NDArray:
 
 def _gram(F: NDArray) -> NDArray:
     return (F.T @ F).astype(np.float64, copy=False)
-
-
-def _half_squares(block: Block) -> float:
-    values = stored_values(block).ravel()
-    values = values.astype(np.float64, copy=False)
-    return 0.5 * float(values @ values)

@@ -44,7 +44,9 @@ class Multiplicative(Solver):
         k, exponent = Ht.shape[1], _exponent(beta, on_components)
         self.evidence = push + on_components.l1 + (on_components.l2 and on_components.l2 * Ht)
         if self.past is not None:  # Its bounds have their minimum at its components.
-            pull[:, :k] += self.past.evidence * (self.past.Ht / (Ht + np.float64(_TINY))) ** (1 / exponent)
+            pull[:, :k] += self.past.evidence * (self.past.Ht / (Ht + np.float64(_TINY))) ** (
+                1 / exponent
+            )
             self.evidence = self.evidence + self.past.evidence
         pull, push = (side.astype(Ht.dtype, copy=False) for side in (pull, self.evidence))
         _rescale(pull, push, 0.0, 0.0, exponent, _floor(beta), momentum, *self.components)
@@ -98,7 +100,7 @@ def _floor(beta: float) -> float:
 
     Below beta = 1, the faintest entries of X count as much as the loudest.
     """
-    return 1e-7 if beta >= 1 else 1e-13
+    return 1e-6 if beta >= 1 else 1e-13
 
 
 def _lifted(block: Block, F: NDArray, beta: float, dtype: np.dtype) -> NDArray:

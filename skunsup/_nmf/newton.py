@@ -237,7 +237,9 @@ def _quadratic_model(row: _Row, n: int) -> None:
 
 
 @inline
-def _project(atoms: NDArray, members: NDArray, v: NDArray, n: int, n_members: int, out: NDArray) -> None:
+def _project(
+    atoms: NDArray, members: NDArray, v: NDArray, n: int, n_members: int, out: NDArray
+) -> None:
     """out = atoms @ v, for the first members, four at a time."""
     last = n_members - 1
     for first in range(0, n_members, 4):
