@@ -35,7 +35,7 @@ def conditional_affinities(distances: NDArray, perplexity: float) -> NDArray:
 def joint_affinities(indices: NDArray, conditional: NDArray) -> sparse.csr_array:
     """The symmetric matrix P, which sums to 1 unless no row has a neighbour."""
     n, k = indices.shape
-    indptr = np.arange(0, n * k + 1, k, sparse.get_index_dtype(maxval=2 * n * k))
+    indptr = np.arange(0, n * k + 1, k, dtype=sparse.get_index_dtype(maxval=2 * n * k))
     half = sparse.csr_array((conditional.ravel(), indices.ravel(), indptr), shape=(n, n))
     P = half + half.T
     P.data /= P.data.sum(dtype=np.float64)

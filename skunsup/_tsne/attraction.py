@@ -51,6 +51,6 @@ def attract(
             pull = load_first(affinities, position, end - position) / spread
             pull_x, pull_y = fma(pull, dx, pull_x), fma(pull, dy, pull_y)
             pull_z = fma(pull, dz, pull_z)
-        out[i, 0], out[i, 1] = total(pull_x), total(pull_y)
+        out[0, i], out[1, i] = total(pull_x), total(pull_y)
         if solid:
-            out[i, 2] = total(pull_z)
+            out[2, i] = total(pull_z)

@@ -37,7 +37,7 @@ def search_near_cells(
     ranks = _gaps(X[trial], centres).argsort(kind="stable").argsort()
     exact = search_all(X[trial], trial, index, k)
     needed = np.take_along_axis(ranks, cells[exact.indices], axis=1)
-    last_rank = np.quantile(needed, RECALL, method="higher")
+    last_rank = int(np.quantile(needed, RECALL, method="higher"))
 
     found = no_neighbours(len(X), k)
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from skunsup._core.jit import kernel
 from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
+from skunsup._core.vectors import gather, lanes, load_first, maximum, minimum, store_first, where
 from skunsup._tsne.forces import Forces
 
 _EXAGGERATED_STEPS = 125
@@ -66,8 +67,8 @@ class _Phase:
     ) -> None:
         self.forces, self.exaggeration = Forces(P, start), float(exaggeration)
         self.rate = rate or automatic_rate(len(start), self.exaggeration)
-        self.velocity = np.zeros_like(self.forces.places)
-        self.gains = np.ones_like(self.forces.places)
+        self.velocity = np.zeros_like(self.forces.pulls)
+        self.gains = np.ones_like(self.forces.pulls)
 
     def run(self, n_steps: int, advance: Advance) -> None:
         forces = self.forces
@@ -85,7 +86,7 @@ class _Phase:
                 self.velocity,
                 forces.places,
             )
-            parallel_ranges(move, len(forces.places), 2**14)
+            parallel_ranges(move, len(forces.places), 2**17)
             advance()
 
 
@@ -104,12 +105,15 @@ def _move(
     stop: int,
 ) -> None:
     """One step with momentum and Jacobs's (1988) gains, which also keeps the map centred."""
-    for axis in range(len(pushes) - 1):
-        for i in range(np.uint64(start), np.uint64(stop)):
-            force = push_weight * pushes[axis, np.uint64(slots[i])] - pull_weight * pulls[i, axis]
-            gain, speed = gains[i, axis], velocity[i, axis]
-            onwards = 0.2 * (force * speed > 0)  # The gain rises by 0.2, or else falls by a fifth.
-            gain = max(gain * (0.8 + onwards) + onwards, _LEAST_GAIN)
-            speed = min(max(_MOMENTUM * speed + gain * force, -_LONGEST_STEP), _LONGEST_STEP)
-            gains[i, axis], velocity[i, axis] = gain, speed
-            places[i, axis] += speed - centre[axis]
+    for axis in range(len(pulls)):
+        for i in range(start, stop, lanes(pulls)):
+            at, count = (axis, i), stop - i
+            push = gather(pushes[axis], load_first(slots, i, count))
+            force = push * push_weight - load_first(pulls, at, count) * pull_weight
+            gain, speed = load_first(gains, at, count), load_first(velocity, at, count)
+            gain = where(force * speed > 0, gain + 0.2, maximum(gain * 0.8, _LEAST_GAIN))
+            speed = speed * _MOMENTUM + gain * force
+            store_first(gains, at, count, gain)
+            store_first(velocity, at, count, minimum(maximum(speed, -_LONGEST_STEP), _LONGEST_STEP))
+        for row in range(np.uint64(start), np.uint64(stop)):
+            places[row, axis] += velocity[axis, row] - centre[axis]

@@ -7,18 +7,20 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skunsup._core.products import aligned_zeros
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.threads import allowed_threads, parallel_ranges
 from skunsup._tsne.attraction import attract, coordinate_pairs, padded_places
 from skunsup._tsne.repulsion import LEAF, build_tree, kd_order, measure_tree, repulsion
 
-_STALE = 1.3  # Leaves that have grown by this much are sorted again, before they overlap.
+_STALE = 1.6  # Leaves that have grown by this much are sorted again, before they overlap.
 
 
 class Forces:
     """A map whose `places` the caller moves. They are renumbered so that neighbours share a cache.
 
-    After `measure`, the gradient is `4 * (pulls - pushes[:-1, slots].T / normaliser)`.
+    After `measure`, the gradient is `4 * (pulls - pushes[:-1, slots] / normaliser)`, by axis.
     """
+
+    least_area: float  # Of a typical leaf, since the tree was sorted.
 
     def __init__(self, P: sparse.csr_array, embedding: NDArray) -> None:
         self.n_components, order = embedding.shape[1], kd_order(embedding)
@@ -29,8 +31,9 @@ class Forces:
             indices[start : start + len(part)] = self.numbers.take(part)
         self.P = P.indptr.astype(np.int64), indices, P.data
         self.places = padded_places(embedding[order])
-        self.pairs, self.pulls = coordinate_pairs(self.places), np.zeros_like(self.places)
+        self.pairs = coordinate_pairs(self.places)
         self._sort()
+        self.pulls = np.zeros((len(self.tree.axes), len(order)), np.float32)
         self.pushes = aligned_zeros((len(self.tree.axes) + 1, len(self.tree.order)), np.float32)
 
     @property
@@ -38,19 +41,18 @@ class Forces:
         return self.places[self.numbers, : self.n_components]
 
     def measure(self) -> None:
-        def both(start: int, stop: int) -> float:
+        def both(start: int, stop: int) -> None:
             attract(*self.P, self.pairs, start, stop, self.pulls)
-            return repulsion(self.tree, self.tree.axes, start, stop, self.pushes)
+            repulsion(self.tree, self.tree.axes, start, stop, self.pushes)
 
-        n = len(self.places)
         leaf_area = measure_tree(self.places, *self.tree)
         self.least_area = min(self.least_area, leaf_area)
         if leaf_area > _STALE * self.least_area:
             self._sort()
-        n_leaves = math.ceil(n / LEAF / _n_parts(n))
-        weight = sum(parallel_ranges(both, n, LEAF * n_leaves))
+        n = len(self.places)
+        parallel_ranges(both, n, _task_size(n))
         # Each place meets itself too, with a weight of 1 that can swamp the others in float32.
-        self.normaliser = max(weight - n, 1e-6 * n)
+        self.normaliser = max(self.pushes[-1, :n].sum(dtype=np.float64) - n, 1e-6 * n)
 
     def divergence(self) -> float:
         indptr, indices, affinities = self.P
@@ -70,12 +72,14 @@ class Forces:
         self.least_area = measure_tree(self.places, *self.tree)
 
 
-def _n_parts(n_rows: int) -> int:
-    """A power of two, which cores share evenly. Fewer rows than 1024 are not worth a thread."""
-    return min(1 << (n_rows // 2048).bit_length(), 256)
+def _task_size(n_rows: int) -> int:
+    """Whole leaves, shared evenly by the threads worth waking. No result depends on it."""
+    n_threads = min(allowed_threads(), 1 + n_rows // 2048)
+    n_tasks = n_threads * math.ceil(n_rows / n_threads / 4096)
+    return LEAF * math.ceil(n_rows / n_tasks / LEAF)
 
 
 def _inverse(order: NDArray) -> NDArray:
-    positions = np.empty_like(order)
+    positions = np.empty(len(order), np.int32)
     positions[order] = np.arange(len(order))
     return positions

@@ -13,7 +13,7 @@ from skunsup._tsne.repulsion import LEAF, Tree, build_tree, measure_tree, repuls
 PERPLEXITY = 5.0
 
 _EXAGGERATION = 1.5
-_N_STEPS = 15
+_N_STEPS = 25
 
 
 def place(

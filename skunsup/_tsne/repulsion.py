@@ -80,7 +80,7 @@ def kd_order(places: NDArray) -> NDArray:
                 runs[:] = runs.take(longest.argpartition(size // 2) + size * which[:, None])
 
     while size > LEAF:
-        parallel_ranges(halve, n, max(size, 2**15))
+        parallel_ranges(halve, n, max(size, 2**17))
         size //= 2
     return order
 
@@ -124,14 +124,13 @@ def measure_tree(
 
 def repulsion(
     tree: Tree, targets: tuple[NDArray, ...], start: int, stop: int, out: NDArray
-) -> float:
+) -> None:
     """With w = 1 / (1 + |gap|**2), sum w**2 * gap and w over the tree, for whole leaves of targets.
 
-    The first sums go to the first rows of `out`, and the second to its last. Return their total.
+    The first sums go to the first rows of `out`, and the second to its last.
     """
     queue = np.empty(len(tree.nodes) + 1, np.uint64)
     _repel(tree.spans, tree.nodes, tree.axes, targets, start, stop, queue, out)
-    return out[-1, start:stop].sum(dtype=np.float64)
 
 
 @kernel

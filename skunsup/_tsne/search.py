@@ -67,7 +67,7 @@ def search_all(
         )
         advance(stop - start)
 
-    parallel_ranges(search, len(X), rows_at_a_time(*index.rows.shape, most=120))
+    parallel_ranges(search, len(X), rows_at_a_time(len(index.rows), X.shape[1], most=120))
     return found
 
 

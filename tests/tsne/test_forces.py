@@ -35,7 +35,7 @@ def measured(forces):
     forces.measure()
     axes = slice(forces.n_components)
     pushes = forces.pushes[axes, forces.slots[forces.numbers]].T
-    return forces.pulls[forces.numbers, axes], pushes, forces.normaliser, forces.divergence()
+    return forces.pulls[axes, forces.numbers].T, pushes, forces.normaliser, forces.divergence()
 
 
 def assert_near_exact(forces, P, Y):
