@@ -20,7 +20,7 @@ class Coder:
     def __init__(self, H: NDArray, *, beta: float, penalty: Penalty, dtype: np.dtype) -> None:
         (l1, l2), H = penalty.times(H.shape[1]), H.astype(np.float64)
         # Where several codes fit equally well, the one found must not hang on the order of H.
-        order = np.argsort(H @ np.arange(1.0, H.shape[1] + 1), kind="stable")
+        order = np.argsort((H * np.sqrt(np.arange(1, H.shape[1] + 1))).sum(axis=1), kind="stable")
         H = H[order]
         norms = np.sqrt(np.einsum("ij,ij->i", H, H) + (l2 if beta == FROBENIUS else 0))
         norms[norms == 0] = 1

@@ -102,7 +102,7 @@ def _has_settled(losses: list[float], solver: Solver, tol: float) -> bool:
     # On text, most of the squared error is beyond any model, and hides what the steps still gain.
     scale = min(loss, solver.size - loss) if solver.objective.beta == FROBENIUS else loss
     # Where X factorises exactly, the loss would shed a fixed share of itself for ever.
-    scale = abs(scale) + tol * abs(losses[0])
+    scale = abs(scale) + _WINDOW * tol * abs(losses[0])
     rounding = 4 * float(np.finfo(solver.components.ahead.dtype).eps) * solver.size
     return len(recent) == length and max(recent) - min(recent) <= _WINDOW * tol * scale + rounding
 

@@ -213,7 +213,7 @@ class NNMF(Estimator):
             self._learn(rows, W, H, min(self.max_iter, _FIRST_BATCH_ITERATIONS), balance=False)
         else:
             self._learn_more(rows)
-        self._warn_if_empty(rows, self.components_.any())
+        self._warn_if_emptied(rows, self.components_.max(axis=1))
         return self
 
     @fitted
@@ -270,9 +270,11 @@ class NNMF(Estimator):
         score : float
             Higher is better. It compares only models with the same `beta_loss`.
         """
-        H = self._checked_components()
-        rows = cut_for(self._query(X), self._beta, len(H), coding=True)
-        return score(rows, H, self._beta, Penalty(*self._code_penalty), self._means)
+        H, beta, unit = self._checked_components(), self._beta, self._unit
+        rows = cut_for(in_unit(self._query(X), unit), beta, len(H), coding=True)
+        penalty = Penalty(*self._code_penalty).in_unit(unit, beta)
+        result = score(rows, H / math.sqrt(unit), beta, penalty, self._means)
+        return float(result * np.float64(unit) ** beta)
 
     @fitting
     def _fit(self, X: Any, W: Any, H: Any) -> Any:
@@ -291,7 +293,7 @@ class NNMF(Estimator):
         scaled = cut_for(in_unit(rows, self._unit), self._beta, self.n_components_)
         summary = driver.summarise(scaled, codes, self.components_, self._beta, self._unit)
         self.reconstruction_err_ = summary.error
-        self._warn_if_empty(rows, summary.energies.any())
+        self._warn_if_emptied(rows, summary.energies)
         if is_custom:
             return codes
         order = np.argsort(-summary.energies, kind="stable")
@@ -316,7 +318,7 @@ class NNMF(Estimator):
                 advance=advance,
             )
         self._store(estimate, rows.dtype)
-        self._means, self._n_seen, self.n_steps_ = means * self._unit, rows.shape[0], 1
+        self._means, self._n_seen, self.n_steps_ = means, rows.shape[0], 1
         return converged
 
     def _learn_more(self, rows: Rows) -> None:
@@ -332,7 +334,7 @@ class NNMF(Estimator):
         objective = objective.in_unit(self._unit)
         self._store(driver.learn_batch(scaled, past, self._n_seen, coder, objective), rows.dtype)
         self._n_seen += rows.shape[0]
-        gap = starts.column_means(scaled) * self._unit - self._means
+        gap = starts.column_means(scaled) - self._means
         self._means = self._means + gap * (rows.shape[0] / self._n_seen)
         self.n_iter_, self.n_steps_ = driver.STEPS_PER_BATCH, self.n_steps_ + 1
 
@@ -409,11 +411,12 @@ class NNMF(Estimator):
             )
         return H
 
-    def _warn_if_empty(self, rows: Rows, is_used: Any) -> None:
-        if not is_used and rows.extent.high > 0 and self._objective(rows).is_penalised:
+    def _warn_if_emptied(self, rows: Rows, sizes: NDArray) -> None:
+        if not sizes.all() and rows.extent.high > 0 and self._objective(rows).is_penalised:
             warnings.warn(
-                f"The model is empty: with alpha_W={self.alpha_W} and alpha_H={self.alpha_H!r}, "
-                "the penalties outweigh the data, so W @ H is zero. Lower them.",
+                f"{np.count_nonzero(sizes == 0)} of the {len(sizes)} components are empty with "
+                f"alpha_W={self.alpha_W} and alpha_H={self.alpha_H!r}. Lower these penalties, or "
+                "n_components.",
                 stacklevel=5,
             )
 

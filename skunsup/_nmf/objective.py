@@ -72,8 +72,10 @@ def working_unit(extent: Extent, beta: float) -> float:
 def in_unit(rows: Rows, unit: float) -> Rows:
     if unit == 1:
         return rows
-    scaled, extent = rows.derive(_divided, unit), rows.extent
-    scaled.extent = Extent(extent.low / unit, extent.high / unit, extent.has_missing)
+    scaled = rows.derive(_divided, unit)
+    if hasattr(rows, "extent"):
+        low, high = rows.extent.low / unit, rows.extent.high / unit
+        scaled.extent = Extent(low, high, rows.extent.has_missing)
     return scaled
 
 

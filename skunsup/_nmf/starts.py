@@ -25,15 +25,20 @@ def column_means(rows: Rows) -> NDArray:
 
 def own_start(rows: Rows, k: int, init: str, means: NDArray, rng: np.random.RandomState) -> Start:
     typical = float(np.sqrt(means.mean() / k))  # Factors full of it give the mean of X.
+    is_used = means[:, np.newaxis] > 0
+
+    def noise(n_components: int) -> NDArray:
+        return np.abs(rng.standard_normal((len(means), n_components))) * is_used
+
     if init == "random" or typical == 0:
-        H = typical * np.abs(rng.standard_normal((k, rows.shape[1])))
-        return given_start(rows, None, H, means)
-    W_filler, H_filler = {
-        "nndsvd": (0.0, 0.0),
-        "nndsvda": (typical, typical),
-        "nndsvdar": (typical / 100, typical / 100 * np.abs(rng.standard_normal((len(means), k)))),
-    }[init]
-    return _nndsvd(_mean_filled(rows, means), k, typical * _NEGLIGIBLE, W_filler, H_filler, rng)
+        return given_start(rows, None, typical * noise(k).T, means)
+    rows = _mean_filled(rows, means)
+    axes = principal_axes(rows, k, centre=False, rng=rng, tol=_SVD_TOLERANCE)
+    filler = typical * {"nndsvd": 0, "nndsvda": 1, "nndsvdar": 0.01}[init]
+    # Past the rank, a component is nothing but filler, and equal components would stay equal.
+    n_plain = 0 if init == "nndsvdar" else axes.rank
+    fillers = filler * np.hstack([is_used.repeat(n_plain, axis=1), noise(k - n_plain)])
+    return _nndsvd(rows, axes.components.T, typical * _NEGLIGIBLE, filler, fillers)
 
 
 def given_start(rows: Rows, W: NDArray | None, H: NDArray, means: NDArray) -> Start:
@@ -63,11 +68,9 @@ def checked_factor(name: str, factor: Any, shape: tuple[int | None, int]) -> NDA
     return factor
 
 
-def _nndsvd(
-    rows: Rows, k: int, least: float, W_filler: float, H_filler: Any, rng: np.random.RandomState
-) -> Start:
+def _nndsvd(rows: Rows, V: NDArray, least: float, W_filler: float, H_filler: NDArray) -> Start:
     """Boutsidis and Gallopoulos (2008): the larger sign of each singular pair, balanced."""
-    V = principal_axes(rows, k, centre=False, rng=rng, tol=_SVD_TOLERANCE).components.T
+    k = V.shape[1]
     scores = rows.keep(_scores, pack(V, rows.dtype), k)
     left, right = np.sqrt(rows.sum(_squares_by_sign, scores)), np.sqrt(_squares_by_sign(None, V))
     side, each = (left * right).argmax(axis=0), np.arange(k)
