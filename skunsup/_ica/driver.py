@@ -38,7 +38,7 @@ def parallel(
         # There is no use in solving the sample far more exactly than it mirrors the whole.
         rough_tol = max(tol, 0.1 / math.sqrt(sample.signals.n_samples))
         rough = _climb(sample, Rotation(), start, tol=rough_tol, max_iter=max_iter).point
-        end = picard(objective, Rotation(), objective.at(rough.W), tol=tol, max_iter=max_iter)
+        end = _finish(objective, Rotation(), rough.W, tol=tol, max_iter=max_iter)
     return Unmixing(end.point.W, end.n_iter, end.converged)
 
 
@@ -51,14 +51,15 @@ def deflation(
     rng: np.random.RandomState,
 ) -> Unmixing:
     """One source after another, each orthogonal to those before it."""
+    climb = _climb
     if start is None:
         # Each source hands its error on, and a Gaussian one is all error: take the clearest first.
         start, sample = _random_start(objective, rng)
         rough = fixed_point(sample or objective, Rotation(), start, tol=tol, max_iter=max_iter)
-        start = rough.point.W[np.argsort(-abs(rough.point.excess))]
+        start, climb = rough.point.W[np.argsort(-abs(rough.point.excess))], _finish
     W, n_iter, converged = np.empty_like(start), 0, True
     for i in range(len(W)):
-        end = _climb(objective, Sphere(W[:i]), start[i : i + 1], tol=tol, max_iter=max_iter)
+        end = climb(objective, Sphere(W[:i]), start[i : i + 1], tol=tol, max_iter=max_iter)
         W[i], n_iter, converged = end.point.W[0], max(n_iter, end.n_iter), converged & end.converged
     return Unmixing(W, n_iter, converged)
 
@@ -89,6 +90,14 @@ def _climb(
         point, n_iter = nudged.point, n_iter + nudged.n_iter
     end = picard(objective, constraint, point, tol=tol, max_iter=max_iter - n_iter)
     return end._replace(n_iter=n_iter + end.n_iter)
+
+
+def _finish(
+    objective: Objective, constraint: Constraint, start: NDArray, *, tol: float, max_iter: int
+) -> Climb:
+    """Picard-O alone, from a start so good that a fixed-point step could only spoil it."""
+    point = objective.at(constraint.nearest(start))
+    return picard(objective, constraint, point, tol=tol, max_iter=max_iter)
 
 
 def _likely_signs(point: Point, n_samples: int) -> NDArray:

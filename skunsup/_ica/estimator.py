@@ -13,7 +13,6 @@ from sklearn.utils import Tags, check_array, check_random_state
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
 from skunsup._core.progress import progress_bar
-from skunsup._core.signs import signs
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._ica import model, sources
@@ -21,6 +20,7 @@ from skunsup._ica.contrasts import NAMES, make_contrast
 from skunsup._ica.driver import ALGORITHMS
 from skunsup._ica.objective import Objective
 from skunsup._ica.signals import Signals
+from skunsup._ica.whitening import Whitening, no_whitening, principal_whitening
 
 _SINGLE_PRECISION_TOL = 1e-5  # Gradients in float32 are good to about a hundredth of this.
 
@@ -170,11 +170,11 @@ class FastICAEstimator(Estimator):
         rows = training_rows(self, X, min_rows=2, allow_sparse=False)
         rng, (n_samples, n_features) = check_random_state(self.random_state), rows.shape
         if self.whiten:
-            whitening = model.principal_whitening(rows, self.n_components, rng)
+            whitening = principal_whitening(rows, self.n_components, rng)
         else:
             if self.n_components not in (None, n_features):
                 warnings.warn("Ignoring n_components with whiten=False.", stacklevel=3)
-            whitening = model.no_whitening(rows)
+            whitening = no_whitening(rows)
         start = self._checked_start(len(whitening.axes))
 
         is_exacting = self.tol < _SINGLE_PRECISION_TOL or callable(self.fun)
@@ -195,11 +195,9 @@ class FastICAEstimator(Estimator):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        moments = signals.sum(sources.rotated_power_sums, W) / n_samples
+        moments = sources.power_means(signals, W)
         if start is None:
-            variances = W**2 @ (whitening.deviations / whitening.deviations[0]) ** 2
-            order = np.lexsort((-variances, sources.are_unidentifiable(moments, n_samples)))
-            W, moments = (W * signs(W @ whitening.matrix)[:, None])[order], moments[order]
+            W, moments = model.arranged(W, moments, whitening, n_samples)
         self._store(whitening, W, moments, n_samples, rows.dtype)
         self.n_iter_ = max(n_iter, 1)
         return self
@@ -287,7 +285,8 @@ class FastICAEstimator(Estimator):
         powers, squares = rows.sum(
             model.likelihood_sums, self.mean_, self.components_, self.mixing_
         )
-        surprise = np.vdot(self._density_weights, powers) + squares / (2 * self._noise_variance)
+        used = self._power_weights > 0  # The other powers may have overflowed.
+        surprise = self._power_weights[used] @ powers[used] + squares / (2 * self._noise_variance)
         return float(self._log_constant - surprise / rows.shape[0])
 
     def _checked_start(self, n_components: int) -> NDArray | None:
@@ -305,7 +304,7 @@ class FastICAEstimator(Estimator):
 
     def _store(
         self,
-        whitening: model.Whitening,
+        whitening: Whitening,
         W: NDArray,
         moments: NDArray,
         n_samples: int,
@@ -319,14 +318,8 @@ class FastICAEstimator(Estimator):
         self.whitening_ = (whitening.matrix / root_n).astype(dtype)
         self.kurtosis_ = sources.excess_kurtosis(moments).astype(dtype)
         self.n_components_ = len(W)
-
-        densities = sources.fit_densities(moments * scale**sources.POWERS)
-        self._density_weights, self._noise_variance = densities.weights, whitening.noise_variance
-        self._log_constant = float(
-            densities.constant
-            + np.log(scale / whitening.deviations).sum()
-            - (len(self.mean_) - len(W)) / 2 * math.log(2 * math.pi * whitening.noise_variance)
-        )
+        self._power_weights, self._log_constant = model.likelihood_terms(moments, whitening, scale)
+        self._noise_variance = whitening.noise_variance
 
     @property
     def _n_features_out(self) -> int:

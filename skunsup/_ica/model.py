@@ -1,66 +1,34 @@
-"""The model x = mean + mixing @ sources + noise: its whitening, and what it does to a block."""
+"""The model x = mean + mixing @ sources + noise: its order, likelihood and use on a block."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.rows import Rows
-from skunsup._ica.sources import power_sums
-from skunsup._pca.driver import principal_axes
-
-# The share of the variance below which what whitening drops is lost in rounding.
-_NOISE_FLOORS = {"float32": 2e-6, "float64": 1e-12}
-_WHITE_RANGE = 1e-8, 1e8
+from skunsup._core.signs import signs
+from skunsup._ica.sources import POWERS, are_unidentifiable, fit_densities, power_sums
+from skunsup._ica.whitening import Whitening
 
 
-class Whitening(NamedTuple):
-    mean: NDArray
-    axes: NDArray  # Orthonormal rows.
-    deviations: NDArray  # The standard deviation along each axis.
-    noise_variance: float  # Per dropped direction.
+def arranged(
+    W: NDArray, moments: NDArray, whitening: Whitening, n_samples: int
+) -> tuple[NDArray, NDArray]:
+    """The sources with fixed signs, by falling variance explained.
 
-    @property
-    def matrix(self) -> NDArray:
-        return self.axes / self.deviations[:, None]
-
-    @property
-    def inverse(self) -> NDArray:
-        return self.axes.T * self.deviations
+    Gaussian ones change with the start, so they go last, where they displace no other.
+    """
+    variances = W**2 @ whitening.deviations**2
+    order = np.lexsort((-variances, are_unidentifiable(moments, n_samples)))
+    return (W * signs(W @ whitening.matrix)[:, None])[order], moments[order]
 
 
-def principal_whitening(
-    rows: Rows, n_components: int | None, rng: np.random.RandomState
-) -> Whitening:
-    """Along the leading principal axes, by default as many as the rank."""
-    n_samples, n_features = rows.shape
-    pca = principal_axes(rows, min(n_components or n_features, *rows.shape), rng=rng)
-    if pca.rank == 0:
-        raise ValueError("X is constant, so it has no sources to separate.")
-    k = n_components or pca.rank
-    if k > pca.rank:
-        raise ValueError(
-            f"n_components={k} is more than the rank of the centred X, which is {pca.rank} "
-            f"(n_samples={n_samples}, n_features={n_features}). Set n_components to {pca.rank} or "
-            "fewer, or to None."
-        )
-    # With scikit-learn's signs, a `w_init` means the same here as there.
-    axes = pca.components[:k] * np.where(pca.components[:k, :1] < -1e-6, -1, 1)
-    deviations = pca.singular_values[:k] / math.sqrt(n_samples)
-    variance = pca.total_squares / n_samples
-    dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[rows.dtype.name] * variance)
-    return Whitening(pca.mean, axes, deviations, float(dropped / max(n_features - k, 1)))
-
-
-def no_whitening(rows: Rows) -> Whitening:
-    if not _WHITE_RANGE[0] < rows.extent.magnitude < _WHITE_RANGE[1]:
-        raise ValueError(
-            "whiten=False needs X of unit variance, but its largest magnitude is "
-            f"{rows.extent.magnitude:.3g}. Use whiten='unit-variance'."
-        )
-    n_features = rows.shape[1]
-    return Whitening(np.zeros(n_features), np.eye(n_features), np.ones(n_features), 1.0)
+def likelihood_terms(moments: NDArray, whitening: Whitening, scale: float) -> tuple[NDArray, float]:
+    """The weights of the powers of sources with deviation `scale`, and the constant term."""
+    weights, constant = fit_densities(moments * scale**POWERS)
+    n_sources, n_features = whitening.axes.shape
+    log_volume = np.log(scale / whitening.deviations).sum()
+    noise = (n_features - n_sources) / 2 * math.log(2 * math.pi * whitening.noise_variance)
+    return weights, float(constant + log_volume - noise)
 
 
 def unmix_block(block: NDArray, out: NDArray, mean: NDArray, components: NDArray) -> None:

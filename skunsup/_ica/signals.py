@@ -62,7 +62,7 @@ class Signals:
     def sample(self, rng: np.random.RandomState) -> "Signals | None":
         """Random samples, in memory and white again. None if they would be a poor guide."""
         size = min(self.n_samples // _SAMPLE_SHARE, _SAMPLE_ENTRIES // self._rows.shape[1])
-        if size < max(_SAMPLES_PER_SIGNAL * self.n_signals, _FEWEST_SAMPLES):
+        if size < max(_FEWEST_SAMPLES, _SAMPLES_PER_SIGNAL * self.n_signals, self.n_signals**2):
             return None
         rows = self._rows.take(np.sort(rng.randint(self.n_samples, size=size, dtype=np.int64)))
         mean, matrix, dtype = self._projection

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.jit import kernel
 from skunsup._core.vectors import fma, lanes, load_first, splat, sqrt, total
-from skunsup._ica.signals import SignalBlock
+from skunsup._ica.signals import SignalBlock, Signals
 
 # The shapes that a density may take. Past 4, one new row beyond the edge would swamp a score.
 POWERS = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 4.0])
@@ -30,7 +30,12 @@ def power_sums(sources: NDArray) -> NDArray:
     return sums
 
 
-def rotated_power_sums(block: SignalBlock, W: NDArray) -> NDArray:
+def power_means(signals: Signals, W: NDArray) -> NDArray:
+    """Of the sources W z. They are positive, even for a source of data that was not whitened."""
+    return np.maximum(signals.sum(_rotated_power_sums, W) / signals.n_samples, 1e-30**POWERS)
+
+
+def _rotated_power_sums(block: SignalBlock, W: NDArray) -> NDArray:
     return power_sums(W.astype(block.matrix.dtype) @ block.values)
 
 

@@ -227,3 +227,16 @@ def test_data_that_cannot_be_separated_is_refused(mix):
         fit(mix().X * 1e30, whiten=False)
     with pytest.raises(TypeError, match="does not take sparse input"):
         fit(sparse.csr_array(mix().X))
+
+
+@pytest.mark.parametrize("unit", [1e-39, 1e36])
+def test_a_model_that_would_overflow_float32_is_refused(mix, unit):
+    with pytest.raises(ValueError, match=r"overflow float32\. Rescale X"):
+        fit((mix().X * unit).astype(np.float32))
+
+
+def test_scores_at_the_edge_are_numbers(mix):
+    X = mix(uniform=0).X
+    assert -np.inf < fit(X).score(X * 1e100) < -1e99
+    dead = np.column_stack([X[:, 0], np.zeros(len(X))])
+    assert np.isfinite(fit(dead, whiten=False, w_init=np.eye(2), algorithm="deflation").score(dead))
