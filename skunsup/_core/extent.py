@@ -73,7 +73,12 @@ def checked_extent(block: Block, demands: Demands) -> Extent:
 
 
 def checked_block(block: Block, demands: Demands) -> Block:
-    checked_extent(block, demands)
+    values = stored_values(block).ravel()
+    # A sum of squares in range vouches for every value, in one pass where the extent takes two.
+    with np.errstate(all="ignore"):
+        in_range = float(values.dot(values)) < LARGEST**2
+    if not in_range or (demands.non_negative and values.min(initial=0) < 0):
+        checked_extent(block, demands)
     return block
 
 

@@ -113,7 +113,7 @@ class _Emitter:
         integers = isinstance(x.type.element, ir.IntType)
         return self.builder.add(x, y) if integers else self.builder.fadd(x, y)
 
-    def address(self, stored: Vector, count: Any) -> Any:
+    def address(self, stored: Vector, count: Any, down: int = 0) -> Any:
         """Where `count` lanes start, for a call whose first arguments are an array and an index."""
         context, builder, index_type = self.context, self.builder, self.types[1]
         if isinstance(index_type, types.BaseTuple):
@@ -121,6 +121,7 @@ class _Emitter:
             index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
         else:
             index = [self.cast(1, types.intp)]
+        index[0] = builder.add(index[0], _INT64(down))
         return builder.bitcast(self.pointer(index, count), self.llvm(stored).as_pointer())
 
     def pointer(self, index: list[Any], count: Any) -> Any:
@@ -243,6 +244,28 @@ def store_first(e: _Emitter) -> Any:
     address, mask = e.partial_access(stored)
     name = f"masked.store.{_suffix(stored)}.p0"
     e.call(name, ir.VoidType(), e.cast(3, stored), address, _INT32(1), mask)
+    return e.context.get_dummy_value()
+
+
+@_returns(lambda array, index: types.UniTuple(_like(array), _like(array).lanes))
+def load_transposed(e: _Emitter) -> Any:
+    """load_transposed(array, (i, j)): the columns of the square of one register's side there."""
+    vector, n = e.result.dtype, e.result.count
+    rows = [e.builder.load(e.address(vector, _INT64(n), down), align=1) for down in range(n)]
+    zipped = [position // 2 + n * (position % 2) for position in range(2 * n)]
+    halves = ir.VectorType(_INT32, n)(zipped[:n]), ir.VectorType(_INT32, n)(zipped[n:])
+    for _ in range(n.bit_length() - 1):
+        pairs = zip(rows, rows[n // 2 :], strict=False)
+        rows = [e.builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+    return e.context.make_tuple(e.builder, e.result, rows)
+
+
+@_returns(lambda array, index, vectors: types.none)
+def store_rows(e: _Emitter) -> Any:
+    """store_rows(array, (i, j), vectors): a tuple of vectors of the array's type, one to a row."""
+    vector = e.types[2].dtype
+    for down, row in enumerate(cgutils.unpack_tuple(e.builder, e.values[2])):
+        e.builder.store(row, e.address(vector, _INT64(vector.lanes), down), align=1)
     return e.context.get_dummy_value()
 
 

@@ -36,7 +36,7 @@ def kmeans(
             best = partition, run
     assert best is not None
     partition, run = best
-    order = np.arange(len(partition.points))
+    order = np.argsort(partition.centres.numbers)
     return publish(partition, run, _by_size(partition) if largest_first else order)
 
 

@@ -17,6 +17,7 @@ def relocated_means(partition: Partition, movable: NDArray | bool) -> tuple[NDAr
         empty := np.flatnonzero((partition.sums.count == 0) & movable)
     ):
         return means, False
+    empty = empty[np.argsort(partition.centres.numbers[empty])]
     rows, weights = partition.data[:2]
     direction = np.random.default_rng(0).standard_normal(rows.shape[1])
     per_block = partition.bounds, weights, partition.centres, rows.starts()

@@ -20,7 +20,7 @@ def online_step(
     two other clusters costs less. So a stream that is sorted by group still ends well.
     """
     partition = Partition(data, points)
-    past = sizes / data.unit
+    past = sizes[partition.centres.numbers] / data.unit
     means, _ = relocated_means(partition, relocate & (past == 0))
     splits = Splits(np.array([partition.points, means]), np.array([past, partition.mass]))
     mass = past + partition.mass
@@ -33,5 +33,6 @@ def online_step(
                 break
             carry_out(exchange, splits, points, mass)
     partition.jump(points)
-    clustering = publish(partition, Run(partition.recount(), 1, True), np.arange(len(mass)))
-    return clustering._replace(sizes=clustering.sizes + (mass - partition.mass) * data.unit)
+    order = np.argsort(partition.centres.numbers)
+    clustering = publish(partition, Run(partition.recount(), 1, True), order)
+    return clustering._replace(sizes=clustering.sizes + (mass - partition.mass)[order] * data.unit)

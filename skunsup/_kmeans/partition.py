@@ -19,18 +19,14 @@ class Spread(NamedTuple):
 
 
 class Partition:
-    """It starts with every row assigned to its nearest centre."""
+    """It starts with every row at its nearest centre, and has the centres in an order of its own."""
 
     def __init__(self, data: Data, points: NDArray) -> None:
         rows, self.data = data.rows, data
         # More groups skip more work, but each costs four bytes a row.
-        max_groups = max(rows.shape[1] // 2, 8) if rows.in_memory else 1 + rows.shape[1] // 32
-        self.centres = arrange(
-            self.representable(points),
-            radius=data.radius,
-            is_sparse=rows.is_sparse,
-            max_groups=min(max_groups, 64),
-        )
+        affordable = max(rows.shape[1] // 2, 8) if rows.in_memory else 1 + rows.shape[1] // 32
+        n_groups = min(-(-len(points) // 30), affordable, 64)
+        self.centres = arrange(self.representable(points), rows, data.radius, n_groups, sort=True)
         self.points = self.centres.points
         self.bounds = rows.keep(no_bounds, len(self.centres.group_travelled))
         self.anchors, self.sums = anchors_at(self.points, rows.is_sparse), no_sums(*points.shape)
@@ -57,7 +53,7 @@ class Partition:
 
     def move(self, points: NDArray) -> float:
         """Move the centres, with no change of labels. Return the sum of their squared steps."""
-        return move(self.centres, self.representable(points))
+        return move(self.centres, self.representable(points), self.data.rows.is_sparse)
 
     def jump(self, points: NDArray) -> None:
         self.move(points)
@@ -103,7 +99,7 @@ def measure(
     block: Block, labels: NDArray, weights: NDArray, points: NDArray, norms: NDArray
 ) -> tuple[Sums, NDArray, NDArray]:
     """The clusters' sums and inertias, and each weighted row's squared distance to its centre."""
-    sums, inertia, squares = no_sums(*points.shape), np.zeros(len(points)), np.zeros(len(labels))
+    sums, inertia, squares = no_sums(*points.shape), np.zeros(len(points)), np.zeros(len(weights))
     _measure(block, labels, read_only(weights), points, norms, sums, inertia, squares)
     return sums, inertia, squares
 
@@ -129,7 +125,7 @@ def _measure(
     inertia: NDArray,
     squares: NDArray,
 ) -> None:
-    for i in range(len(labels)):
+    for i in range(len(weights)):
         if weights[i] > 0:
             k = np.intp(labels[i])
             squares[i] = squared_offset(X, i, points, norms, k)
@@ -140,6 +136,6 @@ def _measure(
 def _write_labels(
     block: Block, out: NDArray, bounds: Bounds, numbers: NDArray, spherical: bool
 ) -> None:
-    out[:] = numbers.take(bounds.labels)
+    out[:] = numbers.take(bounds.labels[: len(out)])
     if spherical:
         out[is_blank(block)] = 0

@@ -82,7 +82,7 @@ def _tally_above(
     levels: NDArray,
     sums: Sums,
 ) -> None:
-    for i in range(len(labels)):
+    for i in range(len(weights)):
         k = np.intp(labels[i])
         if levels[k] < np.inf:
             tally(X, i, weights[i] * (row_dot(X, i, normals[k]) > levels[k]), anchors, k, sums)

@@ -10,7 +10,7 @@ from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, as_dense
 from skunsup._core.jit import inline, kernel
 from skunsup._core.rows import Rows
-from skunsup._kmeans.assignment import Bounds, search
+from skunsup._kmeans.assignment import Bounds, first_bounds
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.offsets import Sums, anchors_at
@@ -51,7 +51,9 @@ def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tup
     masses = data.rows.keep(_importance, rough.bounds, data.weights, rough.centres, typical)
     sample = data.rows.take(sampler.draw(masses, n_draws))
     block = sample.whole()
-    nearest = row_squares(block, search(block, rough.centres), np.ones(n_draws), rough.centres)
+    nearest = row_squares(
+        block, first_bounds(block, rough.centres), np.ones(n_draws), rough.centres
+    )
     return sample, 1 / (1 + nearest / typical)
 
 

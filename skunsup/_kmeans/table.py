@@ -10,7 +10,7 @@ from skunsup._core import vectors as v
 from skunsup._core.blocks import Block
 from skunsup._core.distances import Frame, empty_like_block, shift_row
 from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, pack, product_tile, store_tile, tile_rows
+from skunsup._core.products import TILE_ROWS, pack, product_tile, tile_rows
 from skunsup._core.rows import Rows
 from skunsup._kmeans.centres import frame_around
 from skunsup._kmeans.offsets import squared_offset
@@ -59,7 +59,7 @@ def _write_distances(
             column = panel * products.shape[1]
             for start in range(0, n_slots, TILE_ROWS):
                 tile = product_tile(shifted, tile_rows(start, n_slots), targets.panels[panel], 0)
-                store_tile(products, 0, tile)
+                v.store_rows(products, (0, 0), tile)
                 for slot in range(start, min(start + TILE_ROWS, n_slots)):
                     _finish(
                         X, first + slot, norms[slot], products[slot - start], targets, column, out

@@ -44,12 +44,13 @@ def test_bounds_never_skip_a_row_that_should_move(rng, hold):
         partition = Partition(
             Data(rows, rows.split(weights), 1, n, 2, rows.dtype, False, 0), points
         )
+        numbers = partition.centres.numbers
         for _ in range(12):
             points = points + eighths(rng, k, p) * (rng.random((k, 1)) < 0.2) / 16
-            partition.jump(points)
+            partition.jump(points[numbers])
             labels = cdist(X, points).argmin(axis=1)
-            assert_array_equal(partition.labels(np.arange(k)), labels)
-        members = (labels == np.arange(k)[:, None]) * weights
+            assert_array_equal(partition.labels(numbers), labels)
+        members = (labels == numbers[:, None]) * weights
         assert_allclose(partition.means() * partition.mass[:, None], members @ X, atol=1e-9)
         assert_allclose(partition.recount(), members @ cdist(X, points).min(axis=1) ** 2)
 
