@@ -89,10 +89,13 @@ class Points(NamedTuple):
         return Points(self.metric, rows, self.is_euclidean, means, blank)
 
     def packed(self) -> "Points":
-        """The same, laid out once for many uses as the second argument of `distances`."""
+        """For many uses as the second argument of `distances`, against rows that are stored alike.
+
+        It is good for nothing else: it may have let go of its rows.
+        """
         if not is_tuned(self):
             return self
-        return self._replace(packing=_pack(self.rows, sparse.issparse(self.rows)))
+        return self._replace(rows=None, packing=_pack(self.rows, sparse.issparse(self.rows)))
 
 
 def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
@@ -253,8 +256,7 @@ def _gaps(first: Points, second: Points, absolute: bool | None) -> NDArray:
     shape = len(first.blank), len(second.blank)
     is_sparse = sparse.issparse(first.rows) or sparse.issparse(second.rows)
     X = _as_kind(first.rows, is_sparse)
-    ready = second.packing is not None and is_sparse == sparse.issparse(second.rows)
-    Y, columns = second.packing if ready else _pack(second.rows, is_sparse)
+    Y, columns = second.packing or _pack(second.rows, is_sparse)
     if is_sparse:
         out, means = np.zeros(shape), (read_only(first.means), read_only(second.means))
         sparse_gaps(X, means[0], Y, means[1], columns, absolute, np.zeros(shape[1]), out)
@@ -269,9 +271,11 @@ def _as_kind(rows: Any, is_sparse: bool) -> Block:
 
 
 def _pack(rows: Any, is_sparse: bool) -> tuple[Block, Block]:
-    """The rows, and their columns."""
+    """The rows, if they are sparse, and their columns."""
+    if not is_sparse:
+        return None, pack(rows.T, np.float64)
     Y = _as_kind(rows, is_sparse)
-    return Y, as_block(as_table(Y).T.tocsr()) if is_sparse else pack(Y.T, np.float64)
+    return Y, as_block(as_table(Y).T.tocsr())
 
 
 def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:

@@ -9,7 +9,7 @@ from scipy import sparse
 from skunsup._core.tables import to_table
 from skunsup._core.threads import parallel_ranges
 from skunsup._linkage.dendrogram import Merges, joined
-from skunsup._linkage.matrix import check_memory
+from skunsup._linkage.memory import check_room
 from skunsup._linkage.pairs import Pairs
 
 _EDGE_BYTES = 150  # At the peak, while the graph is built.
@@ -47,7 +47,7 @@ def graph_edges(graph: Any, pairs: Pairs, *, measure: bool) -> Merges:
         part = slice(graph.indptr[start], graph.indptr[stop])
         targets, columns = np.unique(edges.second[part], return_inverse=True)
         if len(targets):
-            block = pairs.block(pairs.take(np.arange(start, stop)), pairs.take(targets))
+            block = pairs.block(pairs.sources(np.arange(start, stop)), pairs.targets(targets))
             edges.costs[part] = block[first[part] - start, columns]
 
     if measure:
@@ -59,21 +59,21 @@ def _bridges(n_components: int, labels: NDArray, pairs: Pairs) -> list[Merges]:
     if n_components == 1:
         return []
     job = f"Joining the {n_components:,} components of the connectivity graph"
-    check_memory(_EDGE_BYTES * n_components**2 / 2, job)
-    # The largest component goes first: it is never a source, so no pair within it is measured.
+    check_room(_EDGE_BYTES * n_components**2 / 2, job)
+    # The largest component goes first: each is measured only against those before it.
     sizes = np.bincount(labels)
     order = np.lexsort((labels, -sizes[labels]))
     starts = np.append(np.flatnonzero(np.diff(labels[order], prepend=-1)), len(order))
     width = 8 * pairs.tile
-    targets = [pairs.take(order[start : start + width]) for start in range(0, starts[-2], width)]
+    earlier = [pairs.sources(order[start : start + width]) for start in range(0, starts[-2], width)]
 
     def bridge(k: int, _: int) -> Merges:
         start, stop = starts[k + 1 : k + 3]
         costs, sources = np.full(start, np.inf), np.empty(start, np.int64)
         for rows in np.array_split(order[start:stop], 1 + (stop - start) // pairs.tile):
-            taken = pairs.take(rows)
-            for column, target in zip(range(0, start, width), targets, strict=False):
-                block = pairs.block(target, taken)[: start - column]
+            targets = pairs.targets(rows)
+            for column, others in zip(range(0, start, width), earlier, strict=False):
+                block = pairs.block(others, targets)[: start - column]
                 part, closest = slice(column, column + len(block)), block.argmin(axis=1)
                 lowest = block[np.arange(len(block)), closest]
                 sources[part] = np.where(lowest < costs[part], rows[closest], sources[part])

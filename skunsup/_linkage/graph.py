@@ -31,8 +31,8 @@ class Graph(NamedTuple):
     arc_to: NDArray  # Scratch, kept at _NONE.
 
     def search_operations(self) -> float:
-        own = 100 + 10 * len(self.ends) / len(self.sizes) ** 0.5
-        return own if self.inner is None else own + self.inner.search_operations() / 100
+        inner = 0 if self.inner is None else self.inner.search_operations()
+        return (len(self.ends) + inner) / 8  # Even a hub touches only part of the graph.
 
     def nearest(self, a: int) -> Any:
         focus(self.inner, a)

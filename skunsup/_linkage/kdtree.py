@@ -114,12 +114,13 @@ def _select(keys: NDArray, rows: NDArray, rank: int) -> None:
             keys[i], rows[i] = keys[end], rows[end]
             keys[end], rows[end] = key, row
             end += np.uint64((key < pivot) | (repeated & (key == pivot)))
-        if np.int64(end) <= rank:
-            low, floor = np.int64(end), pivot
+        middle: Any = np.int64(end)
+        if middle <= rank:
+            low, floor = middle, pivot
         elif repeated:
             return
         else:
-            high = np.int64(end)
+            high = middle
 
 
 def make_tree(points: NDArray, traits: NDArray, layout: Layout) -> Tree:

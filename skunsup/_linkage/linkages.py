@@ -61,6 +61,8 @@ def lance_williams(
     linkage: int, to_a: Any, to_b: Any, between: float, size_a: float, size_b: float, size: Any
 ) -> Any:
     """The cost from a cluster of `size` to the union of a and b, for scalars or vectors."""
+    if linkage == SINGLE:
+        return -_larger(-to_a, -to_b)
     if linkage == COMPLETE:
         return _larger(to_a, to_b)
     if linkage == WARD:

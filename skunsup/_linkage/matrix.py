@@ -4,8 +4,6 @@ Writing a column would miss the cache at every entry. So a merge writes one row,
 fetches, when it is next read, only the entries of those newer clusters that still exist.
 """
 
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +24,6 @@ from skunsup._core.vectors import (
 )
 from skunsup._linkage.clusters import focus
 from skunsup._linkage.linkages import lance_williams
-
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-_USABLE = 0.8  # Of the machine's memory.
 
 
 class Matrix(NamedTuple):
@@ -74,6 +69,7 @@ class Matrix(NamedTuple):
             sizes = load_first(self.sizes, j, n - j)
             to_both = lance_williams(self.linkage, to_a, to_b, cost, size_a, size_b, sizes)
             store_first(row_b, j, n - j, to_both)
+        row_b[a] = row_b[b] = np.inf
         self.sizes[a], self.sizes[b] = 0.0, size_a + size_b
         now, n_unions = self.counts[0] + 1, 0
         for union in self.unions[: self.counts[1]]:
@@ -87,8 +83,9 @@ class Matrix(NamedTuple):
 def hold_matrix(linkage: int, costs: NDArray, sizes: NDArray) -> Matrix:
     """It takes over `costs` and `sizes`."""
     np.fill_diagonal(costs, np.inf)
-    slots, times = np.empty((2, len(sizes)), np.uint64), np.zeros((2, len(sizes)), np.int64)
-    return Matrix(linkage, costs, sizes, *slots, *times, np.zeros(2, np.int64))
+    emptied, unions = np.empty((2, len(sizes)), np.uint64)
+    made, updated = np.zeros((2, len(sizes)), np.int64)
+    return Matrix(linkage, costs, sizes, emptied, unions, made, updated, np.zeros(2, np.int64))
 
 
 @inline
@@ -112,22 +109,3 @@ def position_of(values: NDArray, value: float) -> int:
         if equal:
             return j + lowest_bit(equal)
     return n
-
-
-def check_memory(n_bytes: float, job: str) -> None:
-    """Refuse what the system would grant page by page, and then kill the process for."""
-    if n_bytes > 1e8 and n_bytes > _USABLE * (limit := memory_limit()):
-        raise MemoryError(
-            f"{job} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has "
-            f"{limit / 1e9:,.1f} GB. Ward, single, centroid and median linkage of the rows "
-            "themselves, and average linkage with metric='cosine', need no distance matrix. "
-            "Or summarise the rows with LloydKMeans first, and cluster its centres."
-        )
-
-
-def memory_limit() -> float:
-    if not hasattr(os, "sysconf"):  # Windows refuses the allocation itself.
-        return np.inf
-    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(text) for text in texts if text.isdigit())])

@@ -4,6 +4,7 @@ Every cost is made afresh from the members' distances. That takes no memory, so 
 clusters come first, and the matrix is built only for those that survive.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from skunsup._core.jit import kernel
 from skunsup._core.threads import parallel_map
 from skunsup._core.vectors import fma, lanes, load_first, maximum, sqrt, store_first, wide
-from skunsup._linkage.linkages import AVERAGE, COMPLETE
+from skunsup._linkage.linkages import AVERAGE, COMPLETE, WEIGHTED
 from skunsup._linkage.matrix import lowest, position_of
 from skunsup._linkage.pairs import Pairs
 
@@ -21,7 +22,7 @@ class Tile(NamedTuple):
     """Clusters of one size. Their first members come first, so that a lane holds a cluster."""
 
     slots: NDArray
-    rows: Any
+    rows: NDArray
     shares: NDArray  # (size, n_clusters)
 
 
@@ -41,13 +42,13 @@ class Members(NamedTuple):
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         found, costs = np.empty(len(self.sizes), np.int64), np.full(len(self.sizes), np.inf)
-        targets = self._tiles(np.arange(len(self.sizes)), self.pairs.tile)
+        others = self._targets(self._tiles(np.arange(len(self.sizes))))
 
         def task(tile: Tile) -> None:
-            for target in targets:
-                _keep_nearest(self._costs(tile, target), tile.slots, target.slots, found, costs)
+            for (other, _), block in zip(others, self._costs(tile, others), strict=True):
+                _keep_nearest(block, tile.slots, other.slots, found, costs)
 
-        parallel_map(task, self._tiles(queries, self.pairs.tile))
+        parallel_map(task, self._tiles(queries))
         return found[queries], costs[queries]
 
     def search_rows(self, queries: NDArray) -> int:
@@ -70,43 +71,56 @@ class Members(NamedTuple):
     def cost_matrix(self) -> tuple[NDArray, NDArray]:
         """The costs between all clusters, and the order of the slots in it."""
         n = len(self.sizes)
-        costs, tiles = np.empty((n, n)), self._tiles(np.arange(n), self.pairs.tile)
-        ends = np.cumsum([len(tile.slots) for tile in tiles])
+        tiles = self._tiles(np.arange(n))
+        others = self._targets(tiles)
+        if len(tiles) == 1:
+            return next(self._costs(tiles[0], others)), tiles[0].slots
+        costs, ends = np.empty((n, n)), np.cumsum([len(tile.slots) for tile in tiles])
         spans = [slice(end - len(tile.slots), end) for tile, end in zip(tiles, ends, strict=True)]
 
         def task(i: int) -> None:
-            for j in range(i, len(tiles)):
-                block = costs[spans[i], spans[j]] = self._costs(tiles[i], tiles[j])
+            for j, block in enumerate(self._costs(tiles[i], others[i:]), i):
+                costs[spans[i], spans[j]] = block
                 if j > i:
                     costs[spans[j], spans[i]] = block.T
 
         parallel_map(task, range(len(tiles)))
         return costs, np.concatenate([tile.slots for tile in tiles])
 
-    def _tiles(self, slots: NDArray, n_rows: int) -> list[Tile]:
+    def _tiles(self, slots: NDArray) -> list[Tile]:
+        if len(self.sizes) == len(self.owners) <= self.pairs.tile:
+            return [Tile(slots, slots, np.ones((1, len(slots))))]
         members = np.argsort(self.owners)
         starts, tiles = (np.cumsum(self.sizes) - self.sizes).astype(np.int64), []
         for size in map(int, np.unique(self.sizes[slots])):
-            alike, count = slots[self.sizes[slots] == size], max(1, n_rows // size)
+            alike, count = slots[self.sizes[slots] == size], max(1, self.pairs.tile // size)
             for start in range(0, len(alike), count):
                 chosen = alike[start : start + count]
                 rows = members[starts[chosen] + np.arange(size)[:, None]]
-                tiles.append(Tile(chosen, self.pairs.take(rows.ravel()), self.shares[rows]))
+                tiles.append(Tile(chosen, rows.ravel(), self.shares[rows]))
         return tiles
 
-    def _costs(self, first: Tile, second: Tile) -> NDArray:
-        block, farthest = self.pairs.block(first.rows, second.rows), self.linkage == COMPLETE
+    def _targets(self, tiles: list[Tile]) -> list[tuple[Tile, Any]]:
+        return [(tile, self.pairs.targets(tile.rows)) for tile in tiles]
+
+    def _costs(self, tile: Tile, others: list[tuple[Tile, Any]]) -> Iterator[NDArray]:
+        sources, farthest = self.pairs.sources(tile.rows), self.linkage == COMPLETE
         root = self.pairs.is_squared and not farthest
-        if not root and len(first.shares) == len(second.shares) == 1:
-            return block
-        costs = np.empty((len(first.slots), len(second.slots)))
-        _fold(block, first.shares, second.shares, farthest, root, costs)
-        return costs
+        for other, targets in others:
+            costs = block = self.pairs.block(sources, targets)
+            if len(tile.shares) > 1 or len(other.shares) > 1:
+                costs = np.empty((len(tile.slots), len(other.slots)))
+                _fold(block, tile.shares, other.shares, farthest, root, costs)
+            elif root:
+                np.sqrt(costs, out=costs)
+            yield costs
 
 
 def hold_members(linkage: int, pairs: Pairs) -> Members:
+    """Single rows. Under the other linkages, they can only fill a matrix."""
     n = pairs.n_rows
-    return Members(linkage, pairs, np.arange(n), np.ones(n), np.ones(n))
+    rule = linkage if linkage in (AVERAGE, WEIGHTED) else COMPLETE
+    return Members(rule, pairs, np.arange(n), np.ones(n), np.ones(n))
 
 
 @kernel

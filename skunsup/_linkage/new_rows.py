@@ -1,6 +1,6 @@
 """Distances from new rows to the members of the fitted clusters."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from scipy import sparse
 from skunsup._core.blocks import Block, as_dense, as_table, read_only
 from skunsup._core.cluster_score import separation
 from skunsup._core.jit import kernel
-from skunsup._core.metrics import Points, from_squared, prepare
+from skunsup._core.metrics import Points, from_squared, prepare, takes_table
 from skunsup._core.precomputed import check_distances
 from skunsup._core.rows import Rows
 from skunsup._core.vectors import lanes, load_first, minimum, sqrt, store_first
@@ -25,6 +25,12 @@ class Clustering(NamedTuple):
     members: Points | None  # None where new rows come as their distances to the members.
     labels: NDArray
     sizes: NDArray
+
+
+class _Queries(NamedTuple):
+    points: NDArray
+    traits: NDArray
+    order: NDArray
 
 
 def nearest_members(rows: Rows, clustering: Clustering) -> NDArray:
@@ -47,34 +53,38 @@ def mean_separation(rows: Rows, clustering: Clustering) -> float:
 def _plan(rows: Rows, clustering: Clustering) -> tuple[Rows, list[Tree]]:
     """One k-d tree for each cluster, if there are enough rows on both sides to repay them."""
     members, labels, sizes = clustering
-    n, m = rows.shape[0], len(labels)
+    enough = min(rows.shape[0], 4 * sizes.mean()) >= 64 * (8 + rows.shape[1])
     is_dense = members and members.is_euclidean and not sparse.issparse(members.rows)
-    if not (members and is_dense) or rows.is_sparse or members.blank.any():
-        return rows.recut(_SCAN_ROWS), []
-    if min(n, m / len(sizes) * 4) < 64 * (8 + rows.shape[1]):
+    if not (enough and members and is_dense) or members.blank.any():
         return rows.recut(_SCAN_ROWS), []
     trees = []
-    for own in np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1]):
+    for own in np.split(np.argsort(labels), np.cumsum(sizes)[:-1]):
         X = members.rows[own].astype(np.float64, copy=False)
         order, layout = arrange(X)
         trees.append(make_tree(X[order], first_traits(np.zeros(len(X))), layout))
-    return rows.recut(min(_TREE_ROWS, n // 2 + 1)), trees
+    return rows.recut(min(_TREE_ROWS, rows.shape[0] // 2 + 1)), trees
 
 
 def _fill_distances(block: Block, out: NDArray, clustering: Clustering, trees: list[Tree]) -> None:
-    if trees and clustering.members:
-        costs = _search_trees(block, clustering.members, trees, only_nearest=False)
-        out[:] = from_squared(costs, clustering.members.metric).T
-    else:
+    if not (trees and clustering.members):
         costs, _, is_squared = _scan(block, clustering, with_sums=False)
         out[:] = (np.sqrt(costs) if is_squared else costs).T
+        return
+    queries, blank = _queries(block, clustering.members)
+    for k, tree in enumerate(trees):
+        out[queries.order, k] = from_squared(search(tree, *queries)[1], clustering.members.metric)
+    out[blank] = 1
 
 
 def _fill_labels(block: Block, out: NDArray, clustering: Clustering, trees: list[Tree]) -> None:
-    if trees and clustering.members:
-        out[:] = _search_trees(block, clustering.members, trees, only_nearest=True).argmin(axis=0)
-    else:
+    if not (trees and clustering.members):
         out[:] = _scan(block, clustering, with_sums=False)[0].argmin(axis=0)
+        return
+    (queries, blank), least = _queries(block, clustering.members), None
+    for k, tree in enumerate(trees):
+        found, least = search(tree, *queries, least)
+        out[queries.order[found >= 0]] = k
+    out[blank] = 0
 
 
 def _separation(block: Block, clustering: Clustering) -> float:
@@ -82,17 +92,18 @@ def _separation(block: Block, clustering: Clustering) -> float:
     return separation(sums.T / sizes, sizes, costs.argmin(axis=0)).sum()
 
 
-def _search_trees(block: Block, members: Points, trees: list[Tree], only_nearest: bool) -> NDArray:
-    """Squared distances, cluster by row. `only_nearest` caps each at those before it."""
-    points = prepare(block, members.metric)
+def _like_members(block: Block, members: Points) -> Points:
+    is_sparse = sparse.issparse(members.rows)
+    return prepare(
+        sparse.csr_array(as_table(block)) if is_sparse else as_dense(block), members.metric
+    )
+
+
+def _queries(block: Block, members: Points) -> tuple[_Queries, NDArray]:
+    """For the trees. And which rows have no direction."""
+    points = _like_members(block, members)
     X = np.array(points.rows, np.float64)
-    order, traits = arrange(X)[0], first_traits(np.ones(len(X)))
-    costs, limits = np.empty((len(trees), len(X))), None
-    for k, tree in enumerate(trees):
-        costs[k, order] = found = search(tree, X, traits, order, limits)[1]
-        limits = found if only_nearest else None
-    costs[:, points.blank] = 2
-    return costs
+    return _Queries(X, first_traits(np.ones(len(X))), arrange(X)[0]), points.blank
 
 
 def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArray, NDArray, bool]:
@@ -100,23 +111,21 @@ def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArra
     members, labels, sizes = clustering
     shape = len(sizes), block.shape[0]
     least, sums = np.full(shape, np.inf), np.zeros(shape if with_sums else (0, 0))
-    if members is None:
-        check_distances(block)
-        is_squared = False
-
-        def measure(part: slice) -> Any:
-            return np.maximum(as_dense(block)[:, part].T, 0, dtype=np.float64, order="C")
+    if members:
+        pairs, targets = Measured(members), _like_members(block, members).packed()
     else:
-        pairs, points = Measured(members), prepare(as_table(block), members.metric).packed()
-        is_squared = pairs.is_squared
-
-        def measure(part: slice) -> Any:
-            return pairs.block(members.take(part), points)
-
+        check_distances(block)
+    is_squared = members is not None and pairs.is_squared
     step = _BLOCK_PAIRS // max(16, block.shape[0])
+    if members and takes_table(members.metric):
+        step = _SCAN_ROWS  # Such a metric also measures the members against each other.
     for start in range(0, len(labels), step):
         part = slice(start, start + step)
-        _fold(measure(part), read_only(labels[part]), is_squared, least, sums)
+        if members:
+            costs = pairs.block(members.take(part), targets)
+        else:
+            costs = np.maximum(block[:, part].T, 0, dtype=np.float64, order="C")
+        _fold(costs, read_only(labels[part]), is_squared, least, sums)
     return least, sums, is_squared
 
 

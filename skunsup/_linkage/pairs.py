@@ -1,4 +1,8 @@
-"""Blocks of distances among the training rows, whether measured or given."""
+"""Blocks of distances among the training rows, whether measured or given.
+
+`block(sources(rows), targets(columns))` is one block, best with about `tile` rows a side. Sources
+and targets can be used again.
+"""
 
 from typing import Any
 
@@ -19,40 +23,35 @@ class Measured:
         self.points, self.n_rows = points, len(points.blank)
         self.is_squared = points.is_euclidean and is_rooted(points.metric)
         self.tile = 1024 if sparse.issparse(points.rows) else 384
+        self.slowness = 1 if is_tuned(points) else 3
         if callable(points.metric.name):
-            self.tile = 24  # Tiles on the diagonal measure their pairs twice.
+            self.tile, self.slowness = 24, 8  # Tiles on the diagonal measure their pairs twice.
 
-    def matrix_rows(self, small: int) -> float:
-        """Up to how many rows measuring each pair only once is worth the whole matrix."""
-        if callable(self.points.metric.name):
-            return 8 * small
-        return small if is_tuned(self.points) else 3 * small
+    def sources(self, rows: NDArray) -> Points:
+        return self.points.take(rows)
 
-    def take(self, rows: NDArray | slice) -> Any:
+    def targets(self, rows: NDArray) -> Points:
         return self.points.take(rows).packed()
 
-    def block(self, first: Any, second: Any) -> NDArray:
-        return (squared_distances if self.is_squared else distances)(first, second)
+    def block(self, sources: Any, targets: Any) -> NDArray:
+        return (squared_distances if self.is_squared else distances)(sources, targets)
 
 
 class Given:
-    is_squared, tile = False, 384
+    is_squared, tile, slowness = False, 384, 1
 
     def __init__(self, D: NDArray) -> None:
         self.D = read_only(D.T if D.flags.f_contiguous else D, float_type(D.dtype))
         self.n_rows = len(D)
 
-    def matrix_rows(self, small: int) -> float:
-        return small
+    def sources(self, rows: NDArray) -> NDArray:
+        return read_only(rows, np.int64)
 
-    def take(self, rows: NDArray | slice) -> Any:
-        return read_only(
-            np.arange(self.n_rows)[rows] if isinstance(rows, slice) else rows, np.int64
-        )
+    targets = sources
 
-    def block(self, first: Any, second: Any) -> NDArray:
-        out = np.empty((len(first), len(second)))
-        _gather(self.D, first, second, out)
+    def block(self, sources: Any, targets: Any) -> NDArray:
+        out = np.empty((len(sources), len(targets)))
+        _gather(self.D, sources, targets, out)
         return out
 
 

@@ -26,8 +26,9 @@ from skunsup._linkage.connectivity import graph_edges
 from skunsup._linkage.dendrogram import Merges, joined, linkage_matrix
 from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
-from skunsup._linkage.matrix import Matrix, check_memory, hold_matrix
+from skunsup._linkage.matrix import Matrix, hold_matrix
 from skunsup._linkage.members import Members, hold_members
+from skunsup._linkage.memory import check_room
 from skunsup._linkage.pairs import Given, Measured, Pairs
 from skunsup._linkage.rounds import merge_in_rounds
 from skunsup._linkage.spanning_tree import kruskal, spanning_tree
@@ -36,8 +37,10 @@ from skunsup._linkage.sparse_centres import hold_sparse_centres
 SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
 LAST_CENTRES = 256  # Go into a matrix.
 SURVIVORS = 0.48  # Of the rows. Their square matrix is 46% of the rows' triangular one.
-_LARGEST_MEMBERS = 256
-_DENSE_ENOUGH = 8  # Entries of the centres for each stored entry of sparse rows.
+_CENTRES_PATIENCE = 24  # Batched searches take as long as the chain's three for one merge.
+_MEMBERS_PATIENCE = 64  # More, since giving up costs memory.
+_LARGEST_MEMBERS = 256  # Rows in a cluster, which must fit in a tile.
+_DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 
 
 def build_tree(
@@ -46,15 +49,15 @@ def build_tree(
     """The linkage matrix of a checked table, under a fitted metric."""
     code, pairs = LINKAGES.index(linkage), _pairs(X, Metric(metric, params))
     with progress_bar(verbose, "LinkageClustering", pairs.n_rows - 1) as advance:
-        if code == SINGLE:
-            merges = _single(pairs, graph, advance)
-        elif graph is not None:
+        if graph is not None:
             merges = _along_graph(code, pairs, graph, advance)
+        elif code == SINGLE and pairs.n_rows > min(SMALL, pairs.tile):
+            merges = _by_spanning_tree(pairs, advance)
         elif (points := _centre_points(code, pairs)) and pairs.n_rows > _matrix_rows(points):
             merges = _by_centres(code, points, advance)
         else:
             merges = _by_matrix(code, pairs, advance)
-    if code == SINGLE or (graph is None and code not in INVERTING):
+    if graph is None and code not in INVERTING:  # These were found out of order.
         merges = merges.take(np.argsort(merges.costs, kind=None if code == SINGLE else "stable"))
     return linkage_matrix(merges)
 
@@ -68,14 +71,10 @@ def _pairs(X: Any, metric: Metric) -> Pairs:
     return Given(X)
 
 
-def _single(pairs: Pairs, graph: Any, advance: Advance) -> Merges:
-    if graph is not None:
-        tree = kruskal(graph_edges(graph, pairs, measure=True), pairs.n_rows)[0]
-        advance(len(tree.costs))
-        return _heights(tree, pairs.is_squared)
+def _by_spanning_tree(pairs: Pairs, advance: Advance) -> Merges:
     if isinstance(pairs, Measured) and (points := pairs.points).is_euclidean:
         n, d = points.rows.shape
-        if not sparse.issparse(points.rows) and n > 2 ** min(d + 4, 64):
+        if not sparse.issparse(points.rows) and n > 2 ** (d + 4):
             tree = boruvka(points.rows, points.blank, advance)
             return tree._replace(costs=from_squared(tree.costs, points.metric))
     return _heights(spanning_tree(pairs, advance), pairs.is_squared)
@@ -84,26 +83,29 @@ def _single(pairs: Pairs, graph: Any, advance: Advance) -> Merges:
 def _along_graph(code: int, pairs: Pairs, graph: Any, advance: Advance) -> Merges:
     n, inner = pairs.n_rows, None
     edges = graph_edges(graph, pairs, measure=code not in GEOMETRIC)
+    if code == SINGLE:
+        advance(n - 1)
+        return _heights(kruskal(edges, n)[0], pairs.is_squared)
     if code not in GEOMETRIC:
         edges = _heights(edges, pairs.is_squared)
     elif points := _centre_points(code, pairs):
         inner = _hold_points(code, points, in_tree=False)
     else:
-        inner = _matrix_of(code, hold_members(COMPLETE, pairs))[0]
+        inner = _matrix_of(code, hold_members(code, pairs))[0]
     merges = merge_closest(hold_graph(code, edges, n, inner), n - 1, advance)
     return _heights(merges, code in GEOMETRIC)
 
 
 def _centre_points(code: int, pairs: Pairs) -> Points | None:
     """The rows, if a cluster's centre and spread are enough to give its costs."""
-    if not isinstance(pairs, Measured) or not pairs.points.is_euclidean or code == COMPLETE:
+    if not isinstance(pairs, Measured) or not pairs.points.is_euclidean or code <= COMPLETE:
         return None
     return pairs.points if code in GEOMETRIC or not pairs.is_squared else None
 
 
 def _matrix_rows(points: Points) -> float:
     """Up to here the matrix is small, or no larger than a few copies of the rows."""
-    return max(SMALL, 3 * points.rows.size / len(points.blank))
+    return max(SMALL, 4 * points.rows.size / len(points.blank))
 
 
 def _hold_points(code: int, points: Points, *, in_tree: bool = True) -> Clusters:
@@ -135,7 +137,7 @@ def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list
     if centres.linkage in INVERTING:
         parts, merges = [], merge_closest(centres, n // 3, advance, centres.search(np.arange(n)))
     else:
-        parts, centres = merge_in_rounds(centres, n_left, 24, advance)
+        parts, centres = merge_in_rounds(centres, n_left, _CENTRES_PATIENCE, advance)
         if (n := len(centres.sizes)) <= n_left:
             return parts, centres
         merges = follow_chain(centres, (n + 2) // 3, advance)
@@ -144,14 +146,16 @@ def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list
 
 def _by_matrix(code: int, pairs: Pairs, advance: Advance) -> Merges:
     n, parts = pairs.n_rows, []
-    members = hold_members(COMPLETE if code in GEOMETRIC else code, pairs)
-    if code not in GEOMETRIC and n > pairs.matrix_rows(SMALL):
+    members = hold_members(code, pairs)
+    if code not in GEOMETRIC and n > SMALL * pairs.slowness:  # Rounds measure pairs again.
         n_left = math.ceil(SURVIVORS * n)
         _check_matrix(code, n, n_left)
-        parts, members = merge_in_rounds(members, n_left, 64, advance, _LARGEST_MEMBERS)
+        parts, members = merge_in_rounds(
+            members, n_left, _MEMBERS_PATIENCE, advance, _LARGEST_MEMBERS
+        )
     matrix, names = _matrix_of(code, members)
     merges = joined([*parts, _finish(matrix, advance).renamed(names)])
-    return _heights(merges, code in GEOMETRIC or (code == COMPLETE and pairs.is_squared))
+    return _heights(merges, code in GEOMETRIC or (code <= COMPLETE and pairs.is_squared))
 
 
 def _matrix_of(code: int, members: Members) -> tuple[Matrix, NDArray]:
@@ -163,7 +167,7 @@ def _matrix_of(code: int, members: Members) -> tuple[Matrix, NDArray]:
 
 
 def _check_matrix(code: int, n_rows: int, n_clusters: int) -> None:
-    check_memory(8 * n_clusters**2, f"{LINKAGES[code].capitalize()} linkage of {n_rows:,} rows")
+    check_room(8 * n_clusters**2, f"{LINKAGES[code].capitalize()} linkage of {n_rows:,} rows")
 
 
 def _finish(clusters: Clusters, advance: Advance) -> Merges:

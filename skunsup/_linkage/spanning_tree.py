@@ -39,13 +39,13 @@ def _shortcuts(pairs: Pairs, rows: NDArray, gaps: NDArray, batch: NDArray) -> li
     `rows` are in the dendrogram's order, so two of them join at the largest gap between them.
     """
     pieces = [batch[start : start + pairs.tile] for start in range(0, len(batch), pairs.tile)]
-    taken = [pairs.take(rows[piece]) for piece in pieces]
+    taken = [pairs.sources(rows[piece]) for piece in pieces]
 
     def task(start: int, stop: int) -> Merges:
         outside = np.zeros(len(rows))  # From each row to the nearer end of this task's rows.
         outside[:start] = np.maximum.accumulate(gaps[:start][::-1])[::-1]
         outside[stop:] = np.maximum.accumulate(gaps[stop - 1 : -1])
-        targets, parts = pairs.take(rows[start:stop]), []
+        targets, parts = pairs.targets(rows[start:stop]), []
         room = blank_merges(len(pieces[0]) * (stop - start))
         for piece, sources in zip(pieces, taken, strict=True):
             count = _keep_shorter(pairs.block(sources, targets), piece, start, gaps, outside, *room)

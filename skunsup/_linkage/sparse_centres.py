@@ -58,12 +58,8 @@ class SparseCentres(NamedTuple):
 
     def nearest(self, a: int) -> Any:
         focus(self, a)
-        columns, traits, with_rows, with_centres = (
-            self.columns,
-            self.traits,
-            self.products[0],
-            self.products[1],
-        )
+        columns, traits = self.columns, self.traits
+        with_rows, with_centres = self.products[0], self.products[1]
         for j in self.own.used[: self.own.used[-1]]:
             value = self.own.values[j]
             for position in range(columns.indptr[j], columns.indptr[j + 1]):
@@ -74,13 +70,13 @@ class SparseCentres(NamedTuple):
             with_rows[k] = 0.0
         slot, best, mean = a, np.inf, self.rows.shape[1] * self.means[a]
         for b in range(len(with_centres)):
-            if self.sizes[b] > 0 and b != a:
+            if self.sizes[b] > 0 and b != a and best > 0:
                 norms = self.norms[a] + self.norms[b]
                 squared = norms - 2.0 * (with_centres[b] - mean * self.means[b])
                 cost = centre_cost(squared, traits[a, SPREAD], traits[a, WEIGHT], traits, b)
-                if squared < _CANCELLED * norms and best > 0:
+                if squared < _CANCELLED * norms:
                     cost = cost_between(self, a, b)
-                if cost < best and (squared >= _CANCELLED * norms or best > 0):
+                if cost < best:
                     slot, best = b, cost
             with_centres[b] = 0.0
         return slot, best

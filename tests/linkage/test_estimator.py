@@ -117,8 +117,8 @@ def test_a_search_finds_the_groups_despite_three_far_outliers():
     assert adjusted_rand_score(y, search(with_outliers(X), range(2, 9)).labels_[:-3]) == 1
 
 
-# Folds that hold an outlier out need one cluster fewer than the refit. On tetra, whose groups touch,
-# they can carry the vote, and two of the four groups then stay joined.
+# Folds that hold an outlier out need one cluster fewer than the refit. On tetra, whose groups
+# touch, they can carry the vote, and two of the four groups then stay joined.
 @pytest.mark.parametrize(
     ("name", "least"), [("hepta", 0.99), ("twodiamonds", 0.98), ("tetra", 0.7)]
 )

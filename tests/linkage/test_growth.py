@@ -8,7 +8,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
-from skunsup._linkage import centres, chain, closest_first, matrix, members
+from skunsup._linkage import centres, chain, closest_first, members, memory
 
 N = 6000
 TRIANGLE = 4 * N**2  # The bytes of SciPy's condensed matrix.
@@ -50,7 +50,7 @@ def test_the_others_hold_about_half_a_triangle(rng, n_distinct):
 
 
 def test_what_cannot_fit_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr(matrix, "memory_limit", lambda: 16e9)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 16e9)
     monkeypatch.delattr(members.Members, "search")
     with pytest.raises(MemoryError, match=r"500,000 rows needs 460\.8 GB.* 16\.0 GB.*LloydKMeans"):
         LinkageClustering(linkage="complete").fit(np.zeros((500_000, 2)))
@@ -59,8 +59,8 @@ def test_what_cannot_fit_is_refused_before_any_work(monkeypatch):
 def test_the_limit_of_a_container_counts(monkeypatch, tmp_path):
     (tmp_path / "unlimited").write_text("max\n")
     (tmp_path / "limited").write_text("1000000\n")
-    monkeypatch.setattr(matrix, "_CONTAINER_LIMITS", list(tmp_path.iterdir()))
-    assert matrix.memory_limit() == 1e6
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", list(tmp_path.iterdir()))
+    assert memory.memory_limit() == 1e6
 
 
 DEGENERATE = {
