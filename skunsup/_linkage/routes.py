@@ -58,7 +58,7 @@ def build_tree(
         else:
             merges = _by_matrix(code, pairs, advance)
     if graph is None and code not in INVERTING:  # These were found out of order.
-        merges = merges.take(np.argsort(merges.costs, kind=None if code == SINGLE else "stable"))
+        merges = merges.take(_ranking(merges.costs))
     return linkage_matrix(merges)
 
 
@@ -173,6 +173,16 @@ def _check_matrix(code: int, n_rows: int, n_clusters: int) -> None:
 def _finish(clusters: Clusters, advance: Advance) -> Merges:
     algorithm = merge_closest if clusters.linkage in INVERTING else follow_chain
     return algorithm(clusters, len(clusters.sizes) - 1, advance)
+
+
+def _ranking(heights: NDArray) -> NDArray:
+    """Stable, so that a merge never precedes its parts. NumPy's other sort is much faster."""
+    ranking = np.argsort(heights)
+    is_tied = np.diff(heights[ranking]) == 0
+    if not is_tied.any():
+        return ranking
+    levels = np.r_[0, np.cumsum(~is_tied)]
+    return np.sort(levels * len(heights) + ranking) % len(heights)
 
 
 def _heights(merges: Merges, is_squared: bool) -> Merges:
