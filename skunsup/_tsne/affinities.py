@@ -11,6 +11,7 @@ from skunsup._core.threads import parallel_ranges
 _ENTROPY_TOLERANCE = 1e-5
 _MAX_STEPS = 50
 _BLOCK_ENTRIES = 2**16
+_BAND_ENTRIES, _MOST_BANDS = 2**19, 32
 
 
 def neighbours_for(perplexity: float) -> int:
@@ -37,7 +38,16 @@ def joint_affinities(indices: NDArray, conditional: NDArray) -> sparse.csr_array
     n, k = indices.shape
     indptr = np.arange(0, n * k + 1, k, dtype=sparse.get_index_dtype(maxval=2 * n * k))
     half = sparse.csr_array((conditional.ravel(), indices.ravel(), indptr), shape=(n, n))
-    P = half + half.T
+    # This is half + half.T, in bands: on a million rows, it would be deaf to Ctrl-C for seconds.
+    size = math.ceil(n / min(math.ceil(n * k / _BAND_ENTRIES), _MOST_BANDS))
+    mirrored = parallel_ranges(lambda start, stop: half[start:stop].T.tocsr(), n, size)
+
+    def band(start: int, stop: int) -> sparse.csr_array:
+        return half[start:stop] + sparse.hstack([part[start:stop] for part in mirrored], "csr")
+
+    bands = parallel_ranges(band, n, size)
+    mirrored.clear()
+    P = sparse.vstack(bands, "csr")
     P.data /= P.data.sum(dtype=np.float64)
     return P
 

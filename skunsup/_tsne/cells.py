@@ -52,9 +52,8 @@ def search_near_cells(
 
     size = rows_at_a_time(len(Y) * (last_rank + 1) / len(centres), Y.shape[1], most=1200)
     by_cell = np.split(np.argsort(cells, kind="stable"), np.bincount(cells).cumsum())
-    parallel_map(
-        search, [cell[i : i + size] for cell in by_cell for i in range(0, len(cell), size)]
-    )
+    groups = [cell[i : i + size] for cell in by_cell for i in range(0, len(cell), size)]
+    parallel_map(search, groups)
 
     short = np.flatnonzero(np.isinf(found.distances[:, 0]))  # Their cells held fewer than k rows.
     found.indices[short], found.distances[short] = search_all(X[short], short, index, k)

@@ -9,7 +9,8 @@ from scipy import sparse
 from skunsup._core.products import aligned_zeros
 from skunsup._core.threads import allowed_threads, parallel_ranges
 from skunsup._tsne.attraction import attract, coordinate_pairs, padded_places
-from skunsup._tsne.repulsion import LEAF, build_tree, kd_order, measure_tree, repulsion
+from skunsup._tsne.repulsion import repulsion
+from skunsup._tsne.tree import LEAF, build_tree, kd_order, measure_tree
 
 _STALE = 1.6  # Leaves that have grown by this much are sorted again, before they overlap.
 

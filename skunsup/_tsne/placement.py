@@ -8,7 +8,8 @@ from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.attraction import padded_places
 from skunsup._tsne.heaps import Neighbours
-from skunsup._tsne.repulsion import LEAF, Tree, build_tree, measure_tree, repulsion
+from skunsup._tsne.repulsion import repulsion
+from skunsup._tsne.tree import LEAF, Tree, build_tree, measure_tree
 
 PERPLEXITY = 5.0
 

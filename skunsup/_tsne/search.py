@@ -49,9 +49,8 @@ def build_index(Y: NDArray, cells: NDArray, n_cells: int) -> Index:
 
 
 def rows_at_a_time(n_candidates: float, n_features: int, most: int) -> int:
-    return TILE_ROWS * int(
-        np.clip(_WORK / (n_candidates * (n_features + 16)), 12, most) / TILE_ROWS
-    )
+    affordable = _WORK / (n_candidates * (n_features + 16))
+    return int(np.clip(affordable, 2 * TILE_ROWS, most)) // TILE_ROWS * TILE_ROWS
 
 
 def search_all(

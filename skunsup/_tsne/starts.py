@@ -30,7 +30,7 @@ def given_start(places: NDArray) -> NDArray:
 def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:
     """The leading principal scores."""
     rows = LocalRows(table)
-    rows.extent = Extent(table.min(), table.max(), False)
+    rows.extent = Extent(float(table.min()), float(table.max()), False)
     axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
     if sparse.issparse(table):
         scores = table @ axes.components.T - axes.mean @ axes.components.T

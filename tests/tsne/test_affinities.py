@@ -18,7 +18,8 @@ def exact_row(distances, perplexity):
 
 
 @pytest.mark.parametrize("perplexity", [1.5, 5, 30])
-def test_affinities_match_a_root_finder(rng, perplexity):
+def test_affinities_match_a_root_finder(rng, monkeypatch, perplexity):
+    monkeypatch.setattr("skunsup._tsne.affinities._BAND_ENTRIES", 4000)
     distances = rng.gamma(3, size=(100, 91))
     indices = np.array([rng.permutation(100)[:91] for _ in range(100)], np.int32)
     half = np.zeros((100, 100))

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skunsup._tsne.forces import Forces
-from skunsup._tsne.repulsion import LEAF, kd_order
+from skunsup._tsne.tree import LEAF, kd_order
 
 pytestmark = pytest.mark.kernels
 
@@ -42,7 +42,7 @@ def assert_near_exact(forces, P, Y):
     pulls, pushes, normaliser, divergence = measured(forces)
     expected = exact_forces(P.toarray(), Y)
     assert_allclose(pulls, expected[0], atol=1e-5 * abs(expected[0]).max())
-    # The bounds that the manual states.
+    # The repulsion is approximate. The manual states its error on real maps.
     assert np.linalg.norm(pushes - expected[1]) < 0.05 * np.linalg.norm(expected[1])
     assert normaliser == pytest.approx(expected[2], rel=0.01)
     assert divergence == pytest.approx(expected[3], abs=0.01)
