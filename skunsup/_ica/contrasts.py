@@ -1,9 +1,10 @@
 """The one pass of an iteration: the moments of a contrast's derivative g over a block."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,8 @@ def make_contrast(fun: str | Callable[..., Any], fun_args: dict[str, Any]) -> Co
     return _NamedContrast(NAMES.index(fun), float(alpha))
 
 
-class _NamedContrast(NamedTuple):
+@dataclass
+class _NamedContrast:
     kind: int
     alpha: float
 
@@ -46,7 +48,8 @@ class _NamedContrast(NamedTuple):
         return cross, slopes
 
 
-class _UserContrast(NamedTuple):
+@dataclass
+class _UserContrast:
     function: Callable[..., Any]
 
     def __call__(self, block: SignalBlock, W: NDArray) -> tuple[NDArray, NDArray]:

@@ -35,8 +35,8 @@ def parallel(
     if sample is None:
         end = _climb(objective, Rotation(), start, tol=tol, max_iter=max_iter)
     else:
-        # There is no use in solving the sample far more exactly than it mirrors the whole.
-        rough_tol = max(tol, 0.1 / math.sqrt(sample.signals.n_samples))
+        # There is no use in solving a sample past the sampling error of its gradient.
+        rough_tol = max(tol, 0.3 / math.sqrt(sample.signals.n_samples))
         rough = _climb(sample, Rotation(), start, tol=rough_tol, max_iter=max_iter).point
         end = _finish(objective, Rotation(), rough.W, tol=tol, max_iter=max_iter)
     return Unmixing(end.point.W, end.n_iter, end.converged)

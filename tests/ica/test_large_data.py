@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 from skunsup import FastICAEstimator
 
@@ -39,7 +40,8 @@ def test_a_memory_map_is_fitted_in_memory_that_does_not_grow(mix, tmp_path, monk
     X = mapped(mix(1_000_000).X, tmp_path / "X.npy")
     FastICAEstimator(random_state=0).fit(X[:20_000])  # Compiles.
     tracemalloc.start()
-    FastICAEstimator(random_state=0).fit(X)
+    with threadpool_limits(2):  # Each thread holds a block.
+        FastICAEstimator(random_state=0).fit(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 8
