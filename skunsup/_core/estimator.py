@@ -40,10 +40,7 @@ def fitting(method: Method) -> Method:
     @functools.wraps(method)
     def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not get_config()["skip_parameter_validation"]:
-            # As `_validate_params`, whose look at the signature is a tenth of a small fit.
-            constraints = self._parameter_constraints
-            values = {name: getattr(self, name) for name in constraints if hasattr(self, name)}
-            validate_parameter_constraints(constraints, values, type(self).__name__)
+            _check_parameters(self)
         before = vars(self).copy()
         try:
             with own_threads():
@@ -53,6 +50,21 @@ def fitting(method: Method) -> Method:
             raise
 
     return cast(Method, fit)
+
+
+def _check_parameters(estimator: Any) -> None:
+    """As `_validate_params`, which would be a tenth of a small fit if it did not remember."""
+    for name, value in vars(estimator).items():
+        if name in estimator._parameter_constraints:
+            is_simple = value is None or type(value) in (bool, int, float, str)
+            (_check_simple if is_simple else _check_parameter)(type(estimator), name, value)
+
+
+def _check_parameter(cls: Any, name: str, value: Any) -> None:
+    validate_parameter_constraints(cls._parameter_constraints, {name: value}, cls.__name__)
+
+
+_check_simple = functools.lru_cache(maxsize=1024, typed=True)(_check_parameter)
 
 
 def fitted(method: Method) -> Method:

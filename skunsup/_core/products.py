@@ -106,17 +106,6 @@ def product_tile(A: Block, rows: Any, B: NDArray, column: int) -> Any:
     return dense if is_dense(A) else sparse
 
 
-@inline
-def store_tile(out: NDArray, column: int, tile: Any) -> None:
-    """Write a tile's six vectors to the first six rows of `out`."""
-    store(out, (0, column), tile[0])
-    store(out, (1, column), tile[1])
-    store(out, (2, column), tile[2])
-    store(out, (3, column), tile[3])
-    store(out, (4, column), tile[4])
-    store(out, (5, column), tile[5])
-
-
 @kernel
 def multiply(A: Block, panels: NDArray, out: NDArray) -> None:
     """out = A @ B in the precision of `panels = pack(B, dtype)`. `out` may be padded or not."""

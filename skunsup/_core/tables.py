@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
+from skunsup._core.blocks import read_only
+from skunsup._core.jit import kernel
+
 
 def float_type(dtype: Any) -> np.dtype:
     """float32 stays float32, in either byte order. All else is computed in float64."""
@@ -41,6 +44,9 @@ def is_numeric_table(X: Any) -> bool:
 def _canonical_csr(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError(f"Expected 2D input, got sparse input of shape {X.shape}. Reshape it.")
+    is_csr = X.format == "csr" and (len(X.indptr), len(X.data)) == (X.shape[0] + 1, len(X.indices))
+    if is_csr and _is_canonical(read_only(X.indptr), read_only(X.indices), X.shape[1]):
+        return X if isinstance(X, sparse.csr_array) else sparse.csr_array(X)
     # A new object on the same buffers: SciPy's checks write flags, and conversions trust indices.
     try:
         if X.format in ("csr", "csc", "bsr"):
@@ -56,6 +62,25 @@ def _canonical_csr(X: Any) -> Any:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+@kernel
+def _is_canonical(indptr: NDArray, indices: NDArray, n_columns: int) -> bool:
+    """Whether each row's indices are in range and rising. SciPy's checks take five passes."""
+    if indptr[0] != 0 or indptr[len(indptr) - 1] != len(indices):
+        return False
+    n_outside = n_falls = 0
+    for position in range(len(indices)):
+        n_outside += np.uint64(indices[position]) >= np.uint64(n_columns)
+    for position in range(len(indices) - 1):
+        n_falls += indices[position + 1] <= indices[position]
+    for i in range(1, len(indptr)):
+        start = indptr[i]
+        if start < indptr[i - 1] or start > len(indices):
+            return False
+        if indptr[i - 1] < start < len(indices):  # Indices may fall where a new row starts.
+            n_falls -= indices[start] <= indices[start - 1]
+    return n_outside == 0 and n_falls == 0
 
 
 def _frame_values(frame: Any) -> Any:

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.utils.validation import validate_data
@@ -26,7 +27,7 @@ def training_rows(
     `demands` are those of `_open`. A later `partial_fit` passes `reset=False`.
     """
     rows, wanted = _open(estimator, X, dtype, **demands)
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    _match_columns(estimator, X, rows.shape[1], reset=reset)
     if rows.shape[0] < min_rows:
         raise ValueError(
             f"X has {rows.shape[0]} sample(s), while {wanted.estimator} needs at least {min_rows}."
@@ -44,9 +45,7 @@ def training_rows(
 def query_rows(estimator: Any, X: Any, *, dtype: DTypeLike | None = None, **demands: bool) -> Rows:
     """Rows for a fitted estimator. Each block is checked as it is used, while in the cache."""
     rows, wanted = _open(estimator, X, dtype, **demands)
-    plain = not hasattr(X, "columns") and not hasattr(estimator, "feature_names_in_")
-    if not plain or rows.shape[1] != estimator.n_features_in_:  # Else it has nothing to say.
-        validate_data(estimator, X, reset=False, skip_check_array=True)
+    _match_columns(estimator, X, rows.shape[1], reset=False)
     return rows.derive(checked_block, wanted)
 
 
@@ -64,6 +63,16 @@ def code_rows(estimator: Any, codes: Any, n_components: int) -> Rows:
 def is_dask_array(X: Any) -> bool:
     # Whoever holds a Dask array has imported Dask, so we never have to.
     return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def _match_columns(estimator: Any, X: Any, n_features: int, *, reset: bool) -> None:
+    """scikit-learn's check of names and width, but only where it has something to say."""
+    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
+    has_no_names = is_array and not hasattr(estimator, "feature_names_in_")
+    if has_no_names and reset:
+        estimator.n_features_in_ = n_features
+    elif not has_no_names or n_features != estimator.n_features_in_:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
 def _open(

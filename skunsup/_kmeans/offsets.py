@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, add_row, entry, is_dense
 from skunsup._core.distances import squared_distance
-from skunsup._core.jit import by_type, inline
+from skunsup._core.jit import by_type, inline, kernel
 from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store
 
 
@@ -20,10 +20,19 @@ class Sums(NamedTuple):
 
     def means(self, anchors: NDArray, otherwise: NDArray) -> NDArray:
         """Each cluster's mean, or its row of `otherwise` if it is empty."""
-        present = (self.count > 0) & (self.mass > 0)
-        means = self.offsets[:, : anchors.shape[1]] * (1 / np.where(present, self.mass, 1))[:, None]
-        means += anchors
-        return means if present.all() else np.where(present[:, None], means, otherwise)
+        means = np.empty(anchors.shape)
+        _write_means(self, anchors, otherwise, means)
+        return means
+
+
+@kernel
+def _write_means(sums: Sums, anchors: NDArray, otherwise: NDArray, means: NDArray) -> None:
+    for k in range(len(means)):
+        present, inverse = sums.count[k] > 0 and sums.mass[k] > 0, 1 / sums.mass[k]
+        for j in range(means.shape[1]):
+            means[k, j] = (
+                anchors[k, j] + sums.offsets[k, j] * inverse if present else otherwise[k, j]
+            )
 
 
 def no_sums(n_clusters: int, n_features: int) -> Sums:

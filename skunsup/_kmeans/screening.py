@@ -79,9 +79,9 @@ def _multiply(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, 
     def dense(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> Any:
         (origin, scale), n_features = centres.frame, X.shape[1]
         like = v.convert(v.splat(np.float32, 0.0), origin)
-        for j in range(0, n_features, LANES):
-            shift = v.load_first(origin, j, n_features - j, like) * -scale
-            for r in range(len(rows)):
+        for r in range(len(rows)):
+            for j in range(0, n_features, LANES):
+                shift = v.load_first(origin, j, n_features - j, like) * -scale
                 x = v.load_first(X, (rows[r], j), n_features - j, like)
                 v.store(heat.across, (r, j), v.fma(x, scale, shift))
         _transpose(heat.across, heat.down)
