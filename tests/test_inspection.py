@@ -19,7 +19,7 @@ from skunsup.inspection import top_features
 
 @pytest.fixture
 def cells(rng):
-    """Three types of unequal number, each marked by one gene. `common` is high and in no way a mark."""
+    """Three types of unequal number, each marked by one gene. `common` is high in all."""
     types = np.repeat([0, 1, 2], [20, 30, 50])
     X = np.column_stack([5 * np.eye(3)[types], np.full(100, 50)]) + rng.normal(0, 0.3, (100, 4))
     return pd.DataFrame(X, columns=["a", "b", "c", "common"])

@@ -23,6 +23,7 @@ from skunsup.model_selection._refit import (
 from skunsup.model_selection._steps import fit_through, takes_pairs
 
 MAX_SPARSE_ENTRIES = 20_000_000
+DECISIVE = 5  # Standard errors.
 
 
 class GapResult(NamedTuple):
@@ -37,8 +38,9 @@ class GapResult(NamedTuple):
     std_error : ndarray of shape (n_sizes,)
         The standard deviation of the references' logs, times ``sqrt(1 + 1 / n_references)``.
     best_n_clusters : int
-        The smallest number whose gap is at least the next one's, less that one's standard error.
-        1 means no evidence of clusters. If the gap rises throughout, it is the largest tried.
+        The smallest number whose gap is at least the next one's, less that one's standard error,
+        and is not beaten by five standard errors further on. 1 means no evidence of clusters. If
+        the gap rises throughout, it is the largest tried.
     """
 
     n_clusters: NDArray
@@ -126,8 +128,18 @@ def gap_statistic(
 
     gap = np.mean(expected, axis=0) - observed
     std_error = np.std(expected, axis=0, ddof=1) * math.sqrt(1 + 1 / n_references)
-    is_enough = np.append(gap[:-1] >= gap[1:] - std_error[1:], True)
-    return GapResult(np.array(sizes), gap, std_error, sizes[is_enough.argmax()])
+    return GapResult(np.array(sizes), gap, std_error, sizes[first_sufficient(gap, std_error)])
+
+
+def first_sufficient(gap: NDArray, std_error: NDArray) -> int:
+    """The position that the one-standard-error rule chooses.
+
+    The paper's rule looks one step ahead. With many evenly spread clusters the gap dips before it
+    climbs, and that alone would answer "none". So a far higher gap further on overrules a stop.
+    """
+    holds_next = np.append(gap[:-1] >= gap[1:] - std_error[1:], True)
+    best_ahead = np.maximum.accumulate((gap - DECISIVE * std_error)[::-1])[::-1]
+    return int(np.argmax(holds_next & (gap >= best_ahead)))
 
 
 def log_dispersions(clusterer: BaseEstimator, X: NDArray, sizes: list[int]) -> NDArray:

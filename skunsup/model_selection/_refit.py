@@ -67,5 +67,6 @@ def partitions(clusterer: BaseEstimator, X: Any, sizes: Iterable[int]) -> Iterat
             for size in sizes:
                 yield clusterer.set_params(n_clusters=size).fit_predict(X)
     else:
+        name = size_parameter(clusterer) or "n_clusters"
         for size in sizes:
-            yield clone(clusterer).set_params(**{size_parameter(clusterer): size}).fit_predict(X)
+            yield clone(clusterer).set_params(**{name: size}).fit_predict(X)

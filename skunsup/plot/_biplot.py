@@ -1,6 +1,7 @@
 """Rows and features in one picture."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from sklearn.utils import check_array, check_scalar
 
 from skunsup.inspection import directions_of, names_entering, numbered_features
 from skunsup.model_selection._steps import fitted_steps, is_clusterer, transform_through
-from skunsup.plot._canvas import AS_TYPED, INK, axes_for
+from skunsup.plot._canvas import INK, axes_for
 from skunsup.plot._groups import PALETTE
 from skunsup.plot._inputs import (
     chosen_pair,
@@ -24,7 +25,7 @@ from skunsup.plot._inputs import (
     row_names_of,
 )
 from skunsup.plot._placement import NamePlacer
-from skunsup.plot._points import coloring_of, draw_points, height_for, name_points
+from skunsup.plot._points import coloring_of, draw_points, height_for, label_plane, name_points
 
 
 class BiplotDisplay:
@@ -120,7 +121,7 @@ class BiplotDisplay:
         labels : array-like of shape (n_samples,), default=None
             What to colour by; by default the clusters, if the Pipeline ends in a clusterer.
         row_names : array-like of shape (n_samples,) or False, default=None
-            By default, a frame's index, unless it is of integers. False writes none.
+            By default, the index of a short frame, unless it is of integers. False writes none.
         feature_names : sequence of str, default=None
             By default, the names from a frame or a vectoriser.
         components : pair of int, default=(0, 1)
@@ -198,9 +199,7 @@ class BiplotDisplay:
         self.texts_ = name_points(placer, scores, self.row_names, coloring.groups)
         coloring.add_key(ax)
         ax.margins(0.09, 0.06)
-        ax.set_aspect("equal", adjustable="datalim")
-        ax.set_xlabel(self.axis_names[0], **AS_TYPED)
-        ax.set_ylabel(self.axis_names[1], **AS_TYPED)
+        label_plane(ax, self.axis_names)
         add_loading_axes(ax, scale, color)
         self.ax_, self.figure_ = ax, ax.figure
         return self
@@ -209,9 +208,10 @@ class BiplotDisplay:
 def add_loading_axes(ax: Axes, scale: float, color: str) -> None:
     for draw_line in (ax.axhline, ax.axvline):
         draw_line(0, color="0.85", linewidth=0.6, zorder=0)
-    # Bound methods and not lambdas, so that the figure pickles.
-    functions = (np.float64(1 / scale).__mul__, np.float64(scale).__mul__)
-    top, right = ax.secondary_xaxis("top", functions), ax.secondary_yaxis("right", functions)
+    # Not lambdas, so that the figure pickles.
+    functions = (partial(np.multiply, 1 / scale), partial(np.multiply, scale))
+    top = ax.secondary_xaxis("top", functions=functions)
+    right = ax.secondary_yaxis("right", functions=functions)
     top.set_xlabel("Loading", color=color)
     for axis in (top, right):
         axis.tick_params(colors=color, labelsize=8)

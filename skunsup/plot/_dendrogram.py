@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from numpy.typing import ArrayLike, NDArray
+from scipy.cluster.hierarchy import is_valid_linkage
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
@@ -143,7 +144,7 @@ class DendrogramDisplay:
         return cls(
             np.column_stack([model.children_, model.distances_, tree.sizes[model.n_leaves_ :]]),
             labels=model.labels_ if labels is None else labels,
-            row_names=row_names_of(X, row_names, even_numbers=True),
+            row_names=row_names_of(X, row_names, any_index=True),
             cut_height=height_of_cut(model),
             legend_title="Cluster" if labels is None else None,
         ).plot(ax, max_leaves=max_leaves, orientation=orientation)
@@ -173,7 +174,8 @@ class DendrogramDisplay:
         """
         if orientation not in ("vertical", "horizontal"):
             raise ValueError(f"orientation={orientation!r}: use 'vertical' or 'horizontal'.")
-        merges = np.asarray(self.linkage_matrix)
+        merges = np.asarray(self.linkage_matrix, dtype=np.float64)
+        is_valid_linkage(merges, throw=True, name="linkage_matrix")
         n_rows = len(merges) + 1
         groups = groups_of(np.zeros(n_rows) if self.labels is None else self.labels, n_rows)
         tree = tree_of(merges[:, :2], merges[:, 2], groups.codes)

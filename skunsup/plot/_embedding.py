@@ -18,7 +18,7 @@ from skunsup.model_selection._steps import (
     takes_pairs,
     transform_through,
 )
-from skunsup.plot._canvas import AS_TYPED, axes_for
+from skunsup.plot._canvas import axes_for
 from skunsup.plot._inputs import (
     chosen_pair,
     component_names,
@@ -27,7 +27,7 @@ from skunsup.plot._inputs import (
     row_names_of,
 )
 from skunsup.plot._placement import NamePlacer
-from skunsup.plot._points import coloring_of, draw_points, height_for, name_points
+from skunsup.plot._points import coloring_of, draw_points, height_for, label_plane, name_points
 
 
 class EmbeddingDisplay:
@@ -112,7 +112,7 @@ class EmbeddingDisplay:
         labels : array-like of shape (n_samples,), default=None
             What to colour by; by default the clusters, if any.
         row_names : array-like of shape (n_samples,) or False, default=None
-            By default, a frame's index, unless it is of integers. False writes none.
+            By default, the index of a short frame, unless it is of integers. False writes none.
         components : pair of int, default=(0, 1)
             Which coordinates to draw.
         **scatter_kwargs
@@ -170,9 +170,7 @@ class EmbeddingDisplay:
         self.texts_ = name_points(NamePlacer(ax), points, self.row_names, coloring.groups)
         coloring.add_key(ax)
         ax.margins(0.08 if self.texts_ else 0.04)
-        ax.set_aspect("equal", adjustable="datalim")
-        ax.set_xlabel(self.axis_names[0], **AS_TYPED)
-        ax.set_ylabel(self.axis_names[1], **AS_TYPED)
+        label_plane(ax, self.axis_names)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

@@ -11,13 +11,17 @@ from sklearn.base import BaseEstimator
 from skunsup.model_selection._steps import is_clusterer
 from skunsup.plot._groups import check_one_each, is_missing
 
+MAX_ROW_NAMES = 100
 
-def row_names_of(X: Any, given: Any, *, even_numbers: bool = False) -> Any:
-    """The given names, or else a frame's index. One of integers counts only on request."""
+
+def row_names_of(X: Any, given: Any, *, any_index: bool = False) -> Any:
+    """The given names, or else a frame's index. By default, only a short one that holds names."""
     if given is not None:
         return None if given is False else given
     index: Any = getattr(X, "index", None)
-    if not hasattr(index, "dtype") or (index.dtype.kind in "iu" and not even_numbers):
+    if not hasattr(index, "dtype"):
+        return None
+    if not any_index and (index.dtype.kind in "iu" or len(index) > MAX_ROW_NAMES):
         return None
     return index.astype(str) if index.dtype.kind == "M" else index
 
@@ -87,7 +91,7 @@ def chosen_pair(components: Any, n_components: int) -> NDArray:
     if np.shape(components) != (2,):
         raise ValueError(f"components={components!r} is not a pair. Give two, such as (0, 1).")
     if n_components < 2:
-        raise ValueError("The model has 1 component, but a map needs 2. Raise n_components.")
+        raise ValueError("The rows have 1 coordinate, but a map needs 2. Keep more components.")
     return chosen(components, n_components)
 
 

@@ -1,5 +1,7 @@
 """Draw rows as points in the plane: a handful with their names, or millions as their density."""
 
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -10,7 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgb
 from numpy.typing import NDArray
 
-from skunsup.plot._canvas import add_legend, longest_inches, points_across
+from skunsup.plot._canvas import AS_TYPED, add_legend, longest_inches, points_across
 from skunsup.plot._groups import (
     GREY,
     MAX_LEGEND_ENTRIES,
@@ -21,11 +23,10 @@ from skunsup.plot._groups import (
     is_measurement,
     title_of,
 )
-from skunsup.plot._inputs import as_names, name_text
+from skunsup.plot._inputs import MAX_ROW_NAMES, as_names, name_text
 from skunsup.plot._placement import NamePlacer
 
 MAX_MARKERS = 50_000
-MAX_ROW_NAMES = 100
 OUTLYING_ROW_NAMES = 20
 GROUPS_NAMED_IN_PLACE = range(7, 61)  # More than colour alone tells apart, and few enough to fit.
 
@@ -74,6 +75,15 @@ def height_for(width: float, points: NDArray) -> float:
     return width * np.clip(up / (across or up or 1), 0.65, 1)
 
 
+def label_plane(ax: Axes, names: Sequence[str]) -> None:
+    """Give both axes one scale, so that distances can be read, and their titles."""
+    ax.set_aspect("equal", adjustable="datalim")
+    # The limits move during the layout. Ticks that then gained a decimal would push the title off.
+    ax.locator_params(nbins=9, steps=[1, 2, 5, 10])
+    ax.set_xlabel(names[0], **AS_TYPED)
+    ax.set_ylabel(names[1], **AS_TYPED)
+
+
 def draw_points(ax: Axes, points: NDArray, colors: NDArray, style: dict[str, Any]) -> Artist:
     if len(points) > MAX_MARKERS:
         return draw_density(ax, points, colors)
@@ -119,12 +129,12 @@ def name_points(placer: NamePlacer, points: NDArray, row_names: Any, groups: Gro
             name_groups(placer, points, groups)
         return []
     names = as_names(row_names, len(points))
-    rows = np.flatnonzero([bool(name_text(name)) for name in names])
-    remoteness = np.hypot(*(points[rows] - np.median(points, axis=0)).T)
-    rows = rows[np.argsort(remoteness, kind="stable")]  # The crowded middle chooses first.
+    farthest_first = np.argsort(-np.hypot(*(points - np.median(points, axis=0)).T))
+    rows = list(islice((row for row in farthest_first if name_text(names[row])), MAX_ROW_NAMES + 1))
     if len(rows) > MAX_ROW_NAMES:
-        rows = rows[-OUTLYING_ROW_NAMES:]
-    texts = {row: placer.write(name_text(names[row]), points[row]) for row in rows}
+        rows = rows[:OUTLYING_ROW_NAMES]
+    # The crowded middle chooses first.
+    texts = {row: placer.write(name_text(names[row]), points[row]) for row in reversed(rows)}
     return [texts[row] for row in sorted(texts)]
 
 
@@ -135,4 +145,5 @@ def name_groups(placer: NamePlacer, points: NDArray, groups: Groups) -> None:
             # A member, since the median of a group in two parts may lie between them.
             middle = members[np.abs(members - np.median(members, axis=0)).sum(axis=1).argmin()]
             plate = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.75, "linewidth": 0}
-            placer.write(name, middle, lean=None, fontsize=9, fontweight="bold", bbox=plate)
+            lean = None if len(members) > 10 else (0, 1)  # It would hide a small group.
+            placer.write(name, middle, lean=lean, fontsize=9, fontweight="bold", bbox=plate)

@@ -88,7 +88,7 @@ class SilhouetteDisplay:
         ax : matplotlib Axes, default=None
             Where to draw; by default, in a new figure.
         row_names : array-like of shape (n_samples,) or False, default=None
-            By default, a frame's index, unless it is of integers. False writes none.
+            By default, the index of a short frame, unless it is of integers. False writes none.
 
         Returns
         -------
@@ -135,7 +135,7 @@ class SilhouetteDisplay:
         else:
             shown = slice(None if len(sizes) <= MAX_NAMED_CLUSTERS else 0)
             ticks, tick_names = (starts + sizes / 2)[shown], names[shown]
-            n_lines = slots.sum() / slots.min() if tick_names else 1
+            n_lines = slots.sum() / slots.min() if tick_names else np.float64(1)
         has_legend = has_row_names and len(sizes) <= MAX_LEGEND_ENTRIES
         width = 4.6 + longest_inches(tick_names) + has_legend * (0.5 + longest_inches(names, 9))
         ax = axes_for(ax, width, max(4.2, 0.13 * n_lines + 0.8))

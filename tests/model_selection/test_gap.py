@@ -20,7 +20,7 @@ def gap(clusterer, X, **options):
 
 def test_agrees_with_r(scaled_arrests, oracles):
     r = pd.read_csv(oracles / "usarrests_clusgap.csv").query("spaceH0=='scaledPCA' & d_power==2")
-    result = gap(LloydKMeans(n_init=5), scaled_arrests, n_clusters=range(1, 9), n_references=60)
+    result = gap(LloydKMeans(n_init=3), scaled_arrests, n_clusters=range(1, 9), n_references=60)
     # Both are simulations: the mean of 60 references has a standard error of about 0.01.
     assert_allclose(result.gap, r["gap"], atol=0.035)
     assert_allclose(result.std_error, r["SE.sim"], atol=0.025)
@@ -42,6 +42,14 @@ def test_finds_groups_and_none_in_noise(clusterer, blobs, rng):
     assert gap(clusterer, blobs).best_n_clusters == 3
     assert gap(clusterer, rng.uniform(size=(200, 4)), n_references=10).best_n_clusters == 1
     assert not hasattr(clusterer, "n_features_in_")
+
+
+def test_evenly_spread_clusters_are_not_taken_for_none(rng):
+    corners = np.vstack([np.eye(3), -np.eye(3)])
+    X = np.repeat(corners, 30, axis=0) + rng.normal(0, 0.1, (180, 3))
+    result = gap(LloydKMeans(), X, n_clusters=range(1, 9))
+    assert result.gap[0] > result.gap[1] - result.std_error[1]  # One step ahead, 1 looks enough.
+    assert result.best_n_clusters == 6
 
 
 def test_a_slanted_streak_is_one_cluster(rng):

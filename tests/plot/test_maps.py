@@ -105,6 +105,8 @@ def test_of_many_names_the_outlying_are_written(rng):
     display = EmbeddingDisplay(points, row_names=range(501)).plot()
     assert len(display.texts_) == 20
     assert display.texts_[-1].get_text() == "500"
+    frame = pd.DataFrame(points).rename(index=str)
+    assert EmbeddingDisplay.from_estimator(PCA().fit(frame), frame).texts_ == []
 
 
 def test_many_points_become_an_image_that_keeps_a_lone_one(rng):
