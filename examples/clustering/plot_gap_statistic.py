@@ -1,0 +1,31 @@
+"""
+Are there clusters at all?
+==========================
+
+k-means cuts uniform noise into tidy pieces as readily as it finds real groups. The gap statistic
+asks whether the pieces are tighter than they would be on noise.
+
+**What to look for.** Both scatters look clustered once they are coloured. For the noise the gap
+stays near zero, and the answer is one cluster, which means none. For the real groups it jumps at
+three, by many times its error bars.
+"""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from sklearn.datasets import make_blobs
+
+from skunsup import LloydKMeans
+from skunsup.plot import EmbeddingDisplay, GapDisplay
+
+tables = {
+    "Uniform noise": np.random.default_rng(0).uniform(size=(300, 2)) * [12, 7],
+    "Three groups": make_blobs(300, centers=[[0, 0], [9, 1], [3, 5]], random_state=0)[0],
+}
+
+figure, axes = plt.subplots(2, 2, figsize=(9, 6.2), layout="constrained")
+axes[1, 1].sharey(axes[1, 0])
+for (top, bottom), (name, X) in zip(axes.T, tables.items(), strict=True):
+    EmbeddingDisplay.from_estimator(LloydKMeans(3, random_state=0).fit(X), X, ax=top)
+    top.set_title(name)
+    GapDisplay.from_estimator(LloydKMeans(), X, ax=bottom, n_clusters=range(1, 9), random_state=0)
+plt.show()
