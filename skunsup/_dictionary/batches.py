@@ -26,11 +26,13 @@ class Batches:
         self._piece_rows = max(rows_within(rows, _PIECE_ENTRIES), 4 * _MIN_ROWS)
         if not rows.in_memory and self.n_rows <= self._pool_rows:
             rows = rows.take(np.arange(self.n_rows))
-        self._rows, self._pools = rows, self._fetch(_shuffled(self.n_rows, rng))
-        self._pool, self._waiting = rows, np.arange(0)
+        self._rows, self._rng = rows, rng
+        self._start_epoch()
 
     def draw(self, size: int) -> Iterator[Piece]:
-        """The next rows, in pieces of bounded memory."""
+        """The next rows, in pieces of bounded memory. A batch of `n_rows` has each row once."""
+        if size == self.n_rows:
+            self._start_epoch()
         while size > 0:
             if not len(self._waiting):
                 self._pool, self._waiting = next(self._pools)
@@ -39,10 +41,14 @@ class Batches:
             self.n_drawn, size = self.n_drawn + len(indices), size - len(indices)
             yield self._pool, indices
 
-    def sample(self, size: int, rng: Generator) -> Any:
+    def sample(self, size: int) -> Any:
         """Distinct rows as one block, apart from the epochs."""
-        indices = rng.choice(self.n_rows, min(size, self.n_rows), replace=False)
+        indices = self._rng.choice(self.n_rows, min(size, self.n_rows), replace=False)
         return self._rows.take(np.sort(indices)).whole()
+
+    def _start_epoch(self) -> None:
+        self._pools = self._fetch(_shuffled(self.n_rows, self._rng))
+        self._pool, self._waiting = self._rows, np.arange(0)
 
     def _fetch(self, orders: Iterator[NDArray]) -> Iterator[Piece]:
         for order in orders:

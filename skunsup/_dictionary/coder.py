@@ -10,12 +10,14 @@ from scipy import sparse
 from skunsup._core.blocks import Block, Csr, as_table, read_only
 from skunsup._core.products import aligned_zeros, multiply, pack
 from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.threads import parallel_ranges
 from skunsup._dictionary.active_set import STRIDE, write_codes
 from skunsup._dictionary.batches import rows_within
 
 _BLOCK_ROWS = 48, 2048
 _BLOCK_CORRELATIONS = 2**16  # They stay in the cache beside the Gram matrix.
 _BLOCK_ENTRIES = 2**18
+_GRAM_PRODUCTS = 2**23  # Worth a thread.
 
 
 class Problem(NamedTuple):
@@ -38,7 +40,13 @@ class Coder:
             atoms = atoms * self.scales[:, None]
         self.max_size = min(*atoms.shape, problem.n_nonzero or self.n_atoms)
         self.panels = pack(atoms.T, np.float64)
-        self.gram = self._correlations(read_only(atoms, np.float64))
+        self.gram = _padded(len(atoms), len(atoms))
+        atoms = read_only(atoms, np.float64)
+        parallel_ranges(
+            lambda start, stop: multiply(atoms[start:stop], self.panels, self.gram[start:stop]),
+            len(atoms),
+            max(_GRAM_PRODUCTS // atoms.size, _BLOCK_ROWS[0]),
+        )
 
     def __call__(self, block: Block) -> Any:
         """The codes, as a SciPy CSR array."""
@@ -47,7 +55,8 @@ class Coder:
     def solve(self, block: Block) -> tuple[Csr, NDArray]:
         """The codes, with unsorted indices, and how far each lowers its row's objective."""
         n_rows, (alpha, n_nonzero, positive) = block.shape[0], self.problem
-        correlations = self._correlations(in_float64(block))
+        correlations = _padded(n_rows, self.n_atoms)
+        multiply(in_float64(block), self.panels, correlations)
         settings = self.gram, alpha, positive, n_nonzero or 0
         scratch = _padded(self.max_size, self.max_size + 1), _padded(2, self.max_size + 1)
         data, indices = np.empty(n_rows * self.max_size), np.empty(n_rows * self.max_size, np.int32)
@@ -66,11 +75,6 @@ class Coder:
         rows = in_blocks(LocalRows(as_table(block)), self.n_atoms)
         codes, gains = zip(*rows.collect(self.solve), strict=True)
         return sparse.vstack([as_table(part) for part in codes]), np.concatenate(gains)
-
-    def _correlations(self, block: Block) -> NDArray:
-        out = _padded(block.shape[0], self.n_atoms)
-        multiply(block, self.panels, out)
-        return out
 
 
 def block_rows(rows: Rows, n_rows: int, n_atoms: int) -> int:

@@ -198,7 +198,7 @@ class SparseDictionary(Estimator):
             if not self.positive_code:
                 atoms *= signs(atoms)[:, None]
         self._store(rows, atoms, problem, Past(usage, n_steps + learned.n_steps))
-        self.n_iter_ = math.ceil(batches.n_drawn / rows.shape[0])
+        self.n_iter_ = min(math.ceil(batches.n_drawn / rows.shape[0]), self.max_iter)
         return self
 
     @fitting

@@ -46,7 +46,7 @@ def learn(
     size, n_steps = min(settings.batch_size or steady_size, batches.n_rows), 0
     largest_size = min(max(size, _MAX_GROWTH * steady_size), batches.n_rows)
     # Two samples: one to measure progress on, and one to find new atoms in.
-    probe, spare = (batches.sample(n * steady_size, settings.rng) for n in (2, 1))
+    probe, spare = (batches.sample(n * steady_size) for n in (2, 1))
     best, least, gambled = atoms, np.inf, False
     while batches.n_drawn < max_rows:
         steps = min(_STEPS, math.ceil((max_rows - batches.n_drawn) / size))

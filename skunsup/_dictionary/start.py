@@ -28,7 +28,7 @@ def automatic_alpha(rows: Rows) -> float:
 
 def starting_atoms(batches: Batches, n_atoms: int, positive: bool, rng: Generator) -> NDArray:
     """Rows of the data, and random directions where those are too few or zero."""
-    rows = rng.permutation(as_dense(batches.sample(n_atoms, rng)))
+    rows = rng.permutation(as_dense(batches.sample(n_atoms)))
     rows = rows[rows.any(axis=1)]
     atoms = np.vstack([rows, rng.standard_normal((n_atoms - len(rows), rows.shape[1]))])
     return unit_rows(abs(atoms) if positive else atoms)

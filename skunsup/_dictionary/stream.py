@@ -69,7 +69,7 @@ def _relocate(
     coder = Coder(atoms, settings.problem)
     source = judge = coded(as_block(kept), coder)
     if batches.n_rows >= _BATCH_SIZE // 2:
-        source = coded(batches.sample(kept.shape[0], settings.rng), coder)
+        source = coded(batches.sample(kept.shape[0]), coder)
     now = (judge.codes**2).sum(axis=0)
     needed = np.maximum(now, _shares(usage) * now.sum())  # The rows of a `fit` are not kept.
     *moves, _ = best_moves(atoms, (1 - _RECOVERED) * needed, source, judge, settings.positive_dict)
@@ -88,7 +88,7 @@ def _refreshed(old: Any, n_old: int, batches: Batches, capacity: int, rng: Gener
     n_new = np.count_nonzero(rng.choice(n_all, size, replace=False) >= n_old)
     if n_new == 0:
         return old
-    new = batches.sample(n_new, rng)
+    new = batches.sample(n_new)
     if old is None:
         return as_table(new).copy()
     stay = old[rng.permutation(old.shape[0])[: size - n_new]]

@@ -11,6 +11,7 @@ from skunsup._core.blocks import Block
 from skunsup._core.held_out import hidden_column_score
 from skunsup._core.products import multiply, pack
 from skunsup._core.rows import Rows
+from skunsup._core.validation import is_dask_array
 from skunsup._dictionary.coder import Coder, Problem, in_blocks
 
 
@@ -21,9 +22,11 @@ def dense_codes(rows: Rows, coder: Coder) -> Any:
 
 
 def sparse_codes(rows: Rows, coder: Coder) -> Any:
-    return in_blocks(rows, coder.n_atoms).apply(
-        _stacked_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype
-    )
+    rows = in_blocks(rows, coder.n_atoms)
+    codes = rows.apply(_stacked_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype)
+    if is_dask_array(codes):  # Dask takes its chunks for dense until it is told.
+        return codes.map_blocks(sparse.csr_array, meta=sparse.csr_array((0, 0), dtype=rows.dtype))
+    return codes
 
 
 def code_energies(rows: Rows, coder: Coder) -> NDArray:
