@@ -13,7 +13,7 @@ from skunsup._core.rows import LocalRows
 from skunsup._tsne import placement
 from skunsup._tsne.affinities import conditional_affinities, joint_affinities, neighbours_for
 from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
-from skunsup._tsne.heaps import Neighbours
+from skunsup._tsne.heaps import Neighbours, sort_by_index
 from skunsup._tsne.neighbours import (
     graph_neighbours,
     matrix_neighbours,
@@ -69,6 +69,7 @@ def training_affinities(
         found = graph_neighbours(X[distinct], training.groups, k, own, advance)
     else:
         found = matrix_neighbours(X, distinct, distinct, k, own, advance)
+    sort_by_index(found)
     indices, conditional = found.indices, conditional_affinities(found.distances, perplexity)
     del found  # Its distances would add a third to the peak memory.
     return joint_affinities(indices, conditional)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, entry, span
 from skunsup._core.jit import inline, kernel
+from skunsup._core.threads import parallel_ranges
 
 
 class Neighbours(NamedTuple):
@@ -21,6 +22,18 @@ class Neighbours(NamedTuple):
 
 def no_neighbours(n_rows: int, k: int) -> Neighbours:
     return Neighbours(np.zeros((n_rows, k), np.int32), np.full((n_rows, k), np.inf))
+
+
+def sort_by_index(found: Neighbours) -> None:
+    """In place. Sums over the neighbours then round alike, however they were found."""
+
+    def sort(start: int, stop: int) -> None:
+        k = found.indices.shape[1]
+        order = found.indices[start:stop].argsort() + k * np.arange(stop - start)[:, None]
+        for values in found.part(start, stop):
+            values[:] = values.take(order)
+
+    parallel_ranges(sort, len(found.indices), 1024)
 
 
 def scrambled(n: int) -> NDArray:

@@ -115,6 +115,14 @@ def test_a_graph_of_neighbours_is_as_good_as_the_rows(model):
     assert np.median(abs(pipeline.transform(NEW) - model.transform(NEW))) < 1e-3
 
 
+def test_one_start_gives_one_map_from_rows_distances_or_a_graph(rng):
+    table, start = rng.standard_normal((100, 3)), {"init": "random", "random_state": 0}
+    expected, D = TSNEEmbedding(**start).fit_transform(table), cdist(table, table)
+    for given_as in D, sparse.lil_array(D):
+        fit = TSNEEmbedding(metric="precomputed", **start).fit(given_as)
+        assert_array_equal(fit.embedding_, expected)
+
+
 def test_a_thin_graph_lowers_the_perplexity():
     fit = TSNEEmbedding(metric="precomputed").fit(kneighbors_graph(X, 15, mode="distance"))
     assert fit.perplexity_ == 5

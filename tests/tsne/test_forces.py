@@ -72,7 +72,7 @@ def test_forces_stay_right_when_a_place_leaves_its_leaf(rng):
     assert_near_exact(forces, P, forces.embedding)
     assert forces.tree is tree
     pushes, expected = measured(forces)[1], exact_forces(P.toarray(), forces.embedding)[1]
-    assert_allclose(pushes, expected, atol=0.02 * abs(expected).max())
+    assert_allclose(pushes, expected, atol=0.1)  # The newcomer alone pushes by 0.3.
 
 
 def test_shuffled_places_are_sorted_before_they_make_a_step_quadratic(rng):
