@@ -1,26 +1,28 @@
 """What is known of each column before any axis is: its centre, its scale and its rounding error."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from skunsup._core.moments import Moments
 from skunsup._pca.spectrum import EPS
 
 
-class Columns(NamedTuple):
+@dataclass
+class Columns:
     n_rows: int
     mean: NDArray
     squares: NDArray  # About the mean, in the columns' own units.
     scale: NDArray  # What each column is divided by.
     eps: float  # The precision of the values.
 
-    @property
+    @cached_property
     def total_squares(self) -> float:
-        return float((self.squares / self.scale**2).sum())
+        return float((self.squares / self.scale) @ (1 / self.scale))
 
-    @property
+    @cached_property
     def rounding(self) -> NDArray:
         """How long the vector of each scaled column's rounding errors may be.
 
@@ -31,28 +33,24 @@ class Columns(NamedTuple):
         of_offset = eps * self.n_rows**0.5 * np.abs(self.mean) * (self.squares > 0)
         return (of_offset + self.eps**0.85 * np.sqrt(self.squares)) / self.scale
 
-    @property
+    @cached_property
     def least_rounding(self) -> float:
-        return _least(self.rounding)
+        positive = self.rounding[self.rounding > 0]
+        return float(positive.min()) if len(positive) else 0.0
 
     def stand_out(self, singular_values: NDArray, components: NDArray) -> NDArray:
         """Which of these axes rounding errors alone could not have made."""
-        rounding = self.rounding
-        along = np.sqrt(components**2 @ rounding**2)
+        along = np.sqrt(components**2 @ self.rounding**2)
         spread = 1 + (len(self.mean) / self.n_rows) ** 0.5  # Marchenko and Pastur's upper edge.
-        return singular_values > spread * np.maximum(along, _least(rounding))
+        return singular_values > spread * np.maximum(along, self.least_rounding)
 
 
-def describe(moments: Moments, n_rows: int, dtype: DTypeLike, scale: bool) -> Columns:
+def describe(moments: Moments, n_rows: int, eps: float, scale: bool) -> Columns:
     """With `scale`, columns are divided by their standard deviation, unless they are constant."""
-    eps = float(np.finfo(dtype).eps)  # type: ignore[arg-type]
     divisors = np.ones(len(moments.mean))
     if scale:
         deviations = np.sqrt(moments.squares / np.maximum(moments.count - 1, 1))
-        varies = deviations > eps * np.abs(moments.mean)
-        divisors[varies] = deviations[varies]
+        # A column that varies only by rounding must stay as small as a rounding error.
+        sizes = np.abs(moments.mean)
+        divisors = np.where(deviations > eps * sizes, deviations, np.where(deviations, sizes, 1))
     return Columns(n_rows, moments.mean, moments.squares, divisors, eps)
-
-
-def _least(rounding: NDArray) -> float:
-    return float(rounding.min(where=rounding > 0, initial=rounding.max()))

@@ -1,6 +1,6 @@
 """The deflation solver: block Lanczos on what the directions found so far leave unexplained.
 
-The recurrence is that of Golub and Underwood (1977), with the thick restarts of Wu and Simon (2000).
+The recurrence is Golub and Underwood's (1977), with the thick restarts of Wu and Simon (2000).
 """
 
 from typing import Protocol

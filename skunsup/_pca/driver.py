@@ -13,15 +13,15 @@ from skunsup._core.progress import Advance, silent
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.signs import signs
 from skunsup._pca.columns import Columns, describe
-from skunsup._pca.deflation import block_width, deflate
-from skunsup._pca.gram import decompose_gram, suits_lanczos
-from skunsup._pca.operators import SparseWide, Table, Tall, Wide, product_work
+from skunsup._pca.deflation import deflate
+from skunsup._pca.gram import decompose_gram
+from skunsup._pca.operators import SparseWide, Table, Tall, Wide
 from skunsup._pca.orthogonal import orthonormalise
-from skunsup._pca.scatter import column_moments, n_stored, scatter
+from skunsup._pca.route import Route, choose_route
+from skunsup._pca.scatter import column_moments, scatter
 from skunsup._pca.spectrum import Effort, Goal, Pairs, full_precision, n_leading, resolved
 
 MAX_ITER = 5000
-_LARGEST_GRAM = 6000  # Unless the components themselves are about as large.
 
 
 class Axes(NamedTuple):
@@ -54,43 +54,36 @@ def principal_axes(
     axes of `start` are kept, if they belong to this table. With `root_of`, the rows are not
     centred, and stand for a table that has their Gram matrix and those columns.
     """
-    tol = max(tol, full_precision(root_of.eps if root_of else float(np.finfo(rows.dtype).eps)))
-    (n_rows, n_features), effort = rows.shape, Effort(tol, max_iter, rng, advance)
+    eps = root_of.eps if root_of else float(np.finfo(rows.dtype).eps)
+    effort = Effort(max(tol, full_precision(eps)), max_iter, rng, advance)
     share = n_components if n_components and n_components < 1 else None
     count = int(n_components) if n_components and not share else min(rows.shape)
-    wide = isinstance(rows, LocalRows) and rows.in_memory and n_rows < n_features
-    if start is not None:
-        solver, wide = "deflation", False
-    elif solver == "auto":
-        solver = _faster_solver(rows, n_rows if wide else n_features, None if share else count)
-    if solver == "deflation":
-        wide = wide and rows.is_sparse and 2 * n_rows < n_features
+    route = (
+        Route("deflation", False) if start else choose_route(rows, None if share else count, solver)
+    )
 
     gram = None
-    if solver == "gram" and not wide:
+    if route == Route("gram", transposed=False):
         moments, gram = scatter(rows, centre, rows.dtype)
     else:
         moments = column_moments(rows, centre)
-    columns = root_of or describe(moments, n_rows, rows.dtype, scale)
+    columns = root_of or describe(moments, rows.shape[0], eps, scale)
     total = columns.total_squares
     unit = math.ldexp(1, math.frexp(math.sqrt(total))[1])  # The solvers see values near 1.
     weights = (columns.squares > 0) / (unit * columns.scale)
+    tall = Tall(rows, moments, weights, floor=(columns.least_rounding / unit) ** 2)
     goal = Goal(count, share * total / unit**2 if share else math.inf)
-    floor = (columns.least_rounding / unit) ** 2
-    tall = Tall(rows, moments.mean, weights, np.sqrt(moments.squares) * weights, floor)
 
     if total == 0:
         effort.count_pass()
-        count = 1 if share else count
-        pairs = Pairs(np.zeros(count), np.eye(count, n_features))
+        pairs = Pairs(np.zeros(1 if share else count), np.eye(1 if share else count, tall.size))
     elif gram is not None:
         pairs = decompose_gram(gram.weighted(weights), tall, goal, effort)
-    elif wide:
-        pairs = _through_rows(tall, solver, goal, effort)
-    elif start is not None and math.isclose(start.total_squares, total, rel_tol=1e-6):
-        pairs = _extend(
-            Pairs((start.singular_values / unit) ** 2, start.components), tall, goal, effort
-        )
+    elif route.transposed:
+        pairs = _through_rows(tall, route.solver, goal, effort)
+    elif start and math.isclose(start.total_squares, total, rel_tol=1e-6):
+        kept = Pairs((start.singular_values / unit) ** 2, start.components)
+        pairs = _extend(kept, tall, goal, effort)
     else:
         pairs = deflate(tall, goal, effort)
     if effort.ran_out:
@@ -112,25 +105,6 @@ def _as_axes(pairs: Pairs, unit: float, columns: Columns, n_iter: int) -> Axes:
     components *= signs(components)[:, None]
     rank = int(real.sum())
     return Axes(components, values, columns.mean, columns.total_squares, rank, columns, n_iter)
-
-
-def _faster_solver(rows: Rows, size: int, count: int | None) -> str:
-    """Compare rough costs, in float64 operations at full speed, for a Gram matrix of this size."""
-    count = count or size // 20  # A guess at what a share of the variance will take.
-    if size <= 256 or count > size // 5:
-        return "gram"
-    if size > _LARGEST_GRAM:
-        return "deflation"
-    stored, width = n_stored(rows), block_width(rows.is_sparse, rows.dtype, count)
-    if rows.is_sparse:
-        per_row = stored / (rows.shape[0] * rows.shape[1] / size)
-        gram = 100 * stored * per_row
-    else:
-        gram = stored * size * rows.dtype.itemsize / 8
-    n_vectors = 12 * width + 5 * count
-    gram += size**2 * (1000 + 8 * n_vectors if suits_lanczos(size, count) else 10 * size)
-    product = product_work(rows) * (1 if rows.in_memory else 3)  # A disk or a cluster is slow.
-    return "gram" if gram < n_vectors * product else "deflation"
 
 
 def _through_rows(tall: Tall, solver: str, goal: Goal, effort: Effort) -> Pairs:

@@ -1,6 +1,5 @@
 """The PCA estimator."""
 
-from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -8,9 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 
-from skunsup._core.blocks import Block
 from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.products import pack
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import Interval, StrOptions
@@ -19,14 +16,14 @@ from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
 from skunsup._pca.fitting import Fit, fit_rows, fit_summary
 from skunsup._pca.missing import fit_incomplete
-from skunsup._pca.model import (
-    Model,
-    Projection,
-    Residuals,
-    log_likelihoods,
-    project,
-    restore,
-    squared_errors,
+from skunsup._pca.model import Model
+from skunsup._pca.queries import (
+    LogLikelihoods,
+    Reconstruction,
+    Scores,
+    SquaredErrors,
+    add_up,
+    write,
 )
 from skunsup._pca.spectrum import Effort
 from skunsup._pca.summary import Summary, absorb, root_of
@@ -203,7 +200,7 @@ class DeflationPCA(Estimator):
         self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
         dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.components_)
         with progress_bar(self.verbose, "PCA") as advance:
-            summary = absorb(summary, rows, self.scale, advance)
+            summary = absorb(summary, rows, self.scale)
             fit = fit_summary(summary, self.n_components, **self._options(advance))
         return self._store(fit, dtype, summary)
 
@@ -221,9 +218,8 @@ class DeflationPCA(Estimator):
         scores : ndarray or Dask array of shape (n_samples, n_components_)
         """
         rows, model = query_rows(self, X, allow_nan=True), self._model()
-        matrix = model.components.T * model.score_factors(self.whiten, 1)
-        projection = Projection(model, matrix, rows.dtype, rows.is_sparse)
-        return rows.fill(project, projection, tail=matrix.shape[1:], dtype=rows.dtype)
+        scores = Scores(model, rows, self.whiten)
+        return rows.fill(scores, tail=(len(model.components),), dtype=rows.dtype)
 
     @fitted
     def inverse_transform(self, X: ArrayLike) -> NDArray:
@@ -240,10 +236,10 @@ class DeflationPCA(Estimator):
         """
         model = self._model()
         codes = code_rows(self, X, len(model.components))
-        matrix = model.score_factors(self.whiten, -1)[:, None] * model.components / model.weights
-        codes = codes.recut(min(codes.block_rows, 48 + 2**18 // len(model.mean)))
-        panels = pack(matrix, codes.dtype)
-        return codes.fill(restore, panels, model.mean, tail=model.mean.shape, dtype=codes.dtype)
+        if codes.shape[0] * len(model.mean) > 2**17:  # The work follows the size of the result.
+            codes = codes.recut(min(codes.block_rows, 48 + 2**19 // len(model.mean)))
+        reconstruction = Reconstruction(model, codes.dtype, self.whiten)
+        return codes.fill(reconstruction, tail=model.mean.shape, dtype=codes.dtype)
 
     @fitted
     def reconstruction_error(self, X: ArrayLike) -> NDArray:
@@ -261,9 +257,8 @@ class DeflationPCA(Estimator):
         """
         rows, model = query_rows(self, X, allow_nan=True), self._model()
         axes = model.components[: model.rank if self.whiten else None]
-        metric = None if (model.scale == 1).all() else model.scale
-        residuals = Residuals(model, axes, metric, rows.dtype, rows.is_sparse)
-        return rows.fill(_write, squared_errors, residuals, tail=(), dtype=rows.dtype)
+        errors = SquaredErrors(model, axes, model.scale, rows, rows.dtype)
+        return rows.fill(write, errors, tail=(), dtype=rows.dtype)
 
     @fitted
     def score_samples(self, X: ArrayLike) -> NDArray:
@@ -278,8 +273,8 @@ class DeflationPCA(Estimator):
         -------
         log_likelihoods : ndarray or Dask array of shape (n_samples,)
         """
-        rows, residuals = self._likelihood_inputs(X)
-        return rows.fill(_write, log_likelihoods, residuals, tail=(), dtype=rows.dtype)
+        rows = query_rows(self, X, allow_nan=True)
+        return rows.fill(write, LogLikelihoods(self._model(), rows), tail=(), dtype=rows.dtype)
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -296,8 +291,8 @@ class DeflationPCA(Estimator):
         -------
         log_likelihood : float
         """
-        rows, residuals = self._likelihood_inputs(X)
-        return float(rows.sum(_total, log_likelihoods, residuals) / rows.shape[0])
+        rows = query_rows(self, X, allow_nan=True)
+        return rows.sum(add_up, LogLikelihoods(self._model(), rows)) / rows.shape[0]
 
     @fitted
     def get_covariance(self) -> NDArray:
@@ -307,7 +302,7 @@ class DeflationPCA(Estimator):
         -------
         covariance : ndarray of shape (n_features, n_features)
         """
-        return _narrowed(self._model().covariance_power(1), self.components_.dtype)
+        return self._covariance_power(1)
 
     @fitted
     def get_precision(self) -> NDArray:
@@ -317,7 +312,7 @@ class DeflationPCA(Estimator):
         -------
         precision : ndarray of shape (n_features, n_features)
         """
-        return _narrowed(self._model().covariance_power(-1), self.components_.dtype)
+        return self._covariance_power(-1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -341,8 +336,8 @@ class DeflationPCA(Estimator):
             )
         if self.n_components == "mle" and n_rows < n_features:
             raise ValueError(
-                f"n_components='mle' needs at least as many samples as features, but X has {n_rows} "
-                f"and {n_features}. Give a number or a share of the variance."
+                "n_components='mle' needs at least as many samples as features, but X has "
+                f"{n_rows} and {n_features}. Give a number or a share of the variance."
             )
 
     def _options(self, advance: Advance) -> dict[str, Any]:
@@ -372,12 +367,13 @@ class DeflationPCA(Estimator):
         (self.n_components_, n_features), self.rank_ = axes.components.shape, axes.rank
         squares, freedom = axes.singular_values**2, max(columns.n_rows - 1, 1)
         self.components_ = axes.components.astype(dtype, order="C")
-        self.singular_values_ = _narrowed(axes.singular_values, dtype)
-        self.explained_variance_ = _narrowed(squares / freedom, dtype)
+        wide_enough = _holding(squares[: self.rank_] / freedom, dtype)
+        self.singular_values_ = axes.singular_values.astype(wide_enough)
+        self.explained_variance_ = (squares / freedom).astype(wide_enough)
         self.explained_variance_ratio_ = (squares / (axes.total_squares or 1)).astype(dtype)
         n_dropped = n_features - self.n_components_
         self.noise_variance_ = fit.dropped_squares / (freedom * n_dropped) if n_dropped else 0.0
-        self.mean_, self.scale_ = columns.mean.astype(dtype), _narrowed(columns.scale, dtype)
+        self.mean_, self.scale_ = columns.mean.astype(dtype), columns.scale.astype(dtype)
         self.n_samples_ = self.n_samples_seen_ = columns.n_rows
         self.n_iter_ = axes.n_iter
 
@@ -409,7 +405,7 @@ class DeflationPCA(Estimator):
 
     def _model(self) -> Model:
         width = (self.n_features_in_,)
-        shapes = np.shape(self.components_)[1:], np.shape(self.mean_), np.shape(self.scale_)
+        shapes = self.components_.shape[1:], self.mean_.shape, self.scale_.shape
         if shapes != (width,) * 3:
             raise ValueError(
                 f"components_, mean_ and scale_ must have {width[0]} columns, as the fitted table "
@@ -418,20 +414,13 @@ class DeflationPCA(Estimator):
         variances = self.explained_variance_[: min(self.rank_, len(self.components_))]
         return Model(self.mean_, self.scale_, self.components_, variances, self.noise_variance_)
 
-    def _likelihood_inputs(self, X: ArrayLike) -> tuple[Rows, Residuals]:
-        rows, model = query_rows(self, X, allow_nan=True), self._model()
-        return rows, Residuals(model, model.gaussian.axes, None, rows.dtype, rows.is_sparse)
+    def _covariance_power(self, exponent: int) -> NDArray:
+        matrix = self._model().covariance_power(exponent)
+        return matrix.astype(_holding(matrix.diagonal(), self.components_.dtype), copy=False)
 
 
-def _narrowed(values: NDArray, dtype: np.dtype) -> NDArray:
-    """In the type of the data, unless they are too large or too small for it."""
-    largest = np.abs(values).max(initial=0)
-    return values.astype(dtype) if largest == 0 or 1e-20 < largest < 1e38 else values
-
-
-def _write(block: Block, out: NDArray, measure: Callable[..., NDArray], *args: Any) -> None:
-    out[:] = measure(block, *args)
-
-
-def _total(block: Block, measure: Callable[..., NDArray], *args: Any) -> float:
-    return float(measure(block, *args).sum())
+def _holding(variances: NDArray, dtype: np.dtype) -> np.dtype:
+    """The type of the data, unless its squares are too large or too small for it."""
+    if dtype == np.float32 and not ((variances > 1e-37) & (variances < 1e38)).all():
+        return np.dtype(np.float64)
+    return dtype

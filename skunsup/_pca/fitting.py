@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skunsup._core.blocks import Block
 from skunsup._core.rows import Rows
 from skunsup._pca.dimension import most_probable_dimension
 from skunsup._pca.driver import Axes, principal_axes
-from skunsup._pca.model import Model, Residuals, squared_errors
+from skunsup._pca.model import Model
+from skunsup._pca.queries import SquaredErrors, add_up
 from skunsup._pca.spectrum import full_precision, resolved
 from skunsup._pca.summary import Summary
 
@@ -55,20 +55,16 @@ def _keep(axes: Axes, size: Size, unexplained: float) -> Fit:
 
 
 def _unexplained(rows: Rows, mean: np.ndarray, axes: Axes, absent: float) -> float:
-    """The squares outside the axes, with those that are `absent` from the rows, or 0 for rounding."""
+    """The squares outside the axes, with those `absent` from the rows. Rounding counts as 0."""
     values, columns = axes.singular_values, axes.columns
     if axes.rank < len(values) or len(values) >= min(columns.n_rows - 1, rows.shape[1]):
         return absent
     left = axes.total_squares - float(values @ values)
-    if resolved(np.array(left), columns.eps * axes.total_squares, full_precision(columns.eps)):
+    if resolved(left, columns.eps * axes.total_squares, full_precision(columns.eps)):
         return left
 
     # The difference has cancelled, so measure the residuals themselves.
     model = Model(mean, columns.scale, axes.components, values**2, 0.0)
-    left = rows.sum(_total_error, Residuals(model, axes.components, None, float, rows.is_sparse))
+    left = rows.sum(add_up, SquaredErrors(model, axes.components, np.ones(len(mean)), rows, float))
     outside = np.maximum(1 - (axes.components**2).sum(axis=0), 0)
     return absent + (left if left > outside @ columns.rounding**2 else 0.0)
-
-
-def _total_error(block: Block, residuals: Residuals) -> float:
-    return float(squared_errors(block, residuals).sum())

@@ -71,7 +71,8 @@ def complete(rows: NDArray, gaussian: Gaussian, probes: NDArray | None = None) -
         rows[group[:, None], holes] = (gain @ pulls[group, :, None])[..., 0]
         log_volumes[group] = n_holes * np.log(2 * np.pi * noise) - np.linalg.slogdet(small)[1]
         if probes.size:
-            variance += noise * (np.einsum("ijj", inverse).sum() + holes.size - small[..., :1].size)
+            n_beyond = max(n_holes - n_axes, 0)  # Directions that have only the noise.
+            variance += noise * (np.einsum("ijj", inverse).sum() + len(group) * n_beyond)
             probed = probes[holes]
             probed = inverse @ probed if direct else probed + gain @ (turned @ probed)
             covariance_times += noise * _add_by_column(probed, holes, n_features)

@@ -1,4 +1,4 @@
-"""The Gram solver: decompose the Gram matrix, and go back to the data for what it cannot resolve."""
+"""The Gram solver: decompose the Gram matrix, and go back to the data for what it has lost."""
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray

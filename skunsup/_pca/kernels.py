@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Csr, entry
 from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, product_tile, tile_rows
+from skunsup._core.products import TILE_ROWS, multiply, product_tile, tile_rows
 from skunsup._core.vectors import (
     convert,
     fma,
@@ -14,19 +14,25 @@ from skunsup._core.vectors import (
     load,
     load_first,
     prefetch,
+    splat,
     store,
     store_first,
+    total,
     wide,
 )
 
-GROUP_ROWS = 8  # Rows whose moments are added up in registers.
+GROUP_ROWS = 8  # Rows that share the registers of a few columns' centres and sums.
+
+
+@inline
+def _vector(values: NDArray, j: int) -> Any:
+    return load_first(values, j, len(values) - j)
 
 
 @inline
 def _deviations(X: NDArray, i: int, j: int, centre: NDArray) -> Any:
-    """One vector of row i minus `centre`, from column j, with zeros past the row's end."""
-    count = X.shape[1] - j
-    return load_first(X, (i, j), count, centre) - load_first(centre, j, count)
+    """One vector of row i minus `centre`, from column j. Past their ends, both count as zero."""
+    return load_first(X, (i, j), X.shape[1] - j, centre) - _vector(centre, j)
 
 
 @kernel
@@ -34,9 +40,56 @@ def standardise(X: NDArray, centre: NDArray, weights: NDArray, out: NDArray) -> 
     """out = (X - centre) * weights, computed in float64."""
     for i in range(len(X)):
         for j in range(0, X.shape[1], lanes(centre)):
-            count = X.shape[1] - j
-            weighted = _deviations(X, i, j, centre) * load_first(weights, j, count)
-            store_first(out, (i, j), count, weighted)
+            weighted = _deviations(X, i, j, centre) * _vector(weights, j)
+            store_first(out, (i, j), X.shape[1] - j, weighted)
+
+
+@kernel
+def multiply_standardised(
+    X: NDArray, centre: NDArray, weights: NDArray, tile: NDArray, panels: NDArray, out: NDArray
+) -> bool:
+    """Standardise into the padded scratch `tile`, and `multiply`. Whether any product is NaN."""
+    has_nan = False
+    for first in range(0, len(X), len(tile)):
+        depth = min(len(tile), len(X) - first)
+        for top in range(0, depth, GROUP_ROWS):
+            for j in range(0, len(centre), lanes(centre)):
+                factors = _vector(weights, j)
+                for i in range(top, min(top + GROUP_ROWS, depth)):
+                    prefetch(X, (first + i + len(tile), j))
+                    store(tile, (i, j), _deviations(X, first + i, j, centre) * factors)
+        multiply(tile[:depth, : len(centre)], panels, out[first : first + depth])
+        for i in range(first, first + depth * min(out.shape[1], 1)):
+            has_nan |= out[i, 0] != out[i, 0]
+    return has_nan
+
+
+@kernel
+def split_rows(
+    X: NDArray,
+    frame: tuple[NDArray, NDArray, NDArray],
+    tiles: NDArray,
+    onto: NDArray,
+    back: NDArray,
+    scores: NDArray,
+    squares: NDArray,
+) -> None:
+    """Each standardised row's coordinates along some axes, and the squared length of the rest.
+
+    `frame` is the centre, the weights, and the factors that the rest is measured with. `onto` and
+    `back` are the axes, packed as columns and as rows. `tiles` is padded scratch for two slabs.
+    """
+    (centre, weights, metric), rows, fitted = frame, tiles[0], tiles[1]
+    for first in range(0, len(X), len(rows)):
+        last = min(first + len(rows), len(X))
+        multiply_standardised(X[first:last], centre, weights, rows, onto, scores[first:last])
+        multiply(scores[first:last, : back.shape[1]], back, fitted[: last - first])
+        for i in range(last - first):
+            sums = splat(metric, 0.0)
+            for j in range(0, X.shape[1], lanes(metric)):
+                rest = (load(rows, (i, j), sums) - load(fitted, (i, j), sums)) * _vector(metric, j)
+                sums = fma(rest, rest, sums)
+            squares[first + i] = total(sums)
 
 
 @kernel
@@ -54,20 +107,20 @@ def add_dense_gram(
         depth = min(len(tile), len(X) - first)
         for top in range(0, depth, GROUP_ROWS):
             for j in range(0, X.shape[1], lanes(centre)):
-                total, squares = load(moments, (0, j)), load(moments, (1, j))
+                sums, squares = load(moments, (0, j)), load(moments, (1, j))
                 for i in range(top, min(top + GROUP_ROWS, depth)):
                     x = _deviations(X, first + i, j, centre)
                     prefetch(X, (first + i + GROUP_ROWS, j))
                     store(tile, (i, j), x)
-                    total, squares = total + x, fma(x, x, squares)
-                store(moments, (0, j), total)
+                    sums, squares = sums + x, fma(x, x, squares)
+                store(moments, (0, j), sums)
                 store(moments, (1, j), squares)
         transposed, ahead = tile[:depth].T, 0
         for column in range(0, len(out), width):
             for start in range(column, len(out), TILE_ROWS):
-                sums = product_tile(transposed, tile_rows(start, len(out)), tile, column)
+                products = product_tile(transposed, tile_rows(start, len(out)), tile, column)
                 for r in range(min(TILE_ROWS, len(out) - start)):
-                    x = convert(sums[r], out)
+                    x = convert(products[r], out)
                     store(out, (start + r, column), x + load(out, (start + r, column), x))
                     prefetch(X, (first + depth, ahead))  # The next tile, a line at a time.
                     ahead = min(ahead + line, depth * X.shape[1])

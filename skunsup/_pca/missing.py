@@ -1,6 +1,7 @@
 """Probabilistic PCA of a table with missing entries, by expectation maximisation."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,37 +27,54 @@ def fit_incomplete(rows: Rows, count: int, scale: bool, effort: Effort, names: A
     if not observed.count.all():
         j = int(observed.count.argmin())
         raise ValueError(f"Column {j if names is None else names[j]!r} of X is all NaN. Drop it.")
-    columns = describe(observed, n_rows, rows.dtype, scale)
-    spreads = np.sqrt(observed.squares / observed.count)
-    if not spreads.any():
+    columns = describe(observed, n_rows, float(np.finfo(rows.dtype).eps), scale)
+    varies = np.flatnonzero(observed.squares)
+    if not len(varies):
         return Summary(columns, np.zeros((1, n_features)))
 
-    # A model that can be any covariance matrix is the same in all units, so it takes the best.
-    units = columns.scale * (spreads / columns.scale).max()
-    if count >= n_features - 1:
-        count, units = n_features, np.where(spreads > 0, spreads, units)
-    varies = spreads > 0
-    table = rows.derive(
-        _standardised, observed.mean, units, varies, width=varies.sum(), dtype=float
-    )
-    mean, (axes, variances, noise) = _maximise(
-        table, min(count, varies.sum()), observed.count[varies].sum(), effort
-    )
+    # With as many components as a column has values, any completion would fit them exactly.
+    counts = observed.count[varies]
+    too_many = min(count, len(varies)) >= counts.mean() - 1
+    count = min(max(int(counts.mean()) // 2, 1) if too_many else count, len(varies))
 
-    floor = FLOOR * variances[0]
-    if noise <= floor and ((spreads / units)[varies] ** 2 < 100 * floor).any():
+    # A model that can be any covariance matrix is the same in all units, so it takes the best.
+    spreads, divisors = np.sqrt(observed.squares[varies] / counts), columns.scale[varies]
+    units = divisors * (spreads / divisors).max()
+    if count >= len(varies) - 1:
+        count, units = len(varies), spreads
+    table = rows.derive(
+        _standardised, varies, observed.mean[varies], units, width=len(varies), dtype=np.float64
+    )
+    mean, gaussian = _maximise(table, count, counts.sum(), effort)
+    floor = FLOOR * gaussian.variances[0]
+    if gaussian.noise <= floor and (spreads / units).min() ** 2 < 100 * floor:
         raise ValueError(
-            f"X has missing values, and standard deviations from {spreads[varies].min():.3g} to "
+            f"X has missing values, and standard deviations from {spreads.min():.3g} to "
             f"{spreads.max():.3g}: too far apart to estimate them. Set scale=True."
         )
-    noise *= noise > floor
-    variances = variances * (variances > 1.001 * floor)
-    root, shift, shares = np.zeros((len(axes), n_features)), *np.zeros((2, n_features))
-    root[:, varies], shift[varies] = np.sqrt(n_rows * variances)[:, None] * axes, mean
-    shares[varies] = n_rows * noise * np.maximum(1 - (axes**2).sum(axis=0), 0)
-    squares = ((root**2).sum(axis=0) + shares) * units**2
-    columns = columns._replace(mean=observed.mean + shift * units, squares=squares)
-    return Summary(columns, root * units, float((shares * (units / columns.scale) ** 2).sum()))
+
+    if too_many:
+        completed = complete(table.take(np.arange(n_rows)).whole() - mean, gaussian).rows
+        part, rest = completed - completed.mean(axis=0), np.zeros(len(varies))
+    else:
+        part, rest = _expected_squares(gaussian, n_rows)
+    root, mean_shift, dropped = np.zeros((len(part), n_features)), *np.zeros((2, n_features))
+    root[:, varies], mean_shift[varies], dropped[varies] = (
+        part * units,
+        mean * units,
+        rest * units**2,
+    )
+    squares = (root**2).sum(axis=0) + dropped
+    columns = replace(columns, mean=observed.mean + mean_shift, squares=squares)
+    return Summary(columns, root, float((dropped / columns.scale**2).sum()))
+
+
+def _expected_squares(gaussian: Gaussian, n_rows: int) -> tuple[NDArray, NDArray]:
+    """A root of the Gram matrix along the axes, and each column's squares outside them."""
+    axes, variances, noise = gaussian
+    floor = 1.001 * FLOOR * variances[0]  # What lies on it has no variance of its own.
+    root = np.sqrt(n_rows * variances * (variances > floor))[:, None] * axes
+    return root, n_rows * noise * (noise > floor) * np.maximum(1 - (axes**2).sum(axis=0), 0)
 
 
 def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple[NDArray, Gaussian]:
@@ -78,10 +96,8 @@ def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple
         variances, rotation = all_pairs(basis.T @ product).first(count)
         axes = rotation @ basis.T
         basis = _search_space(axes.T, product @ rotation.T - axes.T * variances, gaussian.axes.T)
-        mean, gaussian = (
-            mean + shift,
-            _most_likely(axes, variances, squares / n_rows - shift @ shift),
-        )
+        mean = mean + shift
+        gaussian = _most_likely(axes, variances, squares / n_rows - shift @ shift)
         if reached - likelihood <= max(effort.tol, _LEAST_GAIN) * n_observed:
             break
         likelihood = reached
@@ -106,8 +122,8 @@ def _search_space(*blocks: NDArray) -> NDArray:
     return np.eye(n_features) if 3 * count >= n_features else orthonormalise(np.hstack(blocks))
 
 
-def _standardised(block: NDArray, mean: NDArray, units: NDArray, varies: NDArray) -> NDArray:
-    return standardised(block, mean, 1 / units, float)[:, varies]
+def _standardised(block: NDArray, varies: NDArray, mean: NDArray, units: NDArray) -> NDArray:
+    return standardised(block[:, varies], mean, 1 / units, np.float64)
 
 
 def _expect(

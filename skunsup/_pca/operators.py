@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.linalg import blas
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
+from skunsup._core.moments import Moments
 from skunsup._core.products import (
     add_transposed_product,
     aligned_zeros,
@@ -39,12 +40,10 @@ def standardised(block: NDArray, mean: NDArray, weights: NDArray, dtype: DTypeLi
 
 
 class Tall:
-    """A = (rows - mean) * weights, whose columns have these `lengths`."""
+    """A = (rows - mean) * weights."""
 
-    def __init__(
-        self, rows: Rows, mean: NDArray, weights: NDArray, lengths: NDArray, floor: float
-    ) -> None:
-        self.rows, self.mean, self.weights, self.lengths = rows, mean, weights, lengths
+    def __init__(self, rows: Rows, moments: Moments, weights: NDArray, floor: float) -> None:
+        self.rows, self.mean, self.weights, self._moments = rows, moments.mean, weights, moments
         self.size, self.floor, self.work = rows.shape[1], floor, product_work(rows)
         self.dtype = np.dtype(np.float64) if rows.is_sparse else rows.dtype
         self.is_sparse = rows.is_sparse
@@ -81,9 +80,10 @@ class Tall:
     @cached_property
     def _centres_blocks(self) -> bool:
         """Whether centring and scaling the products instead would lose digits or their range."""
-        offsets = np.abs(self.mean * self.weights) * self.rows.shape[0] ** 0.5
-        extreme = np.abs(np.log10(self.weights[self.weights > 0])).max() > 15
-        return not self.is_sparse and bool(extreme or (offsets > 4 * self.lengths).any())
+        variances = self._moments.squares / self.rows.shape[0]
+        far = (self.mean**2 > 16 * variances) & (self.weights > 0)
+        extreme = np.abs(np.log10(self.weights[self.weights > 0])) > 15
+        return not self.is_sparse and bool(far.any() or extreme.any())
 
 
 def _sparse_times(block: Csr, vectors: NDArray, offsets: NDArray) -> NDArray:
@@ -175,8 +175,8 @@ class SparseWide:
         counts = np.diff(transposed.indptr)
         offsets = np.repeat(tall.mean * (counts == self.size), counts)  # Only these can be large.
         transposed.data = (transposed.data - offsets) * np.repeat(tall.weights, counts)
-        ones = np.ones(self.size)
-        self._uncentred = Tall(LocalRows(transposed), 0 * ones, ones, ones, tall.floor)
+        no_mean = Moments(*np.zeros((3, self.size)))
+        self._uncentred = Tall(LocalRows(transposed), no_mean, np.ones(self.size), tall.floor)
 
     def gram(self, dtype: DTypeLike) -> Gram:
         gram = sparse_gram(self._uncentred.rows)

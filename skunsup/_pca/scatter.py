@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, read_only
+from skunsup._core.blocks import Csr, read_only
 from skunsup._core.moments import Moments, block_moments
 from skunsup._core.products import aligned_zeros, panel_width
 from skunsup._core.rows import Rows
@@ -80,12 +80,15 @@ def _dense_scatter(rows: Rows, centre: bool, dtype: np.dtype | None) -> tuple[Mo
 
 def sparse_gram(rows: Rows) -> Gram:
     """About zero."""
-    upper = in_large_blocks(rows, rows.shape[1] ** 2 // 4).sum(_sparse_gram)
+    per_row = 1 + n_stored(rows) // rows.shape[0]
+    upper = in_large_blocks(rows, 4 * rows.shape[1] ** 2 // per_row).sum(_sparse_gram)
     return Gram(upper, upper.diagonal().copy(), upper.dtype)
 
 
 def n_stored(rows: Rows) -> int:
-    return rows.n_entries if rows.is_sparse else rows.shape[0] * rows.shape[1]
+    if not rows.is_sparse:
+        return rows.shape[0] * rows.shape[1]
+    return rows.n_entries if rows.in_memory else rows.sum(_n_stored)
 
 
 def in_large_blocks(rows: Rows, entries: int) -> Rows:
@@ -93,6 +96,10 @@ def in_large_blocks(rows: Rows, entries: int) -> Rows:
     n_blocks = 2 * (1 + n_stored(rows) // (2 * entries + 1))
     block_rows = -(-rows.shape[0] // n_blocks)
     return rows.recut(block_rows) if block_rows > rows.block_rows else rows
+
+
+def _n_stored(block: Csr) -> int:
+    return len(block.data)
 
 
 def _dense_gram(
@@ -112,7 +119,7 @@ def _dense_gram(
     return sums[2:, :n_features], sums[:2, :n_features]
 
 
-def _sparse_gram(block: Block) -> NDArray:
+def _sparse_gram(block: Csr) -> NDArray:
     upper = np.zeros((block.shape[1], block.shape[1]))
     add_sparse_gram(block, upper)
     return upper

@@ -66,7 +66,7 @@ def full_precision(eps: float) -> float:
     return eps**0.75
 
 
-def resolved(values: NDArray, errors: NDArray | float, tol: float) -> NDArray:
+def resolved(values: Any, errors: Any, tol: float) -> Any:
     """Whether these bounds on their errors are small enough. The bounds are rarely reached."""
     return errors < tol**0.8 * values
 

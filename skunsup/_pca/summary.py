@@ -1,17 +1,20 @@
-"""All that PCA needs of a table, in at most twice as many rows as it has columns."""
+"""All that PCA needs of a table, in about twice as many rows as it has columns."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from skunsup._core.blocks import as_dense
 from skunsup._core.moments import Moments
-from skunsup._core.progress import Advance
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.driver import Axes, principal_axes
-from skunsup._pca.scatter import column_moments
+from skunsup._pca.scatter import scatter
+from skunsup._pca.spectrum import EPS, full_precision, resolved
+
+_SPARE_ROWS = 500  # So many more are cheaper to carry along than to compress.
 
 
 class Summary(NamedTuple):
@@ -28,27 +31,48 @@ def root_of(axes: Axes) -> NDArray:
     return axes.singular_values[:, None] * axes.components * axes.columns.scale
 
 
-def absorb(summary: Summary | None, rows: Rows, scale: bool, advance: Advance) -> Summary:
+def absorb(summary: Summary | None, rows: Rows, scale: bool) -> Summary:
     """The summary of the rows that `summary` stands for, if any, and these."""
-    n_rows, n_features = rows.shape
-    if n_rows > 2 * n_features:
-        axes = principal_axes(rows, None, rng=0, scale=True, solver="gram", advance=advance)
-        moments, root = _moments(axes.columns), root_of(axes)
+    (n_rows, n_features), eps = rows.shape, float(np.finfo(rows.dtype).eps)
+    if n_rows > 2 * n_features + _SPARE_ROWS:
+        moments, root = _compress(rows, centre=True)
     else:
-        batch = rows.take(np.arange(n_rows))
-        moments = column_moments(batch, centre=True)
-        root = as_dense(batch.whole()) - moments.mean
+        batch = as_dense(rows.take(np.arange(n_rows)).whole()).astype(np.float64)
+        root = batch - batch[0]
+        shift = root.sum(axis=0) / n_rows
+        root -= shift
+        squares = np.einsum("ij,ij->j", root, root)
+        moments = Moments(np.full(n_features, float(n_rows)), batch[0] + shift, squares)
     if summary is None:
-        return Summary(describe(moments, n_rows, rows.dtype, scale), root)
+        return Summary(describe(moments, n_rows, eps, scale), root)
 
-    before, n_before = _moments(summary.columns), summary.columns.n_rows
-    between = (moments.mean - before.mean) * (n_before * n_rows / (n_before + n_rows)) ** 0.5
-    root = np.vstack([summary.root, root[: len(root) * (n_rows > 1)], between])
-    if len(root) > 2 * n_features:
-        root = np.linalg.qr(root, mode="r")
-    columns = describe(before + moments, n_before + n_rows, rows.dtype, scale)
-    columns = columns._replace(eps=max(columns.eps, summary.columns.eps))
+    # Each part is centred on its own mean, so one more row stands for the gap between the means.
+    before = summary.columns
+    gap = (moments.mean - before.mean) * (before.n_rows * n_rows / (before.n_rows + n_rows)) ** 0.5
+    root = np.concatenate([summary.root, root, gap[None]])
+    if len(root) > 2 * n_features + _SPARE_ROWS:
+        root = _compress(LocalRows(root), centre=False)[1]
+    moments, eps = _moments(before) + moments, max(eps, before.eps)
+    columns = describe(moments, before.n_rows + n_rows, eps, scale)
     return Summary(columns, root, summary.dropped_squares)
+
+
+def _compress(rows: Rows, centre: bool) -> tuple[Moments, NDArray]:
+    """A square root of the Gram matrix: Cholesky's if that is accurate, or else from the axes."""
+    moments, gram = scatter(rows, centre, np.float64)
+    varies = np.flatnonzero(moments.squares)
+    root = np.zeros((len(varies), rows.shape[1]))
+    if not len(varies):
+        return moments, root
+    factor, singular = lapack.dpotrf(gram.upper[varies][:, varies])
+    if not singular:
+        inverse = lapack.dtrtri(factor)[0] * np.sqrt(gram.sizes[varies, None])
+        error = EPS * np.einsum("ij,ij->i", inverse, inverse).max()
+        if resolved(1.0, error, full_precision(float(np.finfo(rows.dtype).eps))):
+            root[:, varies] = factor
+            return moments, root
+    axes = principal_axes(rows, None, centre=centre, rng=0, scale=True, solver="gram")
+    return moments, root_of(axes)
 
 
 def _moments(columns: Columns) -> Moments:

@@ -1,0 +1,176 @@
+"""What a fitted model does to a block of rows. Each class is a step, prepared once for a call."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from skunsup._core.blocks import Block, Csr, as_dense, as_table, read_only
+from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros
+from skunsup._core.rows import Rows
+from skunsup._pca.kernels import multiply_standardised, split_rows
+from skunsup._pca.model import Model
+
+
+class Scores:
+    """`transform`: missing entries first take their expected values."""
+
+    def __init__(self, model: Model, rows: Rows, whiten: bool) -> None:
+        self.model, self.weights, self.matrix = (
+            model,
+            read_only(1 / model.scale),
+            model.components.T,
+        )
+        if whiten:
+            self.matrix = self.matrix * model.deviations(-1)
+        if rows.is_sparse:
+            self.of_sparse = _SparseProduct(model.mean, self.weights, self.matrix, rows)
+        else:
+            self.panels = pack(self.matrix, rows.dtype)
+
+    def __call__(self, block: Block, out: NDArray) -> None:
+        if isinstance(block, Csr):
+            out[:] = self.of_sparse(block)
+        else:
+            tile = padded_zeros(_tile_rows(block), block.shape[1], block.dtype)
+            frame = self.model.mean, self.weights
+            if not multiply_standardised(block, *frame, tile, self.panels, out):
+                return
+        for chosen, rows in _dense_rows(block, np.isnan(out[:, :1])):
+            out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
+
+
+class Reconstruction:
+    """`inverse_transform`: the mean is one more component, whose score is 1."""
+
+    def __init__(self, model: Model, dtype: DTypeLike, whiten: bool) -> None:
+        count = len(model.components)
+        matrix = np.empty((count + 1, len(model.mean)), dtype)
+        matrix[:-1], matrix[-1] = model.components, model.mean
+        if np.count_nonzero(model.scale != 1):
+            matrix[:-1] *= model.scale
+        self.panels = pack(matrix, dtype)
+        centre, factors = np.zeros(count + 1), np.ones(count + 1)
+        centre[-1] = -1
+        if whiten:
+            factors[:-1] = model.deviations(1)
+        self.frame = read_only(centre), read_only(factors)
+
+    def __call__(self, codes: Block, out: NDArray) -> None:
+        tile = padded_zeros(_tile_rows(codes), codes.shape[1] + 1, codes.dtype)
+        multiply_standardised(read_only(as_dense(codes)), *self.frame, tile, self.panels, out)
+
+
+class _Residuals:
+    """Splits the model's rows into coordinates along some axes, and the rest times `metric`."""
+
+    def __init__(
+        self, model: Model, axes: NDArray, metric: NDArray, rows: Rows, dtype: DTypeLike
+    ) -> None:
+        self.model, self.axes, self.metric = model, axes, read_only(metric)
+        if rows.is_sparse:
+            self.axes = axes.astype(np.float64)
+            stretched = self.axes * metric**2
+            both = np.concatenate([self.axes, stretched]).T
+            self.of_sparse = _SparseProduct(model.mean, model.weights, both, rows)
+            self.overlaps = stretched @ self.axes.T
+        else:
+            self.onto, self.back = pack(axes.T, dtype), pack(axes, dtype)
+
+    def split(self, block: Block) -> tuple[NDArray, NDArray]:
+        """The coordinates, and the rest's squared length, which is NaN if an entry is."""
+        if isinstance(block, Csr):
+            return self._split_sparse(block)
+        scores = np.empty((len(block), len(self.axes)), self.onto.dtype)
+        depth, squares = _tile_rows(block), np.empty(len(block))
+        tiles = padded_zeros(2 * depth, block.shape[1], scores.dtype).reshape(2, depth, -1)
+        frame = self.model.mean, self.model.weights, self.metric
+        split_rows(block, frame, tiles, self.onto, self.back, scores, squares)
+        return scores, squares
+
+    def _split_sparse(self, block: Csr) -> tuple[NDArray, NDArray]:
+        """By expanding the square, and directly for the rows where that cancels."""
+        mean, weights = self.model.mean, self.model.weights
+        scores, cross = np.hsplit(self.of_sparse(block), 2)
+        stretch = weights * self.metric
+        table = as_table(block._replace(data=block.data * stretch[block.indices]))
+        centre = mean * stretch
+        sizes = (table * table).sum(axis=1) + centre @ centre
+        fitted = np.einsum("ij,ij->i", scores, scores @ self.overlaps - 2 * cross)
+        squares = sizes - 2 * (table @ centre) + fitted
+        for chosen, rows in _dense_rows(block, squares < 1e-4 * sizes):
+            squares[chosen] = self._squared_rest((rows - mean) * weights).sum(axis=1)
+        return scores, squares
+
+    def _squared_rest(self, rows: NDArray) -> NDArray:
+        return ((rows - (rows @ self.axes.T) @ self.axes) * self.metric) ** 2
+
+
+class SquaredErrors(_Residuals):
+    """The squared distance from the axes, over the observed entries."""
+
+    def __call__(self, block: Block) -> NDArray:
+        squares = self.split(block)[1]
+        for chosen, rows in _dense_rows(block, np.isnan(squares)):
+            rest = self._squared_rest(self.model.complete(rows).rows)
+            squares[chosen] = rest.sum(axis=1, where=~np.isnan(rows))
+        return squares * self.model.unit**2
+
+
+class LogLikelihoods(_Residuals):
+    """Of the observed entries, in the units of the table."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        metric = np.full(len(model.mean), float(model.rank < len(model.mean)))  # Or no rest.
+        super().__init__(model, model.gaussian.axes, metric, rows, rows.dtype)
+        self.stretches = np.log(model.weights)
+
+    def __call__(self, block: Block) -> NDArray:
+        scores, squares = self.split(block)
+        likelihoods = self.model.gaussian.log_density(scores, squares) + self.stretches.sum()
+        for chosen, rows in _dense_rows(block, np.isnan(squares)):
+            stretches = ~np.isnan(rows) @ self.stretches
+            likelihoods[chosen] = self.model.complete(rows).log_density + stretches
+        return likelihoods
+
+
+def write(block: Block, out: NDArray, measure: SquaredErrors | LogLikelihoods) -> None:
+    out[:] = measure(block)
+
+
+def add_up(block: Block, measure: SquaredErrors | LogLikelihoods) -> float:
+    return float(measure(block).sum())
+
+
+class _SparseProduct:
+    """((block - mean) * weights) @ matrix. It is centred afterwards, which takes float64."""
+
+    def __init__(self, mean: NDArray, weights: NDArray, matrix: NDArray, rows: Rows) -> None:
+        self.weights, self.matrix = weights, matrix
+        self.offsets = np.einsum("i,ij->j", mean * weights, matrix)
+        # A few rows touch too little of the matrix to pay for packing all of it.
+        self.panels = pack(matrix, float) if rows.n_entries > len(matrix) else None
+
+    def __call__(self, block: Csr) -> NDArray:
+        block = block._replace(data=read_only(block.data * self.weights[block.indices]))
+        panels = self.panels
+        if panels is None:
+            panels = pack(self.matrix[block.indices], float)
+            block = block._replace(indices=read_only(np.arange(len(block.data)), np.int32))
+        product = np.empty((block.shape[0], len(self.offsets)))
+        multiply(block, panels, product)
+        product -= self.offsets
+        return product
+
+
+def _tile_rows(block: Block) -> int:
+    return min(block.shape[0], 8 * TILE_ROWS)
+
+
+def _dense_rows(block: Block, mask: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+    """The indices and dense values of the marked rows, a few at a time."""
+    marked, size = mask.nonzero()[0], 1 + 2**20 // block.shape[1]
+    for start in range(0, len(marked), size):
+        chosen = marked[start : start + size]
+        rows = as_table(block)[chosen]
+        yield chosen, rows.toarray() if isinstance(block, Csr) else rows

@@ -1,0 +1,49 @@
+"""Which solver to use, and on which side of the table."""
+
+from typing import NamedTuple
+
+from skunsup._core.memory import check_room
+from skunsup._core.rows import Rows
+from skunsup._pca.deflation import block_width
+from skunsup._pca.gram import suits_lanczos
+from skunsup._pca.operators import product_work
+from skunsup._pca.scatter import n_stored
+
+_LARGEST_GRAM = 6000  # Unless the components themselves are about as large.
+
+
+class Route(NamedTuple):
+    solver: str
+    transposed: bool  # Work with the Gram matrix of the rows, in place of the columns'.
+
+
+def choose_route(rows: Rows, count: int | None, solver: str) -> Route:
+    """For so many components, or for None if their number is not known yet."""
+    n_rows, n_features = rows.shape
+    transposed = rows.in_memory and n_rows < n_features
+    size = n_rows if transposed else n_features
+    if solver == "auto":
+        solver = _faster_solver(rows, size, count or size // 20)
+    if solver == "deflation":  # Its cost hardly depends on the side, unless the products are cheap.
+        transposed = transposed and rows.is_sparse and 2 * n_rows < n_features
+    entries = 3 * (count or 1) * n_features + (5 * size**2 if solver == "gram" else 0)
+    job = f"PCA of {n_rows:,} rows and {n_features:,} columns"
+    check_room(8 * entries, job, "Ask for fewer components, with solver='auto'.")
+    return Route(solver, transposed)
+
+
+def _faster_solver(rows: Rows, size: int, count: int) -> str:
+    """Compare rough costs, in float64 operations at full speed, for a Gram matrix of this size."""
+    if size <= 256 or count > size // 5:
+        return "gram"
+    if size > _LARGEST_GRAM:
+        return "deflation"
+    stored = n_stored(rows)
+    if rows.is_sparse:
+        gram = 100 * stored**2 * size / (rows.shape[0] * rows.shape[1])
+    else:
+        gram = stored * size * rows.dtype.itemsize / 8
+    n_vectors = 12 * block_width(rows.is_sparse, rows.dtype, count) + 5 * count
+    gram += size**2 * (1000 + 8 * n_vectors if suits_lanczos(size, count) else 10 * size)
+    product = product_work(rows) * (1 if rows.in_memory else 3)  # A disk or a cluster is slow.
+    return "gram" if gram < n_vectors * product else "deflation"

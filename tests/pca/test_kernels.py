@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from skunsup._core.blocks import read_only
+from skunsup._core.extent import Extent
+from skunsup._core.products import pack, padded_zeros
+from skunsup._core.rows import LocalRows
+from skunsup._pca import kernels
+from skunsup._pca.operators import Tall, standardised
+from skunsup._pca.scatter import column_moments, scatter
+
+pytestmark = pytest.mark.kernels
+SHAPES = [(1, 1, 1), (5, 7, 3), (8, 8, 8), (9, 17, 16), (49, 31, 17), (129, 33, 33), (390, 65, 2)]
+
+
+def half_empty(rng, n, p, dtype):
+    return read_only((1 + rng.standard_normal((n, p))) * (rng.random((n, p)) < 0.5), dtype)
+
+
+def assert_close(actual, expected, dtype):
+    assert_allclose(actual, expected, atol=50 * np.finfo(dtype).eps * (1 + np.abs(expected).max()))
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+@pytest.mark.parametrize("centre", [True, False])
+def test_gram_matrix_and_products_match_numpy(rng, dtype, container, n, p, k, centre):
+    X = half_empty(rng, n, p, dtype)
+    rows = LocalRows(container(X))
+    rows.extent = Extent(X.min(), X.max(), False)
+    mean = X.mean(axis=0, dtype=float) * centre
+    expected = (X - mean).T @ (X - mean)
+
+    moments, gram = scatter(rows, centre, dtype)
+    assert_close(gram.whole(), expected, dtype)
+    for found in moments, column_moments(rows, centre):
+        assert_close(found.mean, mean, float)
+        assert_close(found.squares, expected.diagonal(), float)
+
+    weights, vectors = rng.uniform(1, 2, p), rng.standard_normal((p, k))
+    tall = Tall(rows, moments, weights, floor=0.0)
+    product = (expected * weights * weights[:, None]) @ vectors
+    assert_close(tall.times(vectors, tall.dtype), product, dtype)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+def test_kernels_on_standardised_rows_match_numpy(rng, dtype, n, p, k):
+    X, axes = half_empty(rng, n, p, dtype), rng.standard_normal((k, p))
+    frame = centre, weights, metric = tuple(map(read_only, rng.random((3, p))))
+    rows = (X - centre) * weights
+    assert_close(standardised(X, centre, weights, dtype), rows, dtype)
+
+    tiles = padded_zeros(2 * 12, p, dtype).reshape(2, 12, -1)
+    scores, squares = np.empty((n, k), dtype), np.empty(n)
+    kernels.split_rows(X, frame, tiles, pack(axes.T, dtype), pack(axes, dtype), scores, squares)
+    assert_close(scores, rows @ axes.T, dtype)
+    assert_close(squares, (((rows - rows @ axes.T @ axes) * metric) ** 2).sum(axis=1), dtype)
+
+
+@pytest.mark.parametrize("row", [None, 0, 12, 29])
+def test_a_missing_entry_in_any_row_is_reported(rng, row):
+    X, ones = rng.random((30, 9)), read_only(np.ones(9))
+    if row is not None:
+        X[row, -1] = np.nan
+    scratch = padded_zeros(12, 9, float), pack(np.zeros((9, 2)), float), np.empty((30, 2))
+    assert kernels.multiply_standardised(read_only(X), ones, ones, *scratch) == (row is not None)

@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+
+from skunsup import DeflationPCA
+
+
+def with_holes(X, share=0.25):
+    return np.where(np.random.default_rng(1).random(X.shape) < share, np.nan, X).astype(X.dtype)
+
+
+def low_rank(rng, shape, noise=0.0):
+    X = rng.standard_normal((shape[0], 3)) @ rng.standard_normal((3, shape[1])) + 5
+    return X + noise * rng.standard_normal(shape)
+
+
+@pytest.mark.parametrize("shape", [(200, 20), (40, 100)])
+@pytest.mark.parametrize("n_components", [3, 5, None])
+@pytest.mark.parametrize("scale", [False, True])
+def test_a_quarter_of_a_low_rank_table_is_filled_in(rng, dtype, shape, n_components, scale):
+    X = low_rank(rng, shape).astype(dtype)
+    pca = DeflationPCA(n_components, scale=scale, random_state=0)
+    filled = pca.inverse_transform(pca.fit_transform(with_holes(X)))
+    assert filled.dtype == dtype
+    assert_allclose(filled, X, atol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-140, 1e140])
+def test_the_unit_and_offset_do_not_matter(rng, unit):
+    X = with_holes(low_rank(rng, (100, 10), noise=0.1))
+    scores = DeflationPCA(3).fit_transform((X + 1000) * unit)
+    assert_allclose(scores / unit, DeflationPCA(3).fit_transform(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("n_components", [2, 9, 12])
+@pytest.mark.parametrize("scale", [False, True])
+def test_rows_with_holes_follow_the_gaussian_conditionals(table, container, n_components, scale):
+    pca = DeflationPCA(n_components, scale=scale, whiten=True).fit(table)
+    X, mean, covariance = with_holes(table[:30], 0.3), pca.mean_, pca.get_covariance()
+    X[0] = table[0]
+    filled, likelihoods = X.copy(), []
+    for row in filled:
+        seen = ~np.isnan(row)
+        inner = covariance[seen][:, seen]
+        likelihoods.append(stats.multivariate_normal(mean[seen], inner).logpdf(row[seen]))
+        pull = np.linalg.solve(inner, (row - mean)[seen])
+        row[~seen] = mean[~seen] + covariance[~seen][:, seen] @ pull
+    assert_allclose(pca.transform(container(X)), pca.transform(filled), atol=1e-7)
+    assert_allclose(pca.score_samples(container(X)), likelihoods)
+    errors = np.nansum((X - pca.inverse_transform(pca.transform(X))) ** 2, axis=1)
+    assert_allclose(pca.reconstruction_error(container(X)), errors, atol=1e-9)
+
+
+def test_a_row_with_nothing_is_the_mean(table):
+    pca, nothing = DeflationPCA(3).fit(table), np.full((1, 12), np.nan)
+    assert_array_equal(pca.transform(nothing), 0)
+    assert pca.score(nothing) == pytest.approx(0, abs=1e-9)
+
+
+def test_the_fit_is_the_maximum_that_a_general_optimiser_finds(rng):
+    X = with_holes(low_rank(rng, (40, 5), noise=0.3))
+    seen = ~np.isnan(X)
+
+    def covariance(x):
+        return np.outer(x[5:10], x[5:10]) + np.exp(x[10]) * np.eye(5)
+
+    def loss(x):
+        inner = np.where(seen[:, None] & seen[:, :, None], covariance(x), np.eye(5))
+        gaps = np.nan_to_num(X - x[:5])[..., None]
+        return np.linalg.slogdet(inner)[1].sum() + (gaps * np.linalg.solve(inner, gaps)).sum()
+
+    best, pca = optimize.minimize(loss, np.repeat([5.0, 1, 0], [5, 5, 1])).x, DeflationPCA(1).fit(X)
+    assert_allclose(pca.mean_, best[:5], atol=2e-3)
+    assert_allclose(pca.get_covariance() * 39 / 40, covariance(best), atol=5e-3)
+
+
+def test_a_search_finds_the_dimension_despite_holes(rng):
+    X = with_holes(low_rank(rng, (150, 12), noise=0.2))
+    search = GridSearchCV(DeflationPCA(), {"n_components": [1, 2, 3, 6]}, cv=3).fit(X)
+    assert search.best_params_ == {"n_components": 3}
+
+
+def test_all_components_of_columns_in_very_different_units():
+    X = np.c_[load_breast_cancer().data, np.ones(569)]
+    pca, expected = DeflationPCA().fit(with_holes(X, 0.02)), DeflationPCA().fit(X)
+    assert pca.rank_ == 30
+    assert_allclose(pca.explained_variance_[:30], expected.explained_variance_[:30], rtol=0.1)
+
+
+def test_units_too_far_apart_are_refused(table):
+    X = with_holes(table * np.repeat([1e8, 1], [1, 11]))
+    with pytest.raises(ValueError, match=r"too far apart.*scale=True"):
+        DeflationPCA(3).fit(X)
+
+
+def test_constant_data_with_holes():
+    pca = DeflationPCA(2).fit(with_holes(np.full((30, 4), 2.0)))
+    assert pca.rank_ == 0
+    assert_array_equal(pca.inverse_transform(pca.transform([[2, np.nan, 2, 2]])), 2)
+
+
+def test_running_out_of_passes_warns(table):
+    with pytest.warns(ConvergenceWarning, match="missing values have not converged in max_iter=2"):
+        DeflationPCA(3, max_iter=2).fit(with_holes(table))
+
+
+def test_partial_fit_refuses_holes(table):
+    with pytest.raises(ValueError, match="contains NaN"):
+        DeflationPCA(3).partial_fit(with_holes(table))
