@@ -88,9 +88,6 @@ class Centres(NamedTuple):
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         return search(self.tree, self.tree.points, self.tree.traits, queries)
 
-    def search_rows(self, queries: NDArray) -> int:
-        return len(queries) + 32 + len(self.sizes) // 64
-
     def merged(self, first: NDArray, second: NDArray) -> "Centres":
         _move_centres(self, first, second)
         return self.survivors()

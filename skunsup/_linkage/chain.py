@@ -10,16 +10,21 @@ from numpy.typing import NDArray
 
 from skunsup._core.jit import kernel
 from skunsup._core.progress import Advance
-from skunsup._linkage.clusters import Clusters, merge, nearest, searches_per_call
+from skunsup._linkage.clusters import Clusters, is_ready, merge, nearest, searches_per_call
 from skunsup._linkage.dendrogram import Merges, blank_merges
 
 
-def follow_chain(clusters: Clusters, n_merges: int, advance: Advance) -> Merges:
+def follow_chain(clusters: Clusters, n_merges: int, advance: Advance, fetch: Any = None) -> Merges:
+    """`fetch(slot, guide)` makes a slot ready, where `guide` is its neighbour in the chain."""
     n, merges = len(clusters.sizes), blank_merges(n_merges)
     state = np.empty(n, np.int64), np.empty(n), np.zeros(n, np.bool_)
     n_searches, done, length, start = searches_per_call(clusters), 0, 0, 0
     while (before := done) < n_merges:
-        done, length, start = _follow(clusters, *state, *merges, n_searches, done, length, start)
+        done, length, start, wanted, guide = _follow(
+            clusters, *state, *merges, n_searches, done, length, start
+        )
+        if wanted >= 0:
+            fetch(wanted, guide)
         advance(done - before)
     return merges
 
@@ -45,7 +50,11 @@ def _follow(
                 start += 1
             chain[0], links[0], in_chain[start] = start, np.inf, True
             length += 1
-        tip, link = chain[length - 1], links[length - 1]
+        tip, previous, link = chain[length - 1], chain[max(length - 2, 0)], links[length - 1]
+        if not is_ready(clusters, tip):
+            return done, length, start, tip, previous
+        if not is_ready(clusters, previous):
+            return done, length, start, previous, tip
         neighbour, cost = nearest(clusters, tip)
         n_searches -= 1
         if cost < link and not in_chain[neighbour]:  # Only rounding can lead back into the chain.
@@ -53,8 +62,8 @@ def _follow(
             length += 1
         else:
             length -= 2
-            a, b = min(tip, chain[length]), max(tip, chain[length])
+            a, b = min(tip, previous), max(tip, previous)
             merge(clusters, a, b, link)
             first[done], second[done], costs[done], in_chain[b] = a, b, link, False
             done += 1
-    return done, length, start
+    return done, length, start, -1, -1

@@ -38,6 +38,12 @@ def cost_between(clusters: Clusters, a: int, b: int) -> Any:
     return _method(clusters, "cost_between")
 
 
+@by_type
+def is_ready(clusters: Clusters, a: int) -> Any:
+    """Whether slot a can be used now. It always can, in a holder that does not say."""
+    return getattr(clusters.instance_class, "is_ready", lambda clusters, a: True)
+
+
 def _method(holder_type: Any, name: str) -> Any:
     if isinstance(holder_type, types.NoneType):
         return lambda *arguments: None

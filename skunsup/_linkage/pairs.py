@@ -1,7 +1,7 @@
 """Blocks of distances among the training rows, whether measured or given.
 
 `block(sources(rows), targets(columns))` is one block, best with about `tile` rows a side. Sources
-and targets can be used again.
+and targets can be used again. `effort` is roughly the operations that one distance takes.
 """
 
 from typing import Any
@@ -23,9 +23,9 @@ class Measured:
         self.points, self.n_rows = points, len(points.blank)
         self.is_squared = points.is_euclidean and is_rooted(points.metric)
         self.tile = 1024 if sparse.issparse(points.rows) else 384
-        self.slowness = 1 if is_tuned(points) else 3
+        self.effort = (1 + points.rows.size // self.n_rows) * (1 if is_tuned(points) else 32)
         if callable(points.metric.name):
-            self.tile, self.slowness = 24, 8  # Tiles on the diagonal measure their pairs twice.
+            self.tile = 24  # Tiles on the diagonal measure their pairs twice.
 
     def sources(self, rows: NDArray) -> Points:
         return self.points.take(rows)
@@ -38,7 +38,7 @@ class Measured:
 
 
 class Given:
-    is_squared, tile, slowness = False, 384, 1
+    is_squared, tile, effort = False, 384, 32
 
     def __init__(self, D: NDArray) -> None:
         self.D = read_only(D.T if D.flags.f_contiguous else D, float_type(D.dtype))

@@ -4,46 +4,26 @@ They suit the same linkages as the chain. There, a cluster's nearest neighbour s
 until one of the two merges, and from then on the old cost is a lower bound.
 """
 
-from typing import Protocol, Self, TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.jit import kernel
 from skunsup._core.progress import Advance
+from skunsup._linkage.centres import Centres
 from skunsup._linkage.dendrogram import Merges
 
 _FEWEST_SEARCHES = 128
 _SEARCHES_PER_MERGE = 4
-
-
-class Batched(Protocol):
-    @property
-    def sizes(self) -> NDArray: ...
-
-    def names(self) -> NDArray:
-        """One row of each cluster."""
-
-    def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
-        """These clusters' nearest neighbours, and the costs."""
-
-    def search_rows(self, queries: NDArray) -> int:
-        """The work of a round with these queries, in searches for a single row."""
-
-    def merged(self, first: NDArray, second: NDArray) -> Self:
-        """Each of `first` emptied into its `second`, and its slot removed."""
-
-
-Holder = TypeVar("Holder", bound=Batched)
+_PATIENCE = 24  # So many batched searches take as long as the chain takes for one merge.
 
 
 def merge_in_rounds(
-    clusters: Holder, n_left: int, patience: int, advance: Advance, largest: float = np.inf
-) -> tuple[list[Merges], Holder]:
-    """Merge until at most `n_left` clusters remain, into none that is larger than `largest`.
+    clusters: Centres, n_left: int, advance: Advance
+) -> tuple[list[Merges], Centres]:
+    """Merge until at most `n_left` clusters remain, or until the chain would be faster.
 
     Ties, hubs and chains can leave one merge a round, which would be cubic. So it gives up once it
-    has spent more than a few passes, plus `patience` searches for each merge.
+    has spent a few passes more than its merges have earned.
     """
     n, parts = len(clusters.sizes), []
     neighbours, bounds = np.full(n, -1), np.zeros(n)
@@ -53,9 +33,10 @@ def merge_in_rounds(
         if len(queries) > n_searches:  # Those with high bounds would only have to search again.
             queries = np.sort(queries[np.argpartition(bounds[queries], n_searches)[:n_searches]])
         neighbours[queries], bounds[queries] = clusters.search(queries)
-        first, second, costs = merges = _reciprocal(neighbours, bounds, clusters.sizes, largest)
+        first, second, costs = merges = _reciprocal(neighbours, bounds)
         parts.append(merges.renamed(clusters.names()))
-        credit += patience * len(costs) - clusters.search_rows(queries)
+        upkeep = 32 + len(bounds) // 64
+        credit += _PATIENCE * len(costs) - len(queries) - upkeep
         n_searches = max(_FEWEST_SEARCHES, _SEARCHES_PER_MERGE * len(costs))
         clusters = clusters.merged(first, second)
         neighbours, bounds = _renumbered(neighbours, bounds, first, second)
@@ -63,10 +44,9 @@ def merge_in_rounds(
     return parts, clusters
 
 
-def _reciprocal(neighbours: NDArray, bounds: NDArray, sizes: NDArray, largest: float) -> Merges:
+def _reciprocal(neighbours: NDArray, bounds: NDArray) -> Merges:
     """Disjoint pairs in which neither has a nearer neighbour."""
     ready = np.flatnonzero((neighbours >= 0) & (bounds <= bounds[neighbours]))
-    ready = ready[sizes[ready] + sizes[neighbours[ready]] <= largest]
     first = ready[: _keep_disjoint(ready, neighbours, np.zeros(len(bounds), np.bool_))]
     return Merges(first, neighbours[first], bounds[first])
 

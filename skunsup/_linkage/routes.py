@@ -1,6 +1,5 @@
 """Which algorithm builds the tree, and how it holds the clusters."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -26,20 +25,15 @@ from skunsup._linkage.connectivity import graph_edges
 from skunsup._linkage.dendrogram import Merges, joined, linkage_matrix
 from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
-from skunsup._linkage.matrix import Matrix, hold_matrix
-from skunsup._linkage.members import Members, hold_members
-from skunsup._linkage.memory import check_room
+from skunsup._linkage.matrix import hold_matrix, holds_squares, whole_matrix
 from skunsup._linkage.pairs import Given, Measured, Pairs
 from skunsup._linkage.rounds import merge_in_rounds
+from skunsup._linkage.row_cache import chain_on_cached_rows
 from skunsup._linkage.spanning_tree import kruskal, spanning_tree
 from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
 LAST_CENTRES = 256  # Go into a matrix.
-SURVIVORS = 0.48  # Of the rows. Their square matrix is 46% of the rows' triangular one.
-_CENTRES_PATIENCE = 24  # Batched searches take as long as the chain's three for one merge.
-_MEMBERS_PATIENCE = 64  # More, since giving up costs memory.
-_LARGEST_MEMBERS = 256  # Rows in a cluster, which must fit in a tile.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 
 
@@ -91,7 +85,7 @@ def _along_graph(code: int, pairs: Pairs, graph: Any, advance: Advance) -> Merge
     elif points := _centre_points(code, pairs):
         inner = _hold_points(code, points, in_tree=False)
     else:
-        inner = _matrix_of(code, hold_members(code, pairs))[0]
+        inner = whole_matrix(code, pairs)
     merges = merge_closest(hold_graph(code, edges, n, inner), n - 1, advance)
     return _heights(merges, code in GEOMETRIC)
 
@@ -120,7 +114,8 @@ def _hold_points(code: int, points: Points, *, in_tree: bool = True) -> Clusters
 def _by_centres(code: int, points: Points, advance: Advance) -> Merges:
     clusters = _hold_points(code, points)
     if isinstance(clusters, Centres):
-        parts, n_left = [], max(LAST_CENTRES, min(SMALL, 8 * points.rows.shape[1]))
+        parts: list[Merges] = []
+        n_left = max(LAST_CENTRES, min(SMALL, 8 * points.rows.shape[1]))
         while len(clusters.sizes) > n_left:
             done, clusters = _thin_centres(clusters, n_left, advance)
             parts += done
@@ -132,12 +127,13 @@ def _by_centres(code: int, points: Points, advance: Advance) -> Merges:
 
 
 def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list[Merges], Centres]:
-    """Merge at least a quarter of the clusters, or down to `n_left`."""
+    """Merge at least a third of the clusters, or down to `n_left`."""
     n = len(centres.sizes)
     if centres.linkage in INVERTING:
-        parts, merges = [], merge_closest(centres, n // 3, advance, centres.search(np.arange(n)))
+        parts: list[Merges] = []
+        merges = merge_closest(centres, (n + 2) // 3, advance, centres.search(np.arange(n)))
     else:
-        parts, centres = merge_in_rounds(centres, n_left, _CENTRES_PATIENCE, advance)
+        parts, centres = merge_in_rounds(centres, n_left, advance)
         if (n := len(centres.sizes)) <= n_left:
             return parts, centres
         merges = follow_chain(centres, (n + 2) // 3, advance)
@@ -145,29 +141,11 @@ def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list
 
 
 def _by_matrix(code: int, pairs: Pairs, advance: Advance) -> Merges:
-    n, parts = pairs.n_rows, []
-    members = hold_members(code, pairs)
-    if code not in GEOMETRIC and n > SMALL * pairs.slowness:  # Rounds measure pairs again.
-        n_left = math.ceil(SURVIVORS * n)
-        _check_matrix(code, n, n_left)
-        parts, members = merge_in_rounds(
-            members, n_left, _MEMBERS_PATIENCE, advance, _LARGEST_MEMBERS
-        )
-    matrix, names = _matrix_of(code, members)
-    merges = joined([*parts, _finish(matrix, advance).renamed(names)])
-    return _heights(merges, code in GEOMETRIC or (code <= COMPLETE and pairs.is_squared))
-
-
-def _matrix_of(code: int, members: Members) -> tuple[Matrix, NDArray]:
-    _check_matrix(code, members.pairs.n_rows, len(members.sizes))
-    costs, slots = members.cost_matrix()
-    if code in GEOMETRIC and not members.pairs.is_squared:
-        costs *= costs
-    return hold_matrix(code, costs, members.sizes[slots]), members.names()[slots]
-
-
-def _check_matrix(code: int, n_rows: int, n_clusters: int) -> None:
-    check_room(8 * n_clusters**2, f"{LINKAGES[code].capitalize()} linkage of {n_rows:,} rows")
+    if code in INVERTING or pairs.n_rows <= SMALL:
+        merges = _finish(whole_matrix(code, pairs), advance)
+    else:
+        merges = chain_on_cached_rows(code, pairs, advance)
+    return _heights(merges, holds_squares(code, pairs))
 
 
 def _finish(clusters: Clusters, advance: Advance) -> Merges:

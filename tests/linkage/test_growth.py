@@ -4,11 +4,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.cluster import hierarchy
 from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
-from skunsup._linkage import centres, chain, closest_first, members, memory
+from skunsup._linkage import centres, chain, closest_first, memory, row_cache
 
 N = 6000
 TRIANGLE = 4 * N**2  # The bytes of SciPy's condensed matrix.
@@ -43,16 +45,23 @@ def test_sparse_ward_holds_neither_a_matrix_nor_dense_rows(rng):
     assert peak_bytes(X) < TRIANGLE / 8
 
 
-@pytest.mark.parametrize("n_distinct", [N, 3])
-def test_the_others_hold_about_half_a_triangle(rng, n_distinct):
-    X = rng.normal(size=(n_distinct, 10))[np.arange(N) % n_distinct]
-    assert peak_bytes(X, linkage="complete") < 0.55 * TRIANGLE
+def test_the_others_reserve_well_under_a_triangle(rng):
+    X = rng.normal(size=(N, 10)) * rng.lognormal(size=(N, 1))
+    assert peak_bytes(X, linkage="complete") < 0.75 * TRIANGLE
+
+
+@pytest.mark.parametrize("linkage", ["complete", "average"])
+def test_the_cache_of_rows_copes_with_the_most_unions_and_the_longest_chain(linkage):
+    places = np.cumsum(np.linspace(2, 1, 1500))
+    for X in np.add.outer(places, [0, 0.01]), np.r_[places, places[-1] + np.cumsum(1 / places)]:
+        model = LinkageClustering(linkage=linkage).fit(X.reshape(-1, 1))
+        assert_allclose(model.linkage_matrix_, hierarchy.linkage(X.reshape(-1, 1), linkage))
 
 
 def test_what_cannot_fit_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 16e9)
-    monkeypatch.delattr(members.Members, "search")
-    with pytest.raises(MemoryError, match=r"500,000 rows needs 460\.8 GB.* 16\.0 GB.*LloydKMeans"):
+    monkeypatch.delattr(row_cache, "follow_chain")
+    with pytest.raises(MemoryError, match=r"500,000 rows needs 680\.3 GB.* 16\.0 GB.*LloydKMeans"):
         LinkageClustering(linkage="complete").fit(np.zeros((500_000, 2)))
 
 
@@ -83,7 +92,6 @@ def test_degenerate_rows_take_a_bounded_number_of_searches_each(monkeypatch, rou
     for module, step in (chain, "_follow"), (closest_first, "_merge_closest"):
         monkeypatch.setattr(module, "searches_per_call", lambda clusters: 10)
         count(module, step, lambda *arguments: 10)
-    for holder in centres.Centres, members.Members:
-        count(holder, "search", lambda clusters, queries: len(queries))
+    count(centres.Centres, "search", lambda clusters, queries: len(queries))
     LinkageClustering(linkage=linkage).fit(DEGENERATE[name](600))
     assert 600 <= sum(counts) < 50 * 600  # Searching all after each merge would take 300 each.

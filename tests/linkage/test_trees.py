@@ -111,6 +111,13 @@ def test_a_large_table_matches_scipy_on_any_number_of_threads(rng, linkage):
     assert_array_equal(serial, tree(X.round(), linkage))
 
 
+@pytest.mark.parametrize("linkage", ["complete", "weighted"])
+def test_a_large_table_of_integers_breaks_ties_as_scipy_does(rng, linkage):
+    X = rng.integers(4, size=(2500, 12))
+    expected = hierarchy.linkage(X, linkage, "cityblock")
+    assert_allclose(tree(X, linkage, metric="cityblock")[:, 2], expected[:, 2])
+
+
 @pytest.mark.kernels
 @containers
 @pytest.mark.parametrize("linkage", FOR_ANY_METRIC)
