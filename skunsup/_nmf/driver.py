@@ -17,7 +17,7 @@ from skunsup._nmf.multiplicative import Multiplicative
 from skunsup._nmf.objective import FROBENIUS, Objective
 
 STEPS_PER_BATCH = 3
-_FORGETTING = 4  # A batch's weight grows as this power of the number of rows up to it.
+_FORGETTING = 5  # A batch's weight grows as this power of the number of rows up to it.
 
 
 def factorise(

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
-from skunsup._core.blocks import Block, stored_values
+from skunsup._core.blocks import Block
 from skunsup._core.estimator import Estimator, fitted, fitting, public
 from skunsup._core.products import multiply, pack
 from skunsup._core.progress import progress_bar
@@ -19,9 +19,17 @@ from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._nmf import driver, starts
 from skunsup._nmf.coding import Coder
-from skunsup._nmf.descent import Estimate, Start
+from skunsup._nmf.descent import Estimate
 from skunsup._nmf.layout import cut_for
-from skunsup._nmf.objective import NAMED_BETAS, Objective, Penalty, in_unit, working_unit
+from skunsup._nmf.objective import (
+    NAMED_BETAS,
+    Objective,
+    Penalty,
+    in_unit,
+    refuse_zeros,
+    without_zeros,
+    working_unit,
+)
 from skunsup._nmf.score import score
 
 _DEMANDS: dict[str, Any] = {"allow_nan": True, "non_negative": True}
@@ -303,14 +311,14 @@ class NNMF(Estimator):
     def _learn(self, rows: Rows, W: Any, H: Any, max_iter: int, *, balance: bool) -> bool:
         """Learn from a fresh start, and return whether that converged."""
         objective = self._objective(rows)
-        k, W, H = self._checked_start(rows, W, H)
+        recipe = starts.checked_recipe(rows.shape, self.n_components, self.init, W, H)
         self._beta, self._unit = objective.beta, working_unit(rows.extent, objective.beta)
-        scaled = self._working_rows(rows, k)
-        means = starts.column_means(scaled)
+        scaled = self._working_rows(rows, recipe.k)
+        means, rng = starts.column_means(scaled), check_random_state(self.random_state)
         with progress_bar(self.verbose, "NNMF") as advance:
             estimate, self.n_iter_, converged = driver.factorise(
                 scaled,
-                self._start(scaled, k, W, H, means),
+                starts.make_start(scaled, recipe, self._unit, means, rng),
                 objective.in_unit(self._unit),
                 balance=balance,
                 tol=self.tol,
@@ -363,43 +371,12 @@ class NNMF(Estimator):
 
     def _working_rows(self, rows: Rows, k: int) -> Rows:
         if self._beta <= 0:
-            rows.sum(_refuse_zeros, self._beta)
+            rows.sum(refuse_zeros, self._beta)
         return cut_for(in_unit(rows, self._unit), self._beta, k)
 
     def _query(self, X: Any) -> Rows:
         rows = query_rows(self, X, **_DEMANDS)
-        return rows.derive(_without_zeros, self._beta) if self._beta <= 0 else rows
-
-    def _checked_start(self, rows: Rows, W: Any, H: Any) -> tuple[int, Any, Any]:
-        """The number of components, and the custom factors or None."""
-        n_rows, n_features = rows.shape
-        k: Any = n_features if self.n_components is None else self.n_components
-        if self.init == "custom":
-            if H is None:
-                raise ValueError("init='custom' needs starting components. Pass H= to fit.")
-            H = starts.checked_factor("H", H, (None if k == "auto" else k, n_features))
-            return len(H), W if W is None else starts.checked_factor("W", W, (n_rows, len(H))), H
-        if W is not None or H is not None:
-            warnings.warn(
-                "When init!='custom', provided W or H are ignored. Set init='custom' to start "
-                "from them.",
-                RuntimeWarning,
-                stacklevel=6,
-            )
-        k = n_features if k == "auto" else int(k)
-        if self.init not in (None, "random") and k > min(rows.shape):
-            raise ValueError(
-                f"init = {self.init!r} can only be used when n_components <= min(n_samples, "
-                f"n_features), but {k} > {min(rows.shape)}. Use fewer components, or init=None."
-            )
-        return k, None, None
-
-    def _start(self, rows: Rows, k: int, W: Any, H: Any, means: NDArray) -> Start:
-        if H is not None:
-            scale = math.sqrt(self._unit)
-            return starts.given_start(rows, W if W is None else W / scale, H / scale, means)
-        init = self.init or ("nndsvda" if k <= min(rows.shape) else "random")
-        return starts.own_start(rows, k, init, means, check_random_state(self.random_state))
+        return rows.derive(without_zeros, self._beta) if self._beta <= 0 else rows
 
     def _checked_components(self) -> NDArray:
         """`components_`, which users may have replaced."""
@@ -432,18 +409,3 @@ class NNMF(Estimator):
 
 def _rebuild(codes: Block, out: NDArray, panels: NDArray) -> None:
     multiply(codes, panels, out)
-
-
-def _refuse_zeros(block: Block, beta: float) -> None:
-    values = stored_values(block)
-    if values.size < math.prod(block.shape) or not values.all():
-        raise ValueError(
-            f"When beta_loss <= 0 and X contains zeros, the loss is infinite. With beta_loss="
-            f"{beta:g}, add a small value to X or mark its zeros as NaN; or use a positive "
-            "beta_loss."
-        )
-
-
-def _without_zeros(block: Block, beta: float) -> Block:
-    _refuse_zeros(block, beta)
-    return block

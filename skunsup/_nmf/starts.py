@@ -1,6 +1,8 @@
 """Starting factors. A row's start depends on its values alone, so not on how X is stored."""
 
-from typing import Any
+import math
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +19,53 @@ _SVD_TOLERANCE = 1e-2  # Half of each singular vector is thrown away anyway.
 _NEGLIGIBLE = 1e-6  # Of a typical entry. Below it, the sign of an entry may be rounding error.
 
 
+class Recipe(NamedTuple):
+    """The start that the user asked for."""
+
+    k: int
+    init: str
+    W: NDArray | None = None
+    H: NDArray | None = None
+
+
+def checked_recipe(shape: tuple[int, int], k: Any, init: str | None, W: Any, H: Any) -> Recipe:
+    n_rows, n_features = shape
+    k = n_features if k is None else k
+    if init == "custom":
+        if H is None:
+            raise ValueError("init='custom' needs starting components. Pass them as H=.")
+        H = _checked_factor("H", H, (None if k == "auto" else k, n_features))
+        return Recipe(
+            len(H), init, W if W is None else _checked_factor("W", W, (n_rows, len(H))), H
+        )
+    if W is not None or H is not None:
+        warnings.warn(
+            "When init!='custom', provided W or H are ignored. Set init='custom' to use them.",
+            RuntimeWarning,
+            stacklevel=6,
+        )
+    k = n_features if k == "auto" else int(k)
+    if init not in (None, "random") and k > min(shape):
+        raise ValueError(
+            f"init = {init!r} can only be used when n_components <= min(n_samples, n_features), "
+            f"but {k} > {min(shape)}. Use fewer components, or init=None."
+        )
+    return Recipe(k, init or ("nndsvda" if k <= min(shape) else "random"))
+
+
 def column_means(rows: Rows) -> NDArray:
     """Without the missing entries. A column that has no others gets zero."""
     sums, n_missing = rows.sum(_column_sums, rows.extent.has_missing)
     return sums / np.maximum(rows.shape[0] - n_missing, 1)
 
 
-def own_start(rows: Rows, k: int, init: str, means: NDArray, rng: np.random.RandomState) -> Start:
+def make_start(
+    rows: Rows, recipe: Recipe, unit: float, means: NDArray, rng: np.random.RandomState
+) -> Start:
+    """For rows, and their column means, in the working `unit`."""
+    k, init, W, H = recipe
+    if H is not None:
+        return _given(rows, W if W is None else W / math.sqrt(unit), H / math.sqrt(unit), means)
     typical = float(np.sqrt(means.mean() / k))  # Factors full of it give the mean of X.
     is_used = means[:, np.newaxis] > 0
 
@@ -31,7 +73,7 @@ def own_start(rows: Rows, k: int, init: str, means: NDArray, rng: np.random.Rand
         return np.abs(rng.standard_normal((len(means), n_components))) * is_used
 
     if init == "random" or typical == 0:
-        return given_start(rows, None, typical * noise(k).T, means)
+        return _given(rows, None, typical * noise(k).T, means)
     rows = _mean_filled(rows, means)
     axes = principal_axes(rows, k, centre=False, rng=rng, tol=_SVD_TOLERANCE)
     filler = typical * {"nndsvd": 0, "nndsvda": 1, "nndsvdar": 0.01}[init]
@@ -41,7 +83,7 @@ def own_start(rows: Rows, k: int, init: str, means: NDArray, rng: np.random.Rand
     return _nndsvd(rows, axes.components.T, typical * _NEGLIGIBLE, filler, fillers)
 
 
-def given_start(rows: Rows, W: NDArray | None, H: NDArray, means: NDArray) -> Start:
+def _given(rows: Rows, W: NDArray | None, H: NDArray, means: NDArray) -> Start:
     """Without W, each row starts with equal codes that match its sum."""
     if W is None:
         codes = _mean_filled(rows, means).keep(_equal_codes, len(H), float(H.sum()) or 1.0)
@@ -50,7 +92,7 @@ def given_start(rows: Rows, W: NDArray | None, H: NDArray, means: NDArray) -> St
     return Start(codes, H.T.astype(rows.dtype))
 
 
-def checked_factor(name: str, factor: Any, shape: tuple[int | None, int]) -> NDArray:
+def _checked_factor(name: str, factor: Any, shape: tuple[int | None, int]) -> NDArray:
     """A start that a user gave, in float64. None in `shape` allows any number of rows."""
     factor = check_array(factor, dtype=np.float64, input_name=name)
     expected = (shape[0] or len(factor), shape[1])
