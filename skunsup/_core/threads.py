@@ -1,6 +1,5 @@
 """One pool of threads for serial kernels, with results that do not depend on its size."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
-import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS before we look for libraries to limit.
-from threadpoolctl import ThreadpoolController
-
+from skunsup._core.blas import BlasHold
 from skunsup._core.sklearn_private import effective_n_threads
 
 Item = TypeVar("Item")
@@ -25,39 +22,13 @@ class _Process:
 
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="skunsup")
-        self.lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limits: list[tuple[Any, int]] = []
-
-    def hold_blas(self) -> None:
-        with self.lock:
-            self.blas_users += 1
-            if self.blas_users == 1:
-                self.blas_limits = [(library, library.num_threads) for library in _blas_libraries()]
-                for library, _ in self.blas_limits:
-                    library.set_num_threads(1)
-
-    def release_blas(self) -> None:
-        with self.lock:
-            self.blas_users -= 1
-            if self.blas_users == 0:
-                self.restore_blas()
-
-    def restore_blas(self) -> None:
-        while self.blas_limits:
-            library, limit = self.blas_limits.pop()
-            library.set_num_threads(limit)
-
-
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+        self.blas = BlasHold()
 
 
 def _start_afresh() -> None:
     """A forked child has none of the pool's threads, nor the fits that held BLAS."""
     global _process
-    _process.restore_blas()
+    _process.blas.restore()
     _process = _Process()
 
 
@@ -76,12 +47,11 @@ def own_threads(limit: int | None = None) -> Iterator[None]:
 
     LAPACK's last bits change with its thread count, and inside our threads it would oversubscribe.
     """
-    process, token = _process, _allowed.set(limit or allowed_threads())
-    process.hold_blas()
+    token = _allowed.set(limit or allowed_threads())
     try:
-        yield
+        with _process.blas.single_threaded():
+            yield
     finally:
-        process.release_blas()
         _allowed.reset(token)
 
 
@@ -131,9 +101,9 @@ def _run_in_order(
     finished: dict[int, Result] = {}
     lock, n_received = threading.Lock(), 0
 
+    @own_threads(1)
     def work() -> None:
         nonlocal n_received
-        _allowed.set(1)
         try:
             while (position := _pop(waiting)) is not None:
                 finished[position] = function(items[position])
@@ -147,7 +117,7 @@ def _run_in_order(
     # The caller works as well, so a short job never waits for a thread to wake.
     helpers = [_process.pool.submit(copy_context().run, work) for _ in range(n_threads - 1)]
     try:
-        copy_context().run(work)
+        work()
     finally:
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):

@@ -19,7 +19,7 @@ class Spread(NamedTuple):
 
 
 class Partition:
-    """It starts with every row at its nearest centre, and has the centres in an order of its own."""
+    """It starts with every row at its nearest centre. The centres have an order of their own."""
 
     def __init__(self, data: Data, points: NDArray) -> None:
         rows, self.data = data.rows, data
