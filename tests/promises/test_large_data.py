@@ -1,0 +1,131 @@
+"""Memory maps and Dask arrays."""
+
+import os
+import pickle
+import signal
+import tracemalloc
+
+import dask.array as da
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+
+from skunsup import NNMF, DeflationPCA, LloydKMeans
+from skunsup._core.dask_rows import DaskRows
+
+the_five = pytest.mark.parametrize(
+    "estimator", ["pca", "kmeans", "nmf", "dictionary", "ica"], indirect=True
+)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def assert_as_good_as_in_memory(estimator, chunked, X):
+    local = clone(estimator).fit(X)
+    transformed = estimator.fit(chunked).transform(chunked)
+    assert isinstance(transformed, da.Array)
+    assert_allclose(transformed.compute(), estimator.transform(X), atol=1e-9)
+    assert estimator.score(chunked) == pytest.approx(estimator.score(X))
+    exact = isinstance(estimator, DeflationPCA | LloydKMeans)
+    assert estimator.score(X) == pytest.approx(local.score(X), rel=1e-10 if exact else 0.02)
+    assert b"dask" not in pickle.dumps(estimator)
+
+
+@the_five
+def test_any_chunking_on_threads(estimator, make_table):
+    X = make_table(900)
+    uneven = da.from_array(X, chunks=((500, 0, 1, 399), (8,)))
+    for chunked in uneven, uneven.rechunk((400, 3)).astype(np.uint8), uneven[uneven[:, 0] >= 0]:
+        assert_as_good_as_in_memory(estimator, chunked, X)
+
+
+@the_five
+def test_on_a_cluster(estimator, make_table, client):
+    X = make_table(900)
+    assert_as_good_as_in_memory(estimator, da.from_array(X, chunks=(450, 8)), X)
+
+
+def test_sparse_chunks(X):
+    chunked = da.from_array(X, chunks=(40, 8)).map_blocks(sparse.csr_array)
+    assert_as_good_as_in_memory(LloydKMeans(4, random_state=0), chunked, X)
+
+
+def test_lloyd_from_a_given_start_and_its_lazy_labels(rng):
+    X, weights = rng.standard_normal((3000, 4)), rng.random(3000)
+    chunked, start = da.from_array(X, chunks=(700, 4)), X[:5] * 40  # Some clusters run empty.
+    model, local = (LloydKMeans(5, init=start).fit(A, sample_weight=weights) for A in (chunked, X))
+    assert_allclose(model.cluster_centers_, local.cluster_centers_)
+    assert_array_equal(da.compute(model.labels_, model.predict(chunked)), [local.labels_] * 2)
+    assert not hasattr(pickle.loads(pickle.dumps(model)), "labels_")
+    assert hasattr(model, "labels_")
+
+
+def test_predictions_are_lazy_and_checked_when_computed(X):
+    model, spoiled = LloydKMeans(2).fit(X), da.from_array(np.where(X > 50, np.nan, X), chunks=50)
+    labels = model.predict(spoiled)
+    with pytest.raises(ValueError, match="NaN"):
+        labels.compute()
+
+
+@pytest.mark.parametrize(
+    "model", [LloydKMeans(7, random_state=0), NNMF(3, random_state=0)], ids=repr
+)
+def test_killing_a_worker_changes_nothing(model, make_table, client, monkeypatch):
+    chunked = da.from_array(make_table(2000), chunks=(500, 8))
+    expected, real_update, calls = model.fit_transform(chunked).compute(), DaskRows.update, []
+
+    def update_and_kill(*args):
+        calls.append(None)
+        if len(calls) == 4:
+            holdings = client.has_what()
+            os.kill(
+                client.run(os.getpid)[max(holdings, key=lambda w: len(holdings[w]))], signal.SIGKILL
+            )
+        return real_update(*args)
+
+    monkeypatch.setattr(DaskRows, "update", update_and_kill)
+    assert_array_equal(model.fit_transform(chunked).compute(), expected)
+    assert len(calls) > 4
+
+
+def test_a_grid_search_under_joblibs_dask_backend(X, client):
+    search = GridSearchCV(LloydKMeans(random_state=0), {"n_clusters": [2, 4, 9]}, cv=2, n_jobs=2)
+    with joblib.parallel_config(backend="dask"):
+        assert search.fit(X).best_params_ == {"n_clusters": 4}
+
+
+@pytest.mark.parametrize("estimator", ["linkage", "tsne"], indirect=True)
+def test_methods_that_need_all_rows_say_what_to_do(estimator, X):
+    with pytest.raises(ValueError, match=r"needs all rows at once.*LloydKMeans"):
+        estimator.fit(da.from_array(X))
+
+
+@the_five
+def test_a_memory_map_is_never_loaded(estimator, make_table, tmp_path):
+    block, peaks = make_table(2**14, 64).astype(np.uint8), []
+    estimator.fit(block)  # So that compiling is not counted.
+    for copies in 16, 32:
+        np.save(tmp_path / "X.npy", np.tile(block, (copies, 1)))
+        tracemalloc.start()
+        estimator.fit(np.load(tmp_path / "X.npy", mmap_mode="r"))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # A row of float64 would take 512 bytes. Per-row results and state take a small part of that.
+    assert (peaks[1] - peaks[0]) / (16 * len(block)) < 160
