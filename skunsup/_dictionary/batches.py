@@ -20,8 +20,10 @@ Piece = tuple[Rows, NDArray]  # Rows in memory, and the indices of some of them.
 class Batches:
     """The order depends on the number of rows and the seed, and not on the container."""
 
+    _waiting: NDArray  # The places in the pool of the rows to come.
+
     def __init__(self, rows: Rows, rng: Generator) -> None:
-        self.n_rows, self.n_drawn = rows.shape[0], 0
+        (self.n_rows, self.n_features), self.n_drawn = rows.shape, 0
         self._pool_rows = rows_within(rows, _POOL_ENTRIES)
         self._piece_rows = max(rows_within(rows, _PIECE_ENTRIES), 4 * _MIN_ROWS)
         if not rows.in_memory and self.n_rows <= self._pool_rows:

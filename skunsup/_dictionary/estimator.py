@@ -12,11 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.moments import Moments, block_moments
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rows import Rows
 from skunsup._core.signs import signs
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import float_type
+from skunsup._core.threads import add
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._dictionary import transforms
 from skunsup._dictionary.batches import Batches
@@ -78,7 +80,7 @@ class SparseDictionary(Estimator):
     n_components_ : int
         The number of atoms.
     alpha_ : float
-        The penalty in use: 0 for OMP. In `partial_fit`, "auto" follows from the first rows.
+        The penalty in use: 0 for OMP. In `partial_fit`, "auto" follows all the rows so far.
     n_iter_ : int
         The passes over X that `fit` began, or 1 after `partial_fit`.
     n_steps_ : int
@@ -111,6 +113,9 @@ class SparseDictionary(Estimator):
     >>> int((abs(atoms @ model.components_.T).max(axis=1) > 0.99).sum())
     30
     """
+
+    _past: tuple[Any, ...]
+    _moments: tuple[NDArray, ...] | None
 
     _parameter_constraints = {
         "n_components": [Interval(Integral, 1, None, closed="left"), None],
@@ -175,7 +180,7 @@ class SparseDictionary(Estimator):
         rows, rng = training_rows(self, X), self._generator(0)
         batches, max_rows = Batches(rows, rng), int(self.max_iter) * rows.shape[0]
         atoms, n_steps = self._start(batches, rng), 0
-        usual_alpha = automatic_alpha(rows)
+        usual_alpha = self._follow_spread(rows, earlier=None)
         problem = self._problem(usual_alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
             settings = self._settings(problem, rng, advance)
@@ -225,12 +230,13 @@ class SparseDictionary(Estimator):
         rng = self._generator(0 if is_first else self.n_steps_)
         batches = Batches(rows, rng)
         if is_first:
-            atoms, dtype, alpha = self._start(batches, rng), rows.dtype, 0.0
+            atoms, dtype, self._moments = self._start(batches, rng), rows.dtype, None
             past = Past(usage=np.zeros(len(atoms)))
         else:
-            atoms, past, alpha = self._atoms(), Past(*self._past), self.alpha_
+            atoms, past = self._atoms(), Past(*self._past)
             atoms, dtype = unit_rows(atoms), float_type(atoms.dtype)
-        problem = self._problem(alpha or automatic_alpha(rows), len(atoms))
+        usual_alpha = self._follow_spread(rows, self._moments) if self.alpha == "auto" else 0.0
+        problem = self._problem(usual_alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows", rows.shape[0]) as advance:
             settings = self._settings(problem, rng, advance)
             atoms, past = learn_from_chunk(batches, atoms, past, settings)
@@ -314,6 +320,12 @@ class SparseDictionary(Estimator):
                 "Give one row for each atom."
             )
         return unit_rows(atoms, self.positive_dict)
+
+    def _follow_spread(self, rows: Rows, earlier: Any) -> float:
+        """Add these rows to the column moments, and return the automatic penalty."""
+        moments = add(earlier and Moments(*earlier), rows.sum(block_moments))
+        self._moments = moments.count, moments.mean, moments.squares
+        return automatic_alpha(moments, rows.dtype)
 
     def _problem(self, usual_alpha: float, n_atoms: int) -> Problem:
         if self.n_nonzero_coefs is None:

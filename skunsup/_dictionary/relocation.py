@@ -72,7 +72,7 @@ def best_moves(
     # An atom's codes can be dropped, or passed to its twin.
     losses = usage * np.clip(1 - overlaps.max(axis=1), 0, 0.5) + ROUNDING * judge.energy
 
-    n_candidates = 8 + len(atoms) // 32 + np.count_nonzero(usage == 0)
+    n_candidates = 8 + len(atoms) // 32 + int(np.sum(usage == 0))
     candidates = _candidates(atoms, source, n_candidates, positive)
     gains, moves = 0.5 * judge.new_codes(atoms, candidates).T ** 2, []
     while True:

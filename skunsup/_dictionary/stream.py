@@ -23,11 +23,11 @@ from skunsup._dictionary.relocation import best_moves, coded, relocated
 
 _BATCH_SIZE = 256
 _KEPT_PER_ATOM, _MIN_KEPT = 16, 256
-_MEMORY = 0.2  # The share of an atom's past use that resists a step.
+_MEMORY = 0.1  # The share of an atom's past use that resists a step.
 _PRIOR = 2.0  # Each atom also resists as if it had served this many rows alone.
 _DRIFT = 0.25  # The share of use that must shift between atoms for the past to be replayed.
 _REPLAYED = 2  # Old rows for each new one.
-_RECOVERED = 0.5  # The share of a move's loss that the other atoms soon make up.
+_RECOVERED = 0.7  # The share of a move's loss that the other atoms soon make up.
 
 
 class Past(NamedTuple):
@@ -85,7 +85,7 @@ def _refreshed(old: Any, n_old: int, batches: Batches, capacity: int, rng: Gener
     """A uniform sample of all the rows so far, from one of the earlier rows."""
     n_all = n_old + batches.n_rows
     size = min(capacity, n_all)
-    n_new = np.count_nonzero(rng.choice(n_all, size, replace=False) >= n_old)
+    n_new = int(np.sum(rng.choice(n_all, size, replace=False) >= n_old))
     if n_new == 0:
         return old
     new = batches.sample(n_new)

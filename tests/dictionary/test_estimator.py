@@ -1,0 +1,158 @@
+"""The interface, and hard inputs."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.decomposition import sparse_encode
+from sklearn.exceptions import ConvergenceWarning
+
+from skunsup import SparseDictionary
+from skunsup._core.held_out import fold_numbers
+from skunsup._dictionary import batches
+
+
+@pytest.fixture
+def X(plant):
+    return plant(400, 12, 8, 2)[0]
+
+
+def fit(X, n_components=8, **parameters):
+    return SparseDictionary(n_components, random_state=0, **parameters).fit(X)
+
+
+def test_transform_solves_the_problem_of_fit(X):
+    model = fit(X, 6, alpha=0.1)
+    codes = model.transform(X)
+    assert_allclose(codes, sparse_encode(X, model.components_, alpha=0.1), atol=1e-10)
+    model.set_params(alpha=5, n_nonzero_coefs=1, positive_code=True, n_components=99)
+    assert_array_equal(model.transform(X), codes)
+
+
+def test_atoms_have_length_one_a_fixed_sign_and_falling_energy(X):
+    model = fit(X, None)
+    atoms = model.components_
+    assert atoms.shape == (12, 12)
+    assert_allclose(np.linalg.norm(atoms, axis=1), 1)
+    assert_array_equal(atoms.max(axis=1), abs(atoms).max(axis=1))
+    assert (np.diff((model.transform(X) ** 2).sum(axis=0)) <= 0).all()
+
+
+def test_a_given_start_keeps_its_order_and_signs(plant):
+    X, atoms = plant()
+    assert (fit(X, None, dict_init=3 * atoms).components_ * atoms).sum(axis=1).min() > 0.99
+    assert_allclose(fit(X, None, dict_init=3 * atoms, max_iter=0).components_, atoms)
+
+
+@pytest.mark.parametrize("parameters", [{}, {"n_nonzero_coefs": 2}])
+def test_sparse_output_holds_the_same_codes(X, dtype, parameters):
+    X, model = X.astype(dtype), fit(X, **parameters)
+    dense, codes = model.transform(X), model.set_params(sparse_output=True).transform(X)
+    assert (codes.format, codes.dtype, codes.nnz) == ("csr", dtype, np.count_nonzero(dense))
+    assert codes.has_canonical_format
+    assert_array_equal(codes.toarray(), dense)
+    assert_allclose(model.inverse_transform(codes), dense @ model.components_, atol=1e-5)
+    lazy = model.transform(da.from_array(X, chunks=(150, 12)))
+    assert_array_equal(lazy.compute().toarray(), dense)
+    assert_allclose(model.inverse_transform(lazy), model.inverse_transform(codes))
+
+
+def test_score_predicts_hidden_columns(X):
+    model, errors = fit(X), np.empty_like(X)
+    for hidden in fold_numbers(12) == np.arange(5)[:, None]:
+        codes = sparse_encode(X[:, ~hidden], model.components_[:, ~hidden], alpha=model.alpha_)
+        errors[:, hidden] = X[:, hidden] - codes @ model.components_[:, hidden]
+    assert model.score(X) == pytest.approx(-0.5 * np.mean(errors**2))
+    assert model.score(sparse.csr_array(X)) == pytest.approx(model.score(X))
+
+
+def test_files_and_dask_arrays_give_the_fit_in_memory(plant, tmp_path, monkeypatch):
+    X, _ = plant(5000)
+    monkeypatch.setattr(batches, "_POOL_ENTRIES", 3000 * 16)  # So that they are read in parts.
+    np.save(tmp_path / "X.npy", X)
+    for table in np.load(tmp_path / "X.npy", mmap_mode="r"), da.from_array(X, chunks=(1700, 16)):
+        assert_allclose(fit(table, 24).components_, fit(X, 24).components_, atol=1e-9)
+        first, second = (SparseDictionary(random_state=0).partial_fit(A) for A in (table, X))
+        assert_allclose(first.components_, second.components_, atol=1e-9)
+
+
+@pytest.mark.parametrize("parameters", [{}, {"n_nonzero_coefs": 2}])
+@pytest.mark.parametrize(
+    ("scale", "dtype"), [(1e-140, float), (1e140, float), (1e-30, "f4"), (1e30, "f4")]
+)
+def test_the_unit_does_not_matter(X, scale, dtype, parameters):
+    scaled = (X * scale).astype(dtype)
+    for method in "fit", "partial_fit":
+        expected, model = (
+            getattr(SparseDictionary(8, random_state=0, **parameters), method)(A)
+            for A in (X, scaled)
+        )
+        assert_allclose(model.components_, expected.components_, atol=1e-4)
+        assert model.score(scaled) / scale**2 == pytest.approx(expected.score(X), rel=1e-3)
+
+
+def test_the_structure_under_an_offset_is_not_lost(X):
+    model = fit(X + 1e4, 24)
+    assert model.alpha_ == pytest.approx(fit(X).alpha_)
+    assert np.std(model.inverse_transform(model.transform(X + 1e4)) - 1e4 - X) < 0.5 * X.std()
+
+
+@pytest.mark.parametrize("parameters", [{}, {"n_nonzero_coefs": 3}, {"positive_dict": True}])
+@pytest.mark.parametrize(
+    "table",
+    [np.full((30, 4), 2.0), -np.ones((1, 5)), np.tile(np.eye(3), (10, 1)), np.c_[1.0:9.0]],
+    ids=["constant", "one row", "repeated", "one column"],
+)
+def test_degenerate_tables_are_reconstructed(table, parameters):
+    model = fit(table, 6, **parameters)
+    errors = model.inverse_transform(model.transform(table)) - table
+    assert np.linalg.norm(errors, axis=1).max() <= model.alpha_ + 1e-9
+    assert np.isfinite(model.score(table))
+
+
+def test_a_table_of_zeros_has_codes_of_zero():
+    model = fit(np.zeros((10, 3)))
+    assert_allclose(np.linalg.norm(model.components_, axis=1), 1)
+    assert not model.transform(np.zeros((2, 3))).any()
+
+
+def test_a_model_with_no_codes_warns(X):
+    with pytest.warns(UserWarning, match="Every code is zero.*Lower alpha=100"):
+        fit(X, alpha=100)
+
+
+def test_running_out_of_passes_warns(X):
+    with pytest.warns(ConvergenceWarning, match="max_iter=3 passes"):
+        assert fit(X, max_iter=3, batch_size=70).n_iter_ == 3
+
+
+def test_tiny_batches_grow_and_reach_the_same_objective(X, objective):
+    assert objective(fit(X, batch_size=1), X) == pytest.approx(objective(fit(X), X), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"n_nonzero_coefs": 9}, "n_nonzero_coefs=9 is more than the 8 atoms"),
+        ({"dict_init": np.ones((8, 5))}, r"dict_init has shape \(8, 5\).* is \(8, 12\)"),
+        ({"dict_init": np.ones((3, 12))}, r"dict_init has shape \(3, 12\).* is \(8, 12\)"),
+        ({"dict_init": np.full((8, 12), np.nan)}, "dict_init contains NaN"),
+    ],
+)
+def test_impossible_parameters_are_refused(X, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        fit(X, **parameters)
+
+
+@pytest.mark.parametrize("atoms", [np.ones((8, 5)), np.full((8, 12), np.inf), np.ones((0, 12))])
+def test_unusable_components_never_reach_a_kernel(X, atoms):
+    model = fit(X)
+    model.components_ = atoms
+    with pytest.raises(ValueError, match="must hold finite atoms of 12 features"):
+        model.transform(X)
+
+
+def test_a_dictionary_that_cannot_fit_is_refused_at_once():
+    with pytest.raises(MemoryError, match=r"1,000,000 atoms.*Lower n_components"):
+        SparseDictionary().fit(sparse.eye_array(5, 10**6))
