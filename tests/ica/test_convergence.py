@@ -139,3 +139,12 @@ def test_any_small_table_gives_white_sources_and_a_round_trip(seed, n, width, ki
     assert_allclose(Y.T @ Y / n, np.eye(ica.n_components_), atol=1e-6)
     assert_allclose(ica.inverse_transform(Y), X, atol=1e-9 * abs(X).max())
     assert np.isfinite(ica.score(X))
+
+
+def test_an_even_blend_of_sources_is_not_mistaken_for_a_solution(rng):
+    sources = rng.laplace(size=(2000, 2))
+    mixing = np.array([[1, 0.5], [0.3, 1]])
+    X = sources / sources.std(axis=0) @ mixing
+    for seed in 266, 420, 3373, 3585:  # The first step from these lands on the saddle.
+        ica = FastICAEstimator(random_state=seed).fit(X)
+        assert abs(mixing @ ica.components_.T).max(axis=1).min() > 0.99
