@@ -49,7 +49,9 @@ class Multiplicative(Solver):
             )
             self.evidence = self.evidence + self.past.evidence
         pull, push = (side.astype(Ht.dtype, copy=False) for side in (pull, self.evidence))
-        _rescale(pull, push, 0.0, 0.0, exponent, _floor(beta), momentum, *self.components)
+        _rescale(
+            pull, push, 0.0, 0.0, exponent, *_floors(beta, momentum), momentum, *self.components
+        )
         return loss
 
 
@@ -78,7 +80,9 @@ def _update_codes(
         return product
 
     old, pushed = on_codes(pull), packed.sums[np.newaxis] if is_kl else on_codes(push)
-    _rescale(old, pushed, *penalty, _exponent(beta, penalty), _floor(beta), momentum, *W)
+    _rescale(
+        old, pushed, *penalty, _exponent(beta, penalty), *_floors(beta, momentum), momentum, *W
+    )
     if is_kl:
         return loss, on_components(pull, old), np.ones((1, n_rows)) @ W.last
 
@@ -95,19 +99,20 @@ def _exponent(beta: float, penalty: Penalty) -> float:
     return 1 / (steepest - min(beta - 1, 1))
 
 
-def _floor(beta: float) -> float:
-    """No entry falls below this share of the largest in its row, so that it can grow back.
+def _floors(beta: float, momentum: float) -> tuple[float, float]:
+    """The least share of its row's largest that any entry keeps, and one that wants to double.
 
-    Below beta = 1, the faintest entries of X count as much as the loudest.
+    Growth from near zero is so slow that it would pass for convergence (Chi and Kolda 2012).
+    Below beta = 1, the faintest entries of X count as much as the loudest, so they are left be.
     """
-    return 1e-6 if beta >= 1 else 1e-13
+    return (1e-6, 5e-3 * momentum) if beta >= 1 else (1e-13, 0.0)
 
 
 def _lifted(block: Block, F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
     """A start without zeros, which no multiplication would move."""
     F = F.astype(dtype)
     largest = F.max(axis=1, keepdims=True)
-    return np.maximum(F, _floor(beta) * np.where(largest > 0, largest, F.max() or 1))
+    return np.maximum(F, _floors(beta, 0)[0] * np.where(largest > 0, largest, F.max() or 1))
 
 
 @kernel
@@ -118,6 +123,7 @@ def _rescale(
     l2: float,
     exponent: float,
     floor: float,
+    lift: float,
     momentum: float,
     ahead: NDArray,
     last: NDArray,
@@ -135,10 +141,10 @@ def _rescale(
         for j in range(k if exponent != 1 else 0):  # Under an `if`, LLVM takes the power anyway.
             ahead[i, j] **= exponent
         for j in range(k):
-            ahead[i, j] *= pull[i, j]
-            largest = max(largest, ahead[i, j])
+            largest = max(largest, ahead[i, j] * pull[i, j])
         for j in range(k):
-            new, old = max(ahead[i, j], floor * largest), last[i, j]
+            least = largest * max(floor, lift * min(ahead[i, j] - 1, 1.0))
+            new, old = max(ahead[i, j] * pull[i, j], least), last[i, j]
             # Momentum acts on the logarithm. This is (new / old) ** momentum, but bounded.
             both, change = new + old + _TINY, momentum * (new - old)
             last[i, j], ahead[i, j] = new, new * ((both + change) / (both - change))

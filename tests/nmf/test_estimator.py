@@ -1,0 +1,346 @@
+import tracemalloc
+import warnings
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import optimize, signal, sparse
+from sklearn.datasets import load_digits
+from sklearn.decomposition import NMF
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
+
+from skunsup import NNMF
+from skunsup._core.held_out import fold_numbers
+
+both_solvers = pytest.mark.parametrize("beta", [2, 1])
+three_losses = pytest.mark.parametrize("beta", [2, 1, 0])
+
+
+def model(k=4, beta=2, **parameters):
+    return NNMF(k, beta_loss=beta, random_state=0, **parameters)
+
+
+def rebuilt(nmf, X):
+    return nmf.inverse_transform(nmf.transform(X))
+
+
+def relative_error(found, truth):
+    return np.linalg.norm(found - truth) / np.linalg.norm(truth)
+
+
+def reference(X, k, beta, **parameters):
+    nmf = NMF(k, beta_loss=beta, solver="cd" if beta == 2 else "mu", random_state=0, **parameters)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return nmf.fit_transform(X), nmf.components_
+
+
+@pytest.mark.parametrize("beta", [2, 1, 0, -0.5, 0.5, 1.5, 3])
+def test_the_loss_is_as_low_as_scikit_learns(plain_loss, counts, beta):
+    X = counts + (beta < 1)
+    nmf = model(beta=beta)
+    loss = plain_loss(X, nmf.fit_transform(X) @ nmf.components_, beta)
+    assert nmf.reconstruction_err_ == pytest.approx(np.sqrt(2 * loss))
+    # Another start may end in another local minimum.
+    assert loss <= 1.01 * plain_loss(X, np.matmul(*reference(X, 4, beta)), beta)
+
+
+@both_solvers
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_penalties_mean_what_scikit_learns_do(plain_loss, counts, beta, l1_ratio):
+    def objective(W, H):
+        def size(F):
+            return l1_ratio * F.sum() + 0.5 * (1 - l1_ratio) * np.sum(F**2)
+
+        return plain_loss(counts, W @ H, beta) + 25 * 0.02 * size(W) + 90 * 0.01 * size(H)
+
+    penalties = {"alpha_W": 0.02, "alpha_H": 0.01, "l1_ratio": l1_ratio}
+    nmf = model(beta=beta, tol=1e-7, **penalties)
+    theirs = objective(*reference(counts, 4, beta, tol=1e-9, max_iter=1500, **penalties))
+    # Theirs is still shifting scale between the factors, a little short of the minimum.
+    assert 0.997 * theirs < objective(nmf.fit_transform(counts), nmf.components_) < 1.0001 * theirs
+
+
+@both_solvers
+@pytest.mark.parametrize("init", ["nndsvd", "nndsvda", "nndsvdar", "random"])
+def test_every_start_reaches_the_same_loss(counts, beta, init):
+    error = model(beta=beta, init=init).fit(counts).reconstruction_err_
+    assert error == pytest.approx(model(beta=beta).fit(counts).reconstruction_err_, rel=0.005)
+
+
+@both_solvers
+@pytest.mark.parametrize("with_codes", [True, False])
+def test_a_custom_start_keeps_its_order_and_is_not_modified(rng, beta, with_codes):
+    H = np.kron(np.diag([1.0, 9, 3]), np.ones(4))
+    W = rng.random((40, 3))
+    W.flags.writeable = H.flags.writeable = False
+    nmf = model("auto", beta, init="custom").fit(W @ H, W=W if with_codes else None, H=H)
+    assert nmf.components_ == pytest.approx(H, rel=0.02, abs=0.01)
+
+
+@three_losses
+@pytest.mark.parametrize("k", [4, 8, 20])  # Beyond the rank, many codes fit equally well.
+def test_fit_transform_equals_transform_row_by_row(product, dtype, beta, k):
+    nmf, X = model(k, beta), product.astype(dtype)
+    W = nmf.fit_transform(X)
+    assert W.dtype == nmf.components_.dtype == dtype
+    assert np.array_equal(W, nmf.transform(X))
+    assert np.array_equal(W[7:8], nmf.transform(X[7:8]))
+    assert relative_error(W @ nmf.components_, X) < 5e-3
+
+
+@both_solvers
+def test_components_are_ordered_and_balanced(counts, beta):
+    nmf = model(6, beta)
+    left = np.linalg.norm(nmf.fit_transform(counts), axis=0)
+    right = np.linalg.norm(nmf.components_, axis=1)
+    assert np.all(np.diff(left * right) <= 0)
+    assert left == pytest.approx(right, rel=0.02)
+
+
+@three_losses
+@pytest.mark.parametrize(
+    ("unit", "dtype"),
+    [(1e3, "f8"), (1e-6, "f8"), (1e140, "f8"), (1e-140, "f8"), (1e30, "f4"), (1e-30, "f4")],
+)
+def test_the_unit_does_not_matter(counts, beta, unit, dtype):
+    X = (counts + 1).astype(dtype)
+    plain, scaled = model(beta=beta).fit(X), model(beta=beta).fit(X * unit)
+    tolerance = 1e-6 if dtype == "f8" else 1e-2  # Rounding can move the last iteration.
+    assert relative_error(scaled.components_ / unit**0.5, plain.components_) < tolerance
+    assert scaled.reconstruction_err_ / unit ** (beta / 2) == pytest.approx(
+        plain.reconstruction_err_, rel=tolerance
+    )
+    assert scaled.score(X * unit) / unit**beta == pytest.approx(plain.score(X), rel=tolerance)
+
+
+@pytest.mark.parametrize("beta", [2, 1, 1.5])
+@pytest.mark.parametrize("options", [{}, {"init": "random"}, {"alpha_W": 0.01, "l1_ratio": 0.5}])
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_sparse_input_gives_the_dense_result(rng, counts, beta, options, missing):
+    X = np.where(rng.random(counts.shape) < missing, np.nan, counts)
+    dense, other = model(beta=beta, **options), model(beta=beta, **options)
+    assert other.fit_transform(sparse.csr_array(X)) == pytest.approx(
+        dense.fit_transform(X), abs=1e-5
+    )
+    assert other.reconstruction_err_ == pytest.approx(dense.reconstruction_err_)
+    assert other.score(sparse.csr_array(X)) == pytest.approx(dense.score(X))
+
+
+@both_solvers
+def test_the_cost_of_sparse_input_follows_its_entries(rng, beta):
+    """Dense, this table would take 80 GB."""
+    n = 100_000
+    places = rng.integers(200, size=(2, 3000)) * (n // 200)
+    X = sparse.coo_array((rng.random(3000), places), shape=(n, n))
+    nmf = model(2, beta, init="random", max_iter=5, tol=0).fit(X)
+    assert nmf.components_.any(axis=0).sum() <= 200
+    assert np.isfinite(nmf.score(X))
+
+
+@three_losses
+def test_missing_entries_are_filled_in(rng, beta):
+    truth = rng.gamma(1, size=(150, 4)) @ rng.gamma(1, size=(4, 40))
+    hidden = rng.random(truth.shape) < 0.25
+    X = np.where(hidden, np.nan, truth)
+    nmf = model(beta=beta).fit(X[:100])
+    assert relative_error(rebuilt(nmf, X)[hidden], truth[hidden]) < 0.01
+
+
+@three_losses
+def test_rows_and_columns_with_nothing_observed_come_out_near_zero(product, beta):
+    product[3] = product[:, 5] = np.nan
+    filled = rebuilt(model(beta=beta).fit(product), product)
+    assert filled == pytest.approx(np.nan_to_num(product), abs=0.02)
+
+
+@both_solvers
+@pytest.mark.parametrize("X", [np.full((30, 4), 2.0), np.zeros((9, 4)), [[1, 2, 3]], [[1], [2]]])
+def test_degenerate_tables_are_rebuilt(beta, X):
+    nmf = model(3, beta).fit(X)
+    assert rebuilt(nmf, X) == pytest.approx(np.array(X), abs=1e-5)
+    assert np.isfinite(nmf.score(X))
+
+
+@both_solvers
+def test_float_widths_mix(counts, dtype, beta):
+    other = np.float32 if dtype is np.float64 else np.float64
+    nmf = model(beta=beta).fit(counts.astype(dtype))
+    W = nmf.transform(counts.astype(other))
+    assert W.dtype == other
+    assert pytest.approx(nmf.transform(counts.astype(dtype)), abs=1e-4) == W
+
+
+@both_solvers
+def test_the_thread_count_does_not_matter(rng, beta):
+    X = rng.random((3000, 100))
+    with threadpool_limits(1):
+        alone = model(beta=beta, max_iter=10, tol=0).fit_transform(X)
+    assert np.array_equal(alone, model(beta=beta, max_iter=10, tol=0).fit_transform(X))
+
+
+@both_solvers
+def test_a_dask_array_gives_the_result_in_memory(rng, counts, beta):
+    counts[rng.random(counts.shape) < 0.05] = np.nan
+    X = da.from_array(counts, chunks=((50, 0, 40), (20, 5)))
+    lazy, local = (model(beta=beta, max_iter=10, tol=0) for _ in range(2))
+    W = lazy.fit_transform(X)
+    assert W.compute() == pytest.approx(local.fit_transform(counts), abs=1e-6)
+    assert lazy.inverse_transform(W).compute() == pytest.approx(rebuilt(local, counts), abs=1e-5)
+    assert lazy.score(X) == pytest.approx(local.score(counts))
+    assert lazy.partial_fit(X).components_ == pytest.approx(
+        local.partial_fit(counts).components_, abs=1e-6
+    )
+
+
+@both_solvers
+def test_a_memory_map_is_never_held_whole(rng, tmp_path, beta):
+    X = np.memmap(tmp_path / "X", np.uint8, "w+", shape=(40_000, 400))
+    X[:] = np.tile(rng.integers(9, size=(100, 400), dtype=np.uint8), (400, 1))
+    nmf = model(2, beta, max_iter=2, tol=0).fit(X[:500])  # It compiles here.
+    tracemalloc.start()
+    with threadpool_limits(2):
+        nmf.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.size * 8 / 3
+
+
+def test_the_notes_of_a_tune_are_recovered():
+    rate, pitches = 8000, np.array([262, 330, 392, 494])
+    beats = "1000 0100 0010 0001 1010 0101 1100 0011 1000 0110 1001 0010"
+    score = np.array([[int(is_played) for is_played in beat] for beat in beats.split()])
+    time = np.arange(rate // 4) / rate
+    harmonics = np.arange(1, 5)[:, None, None]
+    notes = (np.sin(2 * np.pi * harmonics * pitches[:, None] * time) / harmonics).sum(axis=0)
+    notes *= np.exp(-4 * time)
+
+    def spectrogram(audio):
+        return np.abs(signal.stft(audio, rate, nperseg=500, boundary=None)[2]).T
+
+    nmf = model(4, "kullback-leibler")
+    W = nmf.fit_transform(spectrogram((score @ notes).ravel()))
+    spectra = [spectrogram(note).mean(axis=0) for note in notes]
+    similarity = np.corrcoef(spectra, nmf.components_)[:4, 4:]
+    assert similarity.max(axis=1).min() > 0.98
+    mid_beat = W[2::8, similarity.argmax(axis=1)]
+    assert np.array_equal(mid_beat > 0.3 * mid_beat.max(axis=0), score)
+
+
+@both_solvers
+@pytest.mark.parametrize("rank", [3, 5])
+def test_a_bare_search_finds_the_rank(rng, beta, rank):
+    mean = 10 * rng.gamma(0.7, size=(240, rank)) @ rng.gamma(0.7, size=(rank, 40))
+    X = rng.poisson(mean) if beta == 1 else np.abs(rng.normal(mean, 2))
+    search = GridSearchCV(model(beta=beta), {"n_components": [2, 3, 4, 5, 7, 10]}, cv=3).fit(X)
+    assert search.best_params_ == {"n_components": rank}
+
+
+def test_the_score_is_the_loss_of_hidden_columns(counts):
+    nmf, predicted = model().fit(counts[:60]), np.empty((30, 25))
+    for hidden in fold_numbers(25) == np.arange(5)[:, None]:
+        W = [optimize.nnls(nmf.components_.T[~hidden], x[~hidden])[0] for x in counts[60:]]
+        predicted[:, hidden] = W @ nmf.components_[:, hidden]
+    assert nmf.score(counts[60:]) == pytest.approx(-0.5 * np.mean((counts[60:] - predicted) ** 2))
+
+
+def test_unseen_words_leave_codes_alone_and_the_score_finite(counts, container):
+    known = counts * (np.arange(25) >= 3)
+    nmf = model(beta=1).fit(container(known))
+    assert np.array_equal(nmf.transform(container(counts)), nmf.transform(container(known)))
+    assert -10 < nmf.score(container(counts)) < nmf.score(container(known))
+
+
+@three_losses
+def test_batches_approach_the_full_fit(rng, plain_loss, beta):
+    X = (
+        rng.gamma(0.7, size=(1500, 4))
+        @ rng.gamma(0.7, size=(4, 30))
+        * rng.gamma(20, size=(1500, 30))
+    )
+    online = model(beta=beta)
+    for batch in np.split(X, 30) * 2:
+        online.partial_fit(batch)
+    full = model(beta=beta).fit(X).reconstruction_err_ ** 2 / 2
+    # The updates for Itakura-Saito are damped, so it learns more slowly.
+    assert plain_loss(X, rebuilt(online, X), beta) < (1.05 if beta else 1.2) * full
+    assert online.n_steps_ == 60
+
+
+@three_losses
+def test_one_more_row_barely_moves_a_fit(counts, beta):
+    nmf = model(beta=beta).fit(counts + 1)
+    before = nmf.components_
+    assert 0 < relative_error(nmf.partial_fit(counts[:1] + 1).components_, before) < 0.05
+    assert not hasattr(nmf, "reconstruction_err_")
+
+
+@both_solvers
+def test_later_batches_teach_what_the_first_ones_lack(counts, beta):
+    nmf = model(beta=beta).partial_fit(np.zeros((5, 25)))
+    nmf.partial_fit(counts[:2] * (np.arange(25) >= 5))
+    for _ in range(30):
+        nmf.partial_fit(counts)
+    best = relative_error(rebuilt(model(beta=beta).fit(counts), counts), counts)
+    assert relative_error(rebuilt(nmf, counts), counts) < 1.1 * best
+
+
+def test_defaults_converge_on_the_digits():
+    X = load_digits().data
+    W, H = reference(X, 10, 2)
+    assert model(10).fit(X).reconstruction_err_ < 1.001 * np.linalg.norm(X - W @ H)
+
+
+def test_transform_keeps_to_the_fitted_objective(counts):
+    nmf = model()
+    W = nmf.fit_transform(counts)
+    nmf.set_params(beta_loss=1, alpha_W=1, n_components=9)
+    assert np.array_equal(nmf.transform(counts), W)
+    with pytest.raises(ValueError, match="beta_loss or the number of components has changed"):
+        nmf.partial_fit(counts)
+
+
+@both_solvers
+def test_emptied_components_are_reported(product, beta):
+    with pytest.warns(UserWarning, match=r"of the 4 components are empty with alpha_W=0\.5"):
+        model(beta=beta, alpha_W=0.5, l1_ratio=1).fit(product)
+
+
+def test_running_out_of_iterations_is_reported(counts):
+    with pytest.warns(ConvergenceWarning, match="Maximum number of iterations 3 reached"):
+        assert model(max_iter=3).fit(counts).n_iter_ == 3
+
+
+def test_an_ignored_start_is_reported(counts):
+    with pytest.warns(RuntimeWarning, match="provided W or H are ignored"):
+        model().fit(counts, H=np.ones((4, 25)))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "start", "message"),
+    [
+        ({"init": "custom"}, {}, "needs starting components"),
+        ({"init": "custom"}, {"H": np.ones((3, 25))}, r"H has shape \(3, 25\).*\(4, 25\)"),
+        ({"init": "custom"}, {"H": np.ones((4, 25)), "W": np.ones((5, 4))}, "W has shape"),
+        ({"init": "custom"}, {"H": -np.ones((4, 25))}, "Negative values .* as H"),
+        ({"init": "custom"}, {"H": np.zeros((4, 25))}, "H is full of zeros"),
+        ({"init": "custom"}, {"H": np.full((4, 25), np.nan)}, "H contains NaN"),
+        ({"init": "nndsvd", "k": 26}, {}, "but 26 > 25"),
+        ({"beta": "itakura-saito"}, {}, "X contains zeros"),
+    ],
+)
+def test_bad_requests_are_refused(counts, container, parameters, start, message):
+    with pytest.raises(ValueError, match=message):
+        model(**parameters).fit(container(counts), **start)
+
+
+def test_bad_queries_are_refused(counts):
+    nmf = model(beta=0).fit(counts + 1)
+    with pytest.raises(ValueError, match="X contains zeros"):
+        nmf.transform(counts)
+    with pytest.raises(ValueError, match="Negative values"):
+        nmf.transform(-1 - counts)
+    nmf.components_ = nmf.components_[:, :5]
+    with pytest.raises(ValueError, match=r"components_, of shape \(4, 5\)"):
+        nmf.transform(counts + 1)
