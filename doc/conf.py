@@ -1,0 +1,39 @@
+"""Sphinx configuration. The build needs no network."""
+
+from importlib.metadata import version
+
+project = "skunsup"
+copyright = "2027, the skunsup developers"
+release = version("skunsup")
+
+extensions = [
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx_gallery.gen_gallery",
+]
+exclude_patterns = ["_build", "*_table.rst"]
+default_role = "literal"
+templates_path = ["_templates"]
+
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+
+sphinx_gallery_conf = {
+    "examples_dirs": "../examples",
+    "gallery_dirs": "gallery",
+    "ignore_pattern": r"demo\.py",
+    "subsection_order": [
+        f"../examples/{part}" for part in ("pca", "clustering", "factorisation", "tsne")
+    ],
+    "within_subsection_order": "FileNameSortKey",
+    "download_all_examples": False,
+    "write_computation_times": False,
+    "min_reported_time": float("inf"),
+    "show_signature": False,
+}
+
+html_theme = "pydata_sphinx_theme"
+html_title = "skunsup"
+html_static_path = ["_static"]
+html_show_sourcelink = False
