@@ -82,11 +82,13 @@ class Points(NamedTuple):
     is_euclidean: bool
     means: NDArray  # Zero, but for sparse rows under correlation, which centring would fill.
     blank: NDArray  # Rows with no direction under cosine or correlation. They are all zero.
+    counts: NDArray | None = None  # Under Jaccard and Dice, where rows are sets: their sizes.
     packing: Any = None
 
     def take(self, which: Any) -> "Points":
         rows, means, blank = self.rows[which], self.means[which], self.blank[which]
-        return Points(self.metric, rows, self.is_euclidean, means, blank)
+        counts = None if self.counts is None else self.counts[which]
+        return Points(self.metric, rows, self.is_euclidean, means, blank, counts)
 
     def packed(self) -> "Points":
         """For many uses as the second argument of `distances`, against rows that are stored alike.
@@ -94,7 +96,7 @@ class Points(NamedTuple):
         It is good for nothing else: it may have let go of its rows.
         """
         if not is_tuned(self):
-            return self
+            return self._replace(rows=self.rows.astype(np.float64, copy=False))
         return self._replace(rows=None, packing=_pack(self.rows, sparse.issparse(self.rows)))
 
 
@@ -179,6 +181,9 @@ def prepare(X: Any, metric: Metric) -> Points:
                 "large to square. Rescale X or metric_params."
             )
         return points._replace(rows=X)
+    if name in ("jaccard", "dice") and not params:
+        sets = X != 0
+        points = points._replace(rows=sets, counts=sets.sum(axis=1).astype(np.float64))
     return points._replace(is_euclidean=False)
 
 
@@ -213,7 +218,7 @@ def _inverse(sizes: NDArray) -> NDArray:
 
 def is_tuned(points: Points) -> bool:
     """Whether our own kernels measure them."""
-    return points.is_euclidean or points.metric == ("cityblock", {})
+    return points.is_euclidean or points.counts is not None or points.metric == ("cityblock", {})
 
 
 def is_rooted(metric: Metric) -> bool:
@@ -240,6 +245,12 @@ def distances(first: Points, second: Points) -> NDArray:
     """The float64 distances between two sets of rows, on one thread."""
     if first.is_euclidean:
         return from_squared(squared_distances(first, second), first.metric)
+    if first.counts is not None and second.counts is not None:
+        unshared, sizes = _gaps(first, second, True), np.add.outer(first.counts, second.counts)
+        if first.metric.name == "jaccard":
+            sizes += unshared
+            sizes *= 0.5
+        return np.divide(unshared, np.maximum(sizes, 1, out=sizes), out=unshared)
     if is_tuned(first):
         return _gaps(first, second, True)
     block = np.empty((len(first.blank), len(second.blank)))

@@ -10,39 +10,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.jit import inline
-from skunsup._core.threads import parallel_ranges
 from skunsup._core.vectors import (
-    bits,
+    iota,
     lanes,
     load,
     load_first,
-    lowest_bit,
-    minimum,
+    prefetch,
     smallest,
     splat,
     store_first,
+    where,
     wide,
 )
 from skunsup._linkage.clusters import focus
-from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE, lance_williams
-from skunsup._linkage.memory import check_room
-from skunsup._linkage.pairs import Pairs
+from skunsup._linkage.linkages import lance_williams
 
 ABSENT = -1
+_AHEAD = 48  # Entries of a column that are on their way from memory.
 
 
 class Matrix(NamedTuple):
     """Times are counted in merges."""
 
     linkage: int
-    costs: NDArray  # Infinite on the diagonal and in the columns of emptied slots.
+    costs: NDArray  # Infinite on the diagonal. The columns of emptied slots mean nothing.
     sizes: NDArray
     homes: NDArray  # Per slot, its row of `costs`, or ABSENT.
-    emptied: NDArray  # The slot that each merge emptied.
     unions: NDArray  # The slots that hold more than they began with, oldest first.
     made: NDArray  # Per slot, when it last grew,
     updated: NDArray  # and when its row was last brought up to date.
-    counts: NDArray  # Of merges, of unions, and of the merges whose emptied columns are gone.
+    counts: NDArray  # Of merges and of unions.
 
     def search_operations(self) -> int:
         return 2 * len(self.sizes)
@@ -52,11 +49,11 @@ class Matrix(NamedTuple):
 
     def focus(self, a: int) -> None:
         row, then, now = self.costs[self.homes[a]], self.updated[a], self.counts[0]
-        for slot in self.emptied[max(then, self.counts[2]) : now]:
-            row[slot] = np.inf
-        for union in self.unions[: self.counts[1]][::-1]:
+        for k in range(self.counts[1] - 1, -1, -1):
+            union, later = self.unions[np.uint64(k)], self.unions[np.uint64(max(k - _AHEAD, 0))]
             if self.made[union] <= then:
                 break
+            prefetch(self.costs, (self.homes[later], a))
             row[union] = self.costs[np.uint64(self.homes[union]), np.uint64(a)]
         self.updated[a] = now
 
@@ -65,9 +62,15 @@ class Matrix(NamedTuple):
 
     def nearest(self, a: int) -> Any:
         focus(self, a)
-        row = self.costs[self.homes[a]]
-        cost = _lowest(row)
-        return _position_of(row, cost), cost
+        row, sizes, like = self.costs[self.homes[a]], self.sizes, wide(wide(self.sizes))
+        least, slots, whole = splat(like, np.inf), like, len(row) & -lanes(like)
+        for j in range(0, whole, lanes(like)):
+            least, slots = _keep_lower(least, slots, load(row, j, like), load(sizes, j, like), j)
+        left = len(row) - whole
+        tail, tail_sizes = load_first(row, whole, left, like), load_first(sizes, whole, left, like)
+        least, slots = _keep_lower(least, slots, tail, tail_sizes, whole)
+        cost = smallest(least)
+        return int(smallest(where(least == cost, slots, np.inf))), cost
 
     def merge(self, a: int, b: int, cost: float) -> None:
         for slot in (a, b):
@@ -79,13 +82,13 @@ class Matrix(NamedTuple):
             sizes = load_first(self.sizes, j, n - j)
             to_both = lance_williams(self.linkage, to_a, to_b, cost, size_a, size_b, sizes)
             store_first(row_b, j, n - j, to_both)
-        row_b[a] = row_b[b] = np.inf
+        row_b[b] = np.inf
         self.sizes[a], self.sizes[b] = 0.0, size_a + size_b
         now, n_unions = self.counts[0] + 1, 0
         for union in self.unions[: self.counts[1]]:
             self.unions[n_unions] = union
             n_unions += (np.int64(union) != a) & (np.int64(union) != b)
-        self.emptied[now - 1], self.unions[n_unions] = a, b
+        self.unions[n_unions] = b
         self.made[b] = self.updated[b] = self.counts[0] = now
         self.counts[1] = n_unions + 1
 
@@ -97,65 +100,13 @@ def hold_matrix(
     if homes is None:
         homes = np.arange(len(sizes))
         np.fill_diagonal(costs, np.inf)
-    emptied, unions = np.empty((2, len(sizes)), np.uint64)
+    unions = np.empty(len(sizes), np.uint64)
     made, updated = np.zeros((2, len(sizes)), np.int64)
-    counts = np.zeros(3, np.int64)
-    return Matrix(linkage, costs, sizes, homes, emptied, unions, made, updated, counts)
-
-
-def whole_matrix(linkage: int, pairs: Pairs) -> Matrix:
-    n, size = pairs.n_rows, pairs.tile
-    check_entries(linkage, n, n**2)
-    rows, costs = np.arange(n), np.empty((n, n))
-    targets = [pairs.targets(rows[start : start + size]) for start in range(0, n, size)]
-
-    def task(start: int, stop: int) -> None:
-        sources = pairs.sources(rows[start:stop])
-        for column in range(start, n, size):
-            block = measure(linkage, pairs, sources, targets[column // size])
-            costs[start:stop, column : column + size] = block
-            if column > start:
-                costs[column : column + size, start:stop] = block.T
-
-    parallel_ranges(task, n, size)
-    return hold_matrix(linkage, costs, np.ones(n))
-
-
-def check_entries(linkage: int, n_rows: int, n_entries: int) -> None:
-    check_room(8 * n_entries, f"{LINKAGES[linkage].capitalize()} linkage of {n_rows:,} rows")
-
-
-def holds_squares(linkage: int, pairs: Pairs) -> bool:
-    """A root changes no minimum or maximum, so those can leave it to the end."""
-    return linkage in GEOMETRIC or (linkage in (SINGLE, COMPLETE) and pairs.is_squared)
-
-
-def measure(linkage: int, pairs: Pairs, sources: Any, targets: Any) -> NDArray:
-    """One block of costs between single rows."""
-    block = pairs.block(sources, targets)
-    if holds_squares(linkage, pairs) == pairs.is_squared:
-        return block
-    return (np.sqrt if pairs.is_squared else np.square)(block, out=block)
+    counts = np.zeros(2, np.int64)
+    return Matrix(linkage, costs, sizes, homes, unions, made, updated, counts)
 
 
 @inline
-def _lowest(values: NDArray) -> float:
-    least = splat(wide(wide(values)), np.inf)
-    whole = len(values) & -lanes(least)
-    for j in range(0, whole, lanes(least)):
-        least = minimum(load(values, j, least), least)
-    result = smallest(least)
-    for j in range(whole, len(values)):
-        result = values[j] if values[j] < result else result
-    return result
-
-
-@inline
-def _position_of(values: NDArray, value: float) -> int:
-    """The first position that holds `value`."""
-    n, like = len(values), wide(values)
-    for j in range(0, n, lanes(like)):
-        equal = bits(load_first(values, j, n - j, like) == value)
-        if equal:
-            return j + lowest_bit(equal)
-    return n
+def _keep_lower(least: Any, slots: Any, costs: Any, sizes: Any, start: int) -> Any:
+    lower = (costs < least) & (sizes > 0)
+    return where(lower, costs, least), where(lower, iota(slots) + start, slots)

@@ -23,8 +23,9 @@ class Measured:
         self.points, self.n_rows = points, len(points.blank)
         self.is_squared = points.is_euclidean and is_rooted(points.metric)
         self.tile = 1024 if sparse.issparse(points.rows) else 384
-        self.effort = (1 + points.rows.size // self.n_rows) * (1 if is_tuned(points) else 32)
+        self.effort = points.rows.size // self.n_rows * (1 if is_tuned(points) else 8) + 1
         if callable(points.metric.name):
+            self.effort += 1000
             self.tile = 24  # Tiles on the diagonal measure their pairs twice.
 
     def sources(self, rows: NDArray) -> Points:

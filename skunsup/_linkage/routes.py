@@ -23,9 +23,10 @@ from skunsup._linkage.closest_first import merge_closest
 from skunsup._linkage.clusters import Clusters
 from skunsup._linkage.connectivity import graph_edges
 from skunsup._linkage.dendrogram import Merges, joined, linkage_matrix
+from skunsup._linkage.filling import holds_squares, whole_matrix
 from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
-from skunsup._linkage.matrix import hold_matrix, holds_squares, whole_matrix
+from skunsup._linkage.matrix import hold_matrix
 from skunsup._linkage.pairs import Given, Measured, Pairs
 from skunsup._linkage.rounds import merge_in_rounds
 from skunsup._linkage.row_cache import chain_on_cached_rows

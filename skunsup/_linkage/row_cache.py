@@ -9,12 +9,14 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.jit import kernel
 from skunsup._core.products import TILE_ROWS
 from skunsup._core.progress import Advance
 from skunsup._core.threads import parallel_ranges
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.dendrogram import Merges, joined
-from skunsup._linkage.matrix import ABSENT, Matrix, check_entries, hold_matrix, measure
+from skunsup._linkage.filling import check_entries, fill
+from skunsup._linkage.matrix import ABSENT, Matrix, hold_matrix
 from skunsup._linkage.pairs import Pairs
 
 _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
@@ -73,8 +75,8 @@ class _RowCache:
 
         def task(first: int, last: int) -> None:
             for k in range(first, last):
-                block = measure(matrix.linkage, self.pairs, sources, self.targets[k])
-                matrix.costs[homes, k * self.piece : (k + 1) * self.piece] = block
+                targets, column = self.targets[k], k * self.piece
+                fill(matrix.linkage, self.pairs, sources, targets, matrix.costs, homes, column)
 
         work = max(len(absent), TILE_ROWS) * self.piece * self.pairs.effort
         parallel_ranges(task, len(self.targets), 1 + _TASK_EFFORT // work)
@@ -101,9 +103,11 @@ def _narrowed(matrix: Matrix, kept: NDArray, buffer: NDArray) -> Matrix:
     """Only the `kept` slots, with their rows moved towards the start of the same buffer."""
     costs, homes = _as_rows(buffer, len(kept)), matrix.homes[kept]
     present = np.flatnonzero(homes != ABSENT)
-    for home, slot in enumerate(present[np.argsort(homes[present])]):
-        costs[home], homes[slot] = matrix.costs[homes[slot]].take(kept), home
-    n_merges, n_unions, _ = matrix.counts
+    present = present[np.argsort(homes[present])]
+    for start in range(0, len(present), _MOST):
+        _move_rows(matrix.costs, homes[present[start : start + _MOST]], kept, costs[start:])
+    homes[present] = np.arange(len(present))
+    n_unions = matrix.counts[1]
     matrix.unions[:n_unions] = np.searchsorted(kept, matrix.unions[:n_unions].astype(np.int64))
     return matrix._replace(
         costs=costs,
@@ -111,5 +115,13 @@ def _narrowed(matrix: Matrix, kept: NDArray, buffer: NDArray) -> Matrix:
         homes=homes,
         made=matrix.made[kept],
         updated=matrix.updated[kept],
-        counts=np.array([n_merges, n_unions, n_merges]),
     )
+
+
+@kernel
+def _move_rows(old: NDArray, homes: NDArray, kept: NDArray, new: NDArray) -> None:
+    """The arrays overlap, but no entry moves forwards."""
+    for i in range(len(homes)):
+        source, target = old[homes[i]], new[i]
+        for j in range(len(kept)):
+            target[j] = source[np.uint64(kept[j])]

@@ -68,6 +68,13 @@ def test_rows_with_no_direction_are_at_distance_one(rng, container, name, value)
     assert (D[:, :2] == 1).all()
 
 
+@containers
+@pytest.mark.parametrize("name", ["jaccard", "dice", "braycurtis", "sokalsneath"])
+def test_two_empty_rows_are_at_distance_zero(container, name):
+    X = container(np.array([[0.0, 0], [0, 0], [1, 1]]))
+    assert_allclose(measured(X, X, name), [[0, 0, 1], [0, 0, 1], [1, 1, 0]])
+
+
 @pytest.mark.parametrize("name", ["seuclidean", "mahalanobis"])
 def test_estimated_metrics_ignore_units_and_constant_columns(rng, name):
     X = rng.normal(size=(30, 3))

@@ -131,6 +131,14 @@ def test_metrics_match_scipy(rng, route, container, linkage, metric):
     assert_same_tree(tree(container(X), linkage, metric=metric), expected)
 
 
+@containers
+@pytest.mark.parametrize("linkage", FOR_ANY_METRIC)
+def test_trees_of_sets_are_valid(rng, route, container, linkage):
+    X = rng.uniform(size=(90, 12)) < 0.2
+    Z = tree(container(X), linkage, metric="jaccard")
+    assert_greedy(Z, squareform(pdist(X, "jaccard")), linkage)
+
+
 @pytest.mark.kernels
 @every_linkage
 @pytest.mark.parametrize("density", [0.03, 0.5])
