@@ -117,7 +117,7 @@ class DaskRows(Rows):
 
 
 def _cluster_has_room(n_bytes: int) -> bool:
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
     if not hasattr(client, "run_on_scheduler"):
         return False
     return bool(n_bytes <= client.run_on_scheduler(_cluster_memory) / 2)

@@ -57,7 +57,8 @@ def _check_parameters(estimator: Any) -> None:
     for name, value in vars(estimator).items():
         if name in estimator._parameter_constraints:
             is_simple = value is None or type(value) in (bool, int, float, str)
-            (_check_simple if is_simple else _check_parameter)(type(estimator), name, value)
+            check: Any = _check_simple if is_simple else _check_parameter
+            check(type(estimator), name, value)
 
 
 def _check_parameter(cls: Any, name: str, value: Any) -> None:

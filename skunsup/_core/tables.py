@@ -25,7 +25,7 @@ def to_table(X: Any) -> Any:
     elif hasattr(X, "columns") and hasattr(X, "dtypes"):
         X = _frame_values(X)
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float_type(X.dtype)).filled(np.nan)
+        X = np.ma.filled(X.astype(float_type(X.dtype)), np.nan)
     elif isinstance(X, np.ndarray):
         X = np.asarray(X)
     if not (isinstance(X, np.ndarray | sparse.csr_array) and is_numeric_table(X)):
@@ -69,7 +69,8 @@ def _is_canonical(indptr: NDArray, indices: NDArray, n_columns: int) -> bool:
     """Whether each row's indices are in range and rising. SciPy's checks take five passes."""
     if indptr[0] != 0 or indptr[len(indptr) - 1] != len(indices):
         return False
-    n_outside = n_falls = 0
+    n_outside: Any = 0
+    n_falls = 0
     for position in range(len(indices)):
         n_outside += np.uint64(indices[position]) >= np.uint64(n_columns)
     for position in range(len(indices) - 1):

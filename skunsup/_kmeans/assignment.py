@@ -166,7 +166,7 @@ def _challenge(
     if wins != loses:
         return
     # Too close for the screen, so measure the winner and all that it cannot rule out.
-    winner, least, limit = np.intp(search.winner[slot]), np.inf, min(high, search.high[slot])
+    winner, least, limit = int(search.winner[slot]), np.inf, min(high, search.high[slot])
     norm, error = heat.lanes[s.NORM, r], heat.lanes[s.ERROR, r]
     for k in range(first - (winner >= 0), last):
         rival = winner if k < first else k

@@ -34,7 +34,7 @@ def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype
         given = checked_weights(sample_weight, n_rows)
         unit = math.ldexp(0.5, math.frexp(given.max())[1])
         weights = rows.split(given / unit)
-        size = max(np.count_nonzero(given), float((given / unit).sum()) * unit)
+        size = max(float(np.count_nonzero(given)), float((given / unit).sum()) * unit)
     blank_mass = 0.0
     if spherical:
         blank_mass, mass = rows.sum(_blank_and_other_mass, weights)
@@ -67,7 +67,8 @@ def is_blank(block: Block) -> NDArray:
 def _cut_for_sums(rows: Rows, n_clusters: int) -> Rows:
     """Each block returns a table the size of the centres, so it must hold several times more."""
     n_rows, n_features = rows.shape
-    n_blocks = 2 * max(1, rows.n_entries // (16 * n_clusters * n_features))
+    table = n_clusters * n_features
+    n_blocks = 2 * max(1, rows.n_entries // (2 * min(48 * table, max(8 * table, 2**22))))
     return rows.recut(max(rows.block_rows, -(-n_rows // n_blocks)))
 
 

@@ -14,7 +14,7 @@ def relocated_means(partition: Partition, movable: NDArray | bool) -> tuple[NDAr
     """The next centres, and whether any of the `movable` ones was relocated."""
     means = partition.means()
     if partition.is_full() or not len(
-        empty := np.flatnonzero((partition.sums.count == 0) & movable)
+        empty := np.flatnonzero((partition.sums.n_rows == 0) & movable)
     ):
         return means, False
     empty = empty[np.argsort(partition.centres.numbers[empty])]

@@ -16,7 +16,7 @@ class Sums(NamedTuple):
 
     offsets: NDArray  # Of row minus anchor, padded to whole vectors.
     mass: NDArray
-    count: NDArray  # Of rows with any weight. Unlike the mass, it returns exactly to zero.
+    n_rows: NDArray  # With any weight. Unlike the mass, it returns exactly to zero.
 
     def means(self, anchors: NDArray, otherwise: NDArray) -> NDArray:
         """Each cluster's mean, or its row of `otherwise` if it is empty."""
@@ -28,7 +28,7 @@ class Sums(NamedTuple):
 @kernel
 def _write_means(sums: Sums, anchors: NDArray, otherwise: NDArray, means: NDArray) -> None:
     for k in range(len(means)):
-        present, inverse = sums.count[k] > 0 and sums.mass[k] > 0, 1 / sums.mass[k]
+        present, inverse = sums.n_rows[k] > 0 and sums.mass[k] > 0, 1 / sums.mass[k]
         for j in range(means.shape[1]):
             means[k, j] = (
                 anchors[k, j] + sums.offsets[k, j] * inverse if present else otherwise[k, j]
@@ -86,4 +86,4 @@ def tally(X: Block, i: int, weight: float, anchors: NDArray, k: int, sums: Sums)
     """Add row i to cluster k's sums. A negative weight takes it out again."""
     _add_offset(X, i, weight, anchors[k], sums.offsets[k])
     sums.mass[k] += weight
-    sums.count[k] += (weight > 0) - (weight < 0)
+    sums.n_rows[k] += (weight > 0) - (weight < 0)

@@ -37,7 +37,7 @@ class Partition:
         return self.sums.mass
 
     def is_full(self) -> bool:
-        return bool(self.sums.count.all())
+        return bool(self.sums.n_rows.all())
 
     def assign(self) -> int:
         """Give each row to its nearest centre, and return how many changed."""

@@ -62,7 +62,7 @@ def _bisect(partition: Partition, chosen: NDArray, rng: np.random.RandomState) -
         below = Sums(*map(np.subtract, partition.sums, above))
         first, second = above.means(anchors, points), below.means(anchors, points)
         normals, middles = first - second, (first + second) / 2
-    masses = np.array([above.mass, below.mass * (below.count > 0)])
+    masses = np.array([above.mass, below.mass * (below.n_rows > 0)])
     return Splits(np.array([first, second]), masses.clip(0))
 
 

@@ -16,14 +16,17 @@ from skunsup._kmeans.centres import Centres
 
 LANES = v.REGISTER_BYTES // 4
 HEAT = 2 * LANES  # Rows that are screened together.
+_AHEAD = 3 * LANES  # Columns to prefetch. The hardware does not follow so many rows at once.
 TINY = np.float32(1e-33)  # More than float32 loses where squares underflow.
 
 
 class Heat(NamedTuple):
     """Scratch space. All distances are squared, and in the centres' frame."""
 
-    across: NDArray  # (HEAT, depth): dense rows in the frame, or sparse rows' products
-    down: NDArray  # (depth, HEAT): the same, transposed
+    across: (
+        NDArray  # Row by row, before transposing: a few dense columns, or sparse rows' products.
+    )
+    down: NDArray  # (n_features, HEAT): dense rows in the frame
     products: NDArray  # (group size, HEAT): -2 x.c
     lanes: NDArray  # (7, HEAT): per row, the quantities named below
 
@@ -33,10 +36,11 @@ NORM, ERROR, NEAREST, LOW, HIGH, SECOND, BOUND = range(7)
 
 def make_heat(block: Block, centres: Centres) -> Heat:
     height = centres.group_size + -centres.group_size % HEAT
-    depth = height if isinstance(block, Csr) else block.shape[1] + -block.shape[1] % LANES
-    space = aligned_zeros((2 * depth + height + 7, HEAT), np.float32)
-    across, down = space[:depth].reshape(HEAT, depth), space[depth : 2 * depth]
-    return Heat(across, down, space[2 * depth : -7], space[-7:])
+    is_sparse, n_features = isinstance(block, Csr), block.shape[1]
+    width, depth = (height, 0) if is_sparse else (LANES, n_features + -n_features % LANES)
+    space = aligned_zeros((width + depth + height + 7, HEAT), np.float32)
+    across, down = space[:width].reshape(HEAT, width), space[width : width + depth]
+    return Heat(across, down, space[width + depth : -7], space[-7:])
 
 
 @inline
@@ -79,16 +83,17 @@ def _multiply(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, 
     def dense(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> Any:
         (origin, scale), n_features = centres.frame, X.shape[1]
         like = v.convert(v.splat(np.float32, 0.0), origin)
-        for r in range(len(rows)):
-            for j in range(0, n_features, LANES):
-                shift = v.load_first(origin, j, n_features - j, like) * -scale
-                x = v.load_first(X, (rows[r], j), n_features - j, like)
-                v.store(heat.across, (r, j), v.fma(x, scale, shift))
-        _transpose(heat.across, heat.down)
         norms = v.wide(np.float32)
-        for j in range(n_features):
-            x = v.load(heat.down, (j, 0), norms)
-            norms = v.fma(x, x, norms)
+        for j in range(0, n_features, LANES):
+            shift = v.load_first(origin, j, n_features - j, like) * -scale
+            for r in range(len(rows)):
+                v.prefetch(X, (rows[r], j + _AHEAD))
+                x = v.load_first(X, (rows[r], j), n_features - j, like)
+                v.store(heat.across, (r, 0), v.fma(x, scale, shift))
+            _transpose(heat.across, heat.down[j:])
+            for column in range(j, min(j + LANES, n_features)):
+                x = v.load(heat.down, (column, 0), norms)
+                norms = v.fma(x, x, norms)
         for k in range(first, stop, TILE_ROWS):
             tile = product_tile(centres.factors, tile_rows(k, stop), heat.down, 0)
             v.store_rows(heat.products, (k - first, 0), tile)
