@@ -12,7 +12,6 @@ from skunsup._core.rows import Rows
 _MIN_ROWS = 48
 _GROUPS = 2**16
 _POOL_ENTRIES = 2**23  # Fetched at once from a file or a cluster.
-_PIECE_ENTRIES = 2**21  # Held at once by a step.
 
 Piece = tuple[Rows, NDArray]  # Rows in memory, and the indices of some of them.
 
@@ -25,21 +24,19 @@ class Batches:
     def __init__(self, rows: Rows, rng: Generator) -> None:
         (self.n_rows, self.n_features), self.n_drawn = rows.shape, 0
         self._pool_rows = rows_within(rows, _POOL_ENTRIES)
-        self._piece_rows = max(rows_within(rows, _PIECE_ENTRIES), 4 * _MIN_ROWS)
         if not rows.in_memory and self.n_rows <= self._pool_rows:
             rows = rows.take(np.arange(self.n_rows))
         self._rows, self._rng = rows, rng
         self._start_epoch()
 
     def draw(self, size: int) -> Iterator[Piece]:
-        """The next rows, in pieces of bounded memory. A batch of `n_rows` has each row once."""
+        """The next rows, in one or more pieces. A batch of `n_rows` has each row once."""
         if size == self.n_rows:
             self._start_epoch()
         while size > 0:
             if not len(self._waiting):
                 self._pool, self._waiting = next(self._pools)
-            indices = self._waiting[: min(size, self._piece_rows)]
-            self._waiting = self._waiting[len(indices) :]
+            indices, self._waiting = self._waiting[:size], self._waiting[size:]
             self.n_drawn, size = self.n_drawn + len(indices), size - len(indices)
             yield self._pool, indices
 

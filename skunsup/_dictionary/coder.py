@@ -77,17 +77,19 @@ class Coder:
         return sparse.vstack([as_table(part) for part in codes]), np.concatenate(gains)
 
 
-def block_rows(rows: Rows, n_rows: int, n_atoms: int) -> int:
-    """How many of `n_rows` to code at once. Even a few hundred are worth two threads."""
+def block_rows(rows: Rows, n_atoms: int) -> int:
+    """How many rows to code at once."""
     size = min(_BLOCK_CORRELATIONS // n_atoms, rows_within(rows, _BLOCK_ENTRIES))
-    size = min(max(size, _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
-    if n_rows < size // 4:
-        return size
-    return math.ceil(n_rows / (2 * math.ceil(n_rows / (2 * size))))
+    return min(max(size, _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
+
+
+def evened(size: int, n_rows: int) -> int:
+    """At most `size`, for an even number of equal parts, unless the rows are few."""
+    return size if n_rows < size // 4 else math.ceil(n_rows / (2 * math.ceil(n_rows / (2 * size))))
 
 
 def in_blocks(rows: Rows, n_atoms: int) -> Rows:
-    return rows.recut(block_rows(rows, rows.shape[0], n_atoms))
+    return rows.recut(evened(block_rows(rows, n_atoms), rows.shape[0]))
 
 
 def in_float64(block: Block) -> Block:

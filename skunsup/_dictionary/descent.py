@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,11 @@ from skunsup._core.blocks import Block, Csr, add_row, entry, row_dot
 from skunsup._core.jit import kernel
 from skunsup._core.products import aligned_zeros
 from skunsup._core.rows import Rows
-from skunsup._core.threads import allowed_threads, parallel_ranges
+from skunsup._core.threads import add, parallel_sum
 from skunsup._dictionary.batches import Piece
-from skunsup._dictionary.coder import Coder, block_rows, in_float64
+from skunsup._dictionary.coder import Coder, block_rows, evened, in_float64
 
+_TASKS, _TASK_ROWS = 8, 512
 _GROUP = 32  # Atoms whose gradients come from one matrix product.
 
 
@@ -26,38 +28,32 @@ class Statistics(NamedTuple):
 
 
 def batch_statistics(batch: Iterable[Piece], coder: Coder) -> Statistics:
-    n_atoms = coder.n_atoms
-    sums = Statistics(np.zeros((n_atoms, n_atoms)), aligned_zeros(coder.shape, np.float64))
+    total: Any = None
     for rows, indices in batch:
-        _add_piece(rows, indices, coder, sums)
+        # Each task fills sums of its own, so it must have enough rows to pay for them.
+        size = max(_TASK_ROWS, len(indices) // _TASKS, rows.shape[1] // 32)
+        size = evened(size, len(indices))
+        tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
+        total = add(total, parallel_sum(partial(_statistics, rows, coder), tasks))
+    return total
+
+
+def _statistics(rows: Rows, coder: Coder, indices: NDArray) -> Statistics:
+    n_atoms, size = coder.n_atoms, block_rows(rows, coder.n_atoms)
+    sums = Statistics(np.zeros((n_atoms, n_atoms)), aligned_zeros(coder.shape, np.float64))
+    for start in range(0, len(indices), size):
+        block = in_float64(rows.take(indices[start : start + size]).whole())
+        add_statistics(block, coder.solve(block)[0], *sums)
     return sums
 
 
-def _add_piece(rows: Rows, indices: NDArray, coder: Coder, sums: Statistics) -> None:
-    def code(start: int, stop: int) -> tuple[Block, Csr]:
-        block = in_float64(rows.take(indices[start:stop]).whole())
-        return block, coder.solve(block)[0]
-
-    def add(first: int, stop: int) -> None:
-        for block, codes in coded:
-            add_statistics(block, codes, first, stop, *sums)
-
-    coded = parallel_ranges(code, len(indices), block_rows(rows, len(indices), coder.n_atoms))
-    # Each atom's sums run in the order of the rows, however the atoms are shared out.
-    parallel_ranges(add, coder.n_atoms, -(-coder.n_atoms // min(len(coded), allowed_threads())))
-
-
 @kernel
-def add_statistics(
-    X: Block, codes: Csr, first: int, stop: int, code_gram: NDArray, targets: NDArray
-) -> None:
-    """Add to the sums of the atoms from `first` to `stop`."""
+def add_statistics(X: Block, codes: Csr, code_gram: NDArray, targets: NDArray) -> None:
     for i in range(X.shape[0]):
         for position in range(codes.indptr[i], codes.indptr[i + 1]):
             atom, weight = entry(codes, i, position)
-            if first <= atom < stop:
-                add_row(codes, i, weight, code_gram[atom])
-                add_row(X, i, weight, targets[atom])
+            add_row(codes, i, weight, code_gram[atom])
+            add_row(X, i, weight, targets[atom])
 
 
 def descend(atoms: NDArray, sums: Statistics, inertia: NDArray | float, positive: bool) -> NDArray:
