@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from skunsup._core.blocks import Block, as_block, as_dense, as_table, read_only
 from skunsup._core.extent import LARGEST
-from skunsup._core.gaps import dense_gaps, sparse_gaps
+from skunsup._core.gaps import ABSOLUTE, SQUARED, UNEQUAL, Kind, dense_gaps, sparse_gaps
 from skunsup._core.moments import block_moments
 from skunsup._core.products import pack
 from skunsup._core.rows import LocalRows
@@ -53,6 +53,7 @@ _PARAMETERS = {
 }  # All others take the weights `w`.
 _MINKOWSKI = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
 _BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
+_TUNED = "cityblock", "hamming", "jaccard", "dice"  # Besides those that are Euclidean.
 _ANGULAR = "cosine", "correlation"
 _FARTHEST = LARGEST**2  # Sums of such distances stay finite.
 _DENSE_ENTRIES = 2**20  # Of sparse rows that are made dense at a time.
@@ -218,7 +219,8 @@ def _inverse(sizes: NDArray) -> NDArray:
 
 def is_tuned(points: Points) -> bool:
     """Whether our own kernels measure them."""
-    return points.is_euclidean or points.counts is not None or points.metric == ("cityblock", {})
+    name, params = points.metric
+    return points.is_euclidean or (name in _TUNED and not params)
 
 
 def is_rooted(metric: Metric) -> bool:
@@ -235,7 +237,7 @@ def from_squared(squared: NDArray, metric: Metric) -> NDArray:
 
 def squared_distances(first: Points, second: Points) -> NDArray:
     """For Euclidean `Points`: `distances`, before `from_squared`."""
-    block = _gaps(first, second, None)
+    block = _gaps(first, second, SQUARED)
     if first.metric.name in _ANGULAR:
         block[first.blank], block[:, second.blank] = 2, 2
     return block
@@ -246,13 +248,15 @@ def distances(first: Points, second: Points) -> NDArray:
     if first.is_euclidean:
         return from_squared(squared_distances(first, second), first.metric)
     if first.counts is not None and second.counts is not None:
-        unshared, sizes = _gaps(first, second, True), np.add.outer(first.counts, second.counts)
+        unshared, sizes = _gaps(first, second, ABSOLUTE), np.add.outer(first.counts, second.counts)
         if first.metric.name == "jaccard":
             sizes += unshared
             sizes *= 0.5
         return np.divide(unshared, np.maximum(sizes, 1, out=sizes), out=unshared)
+    if first.metric.name == "hamming" and is_tuned(first):
+        return _gaps(first, second, UNEQUAL) / first.rows.shape[1]
     if is_tuned(first):
-        return _gaps(first, second, True)
+        return _gaps(first, second, ABSOLUTE)
     block = np.empty((len(first.blank), len(second.blank)))
     size = max(1, _DENSE_ENTRIES // first.rows.shape[1])
     for i in range(0, block.shape[0], size):
@@ -263,16 +267,16 @@ def distances(first: Points, second: Points) -> NDArray:
     return block
 
 
-def _gaps(first: Points, second: Points, absolute: bool | None) -> NDArray:
+def _gaps(first: Points, second: Points, kind: Kind) -> NDArray:
     shape = len(first.blank), len(second.blank)
     is_sparse = sparse.issparse(first.rows) or sparse.issparse(second.rows)
     X = _as_kind(first.rows, is_sparse)
     Y, columns = second.packing or _pack(second.rows, is_sparse)
     if is_sparse:
         out, means = np.zeros(shape), (read_only(first.means), read_only(second.means))
-        sparse_gaps(X, means[0], Y, means[1], columns, absolute, np.zeros(shape[1]), out)
+        sparse_gaps(X, means[0], Y, means[1], columns, kind, np.zeros(shape[1]), out)
     else:
-        dense_gaps(X, columns, absolute, out := np.empty(shape))
+        dense_gaps(X, columns, kind, out := np.empty(shape))
     return out
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import read_only
 from skunsup._core.distances import squared_distance
-from skunsup._core.gaps import dense_gaps
+from skunsup._core.gaps import SQUARED, dense_gaps
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import pack
 from skunsup._core.vectors import fma, lanes, load_first, maximum, minimum, splat, total
@@ -105,7 +105,7 @@ class Centres(NamedTuple):
     def cost_matrix(self) -> NDArray:
         points, (spreads, weights, _) = self.tree.points, self.tree.traits.T.copy()
         costs = np.empty((len(points), len(points)))
-        dense_gaps(read_only(points), pack(points.T, np.float64), None, costs)
+        dense_gaps(read_only(points), pack(points.T, np.float64), SQUARED, costs)
         for start in range(0, len(points), 64):
             rows = slice(start, start + 64)
             costs[rows] += spreads[rows, None] + spreads

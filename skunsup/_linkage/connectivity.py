@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skunsup._core.memory import check_room
 from skunsup._core.tables import to_table
 from skunsup._core.threads import parallel_ranges
 from skunsup._linkage.dendrogram import Merges, joined
-from skunsup._linkage.memory import check_room
 from skunsup._linkage.pairs import Pairs
 
 _EDGE_BYTES = 150  # At the peak, while the graph is built.
@@ -59,7 +59,7 @@ def _bridges(n_components: int, labels: NDArray, pairs: Pairs) -> list[Merges]:
     if n_components == 1:
         return []
     job = f"Joining the {n_components:,} components of the connectivity graph"
-    check_room(_EDGE_BYTES * n_components**2 / 2, job)
+    check_room(_EDGE_BYTES * n_components**2 / 2, job, "Give the graph more edges.")
     # The largest component goes first: each is measured only against those before it.
     sizes = np.bincount(labels)
     order = np.lexsort((labels, -sizes[labels]))

@@ -6,21 +6,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.blocks import read_only
-from skunsup._core.gaps import gap_tile
+from skunsup._core.gaps import SQUARED, gap_tile
 from skunsup._core.jit import kernel
+from skunsup._core.memory import check_room
 from skunsup._core.products import TILE_ROWS, tile_rows
 from skunsup._core.threads import parallel_ranges
 from skunsup._core.vectors import lanes, sqrt, store_first, wide
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE
 from skunsup._linkage.matrix import Matrix, hold_matrix
-from skunsup._linkage.memory import check_room
 from skunsup._linkage.pairs import Measured, Pairs
 
 _MIRROR_EFFORT = 100  # Below it, to measure a pair twice is faster than to transpose.
 
 
 def check_entries(linkage: int, n_rows: int, n_entries: int) -> None:
-    check_room(8 * n_entries, f"{LINKAGES[linkage].capitalize()} linkage of {n_rows:,} rows")
+    check_room(
+        8 * n_entries,
+        f"{LINKAGES[linkage].capitalize()} linkage of {n_rows:,} rows",
+        "Ward, single, centroid and median linkage of the rows themselves, and average linkage "
+        "with metric='cosine', need no distance matrix. Or summarise the rows with LloydKMeans "
+        "first, and cluster its centres.",
+    )
 
 
 def holds_squares(linkage: int, pairs: Pairs) -> bool:
@@ -82,7 +88,7 @@ def _fill_euclidean(
             column = start + panel * lanes(wide(panels))
             for row in range(first, min(first + 4 * TILE_ROWS, len(X)), TILE_ROWS):
                 rows = tile_rows(row, len(X))
-                sums = gap_tile(X, rows, panels[panel], None)
+                sums = gap_tile(X, rows, panels[panel], SQUARED)
                 for r in range(TILE_ROWS):
                     cost = sums[r] if squares else sqrt(sums[r])
                     store_first(costs, (homes[rows[r]], column), stop - column, cost)

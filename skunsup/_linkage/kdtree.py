@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.blocks import read_only
-from skunsup._core.gaps import gap_tile
+from skunsup._core.gaps import SQUARED, gap_tile
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, padded_zeros, panel_width, tile_rows
 from skunsup._core.threads import parallel_ranges
@@ -223,7 +223,7 @@ def _search(
                 stop = tree.starts[node - n_leaves + 1]
                 for start in range(tree.starts[node - n_leaves], stop, TILE_ROWS):
                     rows = tile_rows(start, stop)
-                    squares = gap_tile(tree.points, rows, panel, None)
+                    squares = gap_tile(tree.points, rows, panel, SQUARED)
                     for r in range(TILE_ROWS):
                         row = np.uint64(rows[r])
                         cost = centre_cost(squares[r], spread, weight, tree.traits, row)

@@ -66,23 +66,22 @@ def _keep_shorter(
     second: NDArray,
     costs: NDArray,
 ) -> int:
-    count, n, steps = 0, block.shape[1], gaps[start:]
+    """Walk away from each source in both directions, with the largest gap passed so far."""
+    count, last = 0, start + block.shape[1] - 1
     for i in range(len(sources)):
         source, row = sources[i], block[i]
-        own = source - start
-        for direction in (1, -1):
+        for step, begin, end in (
+            (1, max(source + 1, start), last),
+            (-1, min(source - 1, last), start),
+        ):
             height = outside[source]
-            j = max(own + 1, 0) if direction > 0 else min(own - 1, n - 1)
-            behind = -1 if direction > 0 else 0
-            if 0 <= own < n and 0 <= j < n:
-                height = steps[j + behind]
-            while 0 <= j < n:
-                if row[np.uint64(j)] < height:
-                    first[count], second[count], costs[count] = source, start + j, row[j]
+            for j in range(begin, end + step, step):
+                passed = gaps[np.uint64(j - 1 if step > 0 else j)]
+                height = passed if passed > height else height
+                if row[np.uint64(j - start)] < height:
+                    first[count], second[count] = source, j
+                    costs[count] = row[j - start]
                     count += 1
-                step = steps[np.uint64(max(j - 1 - behind, 0))]
-                height = step if step > height else height
-                j += direction
     return count
 
 

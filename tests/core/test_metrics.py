@@ -8,7 +8,7 @@ from sklearn.metrics import pairwise_distances
 from skunsup._core.metrics import distances, fit_metric, prepare
 from skunsup._core.precomputed import check_distance_matrix
 
-TUNED = ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation"]
+TUNED = ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation", "hamming"]
 containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 
 

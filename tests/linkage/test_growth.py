@@ -10,7 +10,8 @@ from scipy.cluster import hierarchy
 from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
-from skunsup._linkage import centres, chain, closest_first, memory, row_cache
+from skunsup._core import memory
+from skunsup._linkage import centres, chain, closest_first, row_cache
 
 N = 6000
 TRIANGLE = 4 * N**2  # The bytes of SciPy's condensed matrix.
