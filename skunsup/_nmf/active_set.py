@@ -32,8 +32,8 @@ def make_workspace(k: int) -> Workspace:
 def solve(gram: NDArray, target: NDArray, w: NDArray, tolerance: float, space: Workspace) -> None:
     """Minimise `0.5 * w @ gram @ w - target @ w` over w >= 0, in place from any w >= 0.
 
-    `gram` and `target` are padded. A zero stays unless the gradient pulls on it by more than
-    `tolerance` times its target.
+    `gram` and `target` are padded. A pull of the gradient counts if it exceeds `tolerance` times
+    that variable's target.
     """
     order, upper, inverse, step, descent = space
     k, n_free, at_minimum = len(w), 0, False
@@ -45,6 +45,12 @@ def solve(gram: NDArray, target: NDArray, w: NDArray, tolerance: float, space: W
             for j in range(k):
                 remainder = fma(-w[j], load(gram, (j, first)), remainder)
             store(descent, first, remainder)
+        worst = 0.0
+        for j in range(k):
+            pull = abs(descent[j]) if w[j] > 0 else descent[j]
+            worst = max(worst, pull - tolerance * abs(target[j]))
+        if worst == 0:
+            return
 
         # Positive variables are freed largest first, since the last are the cheapest to drop. At
         # a minimum over them, the zero that the gradient pulls hardest joins.

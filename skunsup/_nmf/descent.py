@@ -81,11 +81,7 @@ def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent
         advance()
         if not measure:
             continue
-        if not math.isfinite(loss):
-            raise ValueError(
-                f"The loss overflowed with beta_loss={solver.objective.beta:g}. Choose one nearer "
-                "to 1, narrow the range of X, or give a start on the scale of X."
-            )
+        refuse_overflow(loss, solver)
         if loss <= lowest:
             lowest, best = loss, solver.estimate()
         elif loss > losses[-1]:
@@ -94,6 +90,14 @@ def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent
         if tol > 0 and _has_settled(losses, solver, tol):
             return Descent(best, n_iter, converged=True)
     return Descent(best, max_iter, converged=False)
+
+
+def refuse_overflow(loss: float, solver: Solver) -> None:
+    if not math.isfinite(loss):
+        raise ValueError(
+            f"The loss overflowed with beta_loss={solver.objective.beta:g}. Choose one nearer to "
+            "1, or bring the values of X, of any start and of earlier batches to one scale."
+        )
 
 
 def _has_settled(losses: list[float], solver: Solver, tol: float) -> bool:

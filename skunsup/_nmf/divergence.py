@@ -53,7 +53,7 @@ def pack_components(Ht: NDArray, dtype: DTypeLike, is_sparse: bool) -> Packed:
 
 
 def padded(W: NDArray) -> NDArray:
-    result = padded_zeros(*W.shape, W.dtype)
+    result = padded_zeros(len(W), W.shape[1], W.dtype)
     result[:, : W.shape[1]] = W
     return result
 
@@ -109,7 +109,7 @@ def imputed(block: Block, W: NDArray, components: Packed) -> Block:
 
 
 @inline
-def entry_power(y: Vector, beta: float) -> Vector:
+def entry_power(y: Vector, beta: float) -> Any:
     """`y ** (beta - 1)`, for positive y."""
     if beta == KULLBACK_LEIBLER:
         return splat(y, 1.0)

@@ -10,7 +10,7 @@ from skunsup._core.blocks import Block
 from skunsup._core.progress import Advance
 from skunsup._core.rows import Rows
 from skunsup._nmf.coding import Coder
-from skunsup._nmf.descent import Descent, Estimate, Factor, Solver, Start, descend
+from skunsup._nmf.descent import Descent, Estimate, Factor, Solver, Start, descend, refuse_overflow
 from skunsup._nmf.divergence import divergence
 from skunsup._nmf.hals import Hals
 from skunsup._nmf.multiplicative import Multiplicative
@@ -54,8 +54,8 @@ def learn_batch(
     kept = (n_seen / (n_seen + rows.shape[0])) ** _FORGETTING
     start = Start(rows.keep(coder), past.Ht.astype(rows.dtype))
     solver = _solver(rows, start, objective, Estimate(past.Ht, kept * past.evidence))
-    for _ in range(STEPS_PER_BATCH):
-        solver.step(0.0, measure=False)
+    for step in range(STEPS_PER_BATCH):
+        refuse_overflow(solver.step(0.0, measure=step == 0), solver)
     return solver.estimate()
 
 

@@ -16,6 +16,7 @@ from skunsup._core.products import multiply, pack
 from skunsup._core.progress import progress_bar
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import Interval, StrOptions
+from skunsup._core.tables import float_type
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._nmf import driver, starts
 from skunsup._nmf.coding import Coder
@@ -214,9 +215,9 @@ class NNMF(Estimator):
             The fitted estimator.
         """
         is_first = not hasattr(self, "components_")
-        dtype = None if is_first else self._checked_components().dtype
+        dtype = None if is_first else float_type(self._checked_components().dtype)
         rows = training_rows(self, X, reset=is_first, dtype=dtype, **_DEMANDS)
-        vars(self).pop("reconstruction_err_", None)
+        self.__dict__.pop("reconstruction_err_", None)
         if is_first or not self.components_.any():  # Rows of zeros have taught it nothing.
             self._learn(rows, W, H, min(self.max_iter, _FIRST_BATCH_ITERATIONS), balance=False)
         else:

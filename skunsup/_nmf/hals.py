@@ -1,6 +1,7 @@
 """The Frobenius loss, by hierarchical alternating least squares (Gillis and Glineur 2012)."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,14 @@ from skunsup._core.products import (
     padded_zeros,
     panel_width,
 )
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.threads import add, parallel_ranges
 from skunsup._core.vectors import Vector, fma, lanes, load, maximum, store, wide
 from skunsup._nmf.descent import Factor, Solver, half_powers
 from skunsup._nmf.divergence import Packed, imputed, pack_components
+from skunsup._nmf.layout import MOST_WORK, n_pieces_for
 from skunsup._nmf.objective import FROBENIUS, Penalty
 
 _N_SWEEPS = 5  # For each product with X, which is the dearer part.
-_SWEEP_WORK = 2**21  # Multiplications in a sweep over H that are worth a thread.
 
 
 class Hals(Solver):
@@ -46,11 +47,11 @@ class Hals(Solver):
         evidence = _ridged(WtW, on_components)
         if self.past is not None:
             XtW[:, :k] += self.past.Ht @ self.past.evidence
-            evidence += self.past.evidence
+            evidence = evidence + self.past.evidence
         update = functools.partial(self._update_components, XtW, evidence, momentum)
         pieces = parallel_ranges(update, n_features, _piece_size(n_features, k))
-        self.gram = sum(gram for gram, _ in pieces)
-        loss += 0.5 * np.vdot(evidence, self.gram) + sum(linear for _, linear in pieces)
+        self.gram, linear = functools.reduce(add, pieces)
+        loss += 0.5 * np.vdot(evidence, self.gram) + linear
         self.evidence = evidence
         return loss if has_missing else loss + self.size
 
@@ -59,7 +60,7 @@ class Hals(Solver):
     ) -> tuple[NDArray, float]:
         """Update some rows of Ht. Return their Gram matrix and the linear part of the loss."""
         Ht = Factor(*(part[start:stop] for part in self.components))
-        dtype, l1 = Ht.ahead.dtype, np.full(len(gram), self.objective.on_components.l1)
+        dtype, l1 = Ht.ahead.dtype, self.objective.on_components.l1
         products = XtW[start:stop].astype(dtype, copy=False)
         linear = sweep(products, gram.astype(dtype), l1, Ht, _N_SWEEPS, momentum)
         return _gram(Ht.ahead), linear
@@ -79,16 +80,16 @@ def _update_codes(
     if packed is not None:
         block = imputed(block, W.ahead, packed)
         loss = half_powers(block, FROBENIUS)
-    products = padded_zeros(*W.ahead.shape, gram.dtype)
+    products = padded_zeros(len(W.ahead), len(gram), gram.dtype)
     multiply(block, panels, products)
-    sweep(products, gram, np.full(len(gram), penalty.l1), W, _N_SWEEPS, momentum)
+    sweep(products, gram, penalty.l1, W, _N_SWEEPS, momentum)
     XtW = aligned_zeros((block.shape[1], products.shape[1]), np.float64)
     add_transposed_product(block, products, XtW)
     return XtW, _gram(W.ahead), loss + penalty.of(W.ahead)
 
 
 def sweep(
-    products: NDArray, gram: NDArray, l1: NDArray, F: Factor, n_sweeps: int, momentum: float
+    products: NDArray, gram: NDArray, l1: float, F: Factor, n_sweeps: int, momentum: float
 ) -> float:
     """Coordinate descent on `0.5 * f @ gram @ f + (l1 - p) @ f`, for each row f of F.
 
@@ -103,7 +104,7 @@ def sweep(
 def _sweep(
     products: NDArray,
     gram: NDArray,
-    l1: NDArray,
+    l1: float,
     ahead: NDArray,
     last: NDArray,
     n_sweeps: int,
@@ -117,7 +118,7 @@ def _sweep(
         height = min(lanes(like), n_rows - first)
         for r in range(height):
             for j in range(k):
-                linear[j, r], tile[j, r] = l1[j] - products[first + r, j], ahead[first + r, j]
+                linear[j, r], tile[j, r] = l1 - products[first + r, j], ahead[first + r, j]
         for _ in range(n_sweeps):
             for a in range(0, k, 2):  # Two coordinates share the loads. An odd last one goes twice.
                 b = min(a + 1, k - 1)
@@ -148,8 +149,9 @@ def _descend_along(tile: NDArray, j: int, slope: Vector, curvature: float) -> Ve
 
 
 def _piece_size(n_features: int, k: int) -> int:
-    n_pieces = min(2 * int(n_features * k * max(k, 32) / (2 * _SWEEP_WORK)), 16)
-    return min(-(-n_features // max(n_pieces, 1)), max(2**29 // k**2, 64))
+    """The rows of Ht that one thread updates at a time."""
+    n_pieces = n_pieces_for(n_features * k * max(k, 32))
+    return min(math.ceil(n_features / n_pieces), math.ceil(MOST_WORK / (_N_SWEEPS * k * k)))
 
 
 def _ridged(gram: NDArray, penalty: Penalty) -> NDArray:

@@ -12,7 +12,7 @@ from skunsup._core.jit import kernel
 from skunsup._core.products import add_transposed_product, aligned_zeros, multiply, padded_zeros
 from skunsup._core.rows import Rows
 from skunsup._nmf.descent import Estimate, Factor, Solver, Start
-from skunsup._nmf.divergence import Packed, pack_components, slopes
+from skunsup._nmf.divergence import Packed, pack_components, padded, slopes
 from skunsup._nmf.objective import KULLBACK_LEIBLER, Objective, Penalty
 
 _TINY = 1e-200  # It turns 0 / 0 into 0.
@@ -86,10 +86,11 @@ def _update_codes(
     if is_kl:
         return loss, on_components(pull, old), np.ones((1, n_rows)) @ W.last
 
-    growth = np.ones_like(old)
-    np.divide(W.last, old[:, :k], out=growth[:, :k], where=W.last > 0)
-    pull_weights = old * (growth ** (beta - 1) if beta <= 2 else growth)
-    push_weights = old * (growth**beta if beta >= 1 else growth)
+    old = old[:, :k]
+    growth = np.divide(W.last, old, out=np.ones_like(old), where=W.last > 0)
+    bent = old * growth ** (beta - 1)
+    pull_weights = padded(bent if beta <= 2 else W.last)
+    push_weights = padded(bent * growth if beta >= 1 else W.last)
     return loss, on_components(pull, pull_weights), on_components(push, push_weights)[:, :k]
 
 

@@ -29,7 +29,7 @@ from skunsup._nmf.active_set import Workspace, make_workspace, solve
 from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
-_N_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 12, 200, 30
+_MOST_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 12, 200, 30
 _TOLERANCE = 1e-9  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
 _DEEPEST_FALL = 0.02  # From further below its entry, a prediction would only double per step.
 
@@ -50,8 +50,8 @@ class _Row(NamedTuple):
 
     atoms: NDArray  # The components at the entries.
     x: NDArray
-    pull: NDArray
-    push: NDArray
+    pull: NDArray  # Minus the slope of the loss in y, apart from the linear term.
+    scratch: NDArray
     curvature: NDArray
     y: NDArray  # The prediction at `w`.
     trial_y: NDArray
@@ -70,7 +70,7 @@ def newton_codes(block: Block, model: Model) -> NDArray:
     k = model.Ht.shape[1]
     longest = np.diff(block.indptr).max() if isinstance(block, Csr) else block.shape[1]
     long, short = padded_zeros(k + 6, int(longest), float), padded_zeros(k + 7, k, float)
-    row = _Row(long[:k], *long[k:], *short[k:], short[:k], np.empty(k, np.uint64))
+    row = _Row._make([long[:k], *long[k:], *short[k:], short[:k], np.empty(k, np.uint64)])
     codes = np.zeros((block.shape[0], k))
     _code_rows(block, model, row, make_workspace(k), codes)
     return codes
@@ -153,14 +153,14 @@ def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> None:
 
 @inline
 def _warm_up(row: _Row, n: int, beta: float) -> None:
-    """From equal codes, a few multiplicative updates of a least-squares or KL fit."""
+    """From equal codes, a few multiplicative updates towards the Kullback-Leibler fit."""
     k, like = len(row.atoms), wide(row.x)
     for e in range(n):
-        row.push[e], row.y[e] = 0.0 if beta == KULLBACK_LEIBLER else 1.0, 0.0
+        row.scratch[e], row.y[e] = 0.0 if beta == KULLBACK_LEIBLER else 1.0, 0.0
     for a in range(k):
         row.w[a], row.goal[a], row.members[a] = 1.0, 0.0, a
-    _project(row.atoms, row.members, row.push, n, k, row.target)
-    for _ in range(1 if beta == FROBENIUS else _N_WARM_UPS):
+    _project(row.atoms, row.members, row.scratch, n, k, row.target)
+    for _ in range(1 if beta == FROBENIUS else min(2 * k, _MOST_WARM_UPS)):
         _predict(row, row.w, row.trial_y, n)
         for e in range(0, n, lanes(like)):
             y = maximum(load(row.trial_y, e, like), LEAST_PREDICTION)
@@ -222,8 +222,8 @@ def _quadratic_model(row: _Row, n: int) -> None:
             row.members[n_members] = a
             n_members += 1
             for e in range(0, n, lanes(like)):
-                store(row.push, e, load(row.atoms, (a, e), like) * load(row.curvature, e, like))
-            _project(row.atoms, row.members, row.push, n, n_members, row.hessian[a])
+                store(row.scratch, e, load(row.atoms, (a, e), like) * load(row.curvature, e, like))
+            _project(row.atoms, row.members, row.scratch, n, n_members, row.hessian[a])
             row.hessian[a, a] += row.ridge[a]
         else:
             row.goal[a] = 0.0

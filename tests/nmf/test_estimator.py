@@ -65,7 +65,7 @@ def test_penalties_mean_what_scikit_learns_do(plain_loss, counts, beta, l1_ratio
 @both_solvers
 @pytest.mark.parametrize("init", ["nndsvd", "nndsvda", "nndsvdar", "random"])
 def test_every_start_reaches_the_same_loss(counts, beta, init):
-    error = model(beta=beta, init=init).fit(counts).reconstruction_err_
+    error = model(beta=beta, init=init, tol=1e-6).fit(counts).reconstruction_err_
     assert error == pytest.approx(model(beta=beta).fit(counts).reconstruction_err_, rel=0.005)
 
 
@@ -113,6 +113,15 @@ def test_the_unit_does_not_matter(counts, beta, unit, dtype):
         plain.reconstruction_err_, rel=tolerance
     )
     assert scaled.score(X * unit) / unit**beta == pytest.approx(plain.score(X), rel=tolerance)
+
+
+@both_solvers
+def test_the_largest_float32_is_fitted(product, beta):
+    X = (product / product.max() * 3e38).astype(np.float32)
+    nmf = model(beta=beta)
+    assert (
+        relative_error(nmf.fit_transform(X).astype(float) @ nmf.components_, X.astype(float)) < 0.01
+    )
 
 
 @pytest.mark.parametrize("beta", [2, 1, 1.5])

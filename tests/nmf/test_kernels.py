@@ -24,7 +24,7 @@ def draw(rng, n, d, k, dtype=np.float64, zeros=0.3, missing=0.0):
 @shapes
 def test_sweep_matches_plain_coordinate_descent(rng, dtype, n, d, k):
     X, W, H = draw(rng, n, d, k, dtype)
-    products, gram, l1, before = X @ H.T, H @ H.T, rng.random(k) / 10, W * dtype(0.9)
+    products, gram, l1, before = X @ H.T, H @ H.T, 0.05, W * dtype(0.9)
     plain, linear = W.astype(float), l1 - products
     for j in [*range(k)] * 3:
         plain[:, j] = np.maximum(plain[:, j] - (plain @ gram[j] + linear[:, j]) / gram[j, j], 0)
