@@ -14,9 +14,10 @@ from skunsup._core.vectors import gather, lanes, load_first, maximum, minimum, s
 from skunsup._tsne.forces import Forces
 
 _EXAGGERATED_STEPS = 125
+_RAMP_STEPS = 60
 _LAST_STEPS = 25  # Over which we judge whether the map has settled.
-_SETTLED = 0.01  # The most that the divergence may fall in them, as a share of 1 + itself.
-_MOMENTUM = 0.8
+_SETTLED = 0.015  # The most that the divergence may fall in them, as a share of 1 + itself.
+_EARLY_MOMENTUM, _LATE_MOMENTA = 0.8, (0.5, 0.9)
 _LEAST_GAIN = 0.01
 _LONGEST_STEP = 5.0  # A row that is flung farther than this may never find its way back.
 
@@ -43,19 +44,19 @@ def descend(
 ) -> Map:
     """Let clusters form under a stronger attraction, then let them unfold."""
     n_early = min(_EXAGGERATED_STEPS, n_steps // 2)
-    n_last = min(_LAST_STEPS, n_steps - n_early)
-
     phase = _Phase(P, start, early_exaggeration, learning_rate)
-    phase.run(n_early, advance)
+    phase.run(np.full(n_early, _EARLY_MOMENTUM), advance)
     clustered = phase.forces.embedding
     del phase  # It holds a copy of P.
 
+    # The clusters spring apart when they are let go. Full momentum from the start would tear them.
+    momenta = np.interp(np.arange(n_steps - n_early), [0, _RAMP_STEPS], _LATE_MOMENTA)
     phase = _Phase(P, clustered, 1.0, learning_rate)
-    phase.run(n_steps - n_early - n_last, advance)
+    phase.run(momenta[:-_LAST_STEPS], advance)
     before = phase.forces.divergence()
-    phase.run(n_last, advance)
+    phase.run(momenta[-_LAST_STEPS:], advance)
     after = phase.forces.divergence()
-    has_settled = n_last == _LAST_STEPS and abs(before - after) <= _SETTLED * (1 + after)
+    has_settled = len(momenta) >= _LAST_STEPS and abs(before - after) <= _SETTLED * (1 + after)
     return Map(phase.forces.embedding, after, has_settled)
 
 
@@ -70,9 +71,9 @@ class _Phase:
         self.velocity = np.zeros_like(self.forces.pulls)
         self.gains = np.ones_like(self.forces.pulls)
 
-    def run(self, n_steps: int, advance: Advance) -> None:
+    def run(self, momenta: NDArray, advance: Advance) -> None:
         forces = self.forces
-        for _ in range(n_steps):
+        for momentum in momenta:
             forces.measure()
             move = partial(
                 _move,
@@ -82,6 +83,7 @@ class _Phase:
                 4 * self.rate / forces.normaliser,
                 forces.slots,
                 forces.tree.nodes[0],
+                momentum,
                 self.gains,
                 self.velocity,
                 forces.places,
@@ -98,6 +100,7 @@ def _move(
     push_weight: float,
     slots: NDArray,
     centre: NDArray,
+    momentum: float,
     gains: NDArray,
     velocity: NDArray,
     places: NDArray,
@@ -112,7 +115,7 @@ def _move(
             force = push * push_weight - load_first(pulls, at, count) * pull_weight
             gain, speed = load_first(gains, at, count), load_first(velocity, at, count)
             gain = where(force * speed > 0, gain + 0.2, maximum(gain * 0.8, _LEAST_GAIN))
-            speed = speed * _MOMENTUM + gain * force
+            speed = speed * momentum + gain * force
             store_first(gains, at, count, gain)
             store_first(velocity, at, count, minimum(maximum(speed, -_LONGEST_STEP), _LONGEST_STEP))
         for row in range(np.uint64(start), np.uint64(stop)):

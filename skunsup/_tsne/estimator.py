@@ -59,7 +59,7 @@ class TSNEEmbedding(Estimator):
         :class:`~sklearn.neighbors.KNeighborsTransformer`.
     metric_params : dict, default=None
         Further arguments of the metric.
-    max_iter : int, default=650
+    max_iter : int, default=550
         The number of steps. More give a slightly more faithful map.
     random_state : int, RandomState instance or None, default=None
         Seeds the random start, and the neighbour search on large tables.
@@ -133,7 +133,7 @@ class TSNEEmbedding(Estimator):
         init: Any = "pca",
         metric: Any = "euclidean",
         metric_params: dict[str, Any] | None = None,
-        max_iter: int = 650,
+        max_iter: int = 550,
         random_state: Any = None,
         verbose: int = False,
     ) -> None:

@@ -41,13 +41,15 @@ def neighbours_among(
     n = reference.rows.shape[0]
     if not (_can_screen(queries) and _can_screen(reference)):
         tiles = [(columns, reference.take(columns)) for columns in _tiles(n)]
+        if sparse.issparse(queries.rows) == sparse.issparse(reference.rows):
+            tiles = [(columns, others.packed()) for columns, others in tiles]
 
         def blocks(start: int, stop: int) -> Blocks:
             some = queries.take(slice(start, stop))
             return ((columns, distances(some, others)) for columns, others in tiles)
 
         # Tasks must be short enough for Ctrl-C, and a user's function is slow.
-        size = 2 if callable(reference.metric.name) else min(_TILE_ROWS, 16 + 2**24 // n)
+        size = 2 if callable(reference.metric.name) else min(_TILE_ROWS, 6 + 2**22 // n)
         return _select(blocks, k, own, size, advance)
     X, Y = _coordinates(queries, reference)
     found = search_all(X, own, build_index(Y, np.zeros(n, int), 1), k, advance)

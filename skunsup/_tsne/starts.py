@@ -8,6 +8,7 @@ from scipy import sparse
 
 from skunsup._core.extent import Extent
 from skunsup._core.rows import LocalRows
+from skunsup._core.tables import float_type
 from skunsup._pca.driver import principal_axes
 
 _SPREAD = 1e-4
@@ -21,15 +22,17 @@ def random_start(n_rows: int, n_components: int, rng: Any) -> NDArray:
 
 
 def given_start(places: NDArray) -> NDArray:
-    """Centred, and no wider than a finished map, beyond which the forces are too weak to act."""
+    """Centred. Across more than a finished map's width, the forces would be too weak to act."""
     places = places - places.mean(axis=0)
-    span = np.ptp(places, axis=0).max() or 1
-    return _shaken(places / span * np.clip(span, _SPREAD, 4 * len(places) ** 0.5), places.shape[1])
+    span = np.ptp(places, axis=0).max()
+    if span > 6 * len(places) ** 0.5 or 0 < span < _SPREAD:
+        places = places / span * _SPREAD
+    return _shaken(places, places.shape[1])
 
 
 def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:
     """The leading principal scores."""
-    rows = LocalRows(table)
+    rows = LocalRows(table, float_type(table.dtype))
     rows.extent = Extent(float(table.min()), float(table.max()), False)
     axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
     if sparse.issparse(table):

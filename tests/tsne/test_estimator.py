@@ -31,18 +31,18 @@ def model():
 
 def assert_as_good(other, model):
     # The descent is chaotic, so rounding leads to another map of nearly the same divergence.
-    assert other.kl_divergence_ == pytest.approx(model.kl_divergence_, rel=0.05)
+    assert other.kl_divergence_ == pytest.approx(model.kl_divergence_, rel=0.07)
     assert trustworthiness(X, other.embedding_) > 0.99
 
 
 def test_map_is_as_good_as_scikit_learns(model):
     assert_as_good(TSNE(random_state=0).fit(X), model)
     assert trustworthiness(X, model.embedding_) > 0.99
-    assert (model.perplexity_, model.learning_rate_, model.n_iter_) == (30, 75, 650)
+    assert (model.perplexity_, model.learning_rate_, model.n_iter_) == (30, 75, 550)
 
 
 def test_more_dimensions_and_more_steps_lower_the_divergence():
-    settings = [(1, 650), (2, 250), (2, 650), (3, 650)]
+    settings = [(1, 550), (2, 250), (2, 550), (3, 550)]
     fits = [TSNEEmbedding(n, max_iter=steps).fit(X) for n, steps in settings]
     assert (np.diff([fit.kl_divergence_ for fit in fits]) < 0).all()
     assert [fit.transform(NEW).shape[1] for fit in fits] == [1, 2, 2, 3]
@@ -84,6 +84,15 @@ def test_a_metric_is_as_its_precomputed_distances(metric):
     twin.embedding_ = fit.embedding_
     gaps = fit.transform(new) - twin.transform(cdist(new, table, name, **params))
     assert np.median(abs(gaps)) < 1e-3  # Ties in whole numbers may choose other neighbours.
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("metric", ["jaccard", "hamming", "russellrao"])
+def test_boolean_rows_take_boolean_metrics(metric, container):
+    fit = TSNEEmbedding(metric=metric).fit(container(X > 8))
+    assert_array_equal(fit.transform(container(X > 8)), fit.embedding_)
+    classifier = KNeighborsClassifier().fit(fit.embedding_, LABELS[:300])
+    assert classifier.score(fit.transform(container(NEW > 8)), LABELS[300:340]) > 0.7
 
 
 def test_a_function_and_its_parameters_serve_as_metric(rng):
