@@ -20,7 +20,7 @@ from skunsup._dictionary.relocation import ROUNDING, best_moves, coded, relocate
 _STEPS, _AVERAGED = 10, 5  # In a round.
 _MAX_GROWTH = 16
 _MOMENTUM = 0.8
-_OPTIMISM = 8
+_GAIN_GROWS, _LOSS_SHRINKS = 4, 5  # About how many times, as learning goes on after a move.
 _ROWS_PER_TOL = 40_000  # A round that codes fewer is cheap, and is worth a smaller gain.
 
 
@@ -66,9 +66,9 @@ def learn(
         if regret < least:
             best, least = atoms, regret
         if stalled:
-            # Learning adds much to a move's first gain, so the best move is worth one try.
+            # The best move may be worth one try even if it does not pay at first.
             moves = moves or [doubtful]
-            if gambled or _OPTIMISM * moves[0].gain - moves[0].loss <= enough:
+            if gambled or moves[0].gain * _GAIN_GROWS <= max(moves[0].loss / _LOSS_SHRINKS, enough):
                 return Learned(best, n_steps, converged=True)
         atoms, gambled = relocated(atoms, moves), stalled
         size = min(size + min(size, steady_size), largest_size)
