@@ -2,7 +2,8 @@
 
 import copy
 import functools
-from itertools import pairwise
+from collections import Counter, defaultdict
+from itertools import groupby, pairwise
 from typing import Any, Self
 
 import dask
@@ -17,21 +18,25 @@ from skunsup._core.rows import LocalRows, PerBlock, Rows, Step, default_block_ro
 from skunsup._core.tables import to_table
 from skunsup._core.threads import add, own_threads
 
-_FAN_IN = 8  # Of the tree that adds up the chunks' results.
+_SECTION = 32  # Chunks, or sums of chunks, that are added up in one place and in their order.
 
 
 class _Parcel:
-    """Contents that Dask must not search for tasks, with a size for its scheduler to weigh."""
+    """Values by chunk number, which Dask must not search for tasks, but whose size it must know."""
 
-    def __init__(self, contents: Any, result: Any = None) -> None:
-        self.contents, self.result = contents, result
+    def __init__(self, contents: Any, results: dict[int, Any] | None = None) -> None:
+        self.contents, self.results = contents, results or {}
 
     def __sizeof__(self) -> int:
-        return sizeof((self.contents, self.result))
+        return sizeof((self.contents, self.results))
 
 
 class DaskRows(Rows):
-    """A `PerBlock` of these rows has one part per chunk: a lazy parcel of its blocks' parts."""
+    """A task serves a bundle of chunks, and a `PerBlock` has one lazy parcel for each bundle.
+
+    The scheduler spends as long on a task as we do on a cheap step, so chunks that lie on the same
+    worker share one. No result depends on that.
+    """
 
     def __init__(self, array: Any, dtype: DTypeLike) -> None:
         if array.ndim != 2 or array.dtype.kind not in "biuf":
@@ -53,44 +58,46 @@ class DaskRows(Rows):
         self._chunks = list(array.to_delayed().ravel()[sizes > 0])
         self._edges = np.append(0, sizes[sizes > 0].cumsum())
         self._table_dtype = self.dtype
+        self._bundles = [[c] for c in range(len(self._chunks))]
 
     def resident(self) -> Self:
-        if not _cluster_has_room(self.table.nbytes):
+        client = _client_with_room(self.table.nbytes)
+        if client is None:
             return self
-        return self._with(_chunks=dask.persist(*self._chunks, optimize_graph=False))
+        chunks = client.persist(self._chunks, optimize_graph=False)
+        return self._with(_chunks=chunks, _bundles=_bundle(client, chunks))
 
     def held(self) -> Self:
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
-        if not self._derivations or not _cluster_has_room(self.table.nbytes + size):
+        if not self._derivations or not _client_with_room(self.table.nbytes + size):
             return self
-        chunks = dask.persist(*self._tasks(_whole), optimize_graph=False)
+        chunks = dask.persist(*self._per_chunk(_whole), optimize_graph=False)
         return self._with(_chunks=chunks, _table_dtype=self.dtype, _derivations=())
 
     def sum(self, step: Step, *args: Any) -> Any:
-        return _tree_sum(self._tasks(_sum, step, *args)).compute(optimize_graph=False).result
+        return self._total(self._per_bundle(_sum, step, *args))
 
     def keep(self, step: Step, *args: Any) -> PerBlock:
-        return _persisted(self._tasks(_keep, step, *args))
+        return _persisted(self._per_bundle(_keep, step, *args))
 
     def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
-        tasks = self._tasks(_update, step, state, *args)
-        total = _tree_sum([dask.delayed(_result_alone)(task) for task in tasks])
-        total, *parts = dask.persist(total, *tasks, optimize_graph=False)
-        result = total.compute(optimize_graph=False).result
+        parts = _persisted(self._per_bundle(_update, step, state, *args)).parts
+        total = self._total([dask.delayed(_results_alone)(part) for part in parts])
         state.parts = parts
-        return result
+        return total
 
     def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
-        tasks = zip(self._tasks(function, *args), np.diff(self._edges).tolist(), strict=True)
+        tasks = zip(self._per_chunk(function, *args), np.diff(self._edges).tolist(), strict=True)
         return da.concatenate([da.from_delayed(task, (n, *tail), dtype) for task, n in tasks])
 
     def split(self, values: Any) -> PerBlock:
-        pieces = (values[a:b] for a, b in pairwise(self._edges.tolist()))
-        return _persisted([dask.delayed(_split)(piece, self.block_rows) for piece in pieces])
+        pieces = [values[a:b] for a, b in pairwise(self._edges.tolist())]
+        split = functools.partial(dask.delayed(_split), self.block_rows)
+        return _persisted([split(bundle, *[pieces[c] for c in bundle]) for bundle in self._bundles])
 
     def starts(self) -> PerBlock:
-        ranges = (range(a, b, self.block_rows) for a, b in pairwise(self._edges.tolist()))
-        return PerBlock([_sealed(list(starts)) for starts in ranges])
+        starts = [list(range(a, b, self.block_rows)) for a, b in pairwise(self._edges.tolist())]
+        return PerBlock([_sealed({c: starts[c] for c in bundle}) for bundle in self._bundles])
 
     def take(self, indices: NDArray) -> LocalRows:
         indices = np.asarray(indices, np.intp)
@@ -106,21 +113,66 @@ class DaskRows(Rows):
     def _recipe(self) -> tuple[Any, ...]:
         return self._table_dtype, self.block_rows, self._derivations
 
-    def _tasks(self, function: Step, *args: Any) -> list[Any]:
-        """`function(local_rows, *args)` for each chunk."""
+    def _per_bundle(self, function: Step, *args: Any) -> list[Any]:
+        """Parcels of the state and the result that `function(local_rows, *args)` returns."""
+        call, states = self._prepare(function, args)
+        run = functools.partial(dask.delayed(_run_bundle), call)
+        return [
+            run(bundle, [self._chunks[c] for c in bundle], *parcels)
+            for bundle, *parcels in zip(self._bundles, *states, strict=True)
+        ]
+
+    def _per_chunk(self, function: Step, *args: Any) -> list[Any]:
+        call, states = self._prepare(function, args)
+        tasks = {
+            c: dask.delayed(_run)(call, c, self._chunks[c], *parcels)
+            for bundle, *parcels in zip(self._bundles, *states, strict=True)
+            for c in bundle
+        }
+        return [tasks[c] for c in range(len(tasks))]
+
+    def _prepare(self, function: Step, args: tuple[Any, ...]) -> tuple[Any, list[Any]]:
         states = {place: arg.parts for place, arg in enumerate(args) if type(arg) is PerBlock}
         shared = [None if place in states else arg for place, arg in enumerate(args)]
         # A copy, because Dask may run a task again after the driver has changed its arrays.
         call = _sealed(copy.deepcopy((function, shared, list(states), self._recipe())))
-        run = dask.delayed(_run)
-        return [run(call, *parts) for parts in zip(self._chunks, *states.values(), strict=True)]
+        return call, list(states.values())
+
+    def _total(self, tasks: list[Any]) -> Any:
+        """Add up the results in a tree whose shape depends on the number of chunks alone."""
+        level = [(bundle[0], task) for bundle, task in zip(self._bundles, tasks, strict=True)]
+        n_items = len(self._chunks)
+        while n_items > _SECTION:
+            sections = groupby(level, lambda item: item[0] // _SECTION)
+            level = [
+                (s, dask.delayed(_add_results)(s, *[task for _, task in items]))
+                for s, items in sections
+            ]
+            n_items = len(level)
+        parcels = dask.compute(*[task for _, task in level], optimize_graph=False)
+        return _add_results(0, *parcels).results[0]
 
 
-def _cluster_has_room(n_bytes: int) -> bool:
+def _client_with_room(n_bytes: int) -> Any:
+    """The active client of a cluster, if so many bytes are at most half of its memory."""
     client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
-    if not hasattr(client, "run_on_scheduler"):
-        return False
-    return bool(n_bytes <= client.run_on_scheduler(_cluster_memory) / 2)
+    is_client = hasattr(client, "run_on_scheduler")
+    return client if is_client and n_bytes <= client.run_on_scheduler(_cluster_memory) / 2 else None
+
+
+def _bundle(client: Any, chunks: list[Any]) -> list[list[int]]:
+    """Within each section, deal each worker's chunks out to its threads."""
+    from distributed import wait
+
+    wait(chunks)
+    holders, n_threads = client.who_has(client.futures_of(chunks)), client.nthreads()
+    bundles: dict[Any, list[int]] = defaultdict(list)
+    n_dealt: Counter[Any] = Counter()
+    for c, chunk in enumerate(chunks):
+        worker = min(holders.get(chunk.key) or [c], key=n_dealt.__getitem__)
+        bundles[c // _SECTION, worker, n_dealt[worker] % n_threads.get(worker, 1)].append(c)
+        n_dealt[worker] += 1
+    return list(bundles.values())
 
 
 def _cluster_memory(dask_scheduler: Any) -> float:
@@ -135,13 +187,6 @@ def _persisted(tasks: list[Any]) -> PerBlock:
     return PerBlock(list(dask.persist(*tasks, optimize_graph=False)))
 
 
-def _tree_sum(tasks: list[Any]) -> Any:
-    while len(tasks) > 1:
-        groups = (tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN))
-        tasks = [dask.delayed(_add_results)(*group) for group in groups]
-    return tasks[0]
-
-
 def _open(chunk: Any, dtype: DTypeLike, block_rows: int, derivations: Any) -> LocalRows:
     rows = LocalRows(to_table(chunk), dtype).recut(block_rows)
     for step, args, width, derived_dtype in derivations:
@@ -149,41 +194,53 @@ def _open(chunk: Any, dtype: DTypeLike, block_rows: int, derivations: Any) -> Lo
     return rows
 
 
-def _run(call: _Parcel, chunk: Any, *states: _Parcel) -> Any:
+def _run(call: _Parcel, c: int, chunk: Any, *states: _Parcel) -> Any:
     function, shared, places, recipe = call.contents
-    own = {place: PerBlock(state.contents) for place, state in zip(places, states, strict=True)}
+    own = {place: PerBlock(state.contents[c]) for place, state in zip(places, states, strict=True)}
     with own_threads(1):  # Dask already runs a task on each core.
         return function(_open(chunk, *recipe), *[own.get(*pair) for pair in enumerate(shared)])
+
+
+def _run_bundle(call: _Parcel, bundle: list[int], chunks: list[Any], *states: _Parcel) -> _Parcel:
+    parcel = _Parcel({})
+    for c, chunk in zip(bundle, chunks, strict=True):
+        parcel.contents[c], parcel.results[c] = _run(call, c, chunk, *states)
+    return parcel
 
 
 def _whole(rows: LocalRows) -> Any:
     return as_table(rows.whole())
 
 
-def _sum(rows: LocalRows, step: Step, *args: Any) -> _Parcel:
-    return _Parcel(None, rows.sum(step, *args))
+def _sum(rows: LocalRows, step: Step, *args: Any) -> tuple[None, Any]:
+    return None, rows.sum(step, *args)
 
 
-def _keep(rows: LocalRows, step: Step, *args: Any) -> _Parcel:
-    return _Parcel(rows.keep(step, *args).parts)
+def _keep(rows: LocalRows, step: Step, *args: Any) -> tuple[list[Any], None]:
+    return rows.keep(step, *args).parts, None
 
 
-def _update(rows: LocalRows, step: Step, state: PerBlock, *args: Any) -> _Parcel:
+def _update(rows: LocalRows, step: Step, state: PerBlock, *args: Any) -> tuple[list[Any], Any]:
     state = copy.deepcopy(state)  # The old state must outlive a task that dies or runs twice.
-    return _Parcel(state.parts, rows.update(step, state, *args))
+    return state.parts, rows.update(step, state, *args)
 
 
-def _split(values: Any, block_rows: int) -> _Parcel:
-    return _Parcel([values[a : a + block_rows] for a in range(0, values.shape[0], block_rows)])
+def _split(block_rows: int, bundle: list[int], *pieces: Any) -> _Parcel:
+    parts = (
+        [piece[a : a + block_rows] for a in range(0, piece.shape[0], block_rows)]
+        for piece in pieces
+    )
+    return _Parcel(dict(zip(bundle, parts, strict=True)))
 
 
 def _take(chunk: Any, indices: NDArray) -> Any:
     return to_table(chunk)[indices]
 
 
-def _result_alone(parcel: _Parcel) -> _Parcel:
-    return _Parcel(None, parcel.result)
+def _results_alone(parcel: _Parcel) -> _Parcel:
+    return _Parcel(None, parcel.results)
 
 
-def _add_results(*parcels: _Parcel) -> _Parcel:
-    return _Parcel(None, functools.reduce(add, [parcel.result for parcel in parcels]))
+def _add_results(number: int, *parcels: _Parcel) -> _Parcel:
+    results = {c: result for parcel in parcels for c, result in parcel.results.items()}
+    return _Parcel(None, {number: functools.reduce(add, map(results.get, sorted(results)))})

@@ -5,6 +5,7 @@ import pickle
 import signal
 import tracemalloc
 
+import dask
 import dask.array as da
 import joblib
 import numpy as np
@@ -25,7 +26,7 @@ the_five = pytest.mark.parametrize(
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster:
         yield cluster
 
@@ -60,6 +61,16 @@ def test_any_chunking_on_threads(estimator, make_table):
 def test_on_a_cluster(estimator, make_table, client):
     X = make_table(900)
     assert_as_good_as_in_memory(estimator, da.from_array(X, chunks=(450, 8)), X)
+
+
+def test_no_bit_depends_on_where_the_chunks_are(make_table, client):
+    chunked = da.from_array(make_table(2000) / 7, chunks=(29, 8))
+    model, weights = LloydKMeans(5, random_state=0), np.arange(2000) % 3
+    on_the_cluster = model.fit(chunked, sample_weight=weights).cluster_centers_
+    with dask.config.set(scheduler="sync"):
+        assert_array_equal(
+            model.fit(chunked, sample_weight=weights).cluster_centers_, on_the_cluster
+        )
 
 
 def test_sparse_chunks(X):
