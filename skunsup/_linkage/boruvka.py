@@ -15,12 +15,12 @@ from skunsup._linkage.linkages import GROUP, first_traits
 _SCOUTS = 16  # In a component with no known edge, one row in so many searches first.
 
 
-def boruvka(X: NDArray, spreads: NDArray, advance: Advance) -> Merges:
+def boruvka(X: NDArray, advance: Advance) -> Merges:
     """Costs are squared distances."""
     n, (order, layout) = len(X), arrange(X)
     points = X.take(order, axis=0).astype(np.float64, copy=False)
     components, edges, n_components = np.arange(n), blank_merges(n - 1), n
-    tree = make_tree(points, first_traits(components, spreads[order]), layout)
+    tree = make_tree(points, first_traits(components), layout)
     # Each row's nearest in another component, or else -1 and a lower bound on its cost.
     neighbours, bounds, queries = np.full(n, -1), np.zeros(n), np.empty(n, np.int64)
     while (before := n_components) > 1:

@@ -86,7 +86,7 @@ class Centres(NamedTuple):
         return self.tree.traits[:, GROUP].astype(np.int64)
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
-        return search(self.tree, self.tree.points, self.tree.traits, queries)
+        return search(self.tree, self.tree.points, self.tree.traits, queries, weighted=True)
 
     def merged(self, first: NDArray, second: NDArray) -> "Centres":
         _move_centres(self, first, second)
@@ -120,12 +120,20 @@ def hold_centres(linkage: int, X: NDArray, spreads: NDArray, *, in_tree: bool = 
     order, layout = arrange(X) if in_tree else one_leaf
     points = X.take(order, axis=0).astype(np.float64, copy=False)
     tree = make_tree(points, first_traits(order, spreads[order]), layout)
-    # Centres far from zero would round coarsely. This shift makes no value larger.
-    origin = np.clip(0, *tree.boxes[1])
+    origin = exact_origin(*tree.boxes[1])
     if origin.any():
         points -= origin
         tree.boxes[1:] -= origin
     return Centres(linkage, tree, np.ones(n))
+
+
+def exact_origin(low: NDArray, high: NDArray) -> NDArray:
+    """A shift for columns so far from zero that their centres would round coarsely.
+
+    Their values are within a factor of two of it, so subtracting it rounds nothing.
+    """
+    nearest = np.clip(0, low, high)
+    return np.where(high - low <= np.abs(nearest), nearest, 0)
 
 
 @kernel

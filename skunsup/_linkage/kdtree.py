@@ -52,7 +52,7 @@ class Tree(NamedTuple):
 
 
 def leaf_rows(n_features: int) -> int:
-    return min(48, 12 + 2 * n_features)
+    return min(48, 20 + 2 * n_features)
 
 
 def arrange(X: NDArray) -> tuple[NDArray, Layout]:
@@ -167,11 +167,18 @@ def backtrack(node: int, trail: int) -> Any:
 
 
 def search(
-    tree: Tree, points: NDArray, traits: NDArray, queries: NDArray, limits: NDArray | None = None
+    tree: Tree,
+    points: NDArray,
+    traits: NDArray,
+    queries: NDArray,
+    limits: NDArray | None = None,
+    *,
+    weighted: bool = False,
 ) -> tuple[NDArray, NDArray]:
     """The nearest neighbour of each `points[queries]` and its cost, or else -1 and its limit.
 
-    It is fastest when consecutive queries lie close together.
+    Unless `weighted`, costs are plain squared distances. It is fastest when consecutive queries
+    lie close together.
     """
     found = np.empty(len(queries), np.int64)
     costs = np.full(len(queries), np.inf) if limits is None else limits.copy()
@@ -179,7 +186,8 @@ def search(
 
     def task(start: int, stop: int) -> None:
         panel, part = padded_zeros(points.shape[1] + 3, width, np.float64), slice(start, stop)
-        _search(tree, points, traits, queries[part], found[part], costs[part], panel)
+        results = found[part], costs[part]
+        _search(tree, points, traits, weighted or None, queries[part], *results, panel)
 
     size = min(
         max(len(queries) / 8, 2**12 / points.shape[1]), _SEARCH_OPERATIONS / tree.points.size
@@ -193,6 +201,7 @@ def _search(
     tree: Tree,
     points: NDArray,
     traits: NDArray,
+    weighted: bool | None,  # None is a type, so the plain search compiles with no division.
     queries: NDArray,
     found: NDArray,
     costs: NDArray,
@@ -214,9 +223,12 @@ def _search(
         guide, node, trail = points[queries[first + (count >> 1)]], 1, 1
         while node:
             box = tree.trait_boxes[node]
-            least = _gaps_to_box(tree.boxes[node], panel) + (spread + box[LOW, SPREAD])
+            least, limit = _gaps_to_box(tree.boxes[node], panel), best
+            if weighted is not None:
+                least = least + (spread + box[LOW, SPREAD])
+                limit = best * (weight + box[HIGH, WEIGHT])
             mixed = (group != box[LOW, GROUP]) | (group != box[HIGH, GROUP])
-            if bits(mixed & (least < best * (weight + box[HIGH, WEIGHT]))):
+            if bits(mixed & (least < limit)):
                 if node < n_leaves:
                     node, trail = descend(tree, node, trail, guide)
                     continue
@@ -226,7 +238,9 @@ def _search(
                     squares = gap_tile(tree.points, rows, panel, SQUARED)
                     for r in range(TILE_ROWS):
                         row = np.uint64(rows[r])
-                        cost = centre_cost(squares[r], spread, weight, tree.traits, row)
+                        cost = squares[r]
+                        if weighted is not None:
+                            cost = centre_cost(cost, spread, weight, tree.traits, row)
                         better = (cost < best) & (group != tree.traits[row, GROUP])
                         best, slot = where(better, cost, best), where(better, rows[r], slot)
             node, trail = backtrack(node, trail)

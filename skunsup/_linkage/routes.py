@@ -69,8 +69,8 @@ def _pairs(X: Any, metric: Metric) -> Pairs:
 def _by_spanning_tree(pairs: Pairs, advance: Advance) -> Merges:
     if isinstance(pairs, Measured) and (points := pairs.points).is_euclidean:
         n, d = points.rows.shape
-        if not sparse.issparse(points.rows) and n > 2 ** (d + 4):
-            tree = boruvka(points.rows, points.blank, advance)
+        if not (sparse.issparse(points.rows) or points.blank.any()) and n > 2 ** (d + 4):
+            tree = boruvka(points.rows, advance)
             return tree._replace(costs=from_squared(tree.costs, points.metric))
     return _heights(spanning_tree(pairs, advance), pairs.is_squared)
 

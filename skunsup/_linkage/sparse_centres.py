@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Csr, as_block, entry
 from skunsup._core.jit import inline, kernel
 from skunsup._core.metrics import Points
+from skunsup._linkage.centres import exact_origin
 from skunsup._linkage.clusters import cost_between, focus
 from skunsup._linkage.linkages import (
     SPREAD,
@@ -96,8 +97,8 @@ class SparseCentres(NamedTuple):
 
 def hold_sparse_centres(linkage: int, points: Points) -> SparseCentres:
     X, (n, d) = points.rows.astype(np.float64), points.rows.shape
-    if not points.means.any():  # As for dense centres. It moves only columns that have no zero.
-        origin = np.clip(0, X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel())
+    if not points.means.any():  # The shift moves only columns that have no zero.
+        origin = exact_origin(X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel())
         X.data -= origin[X.indices]
     norms = (X * X).sum(axis=1) - d * points.means**2
     own, other = (Centre(np.zeros(d), np.zeros(d, bool), np.zeros(d + 1, np.int64)) for _ in "ab")

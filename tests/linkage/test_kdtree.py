@@ -29,7 +29,9 @@ def test_search_matches_numpy(rng, n, d):
     )
     expected[groups == groups[:, None]] = np.inf
     queries, limit = np.arange(1, n), 1.01 * np.median(expected.min(axis=1))
-    found, costs = search(make_tree(X, traits, layout), X, traits, queries, np.full(n - 1, limit))
+    found, costs = search(
+        make_tree(X, traits, layout), X, traits, queries, np.full(n - 1, limit), weighted=True
+    )
     least = expected[queries].min(axis=1)
     assert_allclose(costs, np.minimum(least, limit))
     assert_array_equal(found, np.where(least < limit, expected[queries].argmin(axis=1), -1))
