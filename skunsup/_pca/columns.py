@@ -18,6 +18,10 @@ class Columns:
     scale: NDArray  # What each column is divided by.
     eps: float  # The precision of the values.
 
+    @property
+    def moments(self) -> Moments:
+        return Moments(np.full(len(self.mean), float(self.n_rows)), self.mean, self.squares)
+
     @cached_property
     def total_squares(self) -> float:
         return float((self.squares / self.scale) @ (1 / self.scale))
@@ -40,9 +44,16 @@ class Columns:
 
     def stand_out(self, singular_values: NDArray, components: NDArray) -> NDArray:
         """Which of these axes rounding errors alone could not have made."""
-        along = np.sqrt(components**2 @ self.rounding**2)
         spread = 1 + (len(self.mean) / self.n_rows) ** 0.5  # Marchenko and Pastur's upper edge.
-        return singular_values > spread * np.maximum(along, self.least_rounding)
+        sizes, errors = singular_values / spread, components * self.rounding
+        possible = sizes > self.least_rounding
+        real = possible & (sizes > np.sqrt(np.einsum("ij,ij->i", errors, errors)))
+        doubtful = possible & ~real
+        if np.count_nonzero(doubtful) > 1:
+            # A true axis of small columns leans on the null axes of large ones. Discount that.
+            own_errors = np.linalg.qr(errors[doubtful].T, mode="r").diagonal()
+            real[doubtful] = sizes[doubtful] > np.abs(own_errors)
+        return real
 
 
 def describe(moments: Moments, n_rows: int, eps: float, scale: bool) -> Columns:

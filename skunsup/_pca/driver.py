@@ -15,7 +15,7 @@ from skunsup._core.signs import signs
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.deflation import deflate
 from skunsup._pca.gram import decompose_gram
-from skunsup._pca.operators import SparseWide, Table, Tall, Wide
+from skunsup._pca.operators import SparseWide, Tall, Wide
 from skunsup._pca.orthogonal import orthonormalise
 from skunsup._pca.route import Route, choose_route
 from skunsup._pca.scatter import column_moments, scatter
@@ -111,7 +111,7 @@ def _through_rows(tall: Tall, solver: str, goal: Goal, effort: Effort) -> Pairs:
     """Find the left singular vectors, and from them the axes."""
     assert isinstance(tall.rows, LocalRows)
     whole = as_table(tall.rows.whole())
-    table: Table = SparseWide(tall, whole) if tall.rows.is_sparse else Wide(tall, whole)
+    table = SparseWide(tall, whole) if tall.rows.is_sparse else Wide(tall, whole)
     if solver == "gram":
         values, left = decompose_gram(table.gram(tall.dtype), table, goal, effort)
     else:

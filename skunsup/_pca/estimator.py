@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from skunsup._core.estimator import Estimator, fitted, fitting, public
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rows import Rows
-from skunsup._core.sklearn_private import Interval, StrOptions
+from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
@@ -115,7 +115,7 @@ class DeflationPCA(Estimator):
     _parameter_constraints = {
         "n_components": [
             Interval(Integral, 0, None, closed="left"),
-            Interval(Real, 0, 1, closed="neither"),
+            Interval(RealNotInt, 0, 1, closed="neither"),
             StrOptions({"mle"}),
             None,
         ],
@@ -393,10 +393,10 @@ class DeflationPCA(Estimator):
         return Axes(components, values, columns.mean, columns.total_squares, rank, columns, 0)
 
     def _start(self) -> Axes | None:
-        can_extend = self.warm_start and getattr(self, "rank_", 0) and self.n_components != "mle"
-        if can_extend and self.components_.shape[1] == self.n_features_in_:
-            return self._axes()
-        return None
+        if not self.warm_start or self.n_components == "mle" or not hasattr(self, "rank_"):
+            return None
+        fits = self.rank_ > 0 and self.components_.shape[1] == self.n_features_in_
+        return self._axes() if fits else None
 
     def _summary(self) -> Summary:
         axes = self._axes()

@@ -1,5 +1,6 @@
 """From a table or its summary to a fit: the components to keep, and what they leave unexplained."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from skunsup._core.rows import Rows
 from skunsup._pca.dimension import most_probable_dimension
 from skunsup._pca.driver import Axes, principal_axes
 from skunsup._pca.model import Model
+from skunsup._pca.operators import Tall
+from skunsup._pca.orthogonal import orthonormalise
 from skunsup._pca.queries import SquaredErrors, add_up
 from skunsup._pca.spectrum import full_precision, resolved
 from skunsup._pca.summary import Summary
@@ -63,8 +66,10 @@ def _unexplained(rows: Rows, mean: np.ndarray, axes: Axes, absent: float) -> flo
     if resolved(left, columns.eps * axes.total_squares, full_precision(columns.eps)):
         return left
 
-    # The difference has cancelled, so measure the residuals themselves.
+    # The difference has cancelled, so measure the residuals, from axes sharpened by a power step.
     model = Model(mean, columns.scale, axes.components, values**2, 0.0)
-    left = rows.sum(add_up, SquaredErrors(model, axes.components, np.ones(len(mean)), rows, float))
-    outside = np.maximum(1 - (axes.components**2).sum(axis=0), 0)
+    tall = Tall(rows, replace(columns.moments, mean=mean), model.weights, floor=0.0)
+    sharper = orthonormalise(tall.products(axes.components.T)[0]).T
+    left = rows.sum(add_up, SquaredErrors(model, sharper, np.ones(len(mean)), rows, float))
+    outside = np.maximum(1 - (sharper**2).sum(axis=0), 0)
     return absent + (left if left > outside @ columns.rounding**2 else 0.0)

@@ -19,6 +19,7 @@ from skunsup._pca.spectrum import Effort, all_pairs
 from skunsup._pca.summary import Summary
 
 _LEAST_GAIN = 1e-8  # In log-likelihood, for each observed entry.
+_COOLING = 0.7  # Spare components shrink in step with the noise, and freeze if it falls too fast.
 
 
 def fit_incomplete(rows: Rows, count: int, scale: bool, effort: Effort, names: Any) -> Summary:
@@ -85,7 +86,7 @@ def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple
     (n_rows, n_features), table = table.shape, table.held()
     start = principal_axes(table.derive(np.nan_to_num), count, rng=effort.rng, tol=1e-6)
     mean, variances = np.zeros(n_features), start.singular_values**2 / n_rows
-    gaussian = _most_likely(start.components, variances, start.total_squares / n_rows)
+    gaussian = _most_likely(start.components, variances, start.total_squares / n_rows, 0.0)
     basis = _search_space(gaussian.axes.T)
     likelihood = -np.inf
     for _ in range(effort.max_iter):
@@ -95,9 +96,10 @@ def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple
         product = product / n_rows - np.outer(shift, shift @ basis)
         variances, rotation = all_pairs(basis.T @ product).first(count)
         axes = rotation @ basis.T
-        basis = _search_space(axes.T, product @ rotation.T - axes.T * variances, gaussian.axes.T)
+        before = [gaussian.axes.T] if basis.shape[1] > count else []  # At first they are the same.
+        basis = _search_space(axes.T, product @ rotation.T - axes.T * variances, *before)
         mean = mean + shift
-        gaussian = _most_likely(axes, variances, squares / n_rows - shift @ shift)
+        gaussian = _most_likely(axes, variances, squares / n_rows - shift @ shift, gaussian.noise)
         if reached - likelihood <= max(effort.tol, _LEAST_GAIN) * n_observed:
             break
         likelihood = reached
@@ -111,15 +113,17 @@ def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple
     return mean, gaussian
 
 
-def _most_likely(axes: NDArray, variances: NDArray, total: float) -> Gaussian:
+def _most_likely(axes: NDArray, variances: NDArray, total: float, last_noise: float) -> Gaussian:
     n_dropped = axes.shape[1] - len(axes)
     noise = (total - variances.sum()) / n_dropped if n_dropped else variances[-1]
-    return Gaussian(axes, variances, noise).floored()
+    return Gaussian(axes, variances, max(noise, _COOLING * last_noise)).floored()
 
 
 def _search_space(*blocks: NDArray) -> NDArray:
     n_features, count = blocks[0].shape
-    return np.eye(n_features) if 3 * count >= n_features else orthonormalise(np.hstack(blocks))
+    if n_features <= max(3 * count, 24):
+        return np.eye(n_features)
+    return orthonormalise(np.hstack(blocks))
 
 
 def _standardised(block: NDArray, varies: NDArray, mean: NDArray, units: NDArray) -> NDArray:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from skunsup._core.blocks import Block, Csr, as_dense, as_table, read_only
 from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros
 from skunsup._core.rows import Rows
-from skunsup._pca.kernels import multiply_standardised, split_rows
+from skunsup._pca.kernels import multiply_standardised, split_rows, standardise
 from skunsup._pca.model import Model
 
 
@@ -30,7 +30,7 @@ class Scores:
 
     def __call__(self, block: Block, out: NDArray) -> None:
         if isinstance(block, Csr):
-            out[:] = self.of_sparse(block)
+            self.of_sparse(block, out)
         else:
             tile = padded_zeros(_tile_rows(block), block.shape[1], block.dtype)
             frame = self.model.mean, self.weights
@@ -91,7 +91,9 @@ class _Residuals:
     def _split_sparse(self, block: Csr) -> tuple[NDArray, NDArray]:
         """By expanding the square, and directly for the rows where that cancels."""
         mean, weights = self.model.mean, self.model.weights
-        scores, cross = np.hsplit(self.of_sparse(block), 2)
+        both = np.empty((block.shape[0], 2 * len(self.axes)))
+        self.of_sparse(block, both)
+        scores, cross = np.hsplit(both, 2)
         stretch = weights * self.metric
         table = as_table(block._replace(data=block.data * stretch[block.indices]))
         centre = mean * stretch
@@ -146,21 +148,18 @@ class _SparseProduct:
     """((block - mean) * weights) @ matrix. It is centred afterwards, which takes float64."""
 
     def __init__(self, mean: NDArray, weights: NDArray, matrix: NDArray, rows: Rows) -> None:
-        self.weights, self.matrix = weights, matrix
-        self.offsets = np.einsum("i,ij->j", mean * weights, matrix)
-        # A few rows touch too little of the matrix to pay for packing all of it.
-        self.panels = pack(matrix, float) if rows.n_entries > len(matrix) else None
+        self.matrix = matrix * weights[:, None] if np.count_nonzero(weights != 1) else matrix
+        self.frame = read_only(mean @ self.matrix), read_only(np.ones(matrix.shape[1]))
+        # A few rows touch too little of a large matrix to pay for packing all of it.
+        self.panels = pack(self.matrix, float) if rows.n_entries + 256 > len(matrix) else None
 
-    def __call__(self, block: Csr) -> NDArray:
-        block = block._replace(data=read_only(block.data * self.weights[block.indices]))
-        panels = self.panels
+    def __call__(self, block: Csr, out: NDArray) -> None:
+        panels, product = self.panels, np.empty(out.shape)
         if panels is None:
             panels = pack(self.matrix[block.indices], float)
             block = block._replace(indices=read_only(np.arange(len(block.data)), np.int32))
-        product = np.empty((block.shape[0], len(self.offsets)))
         multiply(block, panels, product)
-        product -= self.offsets
-        return product
+        standardise(read_only(product), *self.frame, out)
 
 
 def _tile_rows(block: Block) -> int:

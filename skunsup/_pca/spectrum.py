@@ -76,7 +76,7 @@ def rounding_errors(values: NDArray, sizes: NDArray, dtype: DTypeLike) -> NDArra
 
     LAPACK adds an error in proportion to the largest.
     """
-    return float(np.finfo(dtype).eps) * sizes + EPS * values[0]  # type: ignore[arg-type]
+    return float(np.finfo(dtype).eps) * sizes + EPS * values[0]
 
 
 def n_leading(conditions: NDArray) -> int:

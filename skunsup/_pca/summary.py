@@ -52,7 +52,7 @@ def absorb(summary: Summary | None, rows: Rows, scale: bool) -> Summary:
     root = np.concatenate([summary.root, root, gap[None]])
     if len(root) > 2 * n_features + _SPARE_ROWS:
         root = _compress(LocalRows(root), centre=False)[1]
-    moments, eps = _moments(before) + moments, max(eps, before.eps)
+    moments, eps = before.moments + moments, max(eps, before.eps)
     columns = describe(moments, before.n_rows + n_rows, eps, scale)
     return Summary(columns, root, summary.dropped_squares)
 
@@ -73,7 +73,3 @@ def _compress(rows: Rows, centre: bool) -> tuple[Moments, NDArray]:
             return moments, root
     axes = principal_axes(rows, None, centre=centre, rng=0, scale=True, solver="gram")
     return moments, root_of(axes)
-
-
-def _moments(columns: Columns) -> Moments:
-    return Moments(np.full(len(columns.mean), float(columns.n_rows)), columns.mean, columns.squares)

@@ -81,7 +81,7 @@ def test_a_scaled_model_speaks_in_the_units_of_the_table(table, container, dtype
 
 
 def test_a_row_does_not_depend_on_its_company(rng, container, dtype):
-    X = container((rng.random((300, 80)) * (rng.random((300, 80)) < 0.1)).astype(dtype))
+    X = container((rng.random((300, 400)) * (rng.random((300, 400)) < 0.1)).astype(dtype))
     pca = DeflationPCA(7).fit(X)
     assert_array_equal(pca.transform(X[100:101]), pca.transform(X)[100:101])
 

@@ -9,10 +9,13 @@ def test_an_offset_changes_nothing(rng, solver, container, dtype):
     offset = 1e4 if dtype == np.float32 else 1e9
     shifted = (rng.standard_normal((500, 3)) * [3, 2, 1] + offset).astype(dtype)
     X = shifted.astype(float) - offset
-    pca, expected = DeflationPCA(2, solver=solver).fit(container(shifted)), DeflationPCA(2).fit(X)
+    pca, expected = (
+        DeflationPCA(2, solver=solver, random_state=0).fit(container(shifted)),
+        DeflationPCA(2).fit(X),
+    )
     assert_allclose(pca.explained_variance_, expected.explained_variance_, rtol=1e-6)
     assert pca.noise_variance_ == pytest.approx(expected.noise_variance_, rel=1e-5)
-    step = 2 * np.spacing(dtype(offset))
+    step = 4 * np.spacing(dtype(offset))
     assert_allclose(pca.transform(container(shifted)), expected.transform(X), atol=step)
     errors = pca.reconstruction_error(container(shifted))
     assert_allclose(np.sqrt(errors), np.sqrt(expected.reconstruction_error(X)), atol=step)

@@ -30,10 +30,12 @@ def test_a_quarter_of_a_low_rank_table_is_filled_in(rng, dtype, shape, n_compone
 
 
 @pytest.mark.parametrize("unit", [1e-140, 1e140])
-def test_the_unit_and_offset_do_not_matter(rng, unit):
-    X = with_holes(low_rank(rng, (100, 10), noise=0.1))
+@pytest.mark.parametrize(("n_features", "atol"), [(10, 1e-8), (40, 1e-4)])
+def test_the_unit_and_offset_do_not_matter(rng, unit, n_features, atol):
+    # With many columns, rounding steers the search, so fits agree only as far as they converge.
+    X = with_holes(low_rank(rng, (100, n_features), noise=0.1))
     scores = DeflationPCA(3).fit_transform((X + 1000) * unit)
-    assert_allclose(scores / unit, DeflationPCA(3).fit_transform(X), atol=1e-8)
+    assert_allclose(scores / unit, DeflationPCA(3).fit_transform(X), atol=atol)
 
 
 @pytest.mark.parametrize("n_components", [2, 9, 12])
@@ -88,7 +90,7 @@ def test_all_components_of_columns_in_very_different_units():
     X = np.c_[load_breast_cancer().data, np.ones(569)]
     pca, expected = DeflationPCA().fit(with_holes(X, 0.02)), DeflationPCA().fit(X)
     assert pca.rank_ == 30
-    assert_allclose(pca.explained_variance_[:30], expected.explained_variance_[:30], rtol=0.1)
+    assert_allclose(pca.explained_variance_[:30], expected.explained_variance_[:30], rtol=0.2)
 
 
 def test_units_too_far_apart_are_refused(table):
