@@ -29,7 +29,7 @@ from skunsup._nmf.active_set import Workspace, make_workspace, solve
 from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
-_MOST_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 12, 200, 30
+_MOST_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 7, 200, 30
 _TOLERANCE = 1e-9  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
 _DEEPEST_FALL = 0.02  # From further below its entry, a prediction would only double per step.
 
@@ -160,14 +160,16 @@ def _warm_up(row: _Row, n: int, beta: float) -> None:
     for a in range(k):
         row.w[a], row.goal[a], row.members[a] = 1.0, 0.0, a
     _project(row.atoms, row.members, row.scratch, n, k, row.target)
-    for _ in range(1 if beta == FROBENIUS else min(2 * k, _MOST_WARM_UPS)):
+    for step in range(1 if beta == FROBENIUS else min(2 * k - 1, _MOST_WARM_UPS)):
         _predict(row, row.w, row.trial_y, n)
         for e in range(0, n, lanes(like)):
             y = maximum(load(row.trial_y, e, like), LEAST_PREDICTION)
             store(row.pull, e, load(row.x, e, like) / y)
         _project(row.atoms, row.members, row.pull, n, k, row.gradient)
         for a in range(k):
-            row.w[a] *= row.gradient[a] / (row.target[a] + row.linear[a] + 1e-100)
+            ratio = row.gradient[a] / (row.target[a] + row.linear[a] + 1e-100)
+            # Every other update goes three times as far, and the next mends any overshoot.
+            row.w[a] *= ratio * ratio * ratio if step % 2 else ratio
 
 
 @inline
