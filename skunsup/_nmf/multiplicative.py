@@ -26,17 +26,21 @@ class Multiplicative(Solver):
     ) -> None:
         # Powers of the predictions span more than float32 can hold.
         dtype = rows.dtype if objective.beta == KULLBACK_LEIBLER else np.dtype(np.float64)
-        settings = objective.beta, dtype
-        start = Start(
-            rows.keep(_lifted, start.codes, *settings), _lifted(None, start.Ht, *settings)
-        )
-        super().__init__(rows, start, objective, past)
+        codes = rows.keep(_floored, start.codes, objective.beta, dtype)
+        Ht = _floored(None, start.Ht, objective.beta, dtype)
+        super().__init__(rows, Start(codes, Ht), objective, past)
+        # Growth from the floor is so slow that it would pass for convergence (Chi and Kolda 2012).
+        # So an entry that wants to double is lifted at once to this share of its row's largest.
+        self.lift = 0.02 if objective.beta >= 1 else 0.0
 
     def step(self, momentum: float, *, measure: bool) -> float:
         (beta, on_codes, on_components), Ht = self.objective, self.components.ahead
+        if momentum == 0:  # A restart: the lifts may have caused it.
+            self.lift /= 4
+        lift = self.lift * momentum
         packed = pack_components(Ht, Ht.dtype, self.rows.is_sparse)
         loss, pull, push = self.rows.update(
-            _update_codes, self.codes, packed, beta, on_codes, momentum, measure
+            _update_codes, self.codes, packed, beta, on_codes, lift, momentum, measure
         )
         loss += on_components.of(Ht)
 
@@ -44,14 +48,11 @@ class Multiplicative(Solver):
         k, exponent = Ht.shape[1], _exponent(beta, on_components)
         self.evidence = push + on_components.l1 + (on_components.l2 and on_components.l2 * Ht)
         if self.past is not None:  # Its bounds have their minimum at its components.
-            pull[:, :k] += self.past.evidence * (self.past.Ht / (Ht + np.float64(_TINY))) ** (
-                1 / exponent
-            )
+            shift = self.past.Ht / (Ht + np.float64(_TINY))
+            pull[:, :k] += self.past.evidence * shift ** (1 / exponent)
             self.evidence = self.evidence + self.past.evidence
         pull, push = (side.astype(Ht.dtype, copy=False) for side in (pull, self.evidence))
-        _rescale(
-            pull, push, 0.0, 0.0, exponent, *_floors(beta, momentum), momentum, *self.components
-        )
+        _rescale(pull, push, 0.0, 0.0, exponent, _floor(beta), lift, momentum, *self.components)
         return loss
 
 
@@ -61,6 +62,7 @@ def _update_codes(
     packed: Packed,
     beta: float,
     penalty: Penalty,
+    lift: float,
     momentum: float,
     measure: bool,
 ) -> tuple[float, NDArray, NDArray]:
@@ -80,9 +82,7 @@ def _update_codes(
         return product
 
     old, pushed = on_codes(pull), packed.sums[np.newaxis] if is_kl else on_codes(push)
-    _rescale(
-        old, pushed, *penalty, _exponent(beta, penalty), *_floors(beta, momentum), momentum, *W
-    )
+    _rescale(old, pushed, *penalty, _exponent(beta, penalty), _floor(beta), lift, momentum, *W)
     if is_kl:
         return loss, on_components(pull, old), np.ones((1, n_rows)) @ W.last
 
@@ -100,20 +100,19 @@ def _exponent(beta: float, penalty: Penalty) -> float:
     return 1 / (steepest - min(beta - 1, 1))
 
 
-def _floors(beta: float, momentum: float) -> tuple[float, float]:
-    """The least share of its row's largest that any entry keeps, and one that wants to double.
+def _floor(beta: float) -> float:
+    """No entry falls below this share of the largest in its row, so that it can grow back.
 
-    Growth from near zero is so slow that it would pass for convergence (Chi and Kolda 2012).
-    Below beta = 1, the faintest entries of X count as much as the loudest, so they are left be.
+    Below beta = 1, the faintest entries of X count as much as the loudest.
     """
-    return (1e-6, 5e-3 * momentum) if beta >= 1 else (1e-13, 0.0)
+    return 1e-6 if beta >= 1 else 1e-13
 
 
-def _lifted(block: Block, F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
+def _floored(block: Block, F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
     """A start without zeros, which no multiplication would move."""
     F = F.astype(dtype)
     largest = F.max(axis=1, keepdims=True)
-    return np.maximum(F, _floors(beta, 0)[0] * np.where(largest > 0, largest, F.max() or 1))
+    return np.maximum(F, _floor(beta) * np.where(largest > 0, largest, F.max() or 1))
 
 
 @kernel

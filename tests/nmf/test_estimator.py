@@ -301,6 +301,13 @@ def test_defaults_converge_on_the_digits():
     assert model(10).fit(X).reconstruction_err_ < 1.001 * np.linalg.norm(X - W @ H)
 
 
+def test_defaults_converge_on_a_spectrum_of_vast_range(shared_data):
+    audio = np.load(shared_data / "audio_sugar_plum.npz")["audio"] / 2**15
+    frames = np.lib.stride_tricks.sliding_window_view(audio, 1024)[::2560]
+    X = np.abs(np.fft.rfft(frames * np.hanning(1025)[:-1])) ** 4
+    assert model(8, "kullback-leibler").fit(X).n_iter_ < 300
+
+
 def test_transform_keeps_to_the_fitted_objective(counts):
     nmf = model()
     W = nmf.fit_transform(counts)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from skunsup import NNMF
+from skunsup._core.blocks import stored_values
 from skunsup._core.validation import training_rows
 from skunsup._nmf.descent import Start, descend
 from skunsup._nmf.hals import Hals
@@ -82,7 +83,9 @@ def test_a_spell_of_rising_losses_is_not_convergence(rng, product):
     assert descend(solver, tol=1e-4, max_iter=50).n_iter == 33
 
 
-@pytest.mark.parametrize("beta", [1.0, 2.0])
-def test_sparse_rows_stay_sparse(beta):
-    rows = training_rows(NNMF(), sparse.eye_array(50, format="csr"))
-    assert cut_for(rows, beta, 3).sum(lambda block: len(block.data)) == 50
+@pytest.mark.parametrize(("beta", "n_entries"), [(2.0, 3000), (1.0, 3000), (1.5, 3000**2)])
+def test_sparse_rows_are_made_dense_only_if_need_be_and_in_pieces(beta, n_entries):
+    rows = training_rows(NNMF(), sparse.eye_array(3000, format="csr"))
+    sizes = cut_for(rows, beta, 3).collect(lambda block: stored_values(block).size)
+    assert sum(sizes) == n_entries
+    assert max(sizes) < 3000**2 / 4
