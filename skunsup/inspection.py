@@ -135,35 +135,47 @@ def first_reduction(steps: Sequence[BaseEstimator]) -> int:
 
 
 def names_entering(steps: Sequence[BaseEstimator], given: Sequence[Any] | None) -> NDArray | None:
-    """The names of the features that enter the last step, or None if nothing names them.
+    """The names of the features that enter the last step, or None if they are X's unnamed columns.
 
     `given` names the columns of X. Where it cannot, it names the last step's features directly.
     """
-    width = steps[-1].n_features_in_
-    names = getattr(steps[0], "feature_names_in_", None)
-    if given is not None:
-        given_names = np.array([str(name) for name in given], dtype=object)
-        renames = names is not None and not np.array_equal(names, given_names)
-        if renames or len(given) != getattr(steps[0], "n_features_in_", None):
-            if len(given) != width:
-                raise ValueError(
-                    f"feature_names has {len(given)} names, but {type(steps[-1]).__name__} was "
-                    f"fitted on {width} features. Give one name for each."
-                )
-            return given_names
-        names = given_names
+    width, n_columns = steps[-1].n_features_in_, getattr(steps[0], "n_features_in_", None)
+    if given is None:
+        columns = getattr(steps[0], "feature_names_in_", None)
+        if columns is None and n_columns is not None:
+            columns = numbered_features(n_columns)
+        names = names_through(steps, columns)
+        return None if names is None or np.array_equal(names, numbered_features(width)) else names
+    columns = np.array([str(name) for name in given], dtype=object)
+    if len(columns) == n_columns:
+        return names_through(steps, columns)
+    if len(columns) != width:
+        raise ValueError(
+            f"feature_names has {len(columns)} names, but {type(steps[-1]).__name__} was fitted on "
+            f"{width} features. Give one name for each."
+        )
+    return columns
 
-    # A vectoriser names its output from nothing. Other steps would only make names up.
-    is_named = names is not None or not hasattr(steps[0], "n_features_in_")
+
+def names_through(steps: Sequence[BaseEstimator], names: Any) -> NDArray | None:
+    """Follow the names of X's columns to the last step. A vectoriser makes its own."""
     for step, following in pairwise(steps):
-        if hasattr(following, "feature_names_in_") and given is None:
-            names = following.feature_names_in_
-        elif hasattr(step, "get_feature_names_out"):
-            known = getattr(step, "feature_names_in_", None)
-            names = step.get_feature_names_out(names if known is None else known)
+        # A step refuses other names than those of its fit, so ours go in afterwards.
+        known = getattr(step, "feature_names_in_", names)
+        if hasattr(step, "get_feature_names_out"):
+            names = renamed(step.get_feature_names_out(known), known, names)
+        elif hasattr(following, "feature_names_in_"):
+            names = renamed(following.feature_names_in_, known, names)
         elif names is not None and len(names) != getattr(following, "n_features_in_", len(names)):
-            names, is_named = None, False
-    return np.asarray(names, dtype=object) if is_named and names is not None else None
+            names = None
+    return None if names is None else np.asarray(names, dtype=object)
+
+
+def renamed(names: Any, old: Any, new: Any) -> list[str]:
+    """Replace whole names, and those behind a ColumnTransformer's prefix."""
+    table = {} if new is None else dict(zip(old, new, strict=True))
+    parts = ([name] if name in table else name.split("__", 1) for name in names)
+    return ["__".join([*prefix, table.get(name, name)]) for *prefix, name in parts]
 
 
 def numbered_features(count: int) -> NDArray:

@@ -8,6 +8,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import NMF, PCA, FastICA, TruncatedSVD
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -87,6 +88,29 @@ def test_given_names_replace_those_of_the_frame(cells):
     pca = PCA(1).fit(cells)
     assert top_features(pca, 1, feature_names=[*"ABCD"]).names.tolist() == [["C"]]
     assert top_features(pca.fit(cells.to_numpy()), 1).names.tolist() == [["x2"]]
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_dropped_columns_do_not_shift_the_names(output, cells):
+    X = cells.iloc[:, ::-1]
+    model = make_pipeline(
+        StandardScaler(with_std=False), VarianceThreshold(1), PCA(2), KMeans(3, random_state=0)
+    )
+    model.set_output(transform=output)
+    for table, given, expected in [
+        (X.to_numpy(), None, ["x3", "x2", "x1"]),
+        (X.to_numpy(), [*"ZCBA"], [*"ABC"]),
+        (X, [*"ZCBA"], [*"ABC"]),
+    ]:
+        names = top_features(model.fit(table), feature_names=given).names
+        assert_array_equal(names[model.predict(table)[[0, 20, 50]], 0], expected)
+
+
+def test_given_names_follow_a_frames_reordered_columns(cells):
+    reorder = make_column_transformer(("passthrough", ["common", "c", "b", "a"]))
+    model = make_pipeline(reorder, KMeans(3, random_state=0)).fit(cells)
+    names = top_features(model, feature_names=[*"ABCZ"]).names
+    assert names[model.predict(cells)[0], 0] == "passthrough__A"
 
 
 def test_ica_is_marked_by_where_its_sources_show(rng):

@@ -11,6 +11,7 @@ from scipy import linalg, sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
+from skunsup._core.tables import to_table
 from skunsup.model_selection._indices import spread_of
 from skunsup.model_selection._refit import (
     RandomState,
@@ -20,10 +21,19 @@ from skunsup.model_selection._refit import (
     seeded_steps,
     size_parameter,
 )
-from skunsup.model_selection._steps import fit_through, takes_pairs
+from skunsup.model_selection._steps import fit_through, metric_of, takes_pairs
 
 MAX_SPARSE_ENTRIES = 20_000_000
 DECISIVE = 5  # Standard errors.
+DISCRETE_METRICS = (
+    "dice",
+    "hamming",
+    "jaccard",
+    "rogerstanimoto",
+    "russellrao",
+    "sokalsneath",
+    "yule",
+)
 
 
 class GapResult(NamedTuple):
@@ -72,8 +82,9 @@ def gap_statistic(
 
     For each number of clusters, compare how tight the data's clusters are with how tight they
     come out on references: uniform noise in a box along the data's principal axes. Tightness is
-    the sum of squared Euclidean distances to the cluster means. Under a cosine or correlation
-    metric it is taken between the rows' directions.
+    the sum of squared Euclidean distances to the cluster means. It ignores what the clusterer's
+    metric does: the rows' lengths under the cosine, for instance, or the columns' units under
+    ``"seuclidean"``. Metrics for sets and categories are refused.
 
     Parameters
     ----------
@@ -119,7 +130,7 @@ def gap_statistic(
     seed, *reference_seeds = draw_seeds(random_state, 1 + n_references)
     *earlier, clusterer = seeded_steps(estimator, seed)
     free_the_size(clusterer)
-    X = checked_rows(fit_through(earlier, X), sizes)
+    X = absorb_metric(clusterer, checked_rows(fit_through(earlier, X), sizes))
 
     observed = log_dispersions(clusterer, X, sizes)
     box = box_around(as_compared(X, clusterer))
@@ -153,14 +164,35 @@ def log_dispersions(clusterer: BaseEstimator, X: NDArray, sizes: list[int]) -> N
     return np.log(np.maximum(within, max(total * np.finfo(float).eps ** 1.5, np.finfo(float).tiny)))
 
 
+def absorb_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
+    """Give the metric its one name. If it only stretches the space, stretch X instead."""
+    name, params = metric_of(clusterer, X)
+    if name in DISCRETE_METRICS:
+        raise ValueError(
+            f"metric={name!r} compares sets or categories, but the gap statistic's references are "
+            "real numbers. Use another metric, or judge the clusters with cluster_stability."
+        )
+    if name == "mahalanobis":
+        scale = np.sqrt(params["VI"].diagonal().clip(min=np.finfo(float).tiny))
+        values, axes = linalg.eigh(params["VI"] / scale / scale[:, None])
+        X, name, params = X * scale @ axes * np.sqrt(values.clip(min=0)), "euclidean", {}
+    elif name == "seuclidean":
+        X, name, params = X / np.sqrt(params["V"]), "euclidean", {}
+    elif name in ("euclidean", "sqeuclidean") and params:
+        X, params = X * np.sqrt(params["w"]), {}
+    settings = {"metric": name, "metric_params": params or None}
+    clusterer.set_params(**{key: settings[key] for key in settings.keys() & clusterer.get_params()})
+    return X
+
+
 def as_compared(X: NDArray, clusterer: BaseEstimator) -> NDArray:
     """Float64 rows, stripped of what the clusterer's metric ignores."""
     X = X.astype(np.float64, copy=False)
     metric = getattr(clusterer, "metric", None)
     if metric == "correlation":
         X = X - X.mean(axis=1, keepdims=True)
-    if metric in ("cosine", "correlation"):
-        norms = np.linalg.norm(X, axis=1, keepdims=True)
+    if metric in ("cosine", "correlation", "jensenshannon"):
+        norms = np.linalg.norm(X, 1 if metric == "jensenshannon" else 2, axis=1, keepdims=True)
         X = X / np.where(norms > 0, norms, 1)
     return X
 
@@ -177,6 +209,8 @@ def cluster_reference(
     scores = np.random.default_rng(seed).uniform(box.low, box.high, (n_rows, len(box.axes)))
     # Turned back, because a metric such as the Manhattan distance depends on the axes.
     reference = (scores @ box.axes + box.center).astype(dtype, copy=False)
+    if getattr(clusterer, "metric", None) == "jensenshannon":
+        reference = reference.clip(min=0)
     return log_dispersions(clusterer, reference, sizes)
 
 
@@ -214,7 +248,9 @@ def free_the_size(clusterer: BaseEstimator) -> None:
 
 
 def checked_rows(X: Any, sizes: list[int]) -> NDArray:
-    X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], input_name="X")
+    X = check_array(
+        to_table(X), accept_sparse="csr", dtype=[np.float64, np.float32], input_name="X"
+    )
     if sparse.issparse(X):
         if math.prod(X.shape) > MAX_SPARSE_ENTRIES:
             raise ValueError(

@@ -1,22 +1,26 @@
 """Measures of how tight and how far apart the clusters of a partition are.
 
-scikit-learn's Calinski-Harabasz and Davies-Bouldin scores refuse sparse rows, so those two are
-computed here, from the same spread that the gap statistic needs.
+They equal scikit-learn's, but take sparse rows and every metric of `LinkageClustering`, and keep
+small distances between rows that lie far from the origin.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn import config_context
-from sklearn.metrics import pairwise_distances_chunked, silhouette_samples
-from sklearn.utils import check_array, gen_batches
+from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms
 
-# For each block of distances, in MiB. scikit-learn's default of 1,024 is no faster.
-WORKING_MEMORY = 32
-ROWS_PER_BLOCK = 1024
+from skunsup._core.metrics import Metric, distances, prepare
+from skunsup._core.precomputed import check_distance_matrix
+from skunsup._core.tables import to_table
+from skunsup._core.threads import own_threads, parallel_ranges
+
+EUCLIDEAN = Metric("euclidean", {})
+BLOCK_ENTRIES = 2**20
+FEWEST_BLOCK_ROWS = 48  # Fewer would spend their time in reading all the other rows.
 
 
 class Spread(NamedTuple):
@@ -31,26 +35,42 @@ def spread_of(X: Any, labels: NDArray) -> Spread:
     _, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     rows = np.arange(len(members))
     centers = sparse.csr_array((1 / sizes[members], (members, rows))) @ X
+    squared = np.zeros(len(rows))
     if sparse.issparse(X):  # Subtracting the centres would fill the rows in.
         centers = centers.toarray()
         entries = X.tocoo()
         products = entries.data * centers[members[entries.row], entries.col]
-        cross = np.bincount(entries.row, products, minlength=len(rows))
-        squared = row_norms(X, squared=True) - 2 * cross + row_norms(centers, squared=True)[members]
-    else:
-        blocks = gen_batches(len(rows), ROWS_PER_BLOCK)
-        squared = np.concatenate(
-            [row_norms(X[block] - centers[members[block]], squared=True) for block in blocks]
-        )
-    return Spread(members, sizes, centers, squared.clip(min=0))
+        lengths = row_norms(X, squared=True) + row_norms(centers, squared=True)[members]
+        squared = lengths - 2 * np.bincount(entries.row, products, minlength=len(rows))
+        rows = rows[squared < 1e-6 * lengths]  # Those that lost their digits are done again.
+    size = max(1, BLOCK_ENTRIES // X.shape[1])
+    for block in np.split(rows, range(size, len(rows), size)):
+        squared[block] = ((X[block] - centers[members[block]]) ** 2).sum(axis=1)
+    return Spread(members, sizes, centers, squared)
 
 
-def as_float_rows(X: Any) -> Any:
-    X = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-    if sparse.issparse(X) and not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
+def as_float_rows(X: Any, clusterer: Any = None) -> Any:
+    finite = "allow-nan" if getattr(clusterer, "metric", None) == "nan_euclidean" else True
+    return check_array(
+        to_table(X), accept_sparse="csr", dtype=np.float64, ensure_all_finite=finite, input_name="X"
+    )
+
+
+@own_threads()
+def reduce_distances(X: Any, metric: Metric, reduce: Callable[..., NDArray]) -> NDArray:
+    """`reduce(distances, rows)` for each block of rows, given their distances to all the rows."""
+    n_rows = X.shape[0]
+    if metric.name != "precomputed":
+        points = prepare(X, metric)
+        packed = points.packed()
+
+    def block(start: int, stop: int) -> NDArray:
+        if metric.name == "precomputed":
+            return reduce(X[start:stop].clip(min=0), np.arange(start, stop))
+        return reduce(distances(points.take(slice(start, stop)), packed), np.arange(start, stop))
+
+    size = max(FEWEST_BLOCK_ROWS, BLOCK_ENTRIES // n_rows)
+    return np.concatenate(parallel_ranges(block, n_rows, size))
 
 
 def calinski_harabasz(X: Any, labels: NDArray) -> float:
@@ -58,7 +78,7 @@ def calinski_harabasz(X: Any, labels: NDArray) -> float:
     between = sizes @ row_norms(centers - np.average(centers, axis=0, weights=sizes), squared=True)
     if between == 0:
         return 0.0
-    within = max(squared.sum(), between * np.finfo(float).eps)  # Clusters of equal rows.
+    within = max(squared.sum(), between * np.finfo(float).eps ** 2)  # Clusters of equal rows.
     return float(between / (len(sizes) - 1) / (within / (len(members) - len(sizes))))
 
 
@@ -66,32 +86,47 @@ def davies_bouldin(X: Any, labels: NDArray) -> float:
     members, sizes, centers, squared = spread_of(X, labels)
     radii = np.bincount(members, np.sqrt(squared)) / sizes
 
-    def worst_overlap(apart: NDArray, start: int) -> NDArray:
-        own = np.arange(start, start + len(apart))
-        apart[own - start, own] = np.inf
+    def worst_overlap(apart: NDArray, own: NDArray) -> NDArray:
+        apart[range(len(own)), own] = np.inf
         reach = radii[own, None] + radii
         return np.divide(reach, apart, out=np.full_like(apart, np.inf), where=apart > 0).max(axis=1)
 
-    blocks = pairwise_distances_chunked(
-        centers - centers.mean(axis=0), reduce_func=worst_overlap, working_memory=WORKING_MEMORY
-    )
-    return float(np.concatenate(list(blocks)).mean())
+    return float(reduce_distances(centers, EUCLIDEAN, worst_overlap).mean())
 
 
-def silhouettes(X: Any, labels: NDArray, *, metric: Any, **metric_params: Any) -> NDArray:
-    """Each row's silhouette. Like a row alone in its cluster, a row of noise has 0."""
-    X = as_float_rows(X)
-    clustered = labels >= 0
-    if metric == "precomputed":
+def silhouettes(X: Any, labels: NDArray, metric: Metric) -> NDArray:
+    """The silhouettes of float64 rows. Like a row alone in its cluster, a row of noise has 0."""
+    order = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
+    _, starts, members, sizes = np.unique(labels[order], True, True, True)
+
+    def of_block(apart: NDArray, rows: NDArray) -> NDArray:
+        positions, own = np.arange(len(rows)), members[rows]
+        apart[positions, rows] = 0
+        means = np.add.reduceat(apart, starts, axis=1) / sizes
+        means[positions, own] *= sizes[own] / np.maximum(sizes[own] - 1, 1)
+        return np.where(sizes[own] > 1, margins(means, own), 0)
+
+    if metric.name == "precomputed":
         check_square_distances(X)
-    if not clustered.all():
-        X = X[np.ix_(clustered, clustered)] if metric == "precomputed" else X[clustered]
-    if metric == "euclidean" and not sparse.issparse(X):
-        X = X - X.mean(axis=0)  # scikit-learn's formula loses its digits to an offset.
+        check_distance_matrix(X)
     values = np.zeros(len(labels))
-    with config_context(working_memory=WORKING_MEMORY):
-        values[clustered] = silhouette_samples(X, labels[clustered], metric=metric, **metric_params)
+    by_cluster = X[np.ix_(order, order)] if metric.name == "precomputed" else X[order]
+    values[order] = reduce_distances(by_cluster, metric, of_block)
     return values
+
+
+def held_out_silhouettes(D: NDArray, labels: NDArray, fitted_labels: NDArray) -> NDArray:
+    """The silhouettes of new rows, from their distances to the rows that made the clusters."""
+    columns, sizes = np.arange(len(fitted_labels)), np.bincount(fitted_labels)
+    averaging = sparse.csr_array((1 / sizes[fitted_labels], (columns, fitted_labels)))
+    return margins((D @ averaging).clip(min=0), labels)
+
+
+def margins(means: NDArray, own: NDArray) -> NDArray:
+    """(b - a) / max(a, b), from each row's mean distance to each cluster."""
+    is_own = own[:, None] == np.arange(means.shape[1])
+    a, b = means[is_own], means.min(axis=1, where=~is_own, initial=np.inf)
+    return np.divide(b - a, np.maximum(a, b), out=np.zeros_like(a), where=a != b)
 
 
 def check_square_distances(X: Any) -> None:
@@ -104,7 +139,7 @@ def check_square_distances(X: Any) -> None:
         raise ValueError(
             "The silhouette needs the distances among the rows that it measures, but the "
             f"precomputed X has shape {X.shape}. In a search, score on all rows with "
-            "cv=[(rows, rows)], or use LinkageClustering's own score."
+            "cv=[(rows, rows)], or use LinkageClustering, which can place new rows."
         )
 
 

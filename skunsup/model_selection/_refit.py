@@ -29,12 +29,13 @@ def seeded_steps(estimator: BaseEstimator, seed: int) -> list[BaseEstimator]:
 
 
 def seeded_copy(estimator: BaseEstimator, seed: int) -> BaseEstimator:
-    seeds = {
-        name: seed
-        for name, value in estimator.get_params().items()
-        if name.rpartition("__")[2] == "random_state" and value is None
-    }
-    return clone(estimator).set_params(**seeds)
+    changes: dict[str, Any] = {}
+    for name, value in estimator.get_params().items():
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            changes[name] = seed
+        elif name.rpartition("__")[2] == "copy":  # X is used again, so none may overwrite it.
+            changes[name] = True
+    return clone(estimator).set_params(**changes)
 
 
 def run_jobs(

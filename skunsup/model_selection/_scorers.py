@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 
 from skunsup.model_selection._indices import (
+    EUCLIDEAN,
     as_float_rows,
     calinski_harabasz,
     check_square_distances,
     davies_bouldin,
+    held_out_silhouettes,
     is_trivial,
     silhouettes,
 )
@@ -42,37 +44,55 @@ class ClusterScorer:
         seen = transform_through(earlier, X)
         as_input = self.space == "input" and (bool(earlier) or not takes_pairs(clusterer))
         if isinstance(self.index, str) and takes_pairs(clusterer) and not as_input:
-            self._check_pairs(seen)
-        if hasattr(clusterer, "predict"):
-            labels = np.asarray(clusterer.predict(seen))
-        else:
-            labels = clone(clusterer).fit_predict(seen)
-
+            return self._score_pairs(clusterer, as_float_rows(seen))
+        labels = labels_of(clusterer, seen)
         if callable(self.index):
             return LOWEST if is_trivial(labels) else self.index(X if as_input else seen, labels)
-        rows = input_rows(X) if as_input else as_float_rows(seen)
+        rows = input_rows(X) if as_input else as_float_rows(seen, clusterer)
         if is_trivial(labels):
             return WORST[self.index]
         if self.index == "silhouette":
-            metric = {"metric": "euclidean"} if as_input else metric_of(clusterer)
-            return float(silhouettes(rows, labels, **metric).mean())
+            metric = EUCLIDEAN if as_input else metric_of(clusterer, rows)
+            return float(silhouettes(rows, labels, metric).mean())
         # Noise is charged by its share, or a search would throw away all but the tightest knots.
         kept = labels >= 0
         if self.index == "calinski_harabasz":
             return calinski_harabasz(rows[kept], labels[kept]) * float(kept.mean())
         return max(-davies_bouldin(rows[kept], labels[kept]) / float(kept.mean()), LOWEST)
 
-    def _check_pairs(self, X: Any) -> None:
+    def _score_pairs(self, clusterer: BaseEstimator, D: Any) -> float:
         if self.index != "silhouette":
             raise ValueError(
                 f"index={self.index!r} needs features, but the clusterer takes a precomputed "
                 "matrix. Use index='silhouette'."
             )
-        check_square_distances(as_float_rows(X))
+        metric = metric_of(clusterer, D)
+        # In a search, a fold holds the distances from the held-out rows to the fitted ones.
+        if hasattr(clusterer, "predict") and not is_among_same_rows(D):
+            if is_trivial(clusterer.labels_):
+                return WORST["silhouette"]
+            return float(held_out_silhouettes(D, clusterer.predict(D), clusterer.labels_).mean())
+        check_square_distances(D)
+        labels = labels_of(clusterer, D)
+        return (
+            WORST["silhouette"]
+            if is_trivial(labels)
+            else float(silhouettes(D, labels, metric).mean())
+        )
 
     def _accept_sample_weight(self) -> bool:
         """A search with weights and several scorers asks this of each."""
         return False
+
+
+def labels_of(clusterer: BaseEstimator, X: Any) -> NDArray:
+    if hasattr(clusterer, "predict"):
+        return np.asarray(clusterer.predict(X))
+    return clone(clusterer).fit_predict(X)
+
+
+def is_among_same_rows(D: NDArray) -> bool:
+    return D.shape[0] == D.shape[1] and D.diagonal().max() <= 1e-6 * D.max()
 
 
 def input_rows(X: Any) -> Any:
@@ -91,7 +111,8 @@ def make_cluster_scorer(
     """Make a ``scoring=`` object that judges a clusterer without true labels.
 
     The scorer labels the rows that it is given with the fitted clusterer's ``predict``. A
-    clusterer that has none, such as ``DBSCAN``, is fitted afresh to those rows.
+    clusterer that has none, such as ``DBSCAN``, is fitted afresh to those rows. Given precomputed
+    distances from held-out rows, the silhouette measures them against the fitted rows.
 
     Parameters
     ----------

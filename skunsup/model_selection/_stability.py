@@ -15,6 +15,7 @@ from skunsup.model_selection._refit import (
     run_jobs,
     seeded_copy,
     seeded_steps,
+    size_parameter,
 )
 from skunsup.model_selection._steps import fit_through, steps_of, takes_pairs
 
@@ -105,6 +106,8 @@ def match_in_resample(clusterer: BaseEstimator, X: Any, labels: NDArray, seed: i
     connectivity = getattr(clusterer, "connectivity", None)
     if connectivity is not None and not callable(connectivity):
         clusterer.set_params(connectivity=sparse.csr_array(connectivity)[pairs])
+    if (name := size_parameter(clusterer)) and isinstance(size := getattr(clusterer, name), int):
+        clusterer.set_params(**{name: min(size, len(rows))})
     found = clusterer.fit_predict(X[pairs] if takes_pairs(clusterer) else X[rows])
     return best_jaccard(labels[rows], np.asarray(found), n_clusters=max(labels.max() + 1, 0))
 

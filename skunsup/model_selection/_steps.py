@@ -1,11 +1,14 @@
 """Take an estimator apart into its steps, so that a bare one and a Pipeline are treated alike."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
+
+from skunsup._core.metrics import Metric, fit_metric
 
 
 def steps_of(estimator: Any) -> list[BaseEstimator]:
@@ -26,7 +29,7 @@ def fitted_steps(estimator: BaseEstimator) -> list[BaseEstimator]:
 
 def transform_through(steps: Sequence[BaseEstimator], X: Any) -> Any:
     for step in steps:
-        X = step.transform(X)
+        X = step.transform(X if getattr(step, "copy", True) else deepcopy(X))
     return X
 
 
@@ -56,15 +59,17 @@ def takes_pairs(clusterer: BaseEstimator) -> bool:
     return any(isinstance(value, str) and value.startswith("precomputed") for value in settings)
 
 
-def metric_of(clusterer: BaseEstimator) -> dict[str, Any]:
-    """The clusterer's distance, as keywords for `pairwise_distances`."""
+def metric_of(clusterer: BaseEstimator, X: Any) -> Metric:
+    """The clusterer's distance. What it estimates from data comes from its fit, or else from X."""
+    if hasattr(clusterer, "effective_metric_params_"):
+        return Metric(clusterer.effective_metric_, clusterer.effective_metric_params_)
     metric = getattr(clusterer, "metric", "euclidean")
     if takes_pairs(clusterer) and metric != "precomputed":
         raise ValueError(
             f"{type(clusterer).__name__} takes precomputed affinities, which are not distances. "
             "Measure its labels on the features that the affinities came from."
         )
-    keywords = {"metric": metric, **(getattr(clusterer, "metric_params", None) or {})}
+    params = getattr(clusterer, "metric_params", None) or {}
     if metric == "minkowski" and getattr(clusterer, "p", None) is not None:
-        keywords.setdefault("p", clusterer.p)
-    return keywords
+        params = {"p": clusterer.p, **params}
+    return fit_metric(metric, params, X)

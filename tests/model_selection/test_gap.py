@@ -116,3 +116,31 @@ def test_refuses_constant_and_huge_sparse_data():
         gap(KMeans(), np.ones((9, 2)))
     with pytest.raises(ValueError, match="Reduce X first"):
         gap(KMeans(), sparse.eye_array(10_000))
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis"])
+def test_ignores_the_units_that_the_metric_does(metric, blobs):
+    model = LinkageClustering(linkage="average", metric=metric)
+    plain, stretched = (
+        gap_statistic(model, X, range(1, 5), 3, random_state=0) for X in (blobs, blobs * [1, 1e6])
+    )
+    assert stretched.gap == pytest.approx(plain.gap)
+
+
+@pytest.mark.parametrize(("metric", "alias"), [("cosine", "cos"), ("jensenshannon", "js")])
+def test_groups_of_proportions_are_found_under_any_name_of_the_metric(metric, alias, rng):
+    X = np.vstack([rng.dirichlet(mix, 30) for mix in ([80, 9, 9], [9, 80, 9], [9, 9, 80])])
+    X *= rng.uniform(1, 100, (90, 1))
+    first, second = (
+        gap_statistic(LinkageClustering(linkage="average", metric=name), X, random_state=0)
+        for name in (metric, alias)
+    )
+    assert first.best_n_clusters == 3
+    assert second.gap == pytest.approx(first.gap)
+
+
+def test_refuses_sets_and_names_a_text_column(blobs):
+    with pytest.raises(ValueError, match="metric='hamming' compares sets or categories"):
+        gap_statistic(LinkageClustering(linkage="average", metric="hamming"), blobs > 2)
+    with pytest.raises(ValueError, match="town"):
+        gap_statistic(LinkageClustering(), pd.DataFrame({"x": blobs[:, 0], "town": "Ely"}))

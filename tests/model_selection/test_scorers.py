@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
@@ -123,6 +124,62 @@ def test_silhouette_takes_the_clusterers_metric(blobs):
         assert make_cluster_scorer("silhouette")(model, X) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        *((name, {}) for name in ["cos", "correlation", "chebyshev", "jensenshannon", "canberra"]),
+        *(
+            (name, {})
+            for name in ["seuclidean", "mahalanobis", "sqeuclidean", "jaccard", "hamming"]
+        ),
+        ("minkowski", {"p": 3}),
+        ("euclidean", {"w": np.arange(8.0)}),
+    ],
+)
+def test_silhouette_takes_every_metric_of_linkage(metric, params, container, rng):
+    X = rng.normal(0.5, size=(40, 8)).clip(min=0)
+    model = LinkageClustering(3, linkage="complete", metric=metric, metric_params=params)
+    labels = model.fit(container(X)).predict(container(X[:30]))
+    # What the metric estimates comes from the training rows, not from those that are scored.
+    fixed = {
+        "seuclidean": {"V": X.var(axis=0, ddof=1)},
+        "mahalanobis": {"VI": np.linalg.inv(np.cov(X.T))},
+    }
+    rows = X[:30] > 0 if metric == "jaccard" else X[:30]
+    distances = cdist(rows, rows, metric, **fixed.get(metric, params))
+    np.fill_diagonal(distances, 0)
+    expected = metrics.silhouette_score(distances, labels, metric="precomputed")
+    assert make_cluster_scorer("silhouette")(model, container(X[:30])) == pytest.approx(expected)
+
+
+def test_silhouette_takes_what_linkage_takes(blobs):
+    gappy = np.where(np.eye(120, 2), np.nan, blobs)[1:]
+    flat = np.column_stack([blobs, np.full(120, 4)])
+    flat[0] = 1
+    correlations = metrics.pairwise.cosine_distances(flat - flat.mean(axis=1, keepdims=True))
+    for metric, X, distances in [
+        ("nan_euclidean", gappy, metrics.pairwise.nan_euclidean_distances(gappy)),
+        ("correlation", flat, correlations),
+        ("precomputed", cdist(blobs, blobs) - 4e-16, cdist(blobs, blobs)),
+        (lambda X: cdist(X, X), blobs, cdist(blobs, blobs)),
+    ]:
+        model = LinkageClustering(3, linkage="average", metric=metric).fit(X)
+        expected = metrics.silhouette_score(distances, model.predict(X), metric="precomputed")
+        assert make_cluster_scorer("silhouette")(model, X) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("index", REFERENCES)
+def test_tight_groups_in_regions_far_apart(index, container, blobs):
+    labels = np.digitize(blobs[:, 0], [4, 15])
+    labels = np.concatenate([labels, labels + 3])
+    expected = REFERENCES[index](np.vstack([blobs, blobs + 1e5]), labels)
+    expected *= 1e10 if index == "calinski_harabasz" else 1
+    X = container(np.vstack([blobs, blobs + 1e10]))
+    assert score(index, X, labels) == pytest.approx(expected, rel=1e-3)
+
+
 def test_texts_are_measured_once_vectorised(texts):
     model = make_pipeline(TfidfVectorizer(), KMeans(2, random_state=0)).fit(texts)
     rows = model[0].transform(texts).toarray()
@@ -157,3 +214,26 @@ def test_errors_name_the_cause(blobs):
         scorer(model, distances[:5])
     with pytest.raises(ValueError, match="needs features"):
         make_cluster_scorer("davies_bouldin")(model, distances)
+
+
+@pytest.mark.parametrize("n_folds", [2, 3])  # Two folds give square tables of held-out distances.
+def test_a_search_on_precomputed_distances(n_folds, blobs):
+    distances, scorer = cdist(blobs, blobs), make_cluster_scorer("silhouette")
+    model = LinkageClustering(linkage="average", metric="precomputed")
+    folds = KFold(n_folds, shuffle=True, random_state=0)
+    search = GridSearchCV(model, {"n_clusters": range(1, 6)}, scoring=scorer, cv=folds)
+    scores = search.fit(distances).cv_results_["split0_test_score"]
+    assert search.best_params_ == {"n_clusters": 3}
+    train, test = next(folds.split(blobs))
+    labels = search.best_estimator_.labels_[train]
+    means = [distances[np.ix_(test, train[labels == k])].mean(axis=1) for k in range(3)]
+    a, b, _ = np.sort(means, axis=0)
+    assert scores[[0, 2]] == pytest.approx([-1, np.mean(1 - a / b)])
+
+
+def test_a_step_that_works_in_place_leaves_the_input_space_alone(blobs):
+    X = blobs.copy()
+    model = make_pipeline(StandardScaler(copy=False), KMeans(3, random_state=0)).fit(X.copy())
+    expected = metrics.silhouette_score(X, model[-1].labels_)
+    assert make_cluster_scorer("silhouette", "input")(model, X) == pytest.approx(expected)
+    assert (blobs == X).all()

@@ -56,3 +56,12 @@ def test_refuses_bad_grids(blobs):
         cluster_sensitivity(KMeans(), blobs, [])
     with pytest.raises(ValueError, match="Invalid parameter 'linkage'"):
         cluster_sensitivity(KMeans(), blobs, {"linkage": ["ward"]})
+
+
+def test_a_step_that_works_in_place_spoils_neither_the_rows_nor_other_settings(rng):
+    X = np.column_stack([np.repeat([0.0, 1], 30), rng.uniform(0, 100, 60)])
+    before = X.copy()
+    model = Pipeline([("scale", None), ("cluster", LinkageClustering(2))])
+    result = cluster_sensitivity(model, X, {"scale": [StandardScaler(copy=False), None]})
+    assert (before == X).all()
+    assert result.agreement[0, 1] < 0.2

@@ -89,3 +89,10 @@ def test_worker_processes_give_the_same_result(scaled_arrests):
 def test_refuses_no_resamples(blobs):
     with pytest.raises(ValueError, match="n_resamples == 0"):
         cluster_stability(KMeans(), blobs, n_resamples=0)
+
+
+def test_a_resample_may_have_fewer_rows_than_there_are_clusters():
+    X = np.array([[0.0], [0.1], [10], [20], [30]])
+    result = cluster_stability(LinkageClustering(4), X, random_state=0)
+    assert result.jaccard[0] < 1
+    assert result.jaccard[1:].tolist() == [1, 1, 1]
