@@ -1,6 +1,7 @@
 """Rows and features in one picture."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -22,12 +23,14 @@ from skunsup.plot._inputs import (
     component_names,
     labels_from,
     last_reduction,
+    plane_of,
     row_names_of,
 )
 from skunsup.plot._placement import NamePlacer
 from skunsup.plot._points import coloring_of, draw_points, height_for, label_plane, name_points
 
 
+@dataclass(eq=False, repr=False)
 class BiplotDisplay:
     """The rows' scores on two components as points, and the features' loadings as arrows.
 
@@ -75,24 +78,14 @@ class BiplotDisplay:
     ['Murder', 'Assault', 'UrbanPop', 'Rape']
     """
 
-    def __init__(
-        self,
-        scores: ArrayLike,
-        loadings: ArrayLike,
-        *,
-        feature_names: Any = None,
-        labels: Any = None,
-        row_names: Any = None,
-        axis_names: Sequence[str] = ("PC1", "PC2"),
-        legend_title: str | None = None,
-    ) -> None:
-        self.scores = scores
-        self.loadings = loadings
-        self.feature_names = feature_names
-        self.labels = labels
-        self.row_names = row_names
-        self.axis_names = axis_names
-        self.legend_title = legend_title
+    scores: ArrayLike
+    loadings: ArrayLike
+    _: KW_ONLY
+    feature_names: Any = None
+    labels: Any = None
+    row_names: Any = None
+    axis_names: Sequence[str] = ("PC1", "PC2")
+    legend_title: str | None = None
 
     @classmethod
     def from_estimator(
@@ -120,8 +113,8 @@ class BiplotDisplay:
             Where to draw; by default, in a new figure.
         labels : array-like of shape (n_samples,), default=None
             What to colour by; by default the clusters, if the Pipeline ends in a clusterer.
-        row_names : array-like of shape (n_samples,) or False, default=None
-            By default, the index of a short frame, unless it is of integers. False writes none.
+        row_names : array-like of shape (n_samples,) or bool, default=None
+            By default a short frame's index, unless of integers. True takes any, and False none.
         feature_names : sequence of str, default=None
             By default, the names from a frame or a vectoriser.
         components : pair of int, default=(0, 1)
@@ -144,7 +137,7 @@ class BiplotDisplay:
             labels = labels_from(steps[-1], transform_through(steps[end:-1], scores))
         axis_names = component_names(steps[end - 1], len(directions))
         return cls(
-            check_array(scores)[:, pair],
+            plane_of(scores, pair),
             directions[pair].T,
             feature_names=names_entering(steps[:end], column_names_of(X, feature_names, steps[0])),
             labels=labels,

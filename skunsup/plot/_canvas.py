@@ -19,6 +19,10 @@ def axes_for(ax: Axes | None, width: float, height: float) -> Axes:
     """The user's axes, or those of a new figure of this size in inches."""
     if ax is None:
         _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    elif not isinstance(ax, Axes):
+        raise TypeError(
+            f"ax is a {type(ax).__name__}. Give one matplotlib Axes, and other options by keyword."
+        )
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

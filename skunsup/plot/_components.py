@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -13,7 +14,15 @@ from sklearn.utils import check_array, check_scalar
 
 from skunsup.inspection import Patterns, patterns_of
 from skunsup.model_selection._steps import fitted_steps
-from skunsup.plot._canvas import AS_TYPED, INK, NAME_SIZE, axes_for, longest_inches
+from skunsup.plot._canvas import (
+    AS_TYPED,
+    INK,
+    NAME_SIZE,
+    axes_for,
+    longest_inches,
+    points_across,
+    size_to_fit,
+)
 from skunsup.plot._curves import stack_curves
 from skunsup.plot._groups import PALETTE, color_at
 from skunsup.plot._inputs import chosen, column_names_of, component_names
@@ -21,6 +30,7 @@ from skunsup.plot._inputs import chosen, column_names_of, component_names
 MOST_BY_DEFAULT = {"images": 400, "curves": 40, "bars": 20}
 
 
+@dataclass(eq=False, repr=False)
 class ComponentsDisplay:
     """Components or cluster centres, as a grid of images, stacked curves, or bars.
 
@@ -60,18 +70,11 @@ class ComponentsDisplay:
     (35, 35, 4)
     """
 
-    def __init__(
-        self,
-        components: ArrayLike,
-        *,
-        names: Any = None,
-        feature_names: Any = None,
-        mean: ArrayLike | None = None,
-    ) -> None:
-        self.components = components
-        self.names = names
-        self.feature_names = feature_names
-        self.mean = mean
+    components: ArrayLike
+    _: KW_ONLY
+    names: Any = None
+    feature_names: Any = None
+    mean: ArrayLike | None = None
 
     @classmethod
     def from_estimator(
@@ -80,6 +83,7 @@ class ComponentsDisplay:
         X: Any = None,
         ax: Axes | None = None,
         *,
+        names: Any = None,
         feature_names: Any = None,
         **options: Any,
     ) -> Self:
@@ -94,6 +98,8 @@ class ComponentsDisplay:
             Only its column names are used.
         ax : matplotlib Axes, default=None
             Where to draw; by default, in a new figure.
+        names : sequence of str, default=None
+            A name for each component or cluster.
         feature_names : sequence of str, default=None
             By default, the names from a frame or a vectoriser.
         **options
@@ -105,11 +111,13 @@ class ComponentsDisplay:
         display : ComponentsDisplay
         """
         steps = fitted_steps(estimator)
-        weights, mean, names = patterns_of(estimator, column_names_of(X, feature_names, steps[0]))
+        weights, mean, features = patterns_of(
+            estimator, column_names_of(X, feature_names, steps[0])
+        )
         return cls(
             weights if mean is None else weights + mean,
-            names=component_names(steps[-1], len(weights)),
-            feature_names=names,
+            names=component_names(steps[-1], len(weights)) if names is None else names,
+            feature_names=features,
             mean=mean,
         ).plot(ax, **options)
 
@@ -156,6 +164,10 @@ class ComponentsDisplay:
             raise ValueError(f"kind={kind!r}: use 'auto', 'images', 'curves' or 'bars'.")
         shown = chosen(MOST_BY_DEFAULT[kind] if components is None else components, len(rows))
         all_names = list(range(len(rows)) if self.names is None else self.names)
+        if len(all_names) != len(rows):
+            raise ValueError(
+                f"names has {len(all_names)} entries. Give one for each of {len(rows)}."
+            )
         names = [str(all_names[i]) for i in shown]
         colors = [PALETTE[0] if self.mean is None else color_at(i) for i in shown]
 
@@ -188,19 +200,24 @@ class ComponentsDisplay:
             None if self.feature_names is None else np.array(list(map(str, self.feature_names)))
         )
         top = Patterns(rows if mean is None else rows - mean, mean, features).top(n_features)
-        panel_width = 1.3 + longest_inches(top.names.ravel())
-        n_rows = math.ceil(len(rows) / np.clip(11 // panel_width, 1, 5))
+        margin = 0.2 + longest_inches(top.names.ravel())
+        given = None if ax is None else np.divide(points_across(axes_for(ax, 0, 0)), 72)
+        across = 11 // (margin + 1.1) if given is None else given[0] // (margin + 0.7)
+        n_rows = math.ceil(len(rows) / np.clip(across, 1, 5))
         n_columns = math.ceil(len(rows) / n_rows)
-        height = n_rows * (0.65 + 0.16 * top.names.shape[1]) + 0.2
-        ax = axes_for(ax, max(n_columns * panel_width, 3), height)
+        wanted = max(n_columns * (margin + 1.2), 3), n_rows * (0.7 + 0.16 * top.names.shape[1])
+        inches = wanted if given is None else given
+        ax = axes_for(ax, *inches)
         ax.set_axis_off()
-        spec = ax.get_subplotspec()
-        if spec is None:
-            raise ValueError("Bars need axes that can be divided. Make them with plt.subplots.")
-        cells = spec.subgridspec(n_rows, n_columns)
+        # Each panel's cell has room for its names on the left, its ticks below and its title above.
+        cell = np.divide(1, (n_columns, n_rows))
+        before = np.minimum(np.divide((margin, 0.42), inches), 0.5 * cell)
+        size = cell - before - np.minimum(np.divide((0.12, 0.25), inches), 0.2 * cell)
+        font_size = size_to_fit(top.names.shape[1], 72 * size[1] * inches[1])
         self.axes_ = []
         for i, (features, weights) in enumerate(zip(*top, strict=True)):
-            panel = ax.figure.add_subplot(cells[i])
+            corner = cell * (i % n_columns, n_rows - 1 - i // n_columns) + before
+            panel = ax.inset_axes((*corner, *size))
             panel.barh(range(len(weights)), weights, height=0.72, color=colors[i])
             panel.axvline(0, color=INK, linewidth=0.6)
             panel.set_yticks(range(len(weights)), features, **AS_TYPED)
@@ -208,6 +225,7 @@ class ComponentsDisplay:
             panel.set_title(names[i], fontsize=NAME_SIZE + 1, fontweight="bold", **AS_TYPED)
             panel.locator_params(axis="x", nbins=2, min_n_ticks=2)
             panel.tick_params(labelsize=NAME_SIZE, left=False, pad=1)
+            panel.tick_params(axis="y", labelsize=font_size)
             panel.spines[["top", "right", "left"]].set_visible(False)
             if i >= len(rows) - n_columns:
                 panel.set_xlabel("Weight" if mean is None else "Above the mean", size=NAME_SIZE)

@@ -20,7 +20,7 @@ def stack_curves(
     lines = []
     for position, (curve, color) in enumerate(zip(curves, colors, strict=True)):
         kept = extremes(curve)
-        low, high = np.nanmin(curve), np.nanmax(curve)
+        low, high = np.fmin.reduce(curve), np.fmax.reduce(curve)
         heights = 0.88 * (curve[kept] - (low + high) / 2) / (high - low or 1) - position
         lines += ax.plot(x[kept], heights, color=color, linewidth=0.7 if len(x) > 500 else 1.2)
     size = size_to_fit(len(curves), points_across(ax)[1])
@@ -41,6 +41,6 @@ def extremes(curve: NDArray) -> NDArray:
         return np.arange(len(curve))
     starts = np.arange(0, len(curve), length)
     padded = np.pad(curve, (0, -len(curve) % length), mode="edge").reshape(-1, length)
-    return np.unique(
-        [*starts + padded.argmin(axis=1), *starts + padded.argmax(axis=1), 0, len(curve) - 1]
-    )
+    lowest = np.nan_to_num(padded, nan=np.inf).argmin(axis=1)  # A gap must not hide a spike.
+    highest = np.nan_to_num(padded, nan=-np.inf).argmax(axis=1)
+    return np.unique([*starts + lowest, *starts + highest, 0, len(curve) - 1])

@@ -1,5 +1,6 @@
 """The tree of a hierarchical clustering."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,7 @@ from skunsup.model_selection._steps import fitted_steps
 from skunsup.plot._canvas import (
     AS_TYPED,
     INK,
+    NAME_SIZE,
     axes_for,
     longest_inches,
     points_across,
@@ -40,6 +42,7 @@ class Tree(NamedTuple):
     groups: list[int]  # The group that all of a node's rows share, or MIXED.
 
 
+@dataclass(eq=False, repr=False)
 class DendrogramDisplay:
     """A tree of merges, with its branches in the colours of the clusters.
 
@@ -79,20 +82,12 @@ class DendrogramDisplay:
     50
     """
 
-    def __init__(
-        self,
-        linkage_matrix: ArrayLike,
-        *,
-        labels: Any = None,
-        row_names: Any = None,
-        cut_height: float | None = None,
-        legend_title: str | None = None,
-    ) -> None:
-        self.linkage_matrix = linkage_matrix
-        self.labels = labels
-        self.row_names = row_names
-        self.cut_height = cut_height
-        self.legend_title = legend_title
+    linkage_matrix: ArrayLike
+    _: KW_ONLY
+    labels: Any = None
+    row_names: Any = None
+    cut_height: float | None = None
+    legend_title: str | None = None
 
     @classmethod
     def from_estimator(
@@ -164,7 +159,8 @@ class DendrogramDisplay:
             Where to draw; by default, in a new figure that grows with the leaves.
         max_leaves : int, default=None
             Draw only the top of the tree, down to this many leaves. By default a tree of up to 100
-            rows is drawn whole, and a larger one to 40 leaves, or up to 100 to reach the cut.
+            rows is drawn whole, and a larger one to 40 leaves: fewer in small axes, or up to 100 to
+            reach the cut.
         orientation : {"vertical", "horizontal"}, default="vertical"
             The direction of the height axis. Long names read better in a horizontal tree.
 
@@ -179,13 +175,14 @@ class DendrogramDisplay:
         n_rows = len(merges) + 1
         groups = groups_of(np.zeros(n_rows) if self.labels is None else self.labels, n_rows)
         tree = tree_of(merges[:, :2], merges[:, 2], groups.codes)
-        leaves = top_leaves(tree, self._count_leaves(merges[:, 2], max_leaves))
+        upright = orientation == "vertical"
+        room = points_across(ax)[0 if upright else 1] if isinstance(ax, Axes) else np.inf
+        leaves = top_leaves(tree, self._count_leaves(merges[:, 2], max_leaves, room))
         names = self._leaf_names(tree, leaves) if len(leaves) <= MAX_NAMED_LEAVES else []
         colors = np.vstack([groups.colors, to_rgb("#777777")])  # MIXED picks the last.
         title = self.legend_title or title_of(self.labels)
         key = Coloring(colors, groups if len(groups.names) > 1 else None, title=title)
 
-        upright = orientation == "vertical"
         along = max(4, 0.14 * len(names) + 0.8) if names else 8
         across = 3.8 + longest_inches(names)
         width, height = (along, across) if upright else (across + 0.7, along)
@@ -210,14 +207,15 @@ class DendrogramDisplay:
         self.leaves_, self.ax_, self.figure_ = np.array(leaves), ax, ax.figure
         return self
 
-    def _count_leaves(self, heights: NDArray, max_leaves: int | None) -> int:
+    def _count_leaves(self, heights: NDArray, max_leaves: int | None, room: float) -> int:
         n_rows = len(heights) + 1
         if max_leaves is not None:
             return min(check_scalar(max_leaves, "max_leaves", Integral, min_val=2), n_rows)
         if n_rows <= MAX_ROWS_IN_FULL:
             return n_rows
         at_cut = 1 if self.cut_height is None else 1 + (heights > self.cut_height).sum()
-        return int(np.clip(at_cut, LEAVES_WHEN_TRUNCATED, MAX_ROWS_IN_FULL))
+        legible = np.clip(room / (NAME_SIZE + 1), 2, LEAVES_WHEN_TRUNCATED)
+        return int(np.clip(at_cut, legible, MAX_ROWS_IN_FULL))
 
     def _leaf_names(self, tree: Tree, leaves: list[int]) -> list[str]:
         n_rows = len(tree.children) + 1

@@ -1,12 +1,12 @@
 """A map of the rows."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
@@ -24,12 +24,14 @@ from skunsup.plot._inputs import (
     component_names,
     fitted_rows,
     labels_from,
+    plane_of,
     row_names_of,
 )
 from skunsup.plot._placement import NamePlacer
 from skunsup.plot._points import coloring_of, draw_points, height_for, label_plane, name_points
 
 
+@dataclass(eq=False, repr=False)
 class EmbeddingDisplay:
     """A scatter of the rows in two dimensions, coloured by any labels.
 
@@ -70,20 +72,12 @@ class EmbeddingDisplay:
     'PC1 (92.5%)'
     """
 
-    def __init__(
-        self,
-        embedding: ArrayLike,
-        *,
-        labels: Any = None,
-        row_names: Any = None,
-        axis_names: Sequence[str] = ("", ""),
-        legend_title: str | None = None,
-    ) -> None:
-        self.embedding = embedding
-        self.labels = labels
-        self.row_names = row_names
-        self.axis_names = axis_names
-        self.legend_title = legend_title
+    embedding: ArrayLike
+    _: KW_ONLY
+    labels: Any = None
+    row_names: Any = None
+    axis_names: Sequence[str] = ("", "")
+    legend_title: str | None = None
 
     @classmethod
     def from_estimator(
@@ -111,8 +105,8 @@ class EmbeddingDisplay:
             Where to draw; by default, in a new figure.
         labels : array-like of shape (n_samples,), default=None
             What to colour by; by default the clusters, if any.
-        row_names : array-like of shape (n_samples,) or False, default=None
-            By default, the index of a short frame, unless it is of integers. False writes none.
+        row_names : array-like of shape (n_samples,) or bool, default=None
+            By default a short frame's index, unless of integers. True takes any, and False none.
         components : pair of int, default=(0, 1)
             Which coordinates to draw.
         **scatter_kwargs
@@ -137,9 +131,8 @@ class EmbeddingDisplay:
                 coordinates = fitted_rows(model, "embedding_", seen)
             names = component_names(model, coordinates.shape[1])
         pair = chosen_pair(components, coordinates.shape[1])
-        plane = check_array(coordinates, accept_sparse="csr")[:, pair]
         return cls(
-            plane.toarray() if sparse.issparse(plane) else plane,
+            plane_of(coordinates, pair),
             labels=labels_from(model, seen) if by_cluster else labels,
             row_names=row_names_of(X, row_names),
             axis_names=[names[i] for i in pair],
@@ -182,7 +175,7 @@ def view_of_input(steps: list[BaseEstimator], X: Any, n_axes: int) -> tuple[NDAr
             "The clusterer takes a precomputed matrix, which has no coordinates. "
             "Draw an embedding of the rows, and pass the clusters as labels=."
         )
-    X = check_array(X, accept_sparse="csr", input_name="X")
+    X = check_array(X, accept_sparse="csr", ensure_all_finite="allow-nan", input_name="X")
     width = X.shape[1]
     if len(steps) > 1 and any(hasattr(steps[-2], mark) for mark in ("components_", "embedding_")):
         return X, component_names(steps[-2], width)

@@ -1,5 +1,6 @@
 """The gap statistic against the number of clusters."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from skunsup.plot._canvas import axes_for
 from skunsup.plot._groups import PALETTE
 
 
+@dataclass(eq=False, repr=False)
 class GapDisplay:
     """The gap statistic with its standard errors, and the number of clusters that it chooses.
 
@@ -39,8 +41,7 @@ class GapDisplay:
     3
     """
 
-    def __init__(self, result: GapResult) -> None:
-        self.result = result
+    result: GapResult
 
     @classmethod
     def from_estimator(

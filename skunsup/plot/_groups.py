@@ -22,6 +22,11 @@ class Groups(NamedTuple):
     names: list[str]
     colors: NDArray
 
+    @property
+    def is_grey(self) -> NDArray:
+        """Which of them are no group, but noise or missing."""
+        return (self.colors == to_rgb(GREY)).all(axis=1)
+
 
 def check_one_each(values: Any, name: str, n_rows: int) -> None:
     shape = np.shape(values) if hasattr(values, "shape") else (len(values),)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
 
 from skunsup.model_selection._steps import is_clusterer
 from skunsup.plot._groups import check_one_each, is_missing
@@ -16,12 +18,12 @@ MAX_ROW_NAMES = 100
 
 def row_names_of(X: Any, given: Any, *, any_index: bool = False) -> Any:
     """The given names, or else a frame's index. By default, only a short one that holds names."""
-    if given is not None:
+    if given is not None and given is not True:
         return None if given is False else given
     index: Any = getattr(X, "index", None)
     if not hasattr(index, "dtype"):
         return None
-    if not any_index and (index.dtype.kind in "iu" or len(index) > MAX_ROW_NAMES):
+    if not (any_index or given) and (index.dtype.kind in "iu" or len(index) > MAX_ROW_NAMES):
         return None
     return index.astype(str) if index.dtype.kind == "M" else index
 
@@ -93,6 +95,11 @@ def chosen_pair(components: Any, n_components: int) -> NDArray:
     if n_components < 2:
         raise ValueError("The rows have 1 coordinate, but a map needs 2. Keep more components.")
     return chosen(components, n_components)
+
+
+def plane_of(coordinates: Any, pair: NDArray) -> NDArray:
+    plane = check_array(coordinates, accept_sparse="csr")[:, pair]
+    return plane.toarray() if sparse.issparse(plane) else plane
 
 
 def component_names(model: BaseEstimator, count: int) -> list[str]:

@@ -8,7 +8,9 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
 from matplotlib.colors import Normalize, to_rgb
 from numpy.typing import NDArray
 
@@ -87,14 +89,15 @@ def label_plane(ax: Axes, names: Sequence[str]) -> None:
 def draw_points(ax: Axes, points: NDArray, colors: NDArray, style: dict[str, Any]) -> Artist:
     if len(points) > MAX_MARKERS:
         return draw_density(ax, points, colors)
+    style = normalize_kwargs(style, PathCollection)
     area = np.prod(points_across(ax))
     defaults = {
         "s": np.clip(0.16 * area / len(points), 1, 20),
         "alpha": 1 if len(points) <= 300 else 0.75,
-        "linewidths": 0,
+        "linewidth": 0.5 if "edgecolor" in style else 0,
         "rasterized": len(points) > 5_000,  # Keeps a PDF small.
     }
-    if not {"c", "color"} & set(style):
+    if not {"c", "color", "facecolor"} & set(style):
         defaults["c"] = colors
     return ax.scatter(*points.T, **{**defaults, **style})
 
@@ -140,7 +143,7 @@ def name_points(placer: NamePlacer, points: NDArray, row_names: Any, groups: Gro
 
 def name_groups(placer: NamePlacer, points: NDArray, groups: Groups) -> None:
     for code, name in enumerate(groups.names):
-        if tuple(groups.colors[code]) != to_rgb(GREY):
+        if not groups.is_grey[code]:
             members = points[groups.codes == code]
             # A member, since the median of a group in two parts may lie between them.
             middle = members[np.abs(members - np.median(members, axis=0)).sum(axis=1).argmin()]

@@ -1,5 +1,6 @@
 """How the variance is shared among the principal components."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from skunsup.plot._groups import PALETTE
 from skunsup.plot._inputs import last_reduction
 
 
+@dataclass(eq=False, repr=False)
 class ScreeDisplay:
     """The share of variance that each principal component explains, and their running total.
 
@@ -41,8 +43,7 @@ class ScreeDisplay:
     array([0.62, 0.87, 0.96, 1.  ])
     """
 
-    def __init__(self, explained_variance_ratio: ArrayLike) -> None:
-        self.explained_variance_ratio = explained_variance_ratio
+    explained_variance_ratio: ArrayLike
 
     @classmethod
     def from_estimator(

@@ -1,6 +1,7 @@
 """The agreement between clusterings as a heat map."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from skunsup.plot._canvas import AS_TYPED, axes_for, longest_inches, points_acro
 MAX_SETTINGS_WITH_VALUES = 16
 
 
+@dataclass(eq=False, repr=False)
 class SensitivityDisplay:
     """The adjusted Rand index between the clusterings under every two settings.
 
@@ -44,8 +46,7 @@ class SensitivityDisplay:
     ['ward  (0)', 'single  (1)']
     """
 
-    def __init__(self, result: SensitivityResult) -> None:
-        self.result = result
+    result: SensitivityResult
 
     @classmethod
     def from_estimator(
@@ -132,8 +133,8 @@ def setting_names(settings: list[dict[str, Any]]) -> list[str]:
 
 def choice_text(name: str, value: Any) -> str:
     """A word or an estimator speaks for itself. A number needs its parameter's name."""
-    if isinstance(value, str):
-        return f"no {name}" if value == "passthrough" else value
+    if isinstance(value, str | None):
+        return f"no {name}" if value in ("passthrough", None) else str(value)
     text = " ".join(getattr(value, "__name__", str(value)).split())
     if isinstance(value, BaseEstimator):
         return text.removesuffix("()")

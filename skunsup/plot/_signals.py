@@ -1,6 +1,7 @@
 """Sources or activations over time."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from skunsup.plot._groups import PALETTE, check_one_each
 from skunsup.plot._inputs import chosen, component_names
 
 
+@dataclass(eq=False, repr=False)
 class SignalsDisplay:
     """Signals over time, stacked, each scaled to fill its lane.
 
@@ -29,8 +31,8 @@ class SignalsDisplay:
     sampling_rate : float, default=None
         Rows per second. The time axis is then in seconds.
     times : array-like of shape (n_samples,), default=None
-        The time of each row, as numbers or dates. With neither this nor ``sampling_rate``, a
-        frame's index of floats or dates is used, or else the rows are counted.
+        The time of each row, as numbers, dates or durations. With neither this nor
+        ``sampling_rate``, a frame's index is used unless it is of integers or text.
 
     Attributes
     ----------
@@ -51,18 +53,11 @@ class SignalsDisplay:
     201
     """
 
-    def __init__(
-        self,
-        signals: ArrayLike,
-        *,
-        names: Any = None,
-        sampling_rate: float | None = None,
-        times: Any = None,
-    ) -> None:
-        self.signals = signals
-        self.names = names
-        self.sampling_rate = sampling_rate
-        self.times = times
+    signals: ArrayLike
+    _: KW_ONLY
+    names: Any = None
+    sampling_rate: float | None = None
+    times: Any = None
 
     @classmethod
     def from_estimator(
@@ -119,7 +114,7 @@ class SignalsDisplay:
         ax : matplotlib Axes, default=None
             Where to draw; by default, in a new figure.
         window : (start, stop), default=None
-            The first and last time to draw, in the unit of the time axis; by default, all.
+            The first and last time to draw, in the unit of the time axis. None is no limit.
         components : int or sequence of int, default=40
             Which signals to draw: the first so many, or those at these positions.
 
@@ -127,7 +122,10 @@ class SignalsDisplay:
         -------
         display : SignalsDisplay
         """
-        signals = check_array(self.signals, accept_sparse="csr", ensure_all_finite="allow-nan")
+        signals = check_array(
+            self.signals, accept_sparse="csr", ensure_all_finite="allow-nan", ensure_2d=False
+        )
+        signals = signals.reshape(signals.shape[0], -1)
         n_rows, n_signals = signals.shape
         names = self.names
         names = list(getattr(self.signals, "columns", range(n_signals)) if names is None else names)
@@ -158,15 +156,17 @@ class SignalsDisplay:
         if times is None:
             return np.arange(n_rows), "Sample"
         check_one_each(times, "times", n_rows)
-        return np.asarray(times), "Time"
+        if getattr(getattr(times, "dtype", None), "tz", None):  # The time on the local clock.
+            times = getattr(times, "dt", times).tz_localize(None)
+        times = np.asarray(times)
+        if times.dtype.kind == "m":
+            return times / np.timedelta64(1, "s"), "Time (s)"
+        return times, "Time"
 
 
 def index_times(X: Any) -> Any:
     index: Any = getattr(X, "index", None)
-    kind = getattr(getattr(index, "dtype", None), "kind", None)
-    if kind == "M":
-        return index.tz_localize(None)  # The time on the local clock.
-    return index if kind == "f" else None
+    return index if getattr(getattr(index, "dtype", None), "kind", "O") in "fmM" else None
 
 
 def rows_within(times: NDArray, window: Sequence[Any] | None) -> NDArray:
@@ -175,7 +175,7 @@ def rows_within(times: NDArray, window: Sequence[Any] | None) -> NDArray:
     if np.shape(window) != (2,):
         raise ValueError(f"window={window!r} is not a pair. Give (start, stop).")
     start, stop = np.array(window, dtype=times.dtype if times.dtype.kind == "M" else float)
-    rows = np.flatnonzero((start <= times) & (times <= stop))
+    rows = np.flatnonzero(~((times < start) | (times > stop)))  # None has become NaN.
     if len(rows) < 2:
         raise ValueError(
             f"window={window!r} holds {len(rows)} rows. "

@@ -1,5 +1,6 @@
 """How well each row sits in its cluster."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skunsup.model_selection._indices import is_trivial, silhouettes
+from skunsup.model_selection._indices import as_float_rows, is_trivial, silhouettes
 from skunsup.model_selection._steps import (
     check_clusterer,
     fitted_steps,
@@ -31,6 +32,7 @@ MAX_NAMED_CLUSTERS = 60
 MAX_STEPS = 500  # In a cluster's outline. The values are sorted, so more would not show.
 
 
+@dataclass(eq=False, repr=False)
 class SilhouetteDisplay:
     """Rousseeuw's silhouette plot: a bar for each row, sorted within its cluster.
 
@@ -66,14 +68,20 @@ class SilhouetteDisplay:
     0.59
     """
 
-    def __init__(self, silhouettes: ArrayLike, labels: Any, *, row_names: Any = None) -> None:
-        self.silhouettes = silhouettes
-        self.labels = labels
-        self.row_names = row_names
+    silhouettes: ArrayLike
+    labels: Any
+    _: KW_ONLY
+    row_names: Any = None
 
     @classmethod
     def from_estimator(
-        cls, estimator: BaseEstimator, X: Any, ax: Axes | None = None, *, row_names: Any = None
+        cls,
+        estimator: BaseEstimator,
+        X: Any,
+        ax: Axes | None = None,
+        *,
+        labels: Any = None,
+        row_names: Any = None,
     ) -> Self:
         """Draw the silhouettes of a fitted clusterer, in its own space and metric.
 
@@ -87,8 +95,11 @@ class SilhouetteDisplay:
             The rows to measure.
         ax : matplotlib Axes, default=None
             Where to draw; by default, in a new figure.
-        row_names : array-like of shape (n_samples,) or False, default=None
-            By default, the index of a short frame, unless it is of integers. False writes none.
+        labels : array-like of shape (n_samples,), default=None
+            The groups to measure, such as known classes or the clusters under other names. By
+            default, the clusters.
+        row_names : array-like of shape (n_samples,) or bool, default=None
+            By default a short frame's index, unless of integers. True takes any, and False none.
 
         Returns
         -------
@@ -97,13 +108,16 @@ class SilhouetteDisplay:
         *earlier, clusterer = fitted_steps(estimator)
         check_clusterer(clusterer)
         seen = transform_through(earlier, X)
-        labels = labels_from(clusterer, seen)
-        if is_trivial(labels):
+        labels = labels_from(clusterer, seen) if labels is None else labels
+        rows = as_float_rows(seen, clusterer)
+        groups = groups_of(labels, rows.shape[0])
+        codes = np.where(groups.is_grey[groups.codes], -1, groups.codes)
+        if is_trivial(codes):
             raise ValueError(
                 "Silhouettes need at least 2 clusters, and fewer clusters than rows, but these "
-                f"rows fall into {len(np.unique(labels[labels >= 0]))}. Fit another number."
+                f"rows fall into {np.count_nonzero(~groups.is_grey)}. Fit another number."
             )
-        values = silhouettes(seen, labels, **metric_of(clusterer))
+        values = silhouettes(rows, codes, metric_of(clusterer, rows))
         return cls(values, labels, row_names=row_names_of(X, row_names)).plot(ax)
 
     def plot(self, ax: Axes | None = None) -> Self:

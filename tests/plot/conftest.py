@@ -1,16 +1,8 @@
 from itertools import combinations
 
-import matplotlib.pyplot as plt
 import pytest
 
 from skunsup.datasets import load_usarrests
-
-
-@pytest.fixture(autouse=True)
-def _figures_off_screen():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
 
 
 @pytest.fixture

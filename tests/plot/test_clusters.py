@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
@@ -120,3 +121,16 @@ def test_errors_name_the_cause(arrests):
         DendrogramDisplay.from_estimator(LinkageClustering().fit(arrests), arrests[:9])
     with pytest.raises(ValueError, match="at least 2 clusters"):
         SilhouetteDisplay.from_estimator(DBSCAN(999).fit(arrests), arrests)
+
+
+def test_silhouettes_of_given_labels_leave_out_the_missing(arrests):
+    labels = [None, *np.where(arrests["Murder"][1:] > 8, "high", "low")]
+    model = LinkageClustering(3).fit(arrests)
+    values = SilhouetteDisplay.from_estimator(model, arrests, labels=labels).silhouettes
+    assert values == pytest.approx([0, *silhouette_samples(arrests[1:], labels[1:])])
+
+
+def test_a_truncated_tree_stays_legible_in_small_axes(rng):
+    _, ax = plt.subplots(figsize=(3, 3))
+    DendrogramDisplay.from_estimator(LinkageClustering(3).fit(rng.normal(size=(200, 2))), ax=ax)
+    assert [label.get_fontsize() for label in ax.get_xticklabels()] == [8] * 18

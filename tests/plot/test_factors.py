@@ -1,3 +1,6 @@
+from itertools import combinations
+
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,3 +97,32 @@ def test_a_long_signal_is_thinned_but_keeps_its_spike():
 def test_errors_name_the_cause(display, options, message):
     with pytest.raises(ValueError, match=message):
         display(np.eye(6)).plot(**options)
+
+
+def test_bars_stay_apart_inside_any_axes(arrests, assert_legible):
+    ax = plt.figure(figsize=(8, 5)).add_axes((0.4, 0.1, 0.55, 0.8))
+    display = ComponentsDisplay.from_estimator(PCA().fit(arrests), ax=ax, names=[*"wxyz"])
+    assert [panel.get_title() for panel in display.axes_] == [*"wxyz"]
+    assert_legible(display, [text for panel in display.axes_ for text in panel.get_yticklabels()])
+    boxes = [panel.get_tightbbox() for panel in display.axes_]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    assert all(ax.bbox.padded(5).contains(*corner) for box in boxes for corner in box.corners())
+
+
+@pytest.mark.parametrize(
+    ("times", "window"),
+    [
+        (None, (6, None)),
+        (pd.to_timedelta(range(10), "min"), (360, None)),
+        (pd.Series(pd.date_range("2020", periods=10, tz="Asia/Tokyo")), ("2020-01-07", None)),
+    ],
+)
+def test_a_window_may_be_open_on_any_kind_of_time(times, window):
+    display = SignalsDisplay(np.arange(10), times=times).plot(window=window)
+    assert len(display.lines_[0].get_xdata()) == 4
+
+
+def test_missing_samples_hide_no_spike():
+    signals = np.full((50_000, 2), [0, np.nan])
+    signals[[600, 601], 0] = np.nan, 1
+    assert 601 in SignalsDisplay(signals).plot().lines_[0].get_xdata()

@@ -15,7 +15,7 @@ from sklearn.manifold import Isomap, SpectralEmbedding
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skunsup import DeflationPCA, LloydKMeans
+from skunsup import DeflationPCA, LloydKMeans, SparseDictionary
 from skunsup.plot import BiplotDisplay, EmbeddingDisplay
 from skunsup.plot._groups import GREY, PALETTE
 
@@ -141,3 +141,21 @@ def test_errors_name_the_cause(arrests):
         EmbeddingDisplay.from_estimator(pca, arrests, labels=[0, 1])
     with pytest.raises(ValueError, match="fitted on 50 rows and cannot place others"):
         EmbeddingDisplay.from_estimator(DBSCAN().fit(arrests), arrests[:9])
+
+
+def test_scatter_takes_matplotlibs_short_names_and_any_index():
+    X = pd.DataFrame(np.eye(3), index=[7, 8, 9])
+    display = EmbeddingDisplay.from_estimator(
+        DeflationPCA().fit(X), X, row_names=True, lw=2, fc="red"
+    )
+    assert display.scatter_.get_linewidth().tolist() == [2]
+    assert display.scatter_.get_facecolor().tolist() == [[1, 0, 0, 1]]
+    assert [text.get_text() for text in display.texts_] == ["7", "8", "9"]
+    with pytest.raises(TypeError, match="ax is a range"):
+        display.plot(range(3))
+
+
+def test_biplot_takes_sparse_codes(arrests):
+    model = SparseDictionary(2, sparse_output=True, random_state=0).fit(arrests)
+    display = BiplotDisplay.from_estimator(model, arrests)
+    assert (display.scatter_.get_offsets() == model.transform(arrests).toarray()).all()
