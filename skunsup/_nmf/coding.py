@@ -64,7 +64,7 @@ class Coder:
         multiply(block, self.panels, products)
         rough = Factor(*np.zeros((2, *out.shape), self.dtype))
         targets = (products - l1).astype(self.dtype) if l1.any() else products.copy()
-        sweep(targets, self.gram.astype(self.dtype), 0.0, rough, 10 + k // 2, 0.0)
+        sweep(targets, self.gram.astype(self.dtype), 0.0, rough, min(10 + k // 2, 40), 0.0)
         problem = padded(self.gram), products, l1, _TOLERANCES[self.dtype.itemsize]
         scratch = padded_zeros(2, k, np.float64), make_workspace(k)
         _solve_rows(*problem, rough.last, self.order, scales, out, *scratch)
