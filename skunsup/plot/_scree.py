@@ -101,7 +101,7 @@ class ScreeDisplay:
                 numbers, shares.cumsum(), "s--", color=PALETTE[1], **style
             )
             lines = [self.cumulative_line_, self.line_]
-            ax.legend(lines, ["Cumulative", "Each component"], frameon=False, loc="center right")
+            ax.legend(lines, ["Cumulative", "Each component"], frameon=False, loc="best")
         ax.set(xlabel="Principal component", ylabel="Variance explained")
         ax.set_xlim(1 - max(0.3, 0.02 * len(shares)), max(len(shares) + 0.3, 1.02 * len(shares)))
         ax.set_ylim(bottom=0)

@@ -12,7 +12,6 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
-from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.mixture import GaussianMixture
@@ -106,7 +105,7 @@ def test_search_finds_the_groups_and_pickles(index, clusterer, name, blobs):
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_spaces_of_a_nested_pipeline(frame, blobs):
     X = frame({"a": blobs[:, 0], "b": blobs[:, 1]})
-    scale = make_column_transformer((StandardScaler(), ["a", "b"]))
+    scale = StandardScaler()
     model = make_pipeline(scale, "passthrough", make_pipeline(KMeans(3, random_state=0))).fit(X)
     for space, rows in [("transformed", scale.transform(X)), ("input", blobs)]:
         expected = metrics.silhouette_score(rows, model.predict(X))

@@ -126,3 +126,13 @@ def test_missing_samples_hide_no_spike():
     signals = np.full((50_000, 2), [0, np.nan])
     signals[[600, 601], 0] = np.nan, 1
     assert 601 in SignalsDisplay(signals).plot().lines_[0].get_xdata()
+
+
+@pytest.mark.parametrize("shares", [[0.4, 0.15, 0.12, 0.1, 0.07], [0.02] * 50, [0.9, 0.1]])
+def test_the_scree_legend_covers_neither_curve(shares):
+    display = ScreeDisplay(shares).plot()
+    display.figure_.canvas.draw()
+    legend = display.ax_.get_legend().get_window_extent()
+    for line in (display.line_, display.cumulative_line_):
+        path = display.ax_.transData.transform_path(line.get_path())
+        assert not path.intersects_bbox(legend, filled=False)
