@@ -53,6 +53,8 @@ class Columns:
             # A true axis of small columns leans on the null axes of large ones. Discount that.
             own_errors = np.linalg.qr(errors[doubtful].T, mode="r").diagonal()
             real[doubtful] = sizes[doubtful] > np.abs(own_errors)
+        if doubtful.any():  # The solver's own rounding then mixes them with the smallest axes.
+            real &= singular_values > EPS * singular_values[0]
         return real
 
 

@@ -25,7 +25,7 @@ from skunsup._core.threads import parallel_map, parallel_sum
 from skunsup._pca.kernels import add_sparse_product, standardise
 from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, scatter, sparse_gram
 
-_CACHED_ROWS = 384
+_CACHED_ROWS = 384  # Still in the cache when the second product reads them.
 
 
 def product_work(rows: Rows) -> float:
@@ -63,6 +63,7 @@ class Tall:
             product = self._blocks.sum(_sparse_times, weighted, self.mean @ weighted)
         else:
             product = self._blocks.sum(_dense_times, pack(weighted, dtype), self.mean @ weighted)
+        # product -= outer(mean, sums of the scores), in place.
         blas.dger(-1.0, product[-1], self.mean, a=product[:-1].T, overwrite_a=True)
         return np.einsum("ij,i->ij", product[:-1, :count], self.weights)
 
@@ -81,7 +82,7 @@ class Tall:
     def _centres_blocks(self) -> bool:
         """Whether centring and scaling the products instead would lose digits or their range."""
         variances = self._moments.squares / self.rows.shape[0]
-        far = (self.mean**2 > 16 * variances) & (self.weights > 0)
+        far = self.mean**2 > 16 * variances
         extreme = np.abs(np.log10(self.weights[self.weights > 0])) > 15
         return not self.is_sparse and bool(far.any() or extreme.any())
 

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 from skunsup._core.threads import parallel_map, parallel_sum
 
 _MOST_PIECES = 16
-_PIECE_ENTRIES = 2**16
+_PIECE_ENTRIES = 2**18
 
 
 def pieces(length: int, width: int) -> list[slice]:

@@ -122,3 +122,11 @@ def test_float_widths_can_differ_between_calls(table, dtype):
     pca = DeflationPCA(3).fit(table.astype(dtype))
     assert_allclose(pca.transform(other), DeflationPCA(3).fit_transform(table), atol=1e-3)
     assert pca.score(other) == pytest.approx(DeflationPCA(3).fit(table).score(table), rel=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e-10])
+def test_rank_of_two_groups_of_dependent_channels_in_other_units(rng, solver, dtype, unit):
+    groups = rng.standard_normal((2, 300, 40)).astype(dtype)
+    groups -= groups.mean(axis=2, keepdims=True)
+    X = np.c_[groups[0], groups[1] * dtype(unit)]
+    assert DeflationPCA(solver=solver, random_state=0).fit(X).rank_ == 78
