@@ -55,16 +55,21 @@ class DaskRows(Rows):
         self.dtype, self.block_rows = np.dtype(dtype), default_block_rows(array)
         self.is_sparse, self.in_memory = sparse.issparse(array._meta), False
         sizes = np.array(array.chunks[0])
-        self._chunks = list(array.to_delayed().ravel()[sizes > 0])
+        self._chunks = list(array.to_delayed(optimize_graph=False).ravel()[sizes > 0])
         self._edges = np.append(0, sizes[sizes > 0].cumsum())
         self._table_dtype = self.dtype
+        self._layout = sizes[sizes > 0], array.shape[1], self.is_sparse
         self._bundles = [[c] for c in range(len(self._chunks))]
 
     def resident(self) -> Self:
         client = _client_with_room(self.table.nbytes)
         if client is None:
             return self
-        chunks = client.persist(self._chunks, optimize_graph=False)
+        chunks, persisted = self._chunks, {future.key for future in client.futures_of(self.table)}
+        if any(chunk.key not in persisted for chunk in chunks):
+            # Under keys of our own: later graphs may fuse X's keys into other tasks.
+            chunks = [dask.delayed(to_table)(chunk) for chunk in chunks]
+        chunks = client.persist(chunks, optimize_graph=False)
         return self._with(_chunks=chunks, _bundles=_bundle(client, chunks))
 
     def held(self) -> Self:
@@ -72,7 +77,8 @@ class DaskRows(Rows):
         if not self._derivations or not _client_with_room(self.table.nbytes + size):
             return self
         chunks = dask.persist(*self._per_chunk(_whole), optimize_graph=False)
-        return self._with(_chunks=chunks, _table_dtype=self.dtype, _derivations=())
+        layout = self._layout[0], self.shape[1], self.is_sparse
+        return self._with(_chunks=chunks, _table_dtype=self.dtype, _derivations=(), _layout=layout)
 
     def sum(self, step: Step, *args: Any) -> Any:
         return self._total(self._per_bundle(_sum, step, *args))
@@ -135,7 +141,9 @@ class DaskRows(Rows):
         states = {place: arg.parts for place, arg in enumerate(args) if type(arg) is PerBlock}
         shared = [None if place in states else arg for place, arg in enumerate(args)]
         # A copy, because Dask may run a task again after the driver has changed its arrays.
-        call = _sealed(copy.deepcopy((function, shared, list(states), self._recipe())))
+        call = _sealed(
+            copy.deepcopy((function, shared, list(states), self._recipe(), self._layout))
+        )
         return call, list(states.values())
 
     def _total(self, tasks: list[Any]) -> Any:
@@ -195,7 +203,12 @@ def _open(chunk: Any, dtype: DTypeLike, block_rows: int, derivations: Any) -> Lo
 
 
 def _run(call: _Parcel, c: int, chunk: Any, *states: _Parcel) -> Any:
-    function, shared, places, recipe = call.contents
+    function, shared, places, recipe, (sizes, width, is_sparse) = call.contents
+    if (chunk.shape, sparse.issparse(chunk)) != ((sizes[c], width), is_sparse):
+        raise ValueError(
+            f"A chunk of X is a {type(chunk).__name__} of shape {chunk.shape}, which is not what the "
+            "Dask array declares. Give it the right chunks, and `meta=` if they are sparse."
+        )
     own = {place: PerBlock(state.contents[c]) for place, state in zip(places, states, strict=True)}
     with own_threads(1):  # Dask already runs a task on each core.
         return function(_open(chunk, *recipe), *[own.get(*pair) for pair in enumerate(shared)])

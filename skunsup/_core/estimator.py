@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
@@ -42,12 +43,21 @@ def fitting(method: Method) -> Method:
         if not get_config()["skip_parameter_validation"]:
             _check_parameters(self)
         before = vars(self).copy()
+        # For the length of the fit they are Python's, since arithmetic on an np.uint8 wraps around.
+        narrow = {
+            k: before[k]
+            for k in self._parameter_constraints
+            if isinstance(before.get(k), np.integer)
+        }
+        vars(self).update({name: int(value) for name, value in narrow.items()})
         try:
             with own_threads():
                 return method(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise
+        finally:
+            vars(self).update(narrow)
 
     return cast(Method, fit)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, Csr, entry, read_only, span
+from skunsup._core.blocks import Block, Csr, entry, span
 from skunsup._core.jit import kernel
 
 
@@ -25,13 +25,12 @@ class Moments:
         return Moments(count, self.mean + gap * share, squares)
 
 
-def block_moments(block: Block, weights: NDArray | None = None) -> Moments:
-    weights = read_only(np.ones(block.shape[0]) if weights is None else weights)
-    mean, total_weight = np.zeros(block.shape[1]), weights.sum()
+def block_moments(block: Block) -> Moments:
+    mean = np.zeros(block.shape[1])
     for _ in range(2):  # The second pass, about the first one's mean, cancels nothing.
         stored, missing, sums, squares = totals = np.zeros((4, block.shape[1]))
-        _add_deviations(block, weights, mean, totals)
-        zeros = np.maximum(total_weight - stored - missing, 0) if isinstance(block, Csr) else 0
+        _add_deviations(block, mean, totals)
+        zeros = block.shape[0] - stored - missing if isinstance(block, Csr) else 0
         count = stored + zeros
         correction = (sums - zeros * mean) / np.where(count > 0, count, 1)
         squares = squares + zeros * mean**2 - count * correction**2
@@ -40,16 +39,15 @@ def block_moments(block: Block, weights: NDArray | None = None) -> Moments:
 
 
 @kernel
-def _add_deviations(X: Block, weights: NDArray, centre: NDArray, totals: NDArray) -> None:
+def _add_deviations(X: Block, centre: NDArray, totals: NDArray) -> None:
     stored, missing, sums, squares = totals[0], totals[1], totals[2], totals[3]
     for i in range(X.shape[0]):
-        weight = weights[i]
         start, stop = span(X, i)
         for position in range(start, stop):
             j, value = entry(X, i, position)
-            present = weight if value == value else 0.0
+            present = 1.0 if value == value else 0.0
             deviation = value - centre[j] if value == value else 0.0
             stored[j] += present
-            missing[j] += weight - present
-            sums[j] += weight * deviation
-            squares[j] += weight * deviation * deviation
+            missing[j] += 1.0 - present
+            sums[j] += deviation
+            squares[j] += deviation * deviation

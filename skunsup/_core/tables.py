@@ -22,6 +22,8 @@ def to_table(X: Any) -> Any:
     """X as a 2-D table of real numbers. An array keeps its type and layout, and is not copied."""
     if sparse.issparse(X):
         X = _canonical_csr(X)
+    elif hasattr(type(X), "collect"):
+        raise TypeError("X is a lazy frame. Pass X.collect().")
     elif hasattr(X, "columns") and hasattr(X, "dtypes"):
         X = _frame_values(X)
     elif isinstance(X, np.ma.MaskedArray):
@@ -90,6 +92,8 @@ def _frame_values(frame: Any) -> Any:
     if 0 in frame.shape:
         return np.empty(frame.shape)
     if is_pandas and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        if len(dtypes) > 1:
+            frame = frame.astype(type(dtypes.pop())(np.float64, 0))
         return _canonical_csr(frame.sparse.to_coo())
     if all(_is_plain(dtype, is_pandas) for dtype in dtypes):
         return frame.to_numpy()

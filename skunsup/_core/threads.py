@@ -116,12 +116,10 @@ def _run_in_order(
 
     # The caller works as well, so a short job never waits for a thread to wake.
     helpers = [_process.pool.submit(copy_context().run, work) for _ in range(n_threads - 1)]
-    try:
-        work()
-    finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+    work()  # If it raises, as on Ctrl-C, nobody waits for the helpers to finish their last item.
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
 
 
 def _pop(stack: list[int]) -> int | None:

@@ -45,6 +45,8 @@ def training_rows(
 def query_rows(estimator: Any, X: Any, *, dtype: DTypeLike | None = None, **demands: bool) -> Rows:
     """Rows for a fitted estimator. Each block is checked as it is used, while in the cache."""
     rows, wanted = _open(estimator, X, dtype, **demands)
+    if isinstance(X, np.ndarray) and rows.shape[1] != estimator.n_features_in_:
+        rows.sum(checked_extent, wanted)  # scikit-learn names wrong values before a wrong width.
     _match_columns(estimator, X, rows.shape[1], reset=False)
     return rows.derive(checked_block, wanted)
 
@@ -69,10 +71,12 @@ def _match_columns(estimator: Any, X: Any, n_features: int, *, reset: bool) -> N
     """scikit-learn's check of names and width, but only where it has something to say."""
     is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
     has_no_names = is_array and not hasattr(estimator, "feature_names_in_")
-    if has_no_names and reset:
-        estimator.n_features_in_ = n_features
-    elif not has_no_names or n_features != estimator.n_features_in_:
+    if not has_no_names or not (reset or n_features == estimator.n_features_in_):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if reset:
+        estimator.n_features_in_ = n_features
+    elif n_features != estimator.n_features_in_:  # scikit-learn cannot count every container's.
+        raise ValueError(f"X has {n_features} features, not {estimator.n_features_in_} as in fit.")
 
 
 def _open(

@@ -19,6 +19,7 @@ from skunsup._kmeans.offsets import Sums, no_sums, squared_offset, tally
 from skunsup._kmeans.screening import HEAT, LANES, TINY, Heat
 
 _BATCH = 8192  # Rows that are searched together: enough to fill the heats of many groups.
+_PRODUCTS_PER_CALL = 2**33  # Ctrl-C has to wait for a kernel to return.
 _NO_WEIGHTS = read_only(np.empty(0))
 # For each pattern of half a register's lanes: the lanes that are set, and then their number.
 _HALF = LANES // 2
@@ -61,7 +62,9 @@ def assign(
     search = _Search(floats[0], integers[0].view(np.uint32), integers[1], *floats[1:])
     sums = no_sums(len(anchors) if len(weights) else 0, block.shape[1])
     heat = s.make_heat(block, centres)
-    return sums, _assign(block, bounds, read_only(weights), centres, anchors, sums, search, heat)
+    step = _BATCH * max(1, _PRODUCTS_PER_CALL // (_BATCH * anchors.size))
+    arguments = block, bounds, read_only(weights), centres, anchors, sums, search, heat
+    return sums, sum(_assign(*arguments, i, i + step) for i in range(0, block.shape[0], step))
 
 
 def first_bounds(block: Block, centres: Centres) -> Bounds:
@@ -81,9 +84,11 @@ def _assign(
     sums: Sums,
     search: _Search,
     heat: Heat,
+    begin: int,
+    end: int,
 ) -> int:
     n_moved = 0
-    for start in range(0, X.shape[0], _BATCH):
+    for start in range(begin, min(end, X.shape[0]), _BATCH):
         stop = min(start + _BATCH, X.shape[0])
         _test_bounds(bounds, centres, search, start, stop)
         for group in range(len(bounds.lower)):

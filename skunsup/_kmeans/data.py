@@ -1,7 +1,6 @@
 """What k-means clusters: weighted rows, of unit length under the cosine metric."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from skunsup._core.blocks import Block, as_block, as_table, read_only
+from skunsup._core.extent import Extent
 from skunsup._core.metrics import Metric, prepare
 from skunsup._core.rows import PerBlock, Rows
 
@@ -32,14 +32,12 @@ def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype
         weights, unit, size = rows.keep(_ones), 1.0, float(n_rows)
     else:
         given = checked_weights(sample_weight, n_rows)
-        unit = math.ldexp(0.5, math.frexp(given.max())[1])
+        unit = Extent(0, given.max(), False).unit
         weights = rows.split(given / unit)
         size = max(float(np.count_nonzero(given)), float((given / unit).sum()) * unit)
     blank_mass = 0.0
     if spherical:
-        blank_mass, mass = rows.sum(_blank_and_other_mass, weights)
-        if not mass:
-            raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
+        blank_mass = rows.sum(_blank_mass, weights)
         weights = rows.keep(_without_blank, weights)
     return Data(rows, weights, unit, size, radius, dtype, spherical, blank_mass * unit)
 
@@ -85,9 +83,8 @@ def _shared_ones(n: int) -> NDArray:
     return read_only(np.ones(n))
 
 
-def _blank_and_other_mass(block: Block, weights: NDArray) -> tuple[float, float]:
-    blank = is_blank(block)
-    return weights @ blank, weights @ ~blank
+def _blank_mass(block: Block, weights: NDArray) -> float:
+    return weights @ is_blank(block)
 
 
 def _without_blank(block: Block, weights: NDArray) -> NDArray:

@@ -24,7 +24,9 @@ def kmeans(
     advance: Advance = silent,
 ) -> Clustering:
     """The best of `n_init` runs of Lloyd from `start`, or from what it returns."""
-    spread = spread_of(data) if tol or callable(start) else Spread(np.empty(0), 0.0)
+    spread = (
+        spread_of(data) if tol or callable(start) or data.spherical else Spread(np.empty(0), 0.0)
+    )
     stopping = Stopping(max_iter, tol, spread.variance)
     best: tuple[Partition, Run] | None = None
     for _ in range(n_init):

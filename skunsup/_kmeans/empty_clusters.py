@@ -1,5 +1,7 @@
 """A cluster that has lost all its rows takes the row that is farthest from its own centre."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,50 +12,62 @@ from skunsup._kmeans.partition import Partition, row_squares
 from skunsup._kmeans.sampling import row_keys
 
 
-def relocated_means(partition: Partition, movable: NDArray | bool) -> tuple[NDArray, bool]:
-    """The next centres, and whether any of the `movable` ones was relocated."""
-    means = partition.means()
-    if partition.is_full() or not len(
-        empty := np.flatnonzero((partition.sums.n_rows == 0) & movable)
-    ):
-        return means, False
-    empty = empty[np.argsort(partition.centres.numbers[empty])]
-    rows, weights = partition.data[:2]
-    direction = np.random.default_rng(0).standard_normal(rows.shape[1])
-    per_block = partition.bounds, weights, partition.centres, rows.starts()
-    found = rows.collect(_farthest_in_block, *per_block, direction, len(empty))
-    _, masses, indices, labels = _farthest(
-        len(empty), *map(np.concatenate, zip(*found, strict=True))
+class _Candidates(NamedTuple):
+    """Far rows, each standing for all its copies."""
+
+    square: NDArray  # The squared distance to its centre.
+    key: NDArray  # Tells different rows at the same distance apart.
+    mass: NDArray
+    row: NDArray
+    label: NDArray
+
+    def farthest(self, n: int) -> "_Candidates":
+        # Complex numbers sort by their real part first.
+        _, first, copies = np.unique(
+            self.square + 1j * self.key, return_index=True, return_inverse=True
+        )
+        merged = _Candidates(*(field[first] for field in self))._replace(
+            mass=np.bincount(copies, self.mass)
+        )
+        return _Candidates(*(field[::-1][:n] for field in merged))
+
+
+def relocate(partition: Partition, means: NDArray, empty: NDArray) -> bool:
+    """Give far rows to the `empty` clusters, in `means`. Return whether there were any."""
+    data, order = partition.data, np.argsort(partition.centres.numbers[empty])
+    direction = np.random.default_rng(0).standard_normal(data.rows.shape[1])
+    rounding = (4 * np.finfo(data.dtype).eps) ** 2 if data.spherical else 0.0
+    per_block = partition.bounds, data.weights, data.rows.starts()
+    found = data.rows.collect(
+        _far_rows, *per_block, partition.centres, direction, rounding, len(empty)
     )
-    if not len(indices):
-        return means, False
-    left = partition.mass.copy()
-    points = as_dense(rows.take(indices).whole())
-    for new, point, mass, old in zip(empty, points, masses, labels, strict=False):
-        means[new] = point
-        if left[old] > mass * (1 + 1e-9):
+    far = _Candidates(*map(np.concatenate, zip(*found, strict=True))).farthest(len(empty))
+    if not len(far.row):
+        return False
+    left, waiting = partition.mass.copy(), list(empty[order])
+    for point, mass, old in zip(
+        as_dense(data.rows.take(far.row).whole()), far.mass, far.label, strict=True
+    ):
+        if left[old] > mass * (1 + 1e-9):  # Else it is all that its own cluster has.
             left[old] -= mass
             means[old] += (means[old] - point) * (mass / left[old])
-    return means, True
+            means[waiting.pop(0)] = point
+    return len(waiting) < len(empty)
 
 
-def _farthest_in_block(
+def _far_rows(
     block: Block,
     bounds: Bounds,
     weights: NDArray,
-    centres: Centres,
     start: int,
+    centres: Centres,
     direction: NDArray,
+    rounding: float,
     n: int,
-) -> tuple[NDArray, ...]:
+) -> _Candidates:
     squares = row_squares(block, bounds, weights, centres)
-    far = np.flatnonzero((squares > 0) & (squares >= np.unique(squares)[-n:][0]))
-    ranks = squares[far] + 1j * row_keys(block, direction)[far]
-    return _farthest(n, ranks, weights[far], start + far, bounds.labels[far])
-
-
-def _farthest(n: int, ranks: NDArray, masses: NDArray, *fields: NDArray) -> tuple[NDArray, ...]:
-    """The n rows of highest rank, with copies merged. A rank is distance + 1j * key."""
-    ranks, first, copies = np.unique(ranks, return_index=True, return_inverse=True)
-    merged = ranks, np.bincount(copies, masses), *(field[first] for field in fields)
-    return tuple(field[::-1][:n] for field in merged)
+    far = np.flatnonzero((squares > rounding) & (squares >= np.unique(squares)[-n:][0]))
+    keys = row_keys(block, direction)[far]
+    return _Candidates(squares[far], keys, weights[far], start + far, bounds.labels[far]).farthest(
+        n
+    )

@@ -22,7 +22,7 @@ from skunsup._kmeans import queries
 from skunsup._kmeans.data import Data, checked_weights, weigh
 from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.lloyd import Clustering
-from skunsup._kmeans.online import online_step
+from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.partition import Spread
 from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
 
@@ -198,18 +198,17 @@ class LloydKMeans(ClusterMixin, Estimator):
             self.effective_metric_ = self.metric
             self.cluster_centers_ = self._checked_start(self.init, rows).astype(rows.dtype)
             self.cluster_sizes_ = np.zeros(self.n_clusters, np.int64)
+            self._residuals = np.zeros(self.cluster_centers_.shape)
         if (self.n_clusters, self.metric) != (len(self.cluster_sizes_), self.effective_metric_):
             raise ValueError("n_clusters or metric has changed since the last batch. Call fit.")
         dtype = self.cluster_centers_.dtype
-        data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=dtype)
-        centres = self._checked_start(self.cluster_centers_, rows)
-        clustering = online_step(
-            data,
-            centres,
-            self.cluster_sizes_,
-            relocate=not self._has_given_start(),
-            refine=self._refines(),
-        )
+        if rows.extent.magnitude > float(np.finfo(dtype).max):
+            raise ValueError(f"X has values too large for the {dtype} of the earlier batches.")
+        centres = self._centres().astype(np.float64)
+        data = weigh(rows, sample_weight, len(centres), metric=self.metric, dtype=dtype)
+        history = History(centres, self._residuals, self.cluster_sizes_)
+        own_start = not self._has_given_start()
+        clustering = online_step(data, history, own_start=own_start, refine=self._refines())
         counts = sample_weight is None and self.cluster_sizes_.dtype.kind == "i"
         return self._store(clustering, dtype, counts=counts)
 
@@ -309,7 +308,7 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     def _start(self, rows: Any, data: Data, rng: np.random.RandomState, spread: Spread) -> NDArray:
         if isinstance(self.init, str):
-            return _STARTS[self.init](data, spread, int(self.n_clusters), rng)
+            return _STARTS[self.init](data, spread, self.n_clusters, rng)
         X = rows.table.astype(rows.dtype) if isinstance(rows, LocalRows) else rows.table
         return self._checked_start(self.init(X, self.n_clusters, random_state=rng), rows)
 
@@ -340,22 +339,28 @@ class LloydKMeans(ClusterMixin, Estimator):
         self.cluster_centers_ = clustering.centres.astype(dtype)
         self.cluster_sizes_ = clustering.sizes.astype(np.int64 if counts else np.float64)
         self.labels_, self.inertia_ = clustering.labels, clustering.inertia
-        self.n_iter_ = clustering.n_iter
+        self.n_iter_, self._residuals = clustering.n_iter, clustering.residuals
         return self
 
     def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str]:
-        rows, centres = query_rows(self, X), np.asarray(self.cluster_centers_)
-        if centres.shape[1:] != rows.shape[1:] or not len(centres):
+        return query_rows(self, X), self._centres(), self.effective_metric_
+
+    def _centres(self) -> NDArray:
+        """People overwrite `cluster_centers_`, and kernels trust its shape."""
+        centres = np.asarray(self.cluster_centers_)
+        if centres.shape[1:] != (self.n_features_in_,) or not len(centres):
             raise ValueError(f"cluster_centers_ of shape {centres.shape} does not fit X.")
-        return rows, centres, self.effective_metric_
+        return centres
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        return {name: value for name, value in state.items() if not is_dask_array(value)}
+        state = dict(super().__getstate__())
+        if is_dask_array(state.get("labels_")):
+            del state["labels_"]
+        return state
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,16 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.progress import Advance, silent
-from skunsup._kmeans.empty_clusters import relocated_means
+from skunsup._kmeans.empty_clusters import relocate
 from skunsup._kmeans.partition import Partition
 
 
 class Stopping(NamedTuple):
     max_iter: int
     tol: float
-    variance: float = (
-        0.0  # The rows' mean squared distance from their mean. `tol` is a share of it.
-    )
+    variance: float  # Summed over the columns.
 
 
 class Run(NamedTuple):
@@ -26,6 +24,7 @@ class Run(NamedTuple):
 
 class Clustering(NamedTuple):
     centres: NDArray
+    residuals: NDArray  # Each cluster's exact mean, less its centre.
     labels: Any
     sizes: NDArray
     inertia: float
@@ -38,12 +37,14 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
     per_feature = stopping.tol / partition.points.shape[1]
     small_shift, n_moved, n_recounts = per_feature * stopping.variance, -1, 0
     for n_iter in range(1, stopping.max_iter + 1):
-        means, relocated = relocated_means(partition, True)
+        means, empty = partition.means(), partition.empty_clusters()
+        relocated = len(empty) > 0 and relocate(partition, means, empty)
         shift = partition.move(means)
-        settled = n_moved == 0 or shift <= small_shift
-        n_moved = partition.assign()
+        was_stable, n_moved = n_moved == 0, partition.assign()
         advance()
-        if relocated or not settled or (n_moved and not partition.is_full()):
+        if relocated:
+            partition.recount()  # The sums' anchors may have been left far behind.
+        if relocated or not (was_stable or (shift <= small_shift and partition.is_full())):
             continue
 
         # Far outliers can inflate the variance, and leave rounding errors in the running sums.
@@ -73,6 +74,8 @@ def publish(partition: Partition, run: Run, order: NDArray) -> Clustering:
     data = partition.data
     sizes, inertia = partition.mass[order] * data.unit, float(run.inertias.sum()) * data.unit
     if data.spherical:
-        sizes[0], inertia = sizes[0] + data.blank_mass, inertia / 2 + data.blank_mass
+        sizes[0], inertia = sizes[0] + data.blank_mass, inertia / 2 + float(data.blank_mass)
     labels = partition.labels(np.argsort(order).astype(np.int32))
-    return Clustering(partition.points[order], labels, sizes, inertia, run.n_iter, run.converged)
+    centres = partition.points[order]
+    residuals = partition.means()[order] - centres
+    return Clustering(centres, residuals, labels, sizes, inertia, run.n_iter, run.converged)

@@ -1,38 +1,48 @@
 """k-means on a stream of batches."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._kmeans.data import Data
-from skunsup._kmeans.empty_clusters import relocated_means
+from skunsup._kmeans.empty_clusters import relocate
 from skunsup._kmeans.exchange import Splits, carry_out, cheapest_merges, exchanges
 from skunsup._kmeans.lloyd import Clustering, Run, publish
 from skunsup._kmeans.partition import Partition
 
 
-def online_step(
-    data: Data, points: NDArray, sizes: NDArray, *, relocate: bool, refine: bool
-) -> Clustering:
+class History(NamedTuple):
+    """The rows so far. Their means are kept exactly, as float32 would drop a late batch's pull."""
+
+    centres: NDArray
+    residuals: NDArray  # Each cluster's mean, less its centre.
+    sizes: NDArray
+
+
+def online_step(data: Data, history: History, *, own_start: bool, refine: bool) -> Clustering:
     """Move each centre to the mean of all the rows that it has ever won (Sculley 2010).
 
-    With `relocate`, a centre that has never won a row moves to a far one.
-    With `refine`, rows that are unlike their cluster's past get a centre of their own, if merging
-    two other clusters costs less. So a stream that is sorted by group still ends well.
+    After our `own_start`, a centre that has never won a row moves to a far one. With `refine`, rows
+    that are unlike their cluster's past get a centre of their own, if merging two other clusters
+    costs less. So a stream that is sorted by group still ends well.
     """
-    partition = Partition(data, points)
-    past = sizes[partition.centres.numbers] / data.unit
-    means, _ = relocated_means(partition, relocate & (past == 0))
-    splits = Splits(np.array([partition.points, means]), np.array([past, partition.mass]))
+    partition = Partition(data, history.centres)
+    numbers, new = partition.centres.numbers, partition.means()
+    old, past = (history.centres + history.residuals)[numbers], history.sizes[numbers] / data.unit
     mass = past + partition.mass
-    share = np.divide(partition.mass, mass, out=np.ones(len(mass)), where=mass > 0)
-    points = partition.points + (means - partition.points) * share[:, None]
+    if own_start and not mass.all():
+        relocate(partition, new, np.flatnonzero(mass == 0))
+    share = np.divide(past, mass, out=np.zeros(len(mass)), where=mass > 0)[:, None]
+    means = np.where(share < 1, new + (old - new) * share, old)
     if refine and mass.all():
-        gains = splits.gain
-        for exchange in exchanges(gains, cheapest_merges(points, mass)):
+        splits = Splits(np.array([old, new]), np.array([past, partition.mass]))
+        for exchange in exchanges(splits.gain, cheapest_merges(means, mass)):
             if exchange.gain <= 2 * exchange.cost:
                 break
-            carry_out(exchange, splits, points, mass)
-    partition.jump(points)
-    order = np.argsort(partition.centres.numbers)
-    clustering = publish(partition, Run(partition.recount(), 1, True), order)
-    return clustering._replace(sizes=clustering.sizes + (mass - partition.mass)[order] * data.unit)
+            carry_out(exchange, splits, means, mass)
+    partition.jump(means)
+    order = np.argsort(numbers)
+    batch = publish(partition, Run(partition.recount(), 1, True), order)
+    sizes = batch.sizes + (mass - partition.mass)[order] * data.unit
+    return batch._replace(residuals=means[order] - batch.centres, sizes=sizes)

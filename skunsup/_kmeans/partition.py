@@ -39,9 +39,12 @@ class Partition:
     def is_full(self) -> bool:
         return bool(self.sums.n_rows.all())
 
+    def empty_clusters(self) -> NDArray:
+        return (self.sums.n_rows == 0).nonzero()[0]
+
     def assign(self) -> int:
         """Give each row to its nearest centre, and return how many changed."""
-        rows, weights = self.data[:2]
+        rows, weights = self.data.rows, self.data.weights
         change, n_moved = rows.update(assign, self.bounds, weights, self.centres, self.anchors)
         for running, part in zip(self.sums, change, strict=True):
             running += part
@@ -91,6 +94,8 @@ def spread_of(data: Data) -> Spread:
     for _ in range(2):  # The second pass, about the first one's mean, cancels nothing.
         sums, squares = data.rows.sum(_recount, None, data.weights, mean, (mean * mean).sum(axis=1))
         start, mean = mean, sums.means(anchors_at(mean, data.rows.is_sparse), mean)
+    if not sums.mass[0]:
+        raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
     variance = squares[0] / sums.mass[0] - np.square(mean - start).sum()
     return Spread(mean[0], max(float(variance), 0.0))
 

@@ -54,7 +54,8 @@ def _propose(partition: Partition, inertias: NDArray, rng: np.random.RandomState
 
 def _bisect(partition: Partition, chosen: NDArray, rng: np.random.RandomState) -> Splits:
     """A few steps of 2-means within each chosen cluster, all in the same passes."""
-    (rows, weights), points, anchors = partition.data[:2], partition.points, partition.anchors
+    rows, weights = partition.data.rows, partition.data.weights
+    points, anchors = partition.points, partition.anchors
     normals, middles = rng.uniform(-1, 1, points.shape), points
     for _ in range(_SPLIT_STEPS):
         levels = np.where(chosen, np.einsum("ij,ij->i", normals, middles), np.inf)

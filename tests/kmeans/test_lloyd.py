@@ -193,3 +193,31 @@ def test_running_out_of_iterations_warns(rng):
 def test_bad_input_is_refused_by_name(options, weights, message):
     with pytest.raises(ValueError, match=message):
         LloydKMeans(**{"n_clusters": 2, **options}).fit(np.zeros((10, 2)), sample_weight=weights)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_rounding_does_not_make_copies_look_distinct(rng, metric):
+    X = sparse.csr_array(rng.standard_normal((3, 4)).repeat(10, axis=0))
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(3\)"):
+        assert LloydKMeans(5, metric=metric, random_state=0).fit(X).n_iter_ < 10
+
+
+def test_a_centre_is_relocated_from_any_distance(blobs):
+    labels = LloydKMeans(3, init=[[1e18, 1e18], [0, 0], [4, 0]]).fit_predict(blobs[0])
+    assert adjusted_rand_score(blobs[1], labels) == 1
+
+
+def test_a_long_float32_stream_keeps_moving():
+    model = LloydKMeans(1).partial_fit(np.full((1, 1), 1000, np.float32), sample_weight=1e6)
+    for _ in range(500):
+        model.partial_fit(np.full((10, 1), 1002, np.float32))
+    assert model.cluster_centers_[0, 0] == pytest.approx(1000 + 2 * 5000 / 1_005_000, abs=1e-4)
+
+
+def test_a_cosine_stream_equals_one_fit_even_with_empty_documents(blobs):
+    X = blobs[0][blobs[1].argsort()]
+    model = LloydKMeans(1, metric="cosine")
+    for batch in *np.split(X, 10), np.zeros((2, 2)):
+        model.partial_fit(batch)
+    assert_allclose(model.cluster_centers_, LloydKMeans(1, metric="cosine").fit(X).cluster_centers_)
+    assert_array_equal(model.cluster_sizes_, [302])

@@ -85,8 +85,9 @@ def test_booleans_and_nulls_in_frames_become_numbers():
 
 
 def test_a_sparse_frame_stays_sparse(X):
-    table = to_table(pd.DataFrame(X).astype(pd.SparseDtype(float, 0)))
-    assert_array_equal(table.toarray(), X)
+    frame = pd.DataFrame(X).astype(pd.SparseDtype(float, 0))
+    frame[8] = pd.arrays.SparseArray(X[:, 0] > 9)
+    assert_array_equal(to_table(frame).toarray(), np.c_[X, X[:, 0] > 9])
 
 
 def test_a_failed_fit_leaves_the_last_one_whole(estimator, X):

@@ -127,3 +127,12 @@ def test_float_widths_mix(estimator, X):
         result = estimator.transform(X.astype(use_type))
         assert expected.dtype == fit_type
         assert_allclose(result, expected, atol=1e-3 * abs(expected).max())
+
+
+def test_narrow_numpy_integers_serve_as_parameters(estimator, make_table):
+    X = make_table(700, 60)
+    if "max_iter" in estimator.get_params():
+        estimator.set_params(max_iter=255)
+    narrow = {k: np.uint8(v) for k, v in estimator.get_params().items() if type(v) is int}
+    expected = clone(estimator).fit_transform(X)
+    assert_array_equal(estimator.set_params(**narrow).fit_transform(X), expected)

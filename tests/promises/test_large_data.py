@@ -73,6 +73,19 @@ def test_no_bit_depends_on_where_the_chunks_are(make_table, client):
         )
 
 
+def test_lazy_labels_and_predictions_share_a_graph(X, client):
+    chunked = da.from_array(X, chunks=(50, 8))
+    chosen = chunked[chunked[:, 0] > 2]
+    model = LloydKMeans(3, random_state=0).fit(chosen)
+    assert (model.predict(chosen) == model.labels_).all().compute()
+
+
+def test_chunks_that_are_not_as_declared_are_refused(X):
+    lying = da.from_delayed(dask.delayed(X), (200, 8), float)
+    with pytest.raises(ValueError, match=r"shape \(150, 8\), which is not what"):
+        LloydKMeans().fit(lying)
+
+
 def test_sparse_chunks(X):
     chunked = da.from_array(X, chunks=(40, 8)).map_blocks(sparse.csr_array)
     assert_as_good_as_in_memory(LloydKMeans(4, random_state=0), chunked, X)
