@@ -206,8 +206,8 @@ def _run(call: _Parcel, c: int, chunk: Any, *states: _Parcel) -> Any:
     function, shared, places, recipe, (sizes, width, is_sparse) = call.contents
     if (chunk.shape, sparse.issparse(chunk)) != ((sizes[c], width), is_sparse):
         raise ValueError(
-            f"A chunk of X is a {type(chunk).__name__} of shape {chunk.shape}, which is not what the "
-            "Dask array declares. Give it the right chunks, and `meta=` if they are sparse."
+            f"A chunk of X is a {type(chunk).__name__} of shape {chunk.shape}, which is not what "
+            "the Dask array declares. Give it the right chunks, and `meta=` if they are sparse."
         )
     own = {place: PerBlock(state.contents[c]) for place, state in zip(places, states, strict=True)}
     with own_threads(1):  # Dask already runs a task on each core.
