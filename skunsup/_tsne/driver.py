@@ -1,11 +1,12 @@
 """t-SNE from end to end: distinct rows, their neighbours, affinities, a start, and the descent."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skunsup._core.memory import check_room
 from skunsup._core.metrics import Metric, prepare
 from skunsup._core.precomputed import check_distance_matrix, check_distances
 from skunsup._core.progress import Advance, progress_bar
@@ -13,6 +14,13 @@ from skunsup._core.rows import LocalRows
 from skunsup._tsne import placement
 from skunsup._tsne.affinities import conditional_affinities, joint_affinities, neighbours_for
 from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
+from skunsup._tsne.given_distances import (
+    check_edges,
+    check_graph,
+    check_not_a_graph,
+    count_neighbours,
+    edges_to_groups,
+)
 from skunsup._tsne.heaps import Neighbours, sort_by_index
 from skunsup._tsne.neighbours import (
     graph_neighbours,
@@ -21,6 +29,8 @@ from skunsup._tsne.neighbours import (
     neighbours_within,
 )
 from skunsup._tsne.starts import diffusion_coordinates, pivot_coordinates, principal_start
+
+_BYTES_PER_NEIGHBOUR = 26  # At the peak, when the affinities are made symmetric.
 
 
 class Training(NamedTuple):
@@ -32,14 +42,27 @@ class Training(NamedTuple):
     key_groups: NDArray  # The group of each key.
     table: Any  # The distinct rows, or None for precomputed distances.
 
+    def to_state(self) -> dict[str, Any]:
+        """As arrays and builtins."""
+        X = self.table
+        parts = ((X.data, X.indices, X.indptr), X.shape) if sparse.issparse(X) else X
+        return self._replace(table=parts)._asdict()
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        X = state["table"]
+        return cls(**state)._replace(table=sparse.csr_array(*X) if isinstance(X, tuple) else X)
+
 
 def group_rows(rows: LocalRows, metric: Metric) -> Training:
     precomputed = metric.name == "precomputed"
     if precomputed:
-        (_check_graph if rows.is_sparse else check_distance_matrix)(rows.table)
+        (check_graph if rows.is_sparse else check_distance_matrix)(rows.table)
     keys = row_keys(rows, precomputed)
     first = first_coincident_rows(rows, keys) if precomputed else first_equal_rows(keys)
     distinct, groups = np.unique(first, return_inverse=True)
+    if precomputed and not rows.is_sparse:
+        check_not_a_graph(rows.table, distinct)
     table = None if precomputed else rows.table[distinct].astype(rows.dtype, copy=False)
     order = keys.argsort()
     return Training(distinct, groups, keys[order], groups[order], table)
@@ -48,7 +71,8 @@ def group_rows(rows: LocalRows, metric: Metric) -> Training:
 def usable_perplexity(X: Any, training: Training, perplexity: float) -> float:
     available = len(training.distinct) - 1
     if training.table is None and sparse.issparse(X):
-        available = min(available, np.median(_count_neighbours(X)))
+        graph = edges_to_groups(X, training.distinct, training.groups)
+        available = min(available, np.median(count_neighbours(graph)))
     return float(min(perplexity, max(1, available / 3)))
 
 
@@ -63,10 +87,12 @@ def training_affinities(
     """The matrix P among the groups."""
     distinct, own = training.distinct, np.arange(len(training.distinct))
     k = min(neighbours_for(perplexity), len(own) - 1)
+    job = f"t-SNE of {len(own):,} rows at perplexity={perplexity:g}"
+    check_room(_BYTES_PER_NEIGHBOUR * len(own) * k, job, "Lower the perplexity, or map a sample.")
     if training.table is not None:
         found = neighbours_within(prepare(training.table, metric), k, rng, advance)
     elif sparse.issparse(X):
-        found = graph_neighbours(X[distinct], training.groups, k, own, advance)
+        found = graph_neighbours(edges_to_groups(X, distinct, training.groups), k, own, advance)
     else:
         found = matrix_neighbours(X, distinct, distinct, k, own, advance)
     sort_by_index(found)
@@ -98,6 +124,7 @@ def place_rows(
     training: Training,
     metric: Metric,
     places: NDArray,
+    order: NDArray,
     perplexity: float,
     verbose: int,
 ) -> NDArray:
@@ -112,7 +139,7 @@ def place_rows(
         with progress_bar(verbose, "t-SNE neighbours", len(new)) as advance:
             found = _query_neighbours(rows.table, new, training, metric, k, advance)
         with progress_bar(verbose, "t-SNE places", len(new)) as advance:
-            out[new] = placement.place(places, found, perplexity, advance)
+            out[new] = placement.place(places, order, found, perplexity, advance)
     return out
 
 
@@ -126,30 +153,5 @@ def _query_neighbours(
     if not sparse.issparse(X):
         check_distances(X)
         return matrix_neighbours(X, new, training.distinct, k, nobody, advance)
-    _check_edges(X, np.diff(X.indptr))
-    return graph_neighbours(X[new], training.groups, k, nobody, advance)
-
-
-def _check_graph(graph: Any) -> None:
-    if graph.shape[0] != graph.shape[1]:
-        raise ValueError(
-            f"X should be a square distance matrix, but has shape {graph.shape}. With "
-            "metric='precomputed', pass the graph of the rows' neighbours among themselves."
-        )
-    _check_edges(graph, _count_neighbours(graph))
-
-
-def _check_edges(graph: Any, counts: NDArray) -> None:
-    check_distances(graph.data)
-    if not counts.all():
-        raise ValueError(
-            f"Row {counts.argmin()} of the precomputed graph has no neighbours. Give each row "
-            "its nearest ones, for instance with sklearn.neighbors.KNeighborsTransformer."
-        )
-
-
-def _count_neighbours(graph: Any) -> NDArray:
-    """The stored entries of each row, off the diagonal."""
-    counts = np.diff(graph.indptr)
-    on_diagonal = graph.indices == np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    return counts - np.bincount(graph.indices[on_diagonal], minlength=len(counts))
+    check_edges(X, np.diff(X.indptr))
+    return graph_neighbours(edges_to_groups(X, new, training.groups), k, nobody, advance)

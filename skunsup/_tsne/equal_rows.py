@@ -9,6 +9,8 @@ from skunsup._core.blocks import Block, entry, span
 from skunsup._core.jit import inline, kernel
 from skunsup._core.rows import LocalRows
 
+_ROUNDING = 1e-4
+
 
 def row_keys(rows: LocalRows, zeros_count: bool) -> NDArray:
     """A 64-bit hash of each row. A stored zero counts in a graph, and not in a table."""
@@ -27,12 +29,23 @@ def first_coincident_rows(D: LocalRows, keys: NDArray) -> NDArray:
         zeros = np.flatnonzero(D.table.data <= 0)
         rows, columns = D.table.indptr.searchsorted(zeros, "right") - 1, D.table.indices[zeros]
     else:
-        columns = np.concatenate(D.collect(lambda block: (block <= 0).argmax(axis=1)))
-        rows = np.flatnonzero(D.table[np.arange(n), columns] <= 0)
-        columns = columns[rows]
+        rows, columns = np.arange(n), np.concatenate(D.collect(_first_twins, D.starts(), D.table))
     edges = np.r_[rows, np.arange(n)], np.r_[columns, first_equal_rows(keys)]
     graph = sparse.csr_array((np.ones(len(edges[0])), edges), shape=(n, n))
     return first_equal_rows(connected_components(graph, directed=False)[1])
+
+
+def _first_twins(block: NDArray, start: int, D: NDArray) -> NDArray:
+    """Each row's first at distance zero, if they agree on all other distances, or else itself.
+
+    Without the triangle inequality, a chain of zeros could join rows that are far apart.
+    """
+    twins, first = start + np.arange(len(block)), (block <= 0).argmax(axis=1)
+    rows = np.flatnonzero(first != twins)
+    rows = rows[np.abs(block[rows] - D[first[rows]]).max(axis=1) <= _ROUNDING * block[rows].max(1)]
+    rows = rows[block[rows, first[rows]] <= 0]
+    twins[rows] = first[rows]
+    return twins
 
 
 @kernel

@@ -24,6 +24,7 @@ from skunsup._tsne.driver import (
     usable_perplexity,
 )
 from skunsup._tsne.starts import given_start, random_start
+from skunsup._tsne.tree import kd_order
 
 
 @public
@@ -51,8 +52,8 @@ class TSNEEmbedding(Estimator):
         divided by the exaggeration while that lasts.
     init : {"pca", "random"} or array-like of shape (n_samples, n_components), default="pca"
         The start. "pca" keeps more of the large-scale layout. With precomputed distances it uses
-        classical scaling, and with a graph, diffusion along its edges. An array that is much
-        wider than a finished map is scaled down.
+        classical scaling, and with a graph, diffusion along its edges. An array in which
+        neighbours lie much farther apart than in a finished map is scaled down.
     metric : str or callable, default="euclidean"
         Any name that SciPy or scikit-learn knows, or a function of two rows. With "precomputed",
         X is a matrix of distances, or a sparse graph of those to the nearest neighbours, as from
@@ -182,7 +183,8 @@ class TSNEEmbedding(Estimator):
         self.embedding_ = result.embedding[training.groups].astype(rows.dtype)
         self.kl_divergence_ = result.divergence
         self.effective_metric_, self.effective_metric_params_ = metric
-        self._training = training._asdict()
+        self._training = training.to_state()
+        self._tree_order = kd_order(result.embedding)
         if not result.has_settled:
             warnings.warn(
                 f"The map was still taking shape after max_iter={self.max_iter} steps. Raise "
@@ -213,7 +215,8 @@ class TSNEEmbedding(Estimator):
     def transform(self, X: ArrayLike) -> NDArray:
         """Place each row in the fitted map, which does not move.
 
-        A row equal to a training row takes that row's place. New rows do not act on each other.
+        A row equal to a training row, or equal but for rounding, takes that row's place. New rows
+        do not act on each other.
 
         Parameters
         ----------
@@ -228,14 +231,14 @@ class TSNEEmbedding(Estimator):
         """
         metric = Metric(self.effective_metric_, self.effective_metric_params_)
         rows: Any = query_rows(self, X, allow_dask=False, allow_nan=metric.name == "nan_euclidean")
-        training, embedding = Training(**self._training), np.asarray(self.embedding_)
+        training, embedding = Training.from_state(self._training), np.asarray(self.embedding_)
         if embedding.shape not in [(len(training.groups), width) for width in (1, 2, 3)]:
             raise ValueError(
                 f"embedding_ has shape {embedding.shape}, but the fit was on "
                 f"{len(training.groups)} rows, in at most 3 dimensions. Fit again."
             )
-        places = embedding[training.distinct]
-        return place_rows(rows, training, metric, places, self.perplexity_, self.verbose)
+        places, order = embedding.take(training.distinct, axis=0), self._tree_order
+        return place_rows(rows, training, metric, places, order, self.perplexity_, self.verbose)
 
     def _make_map(
         self, rows: Any, training: Training, metric: Metric, init: Any, rate: float | None
@@ -244,7 +247,7 @@ class TSNEEmbedding(Estimator):
         with progress_bar(self.verbose, "t-SNE neighbours", n_distinct) as advance:
             P = training_affinities(rows.table, training, metric, self.perplexity_, rng, advance)
         if not isinstance(init, str):
-            start = given_start(init[training.distinct])
+            start = given_start(init[training.distinct], P)
         elif init == "random":
             start = random_start(n_distinct, self.n_components, rng)
         else:

@@ -68,7 +68,7 @@ class Forces:
         return max(float(sum(parallel_ranges(part, len(self.places), 1024))), 0.0)
 
     def _sort(self) -> None:
-        self.tree = build_tree(self.places, self.n_components)
+        self.tree = build_tree(kd_order(self.places[:, : self.n_components]), self.n_components)
         self.slots = _inverse(self.tree.order[: len(self.places)])
         self.least_area = measure_tree(self.places, *self.tree)
 

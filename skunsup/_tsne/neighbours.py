@@ -13,10 +13,11 @@ from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._tsne.cells import search_near_cells
 from skunsup._tsne.heaps import Neighbours, no_neighbours, offer, scrambled
-from skunsup._tsne.search import build_index, search_all
+from skunsup._tsne.search import build_index, scan, search_all
 
 EXACT_UP_TO = 20_000
 
+_FEW_ROWS = 12
 _TILE_ROWS, _TILE_COLUMNS = 256, 4096
 
 Blocks = Iterable[tuple[NDArray, Any]]  # Some candidates, and the distances to them.
@@ -52,7 +53,11 @@ def neighbours_among(
         size = 2 if callable(reference.metric.name) else min(_TILE_ROWS, 6 + 2**22 // n)
         return _select(blocks, k, own, size, advance)
     X, Y = _coordinates(queries, reference)
-    found = search_all(X, own, build_index(Y, np.zeros(n, int), 1), k, advance)
+    if len(X) <= _FEW_ROWS < n:
+        found = scan(X, own, Y, k)
+        advance(len(X))
+    else:
+        found = search_all(X, own, build_index(Y, np.zeros(n, int), 1), k, advance)
     from_squared(found.distances, reference.metric)
     return found
 
@@ -69,11 +74,10 @@ def matrix_neighbours(
     return _select(blocks, k, own, _TILE_ROWS, advance)
 
 
-def graph_neighbours(
-    graph: Any, groups: NDArray, k: int, own: NDArray, advance: Advance = silent
-) -> Neighbours:
-    """As `neighbours_among`, from the stored entries. Column j stands for the row `groups[j]`."""
-    return _select(lambda start, stop: [(groups, graph[start:stop])], k, own, _TILE_ROWS, advance)
+def graph_neighbours(graph: Any, k: int, own: NDArray, advance: Advance = silent) -> Neighbours:
+    """As `neighbours_among`, from the stored entries."""
+    columns = np.arange(graph.shape[1])
+    return _select(lambda start, stop: [(columns, graph[start:stop])], k, own, _TILE_ROWS, advance)
 
 
 def _can_screen(points: Points) -> bool:

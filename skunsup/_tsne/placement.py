@@ -15,15 +15,23 @@ PERPLEXITY = 5.0
 
 _EXAGGERATION = 1.5
 _N_STEPS = 25
+_ROUNDING = 1e-3  # As a share of the distance to the second nearest row.
 
 
 def place(
-    embedding: NDArray, neighbours: Neighbours, perplexity: float, advance: Advance = silent
+    embedding: NDArray,
+    order: NDArray,
+    neighbours: Neighbours,
+    perplexity: float,
+    advance: Advance = silent,
 ) -> NDArray:
-    """Each row alone lowers the divergence between its affinities and its view of the map."""
+    """Each row alone lowers the divergence between its affinities and its view of the map.
+
+    `order` is the map's `kd_order`.
+    """
     n_components = embedding.shape[1]
     places = padded_places(embedding)
-    tree = build_tree(places, n_components)
+    tree = build_tree(order, n_components)
     measure_tree(places, *tree)
     affinities = conditional_affinities(neighbours.distances, perplexity)
 
@@ -34,9 +42,16 @@ def place(
         return settled.T
 
     settled = np.vstack(parallel_ranges(settle, len(affinities), 512))[:, :n_components]
-    rows, nearest = np.nonzero(neighbours.distances == 0)
-    settled[rows] = embedding[neighbours.indices[rows, nearest]]
+    rows, twins = _twins(neighbours)
+    settled[rows] = embedding[twins]
     return settled
+
+
+def _twins(neighbours: Neighbours) -> tuple[NDArray, NDArray]:
+    """The rows that are a training row but for rounding, as in an earlier step, and which one."""
+    nearest_two = np.sort(neighbours.distances)[:, :2]
+    rows = np.flatnonzero(nearest_two[:, 0] <= _ROUNDING * nearest_two[:, -1])
+    return rows, neighbours.indices[rows, neighbours.distances[rows].argmin(axis=1)]
 
 
 def _settle(tree: Tree, anchors: NDArray, affinities: NDArray) -> NDArray:

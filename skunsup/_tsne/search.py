@@ -1,5 +1,6 @@
 """The nearest rows in Euclidean space: a float32 screen, and an exact recheck of what passes it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from skunsup._core.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.progress import Advance, silent
 from skunsup._core.threads import parallel_ranges
 from skunsup._core.vectors import bits, lanes, lowest_bit, wide
-from skunsup._tsne.heaps import Neighbours, no_neighbours, replace_farthest, scrambled
+from skunsup._tsne.heaps import Neighbours, no_neighbours, offer, replace_farthest, scrambled
 
 _WORK = 2e9  # Products in one call of the kernel, so that Ctrl-C is heard.
 
@@ -68,6 +69,22 @@ def search_all(
 
     parallel_ranges(search, len(X), rows_at_a_time(len(index.rows), X.shape[1], most=120))
     return found
+
+
+def scan(X: NDArray, own: NDArray, Y: NDArray, k: int) -> Neighbours:
+    """As `search_all`, to the last bit, for rows too few to pay for an index of Y."""
+    X, Y, squares = read_only(X, np.float64), read_only(Y), np.empty((len(X), len(Y)))
+    parallel_ranges(partial(_measure, X, Y, squares), len(Y), 1 + 2**20 // Y.shape[1])
+    found, order = no_neighbours(len(X), k), scrambled(len(Y))
+    offer(read_only(squares.take(order, axis=1)), order, own, found)
+    return found
+
+
+@kernel
+def _measure(X: NDArray, Y: NDArray, squares: NDArray, start: int, stop: int) -> None:
+    for j in range(start, stop):
+        for i in range(len(X)):
+            squares[i, j] = squared_distance(X, i, Y, j)
 
 
 def search_cells(

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.extent import Extent
+from skunsup._core.extent import LARGEST, Extent
 from skunsup._core.rows import LocalRows
 from skunsup._core.tables import float_type
 from skunsup._pca.driver import principal_axes
 
 _SPREAD = 1e-4
 _JITTER = 1e-3
+_REACH = 6.0
 _N_PIVOTS = 200
 _N_SIGNALS, _DIFFUSION_STEPS = 16, 30
 
@@ -21,13 +22,21 @@ def random_start(n_rows: int, n_components: int, rng: Any) -> NDArray:
     return _SPREAD * rng.standard_normal((n_rows, n_components))
 
 
-def given_start(places: NDArray) -> NDArray:
-    """Centred. Across more than a finished map's width, the forces would be too weak to act."""
-    places = places - places.mean(axis=0)
+def given_start(places: NDArray, P: sparse.csr_array) -> NDArray:
+    """Centred, and shrunk if the forces would be too weak to bring neighbours together."""
+    places = places / max(1, np.abs(places).max() / LARGEST)
+    places -= places.mean(axis=0)
     span = np.ptp(places, axis=0).max()
-    if span > 6 * len(places) ** 0.5 or 0 < span < _SPREAD:
+    is_wide = span > _REACH * len(places) ** 0.5  # So are finished maps at a low perplexity.
+    if 0 < span < _SPREAD or (is_wide and _gap_to_nearest(places, P) > _REACH):
         places = places / span * _SPREAD
     return _shaken(places, places.shape[1])
+
+
+def _gap_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
+    """The root mean square, so that one stray place counts."""
+    gaps = places - places[P.argmax(axis=1).ravel()]
+    return float(np.linalg.norm(gaps)) / len(places) ** 0.5
 
 
 def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:

@@ -45,13 +45,12 @@ class Tree(NamedTuple):
     n_components: int
 
 
-def build_tree(places: NDArray, n_components: int) -> Tree:
-    """A tree for `measure_tree` to fill."""
-    n, depth = len(places), _depth(len(places))
+def build_tree(order: NDArray, n_components: int) -> Tree:
+    """A tree over places in their `kd_order`, for `measure_tree` to fill."""
+    n, depth = len(order), _depth(len(order))
     sizes = [LEAF * 4**height for height in range(depth, -1, -1)]
     first = np.concatenate([np.arange(0, sizes[0], size) for size in sizes])
     counts = np.clip(n - first, 0, np.repeat(sizes, 4 ** np.arange(depth + 1)))
-    order = kd_order(places[:, :n_components])
     order = np.append(order, order[-1].repeat(-n % LEAF))
     axes = tuple(aligned_zeros((max(2, n_components), len(order)), np.float32))
     nodes = np.zeros((len(first), 6), np.float32)

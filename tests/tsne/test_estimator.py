@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.stats import spearmanr
@@ -15,6 +15,7 @@ from sklearn.manifold import TSNE, trustworthiness
 from sklearn.model_selection import cross_val_score, train_test_split
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer, kneighbors_graph
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 from skunsup import TSNEEmbedding
@@ -181,14 +182,27 @@ def test_wrong_distances_to_new_rows_are_refused(container):
         fit.transform(sparse.csr_array((1, 9)))
 
 
-@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e4, 1e100])
+@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e4, 1e100, 1e306])
 def test_a_given_start_works_at_any_scale(model, scale):
     assert_as_good(TSNEEmbedding(init=PCA(2).fit_transform(X) * scale).fit(X), model)
 
 
-def test_a_finished_map_can_be_continued(model):
-    fit = TSNEEmbedding(init=model.embedding_, early_exaggeration=1, max_iter=60).fit(X)
-    assert np.median(abs(fit.embedding_ - model.embedding_)) < 0.01 * np.ptp(model.embedding_)
+@pytest.mark.parametrize(("n", "perplexity"), [(300, 30), (300, 5), (300, 2), (12, 30)])
+def test_a_finished_map_can_be_continued(n, perplexity):
+    start = TSNEEmbedding(perplexity=perplexity).fit_transform(X[:n])
+    fit = TSNEEmbedding(perplexity=perplexity, init=start, early_exaggeration=1, max_iter=60)
+    assert np.median(abs(fit.fit_transform(X[:n]) - start)) < 0.01 * np.ptp(start)
+
+
+def test_a_stray_place_in_the_start_comes_back(model):
+    start = model.embedding_.copy()
+    start[0] = 1000
+    assert np.ptp(TSNEEmbedding(init=start).fit_transform(X)) < 2 * np.ptp(model.embedding_)
+
+
+def test_a_perplexity_too_large_for_memory_is_refused():
+    with pytest.raises(MemoryError, match=r"500,000 rows at perplexity=100000 needs .* Lower"):
+        TSNEEmbedding(perplexity=1e5).fit(np.arange(500_000)[:, None])
 
 
 def test_a_start_of_the_wrong_shape_is_refused():
@@ -219,6 +233,40 @@ def test_rows_at_distance_zero_share_a_place(n_neighbors):
     assert_array_equal(fit.transform(D), fit.embedding_)
 
 
+def test_copies_count_once_in_a_graph_too(rng):
+    table, start = rng.standard_normal((60, 3)), {"init": "random", "random_state": 0}
+    copies, new = np.r_[np.arange(60), rng.integers(9, size=90)], rng.standard_normal((20, 3))
+    graph = KNeighborsTransformer(n_neighbors=149, algorithm="kd_tree")
+    pipeline = make_pipeline(graph, TSNEEmbedding(metric="precomputed", **start))
+    expected = TSNEEmbedding(**start).fit(table)
+    assert_array_equal(pipeline.fit_transform(table[copies]), expected.embedding_[copies])
+    assert_allclose(pipeline.transform(new), expected.transform(new), atol=1e-4)
+
+
+def test_a_chain_of_zeros_does_not_join_rows_that_are_far_apart():
+    line = np.arange(100.0)[:, None]
+    fit = TSNEEmbedding(1, metric="precomputed").fit(cdist(line, line) // 2)
+    assert abs(spearmanr(line, fit.embedding_).statistic) > 0.999
+
+
+def test_copies_share_a_place_though_their_distances_round_differently(rng):
+    table = np.tile(X[:20], (2, 1))
+    D = cdist(table, table) * (1 + 1e-15 * rng.standard_normal((40, 40)))
+    embedding = TSNEEmbedding(metric="precomputed").fit_transform(D)
+    assert_array_equal(pdist(embedding) == 0, pdist(table) == 0)
+
+
+def test_a_graph_that_was_made_dense_is_refused():
+    graph = kneighbors_graph(X, 30, mode="distance")
+    with pytest.raises(ValueError, match=r"distances between different rows are 0.*csr_array"):
+        TSNEEmbedding(metric="precomputed").fit(graph.maximum(graph.T).toarray())
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_precomputed_distances_pass_scikit_learns_checks():
+    check_estimator(TSNEEmbedding(metric="precomputed"))
+
+
 def test_constant_data_gives_one_point():
     fit = TSNEEmbedding().fit(np.full((30, 4), 2.0))
     assert_array_equal(fit.embedding_, np.zeros((30, 2)))
@@ -244,6 +292,21 @@ def test_training_rows_keep_their_places_in_any_container(model):
 def test_a_row_at_distance_zero_takes_the_training_rows_place():
     fit = TSNEEmbedding(metric="cosine").fit(X)
     assert_array_equal(fit.transform(2 * X), fit.embedding_)
+
+
+def test_training_rows_keep_their_places_under_rounding(rng):
+    table = rng.standard_normal((200, 40))
+    pipeline = make_pipeline(PCA(10), TSNEEmbedding())
+    embedding = pipeline.fit_transform(table)
+    assert_array_equal(pipeline.transform(table), embedding)
+    assert_array_equal(pipeline.transform(np.float32(table[:3])), embedding[:3])
+
+
+def test_a_sparse_fit_is_pickled_as_plain_arrays():
+    fit = TSNEEmbedding().fit(sparse.csr_array(X[:50]))
+    pickled = pickle.dumps(fit)
+    assert b"scipy" not in pickled
+    assert_array_equal(pickle.loads(pickled).transform(NEW), fit.transform(NEW))
 
 
 def test_new_rows_do_not_act_on_each_other(model):

@@ -57,10 +57,20 @@ def test_search_is_exact_where_float32_is_not(rng, distort):
     assert_nearest(search(X, 10), off_diagonal(cdist(X, X)))
 
 
+@pytest.mark.parametrize("n_features", [1, 7, 16, 17, 33])
+def test_a_few_queries_find_what_many_do_even_under_ties(rng, dtype, n_features):
+    X, Y = np.split((0.1 * rng.integers(3, size=(300, n_features))).astype(dtype), [40])
+    metric, own = fit_metric("l2", None, Y), np.arange(40)
+    queries, reference = prepare(X, metric), prepare(Y, metric)
+    many = neighbours_among(queries, reference, 9, own)
+    few = neighbours_among(queries.take(slice(3)), reference, 9, own[:3])
+    assert_array_equal(few, many.part(0, 3))
+
+
 def test_queries_too_far_for_float32_still_find_their_neighbours(rng):
     Y = rng.standard_normal((50, 3))
-    X, metric = Y[:7] * np.geomspace(1, 1e100, 7)[:, None] + 1, fit_metric("l2", None, Y)
-    found = neighbours_among(prepare(X, metric), prepare(Y, metric), 5, np.full(7, -1))
+    X, metric = Y[:20] * np.geomspace(1, 1e100, 20)[:, None] + 1, fit_metric("l2", None, Y)
+    found = neighbours_among(prepare(X, metric), prepare(Y, metric), 5, np.full(20, -1))
     assert_nearest(found, cdist(X, Y))
 
 
@@ -82,14 +92,12 @@ def test_rows_with_no_direction_are_at_distance_one(rng, container):
 def test_precomputed_distances_are_searched_dense_or_sparse(rng):
     D, rows = rng.random((300, 300)), np.arange(300)
     assert_nearest(matrix_neighbours(D, rows, rows, 7, rows), off_diagonal(D))
-    assert_nearest(
-        graph_neighbours(sparse.csr_array(D * (D < 0.2)), rows, 7, rows), off_diagonal(D)
-    )
+    assert_nearest(graph_neighbours(sparse.csr_array(D * (D < 0.2)), 7, rows), off_diagonal(D))
 
 
 def test_a_short_row_of_a_graph_is_padded_with_infinity():
     graph, rows = sparse.csr_array([[0, 2.0, 0], [2, 0, 1], [0, 1, 0]]), np.arange(3)
-    found = graph_neighbours(graph, rows, 2, rows)
+    found = graph_neighbours(graph, 2, rows)
     assert_array_equal(np.sort(found.distances), [[2, np.inf], [1, 2], [1, np.inf]])
 
 

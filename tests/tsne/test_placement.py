@@ -5,6 +5,7 @@ from scipy.optimize import minimize
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.heaps import Neighbours
 from skunsup._tsne.placement import place
+from skunsup._tsne.tree import kd_order
 
 
 @pytest.mark.parametrize("n_components", [1, 2, 3])
@@ -18,6 +19,7 @@ def test_new_rows_settle_at_a_minimum_of_their_divergence(rng, n_components):
         spreads = 1 + ((y - embedding) ** 2).sum(axis=1)
         return 1.5 * affinities @ np.log(spreads[nearest]) + np.log(np.sum(1 / spreads))
 
+    placed = place(embedding, kd_order(embedding), found, 5).astype(float)
     rows = zip(indices, conditional_affinities(found.distances, 5), strict=True)
-    for y, row in zip(place(embedding, found, 5).astype(float), rows, strict=True):
+    for y, row in zip(placed, rows, strict=True):
         assert y == pytest.approx(minimize(divergence, y, row).x, abs=0.02)
