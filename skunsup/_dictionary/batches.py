@@ -1,76 +1,80 @@
-"""Rows in a random order, epoch after epoch, wherever they are stored."""
+"""Which rows each step learns from."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from skunsup._core.rows import Rows
+from skunsup._core.rows import LocalRows, Rows
 
 _MIN_ROWS = 48
-_GROUPS = 2**16
-_POOL_ENTRIES = 2**23  # Fetched at once from a file or a cluster.
+_ORDERED_AT_ONCE = 2**16  # Rows.
+_SHIFTS = 4099  # A prime, so that their period is unlikely to be one of the table's.
+_FETCHED_ENTRIES = 2**23  # A file or a Dask array of this size is simply brought into memory.
+_SAMPLE_ENTRIES, _SAMPLE_ROWS, _SAMPLE_ROWS_PER_ATOM = 2**22, (2**11, 2**16), 32
 
-Piece = tuple[Rows, NDArray]  # Rows in memory, and the indices of some of them.
+
+class Part(NamedTuple):
+    """One row from every run of consecutive rows. Each block can work out its own."""
+
+    run_length: int
+    places: NDArray  # In the first runs. Later runs repeat them.
+
+    def between(self, start: int, stop: int) -> NDArray:
+        runs = np.arange(start // self.run_length, -(-stop // self.run_length))
+        indices = runs * self.run_length + self.places[runs % len(self.places)]
+        return indices[(start <= indices) & (indices < stop)]
+
+
+def random_parts(n_parts: int, rng: Generator) -> Iterator[Part]:
+    """Together they have each row once, and each is well mixed however the rows are sorted."""
+    shifts = rng.integers(n_parts, size=_SHIFTS)
+    return (Part(n_parts, (shifts + turn) % n_parts) for turn in range(n_parts))
 
 
 class Batches:
-    """The order depends on the number of rows and the seed, and not on the container."""
-
-    _waiting: NDArray  # The places in the pool of the rows to come.
+    """Rows in memory come as indices, epoch after epoch, and all others as a `Part`."""
 
     def __init__(self, rows: Rows, rng: Generator) -> None:
-        (self.n_rows, self.n_features), self.n_drawn = rows.shape, 0
-        self._pool_rows = rows_within(rows, _POOL_ENTRIES)
-        if not rows.in_memory and self.n_rows <= self._pool_rows:
-            rows = rows.take(np.arange(self.n_rows))
-        self._rows, self._rng = rows, rng
-        self._start_epoch()
+        self.rows, self.n_rows, self._rng = rows, rows.shape[0], rng
+        self._orders, self._waiting = self._endless_orders(), np.arange(0)
 
-    def draw(self, size: int) -> Iterator[Piece]:
-        """The next rows, in one or more pieces. A batch of `n_rows` has each row once."""
+    def draw(self, size: int) -> NDArray | Part:
+        """The next rows. A batch of `n_rows` has each row once."""
+        if not self.rows.in_memory:
+            return next(random_parts(round(self.n_rows / size), self._rng))
         if size == self.n_rows:
-            self._start_epoch()
-        while size > 0:
-            if not len(self._waiting):
-                self._pool, self._waiting = next(self._pools)
-            indices, self._waiting = self._waiting[:size], self._waiting[size:]
-            self.n_drawn, size = self.n_drawn + len(indices), size - len(indices)
-            yield self._pool, indices
+            return np.arange(size)
+        while len(self._waiting) < size:
+            self._waiting = np.append(self._waiting, next(self._orders))
+        indices, self._waiting = self._waiting[:size], self._waiting[size:]
+        return indices
 
-    def sample(self, size: int) -> Any:
-        """Distinct rows as one block, apart from the epochs."""
-        indices = self._rng.choice(self.n_rows, min(size, self.n_rows), replace=False)
-        return self._rows.take(np.sort(indices)).whole()
+    def _endless_orders(self) -> Iterator[NDArray]:
+        while True:
+            for part in random_parts(-(-self.n_rows // _ORDERED_AT_ONCE), self._rng):
+                yield self._rng.permutation(part.between(0, self.n_rows))
 
-    def _start_epoch(self) -> None:
-        self._pools = self._fetch(_shuffled(self.n_rows, self._rng))
-        self._pool, self._waiting = self._rows, np.arange(0)
 
-    def _fetch(self, orders: Iterator[NDArray]) -> Iterator[Piece]:
-        for order in orders:
-            if self._rows.in_memory:
-                yield self._rows, order
-                continue
-            for start in range(0, len(order), self._pool_rows):
-                wanted, places = np.unique(order[start:][: self._pool_rows], return_inverse=True)
-                yield self._rows.take(wanted), places
+def random_rows(rows: Rows, size: int, rng: Generator) -> LocalRows:
+    """At most so many distinct rows, in memory."""
+    n_rows = rows.shape[0]
+    return rows.take(np.sort(rng.choice(n_rows, min(size, n_rows), replace=False)))
+
+
+def rows_at_hand(rows: Rows, n_atoms: int, rng: Generator) -> Rows:
+    """Rows for small batches: all of them, or a bounded sample of a large file or Dask array."""
+    if rows.in_memory:
+        return rows
+    if rows.shape[0] <= rows_within(rows, _FETCHED_ENTRIES):
+        return rows.take(np.arange(rows.shape[0]))
+    size = int(np.clip(rows_within(rows, _SAMPLE_ENTRIES), *_SAMPLE_ROWS))
+    return random_rows(rows, max(size, _SAMPLE_ROWS_PER_ATOM * n_atoms), rng)
 
 
 def rows_within(rows: Rows, n_entries: int) -> int:
     """How many rows store about so many entries. Dask does not know that of sparse rows."""
     width = rows.n_entries // rows.shape[0] + 1
     return max(n_entries // (min(width, 512) if rows.is_sparse else width), _MIN_ROWS)
-
-
-def _shuffled(n_rows: int, rng: Generator) -> Iterator[NDArray]:
-    """Endless permutations in bounded memory: each part has one row from every group of rows."""
-    length = -(-n_rows // _GROUPS)
-    starts = np.arange(0, n_rows, length)
-    while True:
-        shifts = rng.integers(length, size=len(starts))
-        for turn in range(length):
-            part = starts + (shifts + turn) % length
-            yield rng.permutation(part[part < n_rows])

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
@@ -29,9 +29,12 @@ class Problem(NamedTuple):
 
 
 class Coder:
-    """Codes rows with one dictionary, in float64: a Gram matrix squares the condition number."""
+    """Codes rows with one dictionary, in float64: a Gram matrix squares the condition number.
 
-    def __init__(self, atoms: NDArray, problem: Problem) -> None:
+    Only the products of rows and atoms are in `dtype`.
+    """
+
+    def __init__(self, atoms: NDArray, problem: Problem, dtype: DTypeLike = np.float64) -> None:
         self.problem, self.shape, self.n_atoms = problem, atoms.shape, len(atoms)
         self.scales = None
         if problem.n_nonzero:  # OMP picks atoms by their direction, whatever their length.
@@ -39,11 +42,12 @@ class Coder:
             self.scales = 1 / np.where(lengths > 0, lengths, np.inf)
             atoms = atoms * self.scales[:, None]
         self.max_size = min(*atoms.shape, problem.n_nonzero or self.n_atoms)
-        self.panels = pack(atoms.T, np.float64)
+        panels, self.dtype = pack(atoms.T, np.float64), np.dtype(dtype)
+        self.panels = panels if self.dtype == panels.dtype else pack(atoms.T, dtype)
         self.gram = _padded(len(atoms), len(atoms))
         atoms = read_only(atoms, np.float64)
         parallel_ranges(
-            lambda start, stop: multiply(atoms[start:stop], self.panels, self.gram[start:stop]),
+            lambda start, stop: multiply(atoms[start:stop], panels, self.gram[start:stop]),
             len(atoms),
             max(_GRAM_PRODUCTS // atoms.size, _BLOCK_ROWS[0]),
         )
@@ -56,7 +60,7 @@ class Coder:
         """The codes, with unsorted indices, and how far each lowers its row's objective."""
         n_rows, (alpha, n_nonzero, positive) = block.shape[0], self.problem
         correlations = _padded(n_rows, self.n_atoms)
-        multiply(in_float64(block), self.panels, correlations)
+        multiply(cast(block, self.dtype), self.panels, correlations)
         settings = self.gram, alpha, positive, n_nonzero or 0
         scratch = _padded(self.max_size, self.max_size + 1), _padded(2, self.max_size + 1)
         data, indices = np.empty(n_rows * self.max_size), np.empty(n_rows * self.max_size, np.int32)
@@ -92,10 +96,10 @@ def in_blocks(rows: Rows, n_atoms: int) -> Rows:
     return rows.recut(evened(block_rows(rows, n_atoms), rows.shape[0]))
 
 
-def in_float64(block: Block) -> Block:
+def cast(block: Block, dtype: DTypeLike) -> Block:
     if isinstance(block, Csr):
-        return block._replace(data=read_only(block.data, np.float64))
-    return read_only(block, np.float64)
+        return block._replace(data=read_only(block.data, dtype))
+    return read_only(block, dtype)
 
 
 def squared_lengths(block: Block) -> NDArray:

@@ -1,22 +1,22 @@
 """Better atoms for fixed codes, by block coordinate descent (Mairal et al. 2010, algorithm 2)."""
 
 import math
-from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, Csr, add_row, entry, row_dot
+from skunsup._core.blocks import Block, Csr, add_row, as_table, entry, row_dot
 from skunsup._core.jit import kernel
 from skunsup._core.products import aligned_zeros
-from skunsup._core.rows import Rows
-from skunsup._core.threads import add, parallel_sum
-from skunsup._dictionary.batches import Piece
-from skunsup._dictionary.coder import Coder, block_rows, evened, in_float64
+from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.threads import parallel_sum
+from skunsup._dictionary.batches import Part, rows_within
+from skunsup._dictionary.coder import Coder, block_rows, cast, evened
 
 _TASKS, _TASK_ROWS = 8, 512
+_DISTANT_ENTRIES = 2**23  # In a block of a file or of a Dask array.
 _GROUP = 32  # Atoms whose gradients come from one matrix product.
 
 
@@ -27,22 +27,26 @@ class Statistics(NamedTuple):
     targets: NDArray  # Z.T @ X
 
 
-def batch_statistics(batch: Iterable[Piece], coder: Coder) -> Statistics:
-    total: Any = None
-    for rows, indices in batch:
-        # Each task fills sums of its own, so it must have enough rows to pay for them.
-        size = max(_TASK_ROWS, len(indices) // _TASKS, rows.shape[1] // 32)
-        size = evened(size, len(indices))
-        tasks = [indices[start : start + size] for start in range(0, len(indices), size)]
-        total = add(total, parallel_sum(partial(_statistics, rows, coder), tasks))
-    return total
+def batch_statistics(rows: Rows, batch: NDArray | Part, coder: Coder) -> Statistics:
+    """Code a batch where its rows are. Tasks are large, as each fills sums of its own."""
+    if isinstance(batch, Part):
+        rows = rows.recut(rows_within(rows, _DISTANT_ENTRIES))
+        return rows.sum(_part_statistics, rows.starts(), batch, coder)
+    size = evened(max(_TASK_ROWS, len(batch) // _TASKS, rows.shape[1] // 32), len(batch))
+    tasks = [batch[start : start + size] for start in range(0, len(batch), size)]
+    return parallel_sum(partial(_statistics, rows, coder), tasks)
+
+
+def _part_statistics(block: Block, start: int, part: Part, coder: Coder) -> Statistics | None:
+    indices = part.between(start, start + block.shape[0]) - start
+    return _statistics(LocalRows(as_table(block)), coder, indices) if len(indices) else None
 
 
 def _statistics(rows: Rows, coder: Coder, indices: NDArray) -> Statistics:
     n_atoms, size = coder.n_atoms, block_rows(rows, coder.n_atoms)
-    sums = Statistics(np.zeros((n_atoms, n_atoms)), aligned_zeros(coder.shape, np.float64))
+    sums = Statistics(np.zeros((n_atoms, n_atoms)), aligned_zeros(coder.shape, coder.dtype))
     for start in range(0, len(indices), size):
-        block = in_float64(rows.take(indices[start : start + size]).whole())
+        block = cast(rows.take(indices[start : start + size]).whole(), coder.dtype)
         add_statistics(block, coder.solve(block)[0], *sums)
     return sums
 

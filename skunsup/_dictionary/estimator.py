@@ -21,12 +21,12 @@ from skunsup._core.tables import float_type
 from skunsup._core.threads import add
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._dictionary import transforms
-from skunsup._dictionary.batches import Batches
+from skunsup._dictionary.batches import rows_at_hand
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import unit_rows
 from skunsup._dictionary.online import Settings, learn
-from skunsup._dictionary.start import automatic_alpha, starting_atoms, warm_up
-from skunsup._dictionary.stream import Past, learn_from_chunk
+from skunsup._dictionary.start import automatic_alpha, check_room_for, learning_dtype, random_atoms
+from skunsup._dictionary.stream import State, learn_from_chunk
 
 
 @public
@@ -114,7 +114,8 @@ class SparseDictionary(Estimator):
     30
     """
 
-    _past: tuple[Any, ...]
+    _usage: NDArray
+    _n_rows: int
     _moments: tuple[NDArray, ...] | None
 
     _parameter_constraints = {
@@ -178,15 +179,16 @@ class SparseDictionary(Estimator):
             The fitted estimator.
         """
         rows, rng = training_rows(self, X), self._generator(0)
-        batches, max_rows = Batches(rows, rng), int(self.max_iter) * rows.shape[0]
-        atoms, n_steps = self._start(batches, rng), 0
-        usual_alpha = self._follow_spread(rows, earlier=None)
+        at_hand, atoms = self._start(rows, rng)
+        moments = self._add_moments(rows, earlier=None)
+        usual_alpha = automatic_alpha(moments, rows.dtype)
         problem = self._problem(usual_alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
             settings = self._settings(problem, rng, advance)
-            if self.dict_init is None:
-                atoms, n_steps = warm_up(batches, atoms, settings, usual_alpha, max_rows // 2)
-            learned = learn(batches, atoms, settings, self.tol, max_rows)
+            settings = settings._replace(dtype=learning_dtype(moments, problem.alpha))
+            first_alpha = usual_alpha if self.dict_init is None else problem.alpha
+            max_rows = int(self.max_iter) * rows.shape[0]
+            learned = learn(rows, at_hand, atoms, settings, first_alpha, self.tol, max_rows)
         if max_rows and not learned.converged:
             warnings.warn(
                 f"SparseDictionary did not converge in max_iter={self.max_iter} passes. "
@@ -202,16 +204,16 @@ class SparseDictionary(Estimator):
             atoms, usage = atoms[order], usage[order]
             if not self.positive_code:
                 atoms *= signs(atoms)[:, None]
-        self._store(rows, atoms, problem, Past(usage, n_steps + learned.n_steps))
-        self.n_iter_ = min(math.ceil(batches.n_drawn / rows.shape[0]), self.max_iter)
+        self._store(rows, problem, State(atoms, usage, rows.shape[0], learned.n_steps))
+        self.n_iter_ = min(math.ceil(learned.n_rows / rows.shape[0]), self.max_iter)
         return self
 
     @fitting
     def partial_fit(self, X: Any, y: None = None) -> Self:
         """Improve the atoms by one pass over more rows.
 
-        So that later rows do not erase what earlier ones taught, the estimator keeps a random
-        sample of the stream: 16 rows for each atom, and at least 256. They are part of a pickle.
+        The estimator keeps no rows, only sums: how much each atom was used, and each feature's
+        mean and variance. Chunks need not be shuffled, but the atoms are better if they are.
 
         Parameters
         ----------
@@ -228,19 +230,21 @@ class SparseDictionary(Estimator):
         is_first = not hasattr(self, "components_")
         rows = training_rows(self, X, reset=is_first)
         rng = self._generator(0 if is_first else self.n_steps_)
-        batches = Batches(rows, rng)
         if is_first:
-            atoms, dtype, self._moments = self._start(batches, rng), rows.dtype, None
-            past = Past(usage=np.zeros(len(atoms)))
+            at_hand, atoms = self._start(rows, rng)
+            state, dtype, self._moments = State(atoms, np.zeros(len(atoms))), rows.dtype, None
         else:
-            atoms, past = self._atoms(), Past(*self._past)
-            atoms, dtype = unit_rows(atoms), float_type(atoms.dtype)
-        usual_alpha = self._follow_spread(rows, self._moments) if self.alpha == "auto" else 0.0
-        problem = self._problem(usual_alpha, len(atoms))
-        with progress_bar(self.verbose, "SparseDictionary, rows", rows.shape[0]) as advance:
-            settings = self._settings(problem, rng, advance)
-            atoms, past = learn_from_chunk(batches, atoms, past, settings)
-        self._store(rows, atoms.astype(dtype), problem, past)
+            atoms = self._atoms()
+            at_hand, dtype = rows_at_hand(rows, len(atoms), rng), float_type(atoms.dtype)
+            usage = self._usage if len(self._usage) == len(atoms) else np.zeros(len(atoms))
+            state = State(unit_rows(atoms), usage, self._n_rows, self.n_steps_)
+        alpha = self.alpha
+        if isinstance(alpha, str):
+            alpha = automatic_alpha(self._add_moments(rows, self._moments), rows.dtype)
+        problem = self._problem(alpha, len(atoms))
+        with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
+            state = learn_from_chunk(rows, at_hand, state, self._settings(problem, rng, advance))
+        self._store(rows, problem, state._replace(atoms=state.atoms.astype(dtype)))
         self.n_iter_ = 1
         return self
 
@@ -308,10 +312,17 @@ class SparseDictionary(Estimator):
             [check_random_state(self.random_state).randint(2**31), n_steps]
         )
 
-    def _start(self, batches: Batches, rng: Generator) -> NDArray:
-        if self.dict_init is None:
-            n_atoms = int(self.n_components or self.n_features_in_)
-            return starting_atoms(batches, n_atoms, self.positive_dict, rng)
+    def _start(self, rows: Rows, rng: Generator) -> tuple[Rows, NDArray]:
+        """The rows at hand, and the first atoms."""
+        if self.dict_init is not None:
+            atoms = self._given_atoms()
+            return rows_at_hand(rows, len(atoms), rng), atoms
+        n_atoms = int(self.n_components or self.n_features_in_)
+        check_room_for(n_atoms, self.n_features_in_)
+        at_hand = rows_at_hand(rows, n_atoms, rng)
+        return at_hand, random_atoms(at_hand, n_atoms, self.positive_dict, rng)
+
+    def _given_atoms(self) -> NDArray:
         atoms = check_array(self.dict_init, dtype=np.float64, input_name="dict_init")
         shape = self.n_components or len(atoms), self.n_features_in_
         if atoms.shape != shape:
@@ -321,11 +332,10 @@ class SparseDictionary(Estimator):
             )
         return unit_rows(atoms, self.positive_dict)
 
-    def _follow_spread(self, rows: Rows, earlier: Any) -> float:
-        """Add these rows to the column moments, and return the automatic penalty."""
+    def _add_moments(self, rows: Rows, earlier: Any) -> Moments:
         moments = add(earlier and Moments(*earlier), rows.sum(block_moments))
         self._moments = moments.count, moments.mean, moments.squares
-        return automatic_alpha(moments, rows.dtype)
+        return moments
 
     def _problem(self, usual_alpha: float, n_atoms: int) -> Problem:
         if self.n_nonzero_coefs is None:
@@ -342,11 +352,11 @@ class SparseDictionary(Estimator):
         batch_size = self.batch_size and int(self.batch_size)
         return Settings(problem, bool(self.positive_dict), batch_size, rng, advance)
 
-    def _store(self, rows: Rows, atoms: NDArray, problem: Problem, past: Past) -> None:
-        self.components_, self.n_components_, self.n_steps_ = atoms, len(atoms), past.n_steps
+    def _store(self, rows: Rows, problem: Problem, state: State) -> None:
+        self.components_, self._usage, self._n_rows, self.n_steps_ = state
         self.alpha_, self._n_nonzero, self._positive_code = problem
-        self._past = tuple(past)
-        if rows.extent.magnitude > 0 and not past.usage.any():
+        self.n_components_ = len(state.atoms)
+        if rows.extent.magnitude > 0 and not state.usage.any():
             remedy = f"Lower alpha={self.alpha_:.3g}"
             if self.positive_code and self.positive_dict:
                 remedy += ", or drop positive_code or positive_dict if X is negative"

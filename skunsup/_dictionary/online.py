@@ -9,17 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.progress import Advance
-from skunsup._dictionary.batches import Batches
+from skunsup._core.rows import Rows
+from skunsup._dictionary.batches import Batches, random_rows
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import batch_statistics, descend, unit_rows
 from skunsup._dictionary.relocation import ROUNDING, best_moves, coded, relocated
 
-_STEPS, _AVERAGED = 10, 5  # In a round.
+_STEPS = 10  # In a round.
+_DISTANT_STEPS = 3  # In a round on rows that are not in memory, where each step is a pass.
 _MAX_GROWTH = 16
 _MOMENTUM = 0.8
+_WARM_UP_TOL = 1e-2
 _GAIN_GROWS, _LOSS_SHRINKS = 4, 5  # About how many times, as learning goes on after a move.
 _ROWS_PER_TOL = 40_000  # A round that codes fewer is cheap, and is worth a smaller gain.
 
@@ -30,28 +33,53 @@ class Settings(NamedTuple):
     batch_size: int | None
     rng: Generator
     advance: Advance
+    dtype: DTypeLike = np.float64  # Of the products with the rows of a batch.
 
 
 class Learned(NamedTuple):
     atoms: NDArray
-    n_steps: int
-    converged: bool
+    n_steps: int = 0
+    n_rows: int = 0  # In all the steps' batches.
+    converged: bool = False
 
 
 def learn(
-    batches: Batches, atoms: NDArray, settings: Settings, tol: float, max_rows: int
+    rows: Rows,
+    at_hand: Rows,
+    atoms: NDArray,
+    settings: Settings,
+    first_alpha: float,
+    tol: float,
+    max_rows: int,
 ) -> Learned:
+    """Learn from the rows at hand, and then from the whole table if it has more."""
+    learned, problem = Learned(atoms), settings.problem
+    # Codes that are hardly penalised leave little residual, so they move the atoms only slowly.
+    if problem.alpha < first_alpha / 3:
+        easier = settings._replace(problem=Problem(first_alpha, None, problem.positive))
+        learned = _converge(at_hand, learned, easier, _WARM_UP_TOL, max_rows // 2)
+    learned = _converge(at_hand, learned, settings, tol, max_rows)
+    if at_hand.shape != rows.shape and learned.n_rows < max_rows:
+        learned = _converge(rows, learned, settings, tol, max_rows)
+    return learned
+
+
+def _converge(rows: Rows, start: Learned, settings: Settings, tol: float, max_rows: int) -> Learned:
     """Run rounds on ever larger batches, until one gains too little or `max_rows` are drawn."""
+    (atoms, n_steps, n_drawn, _), batches = start, Batches(rows, settings.rng)
     steady_size = min(max(1024, 4 * len(atoms)), batches.n_rows)
-    size, n_steps = min(settings.batch_size or steady_size, batches.n_rows), 0
+    size, round_steps = settings.batch_size or steady_size, _STEPS
     largest_size = min(max(size, _MAX_GROWTH * steady_size), batches.n_rows)
+    if not rows.in_memory:
+        size, round_steps = largest_size, _DISTANT_STEPS
+    size = min(size, largest_size)
     # Two samples: one to measure progress on, and one to find new atoms in.
-    probe, spare = (batches.sample(n * steady_size) for n in (2, 1))
+    probe, spare = (random_rows(rows, n * steady_size, settings.rng).whole() for n in (2, 1))
     best, least, gambled = atoms, np.inf, False
-    while batches.n_drawn < max_rows:
-        steps = min(_STEPS, math.ceil((max_rows - batches.n_drawn) / size))
+    while n_drawn < max_rows:
+        steps = min(round_steps, math.ceil((max_rows - n_drawn) / size))
         atoms, usage = _round(batches, atoms, settings, size, steps)
-        n_steps += steps
+        n_steps, n_drawn = n_steps + steps, n_drawn + steps * size
 
         coder = Coder(atoms, settings.problem)
         judge = coded(probe, coder)
@@ -69,10 +97,10 @@ def learn(
             # The best move may be worth one try even if it does not pay at first.
             moves = moves or [doubtful]
             if gambled or moves[0].gain * _GAIN_GROWS <= max(moves[0].loss / _LOSS_SHRINKS, enough):
-                return Learned(best, n_steps, converged=True)
+                return Learned(best, n_steps, n_drawn, converged=True)
         atoms, gambled = relocated(atoms, moves), stalled
         size = min(size + min(size, steady_size), largest_size)
-    return Learned(best, n_steps, converged=False)
+    return Learned(best, n_steps, n_drawn, converged=False)
 
 
 def _round(
@@ -80,10 +108,11 @@ def _round(
 ) -> tuple[NDArray, NDArray]:
     """Return better atoms, and each one's mean squared code."""
     # Batches of all the rows have no noise, which momentum would amplify and averaging remove.
-    momentum, n_averaged = (_MOMENTUM, 1) if size == batches.n_rows else (0, _AVERAGED)
+    momentum, n_averaged = (_MOMENTUM, 1) if size == batches.n_rows else (0, math.ceil(n_steps / 2))
     ahead, total, usage = atoms, np.zeros_like(atoms), np.zeros(len(atoms))
     for step in range(n_steps):
-        sums = batch_statistics(batches.draw(size), Coder(ahead, settings.problem))
+        coder = Coder(ahead, settings.problem, settings.dtype)
+        sums = batch_statistics(batches.rows, batches.draw(size), coder)
         previous, atoms = atoms, descend(ahead, sums, 0, settings.positive_dict)
         ahead = atoms
         if momentum and step > 0:

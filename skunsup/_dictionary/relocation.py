@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.blocks import Block, as_table
-from skunsup._dictionary.coder import Coder, Problem, in_float64, squared_lengths
+from skunsup._dictionary.coder import Coder, Problem, cast, squared_lengths
 from skunsup._dictionary.descent import unit_rows
 
 ROUNDING = 1e-13  # Of an objective, relative to the squared length of its rows.
@@ -41,7 +41,7 @@ class Coded(NamedTuple):
 
 
 def coded(block: Block, coder: Coder) -> Coded:
-    block, alpha = in_float64(block), coder.problem.alpha
+    block, alpha = cast(block, np.float64), coder.problem.alpha
     codes, gains = coder.solve_in_parallel(block)
     squares = squared_lengths(block)
     ideal = 0.5 * np.maximum(np.sqrt(squares) - alpha, 0) ** 2  # With the row itself as an atom.
@@ -52,6 +52,7 @@ class Move(NamedTuple):
     """A new direction for an atom. The objective falls by at least `gain - loss`."""
 
     atom: int
+    twin: int  # The atom most like it.
     direction: NDArray
     gain: float
     loss: float
@@ -78,7 +79,7 @@ def best_moves(
     while True:
         totals = gains.sum(axis=1)
         best, spare = totals.argmax(), losses.argmin()
-        moves.append(Move(spare, candidates[best], totals[best], losses[spare]))
+        moves.append(Move(spare, twins[spare], candidates[best], totals[best], losses[spare]))
         if not totals[best] > losses[spare]:
             return moves
         gains = np.maximum(gains - gains[best], 0)  # No row may count twice.

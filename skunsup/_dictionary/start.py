@@ -1,4 +1,4 @@
-"""The penalty and the atoms that learning starts from."""
+"""The penalty, the precision and the atoms that learning starts from."""
 
 import math
 
@@ -9,13 +9,12 @@ from numpy.typing import DTypeLike, NDArray
 from skunsup._core.blocks import as_dense
 from skunsup._core.memory import check_room
 from skunsup._core.moments import Moments
-from skunsup._dictionary.batches import Batches
-from skunsup._dictionary.coder import Problem
+from skunsup._core.rows import Rows
+from skunsup._dictionary.batches import random_rows
 from skunsup._dictionary.descent import unit_rows
-from skunsup._dictionary.online import Settings, learn
 
 _ALPHA_PER_DEVIATION = 0.75  # Less finds atoms slowly, and more bends them towards each other.
-_WARM_UP_TOL = 1e-2
+_WIDE = 128  # Features, from which the products with the rows are most of the work.
 _COPIES = 8  # Of the atoms and of their Gram matrix, on average, that a step holds.
 
 
@@ -26,27 +25,24 @@ def automatic_alpha(moments: Moments, dtype: DTypeLike) -> float:
     return _ALPHA_PER_DEVIATION * (spread if spread > np.finfo(dtype).eps * size else size)
 
 
-def starting_atoms(batches: Batches, n_atoms: int, positive: bool, rng: Generator) -> NDArray:
-    """Rows of the data, and random directions where those are too few or zero."""
+def learning_dtype(moments: Moments, alpha: float) -> DTypeLike:
+    """float32 where it saves time, its range holds squares, and its error is far below `alpha`."""
+    length = math.sqrt(np.sum(moments.squares / moments.count + moments.mean**2))
+    is_safe = 1e-12 < length < min(200 * alpha, 1e12)
+    return np.float32 if is_safe and len(moments.mean) >= _WIDE else np.float64
+
+
+def check_room_for(n_atoms: int, n_features: int) -> None:
     check_room(
-        _COPIES * 8 * n_atoms * (n_atoms + batches.n_features),
-        f"A dictionary of {n_atoms:,} atoms of {batches.n_features:,} features",
+        _COPIES * 8 * n_atoms * (n_atoms + n_features),
+        f"A dictionary of {n_atoms:,} atoms of {n_features:,} features",
         "Lower n_components, which by default is the number of features.",
     )
-    rows = rng.permutation(as_dense(batches.sample(n_atoms)))
+
+
+def random_atoms(table: Rows, n_atoms: int, positive: bool, rng: Generator) -> NDArray:
+    """Rows of the table, and random directions where those are too few or zero."""
+    rows = rng.permutation(as_dense(random_rows(table, n_atoms, rng).whole()))
     rows = rows[rows.any(axis=1)]
     atoms = np.vstack([rows, rng.standard_normal((n_atoms - len(rows), rows.shape[1]))])
     return unit_rows(abs(atoms) if positive else atoms)
-
-
-def warm_up(
-    batches: Batches, atoms: NDArray, settings: Settings, alpha: float, max_rows: int
-) -> tuple[NDArray, int]:
-    """Learn with `alpha` first if the problem's penalty is far smaller. Also return the steps.
-
-    Codes that are hardly penalised leave little residual, so they move the atoms only slowly.
-    """
-    if settings.problem.alpha >= alpha / 3:
-        return atoms, 0
-    easier = settings._replace(problem=Problem(alpha, None, settings.problem.positive))
-    return learn(batches, atoms, easier, _WARM_UP_TOL, max_rows)[:2]

@@ -1,107 +1,97 @@
-"""Dictionary learning from rows that arrive in chunks.
+"""Dictionary learning from rows that arrive in chunks, of which only sums are remembered.
 
 An atom resists a step in proportion to its past use, so steps shrink as in Mairal et al. (2010).
-That alone would let a stream sorted by class overwrite its earlier classes. So a uniform sample
-of the past is kept, and is replayed beside any batch that uses the atoms in a new way.
+That alone would let a stream sorted by class bend the atoms of its earlier classes. So when a
+batch uses the atoms in a new way, its residuals first claim those that the past would miss least.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy import sparse
 
-from skunsup._core.blocks import as_block, as_dense, as_table
-from skunsup._core.rows import LocalRows
-from skunsup._core.threads import add
-from skunsup._dictionary.batches import Batches
+from skunsup._core.rows import Rows
+from skunsup._dictionary.batches import Batches, random_parts
 from skunsup._dictionary.coder import Coder
-from skunsup._dictionary.descent import batch_statistics, descend
+from skunsup._dictionary.descent import batch_statistics, descend, unit_rows
 from skunsup._dictionary.online import Settings
-from skunsup._dictionary.relocation import best_moves, coded, relocated
+from skunsup._dictionary.relocation import Move, best_moves, coded, relocated
 
 _BATCH_SIZE = 256
-_KEPT_PER_ATOM, _MIN_KEPT = 16, 256
-_MEMORY = 0.1  # The share of an atom's past use that resists a step.
+_DISTANT_STEPS = 16  # For a chunk that is not in memory, where each step is a pass.
+_MEMORY, _MEMORY_IN_DRIFT = 0.1, 0.4  # The share of an atom's past use that resists a step.
 _PRIOR = 2.0  # Each atom also resists as if it had served this many rows alone.
-_DRIFT = 0.25  # The share of use that must shift between atoms for the past to be replayed.
-_REPLAYED = 2  # Old rows for each new one.
-_RECOVERED = 0.7  # The share of a move's loss that the other atoms soon make up.
+_DRIFT = 0.25  # The share of use that must shift between atoms for a batch to count as new.
+_ROWS_PER_ATOM = 4  # So many show how the atoms are used. Without drift, moves are tried as often.
+_ROWS_TO_MOVE = 16  # A smaller batch cannot tell a missing atom from noise.
+_TRIES = 3
+_ALIKE = 0.6  # The cosine above which a twin takes over from an atom that moves.
 
 
-class Past(NamedTuple):
+class State(NamedTuple):
+    atoms: NDArray
     usage: NDArray  # Each atom's sum of squared codes.
+    n_rows: int = 0  # That `usage` is summed over.
     n_steps: int = 0
-    n_rows: int = 0  # Of the stream, of which `kept` is a sample.
-    kept: Any = None  # An array, or the three arrays of a CSR matrix.
 
 
-def learn_from_chunk(
-    batches: Batches, atoms: NDArray, past: Past, settings: Settings
-) -> tuple[NDArray, Past]:
-    """One pass over the new rows."""
-    usage, n_steps, n_rows, _ = past
-    rng, capacity = settings.rng, max(_KEPT_PER_ATOM * len(atoms), _MIN_KEPT)
-    old = _unpacked(past.kept, atoms.shape[1])
-    kept = _refreshed(old, n_rows, batches, capacity, rng)
+def learn_from_chunk(rows: Rows, at_hand: Rows, state: State, settings: Settings) -> State:
+    """A pass in small batches over the rows at hand, and in large ones if there are more."""
+    batches = Batches(at_hand, settings.rng)
     n_batches = max(1, batches.n_rows // (settings.batch_size or _BATCH_SIZE))
     for size in np.diff(np.arange(n_batches + 1) * batches.n_rows // n_batches).tolist():
-        coder = Coder(atoms, settings.problem)
-        sums = batch_statistics(batches.draw(size), coder)
-        used = sums.code_gram.diagonal()
-        n_old = min(_REPLAYED * size, size * past.n_rows // batches.n_rows, capacity)
-        if n_old and abs(_shares(used) - _shares(usage)).sum() / 2 > _DRIFT:
-            replayed = LocalRows(old), rng.permutation(old.shape[0])[:n_old]
-            sums = add(sums, batch_statistics([replayed], coder))
-        inertia = _MEMORY * usage + _PRIOR * used.sum() / size
-        atoms, usage = descend(atoms, sums, inertia, settings.positive_dict), usage + used
-        if (n_rows + size) // capacity > n_rows // capacity:
-            atoms, usage = _relocate(batches, kept, atoms, usage, settings)
-        n_rows += size
-        settings.advance(size)
-    return atoms, Past(usage, n_steps + n_batches, n_rows, _packed(kept))
+        state = _step(at_hand, batches.draw(size), size, state, settings)
+    if at_hand.shape != rows.shape:
+        for part in random_parts(_DISTANT_STEPS, settings.rng):
+            state = _step(rows, part, -(-rows.shape[0] // _DISTANT_STEPS), state, settings)
+    return state
 
 
-def _relocate(
-    batches: Batches, kept: Any, atoms: NDArray, usage: NDArray, settings: Settings
-) -> tuple[NDArray, NDArray]:
-    coder = Coder(atoms, settings.problem)
-    source = judge = coded(as_block(kept), coder)
-    if batches.n_rows >= _BATCH_SIZE // 2:
-        source = coded(batches.sample(kept.shape[0]), coder)
-    now = (judge.codes**2).sum(axis=0)
-    needed = np.maximum(now, _shares(usage) * now.sum())  # The rows of a `fit` are not kept.
-    *moves, _ = best_moves(atoms, (1 - _RECOVERED) * needed, source, judge, settings.positive_dict)
-    moved = np.isin(np.arange(len(atoms)), [move.atom for move in moves])
-    return relocated(atoms, moves), np.where(moved, 0, usage)
+def _step(rows: Rows, batch: Any, size: int, state: State, settings: Settings) -> State:
+    sums = batch_statistics(rows, batch, Coder(state.atoms, settings.problem))
+    period = _ROWS_PER_ATOM * len(state.atoms)
+    shift = abs(_shares(sums.code_gram.diagonal()) - _shares(state.usage)).sum() / 2
+    drifts = shift > _DRIFT * max(1, period / size) ** 0.5  # Few rows differ more by chance.
+    is_due = drifts or state.n_rows % period + size >= period
+    if is_due and state.n_rows and size >= _ROWS_TO_MOVE and rows.in_memory:
+        before, state = state, _make_room(rows, batch, state, settings)
+        if state is not before:
+            sums = batch_statistics(rows, batch, Coder(state.atoms, settings.problem))
+
+    used = sums.code_gram.diagonal()
+    inertia = (_MEMORY_IN_DRIFT if drifts else _MEMORY) * state.usage + _PRIOR * used.sum() / size
+    atoms = descend(state.atoms, sums, inertia, settings.positive_dict)
+    settings.advance(size)
+    return State(atoms, state.usage + used, state.n_rows + size, state.n_steps + 1)
+
+
+def _make_room(rows: Rows, batch: NDArray, state: State, settings: Settings) -> State:
+    """Move atoms to what half of a batch lacks, if the rest gains more than the past loses."""
+    first, second = (rows.take(batch[half::2]).whole() for half in range(2))
+    for _ in range(_TRIES):
+        coder = Coder(state.atoms, settings.problem)
+        source, judge = coded(first, coder), coded(second, coder)
+        past = state.usage * (second.shape[0] / state.n_rows)
+        needed = np.maximum(past, (judge.codes**2).sum(axis=0))
+        *moves, _ = best_moves(state.atoms, needed, source, judge, settings.positive_dict)
+        if not moves:
+            break
+        state, first, second = _hand_over(state, moves), second, first
+    return state
+
+
+def _hand_over(state: State, moves: list[Move]) -> State:
+    """Make the moves. An atom that leaves is first merged into its twin, with its past use."""
+    atoms, usage = state.atoms.copy(), state.usage.copy()
+    for move in moves:
+        cosine = atoms[move.atom] @ atoms[move.twin]
+        if abs(cosine) > _ALIKE and usage[move.atom] > 0:
+            pair = [move.twin, move.atom]
+            atoms[move.twin] = unit_rows((usage[pair] * [[1, cosine]]) @ atoms[pair])
+            usage[move.twin] += usage[move.atom] * cosine**2
+        usage[move.atom] = 0
+    return state._replace(atoms=relocated(atoms, moves), usage=usage)
 
 
 def _shares(usage: NDArray) -> NDArray:
     return usage / (usage.sum() or 1)
-
-
-def _refreshed(old: Any, n_old: int, batches: Batches, capacity: int, rng: Generator) -> Any:
-    """A uniform sample of all the rows so far, from one of the earlier rows."""
-    n_all = n_old + batches.n_rows
-    size = min(capacity, n_all)
-    n_new = int(np.sum(rng.choice(n_all, size, replace=False) >= n_old))
-    if n_new == 0:
-        return old
-    new = batches.sample(n_new)
-    if old is None:
-        return as_table(new).copy()
-    stay = old[rng.permutation(old.shape[0])[: size - n_new]]
-    if sparse.issparse(old):
-        return sparse.vstack([stay, sparse.csr_array(as_table(new))], format="csr")
-    return np.vstack([stay, as_dense(new)])
-
-
-def _packed(table: Any) -> Any:
-    return (table.data, table.indices, table.indptr) if sparse.issparse(table) else table
-
-
-def _unpacked(kept: Any, n_features: int) -> Any:
-    if isinstance(kept, tuple):
-        return sparse.csr_array(kept, shape=(len(kept[2]) - 1, n_features))
-    return kept

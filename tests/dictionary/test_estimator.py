@@ -9,8 +9,9 @@ from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
 
 from skunsup import SparseDictionary
+from skunsup._core.dask_rows import DaskRows
 from skunsup._core.held_out import fold_numbers
-from skunsup._dictionary import batches
+from skunsup._dictionary import batches, start
 
 
 @pytest.fixture
@@ -67,14 +68,49 @@ def test_score_predicts_hidden_columns(X):
     assert model.score(sparse.csr_array(X)) == pytest.approx(model.score(X))
 
 
-def test_files_and_dask_arrays_give_the_fit_in_memory(plant, tmp_path, monkeypatch):
-    X, _ = plant(5000)
-    monkeypatch.setattr(batches, "_POOL_ENTRIES", 3000 * 16)  # So that they are read in parts.
-    np.save(tmp_path / "X.npy", X)
-    for table in np.load(tmp_path / "X.npy", mmap_mode="r"), da.from_array(X, chunks=(1700, 16)):
-        assert_allclose(fit(table, 24).components_, fit(X, 24).components_, atol=1e-9)
-        first, second = (SparseDictionary(random_state=0).partial_fit(A) for A in (table, X))
-        assert_allclose(first.components_, second.components_, atol=1e-9)
+@pytest.fixture
+def stored(tmp_path):
+    """A table as a memory map, and as Dask arrays of dense and of sparse chunks."""
+
+    def stored(X):
+        np.save(tmp_path / "X.npy", X)
+        chunked = da.from_array(X, chunks=((len(X) - 1701, 1, 0, 1700), -1))
+        mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+        return mapped, chunked, chunked.map_blocks(sparse.csr_array)
+
+    return stored
+
+
+def test_small_files_and_dask_arrays_give_the_fit_in_memory(plant, stored):
+    X, _ = plant(2000)
+    expected = fit(X, 24).components_
+    for table in stored(X):
+        assert_allclose(fit(table, 24).components_, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_large_tables_are_learned_where_they_are(plant, stored, objective, monkeypatch, method):
+    X, _ = plant(40_000, noise=0.5)
+    monkeypatch.setattr(batches, "_FETCHED_ENTRIES", 1)
+    monkeypatch.setattr(batches, "_SAMPLE_ENTRIES", 1)
+    taken, take = [], DaskRows.take
+    monkeypatch.setattr(DaskRows, "take", lambda rows, i: taken.append(len(i)) or take(rows, i))
+    local, *models = (
+        getattr(SparseDictionary(24, random_state=0), method)(A) for A in (X, *stored(X))
+    )
+    assert 0 < sum(taken) <= 2 * 5120  # Of the two Dask arrays.
+    slack = 1.002 if method == "fit" else 1.01  # One pass in large batches makes fewer steps.
+    assert objective(models[0], X) < slack * objective(local, X)
+    for model in models[1:]:
+        assert_allclose(model.components_, models[0].components_, atol=1e-8)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-10, 0), (1e10, 0), (1, 1e4)])
+def test_wide_rows_lose_nothing_to_single_precision(plant, monkeypatch, scale, offset):
+    X = scale * plant(500, 130, 8, 2)[0] + offset
+    model = fit(X)
+    monkeypatch.setattr(start, "_WIDE", np.inf)
+    assert_allclose(model.components_, fit(X).components_, atol=0 if offset else 1e-5)
 
 
 @pytest.mark.parametrize("parameters", [{}, {"n_nonzero_coefs": 2}])

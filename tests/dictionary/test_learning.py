@@ -143,10 +143,11 @@ def test_a_stream_may_start_with_zeros_or_one_row(plant, recovered):
     assert recovered(model.partial_fit(X), atoms, 0.95) >= 0.9
 
 
-def test_the_state_of_a_stream_stays_bounded_and_fit_keeps_no_rows(plant):
-    X, _ = plant(6000)
-    model = SparseDictionary(24, random_state=0)
-    sizes = [len(pickle.dumps(model.partial_fit(chunk))) for chunk in np.split(X, 6)]
-    assert max(sizes) < 1.01 * sizes[0]
-    assert len(pickle.dumps(model.fit(X))) < 2 * model.components_.nbytes
-    assert_array_equal(model.components_, SparseDictionary(24, random_state=0).fit(X).components_)
+def test_a_model_keeps_no_rows(plant):
+    X, _ = plant(3000, n_features=100)
+    model = streamed(SparseDictionary(24, random_state=0), X, 500)
+    # Beside the atoms, there is room for three moments of each column and for the names.
+    assert len(pickle.dumps(model)) < model.components_.nbytes + 3 * X[0].nbytes + 1400
+    assert_array_equal(
+        model.fit(X).components_, SparseDictionary(24, random_state=0).fit(X).components_
+    )
