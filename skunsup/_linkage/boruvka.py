@@ -12,7 +12,7 @@ from skunsup._linkage.dendrogram import Merges, blank_merges, find
 from skunsup._linkage.kdtree import arrange, bound, make_tree, search
 from skunsup._linkage.linkages import GROUP, first_traits
 
-_SCOUTS = 16  # In a component with no known edge, one row in so many searches first.
+_SCOUTS = 64  # In large components, one row in so many searches first, to bound the others.
 
 
 def boruvka(X: NDArray, advance: Advance) -> Merges:

@@ -91,7 +91,7 @@ def _split(
 
 @inline
 def _widest_axis(X: NDArray, rows: NDArray) -> int:
-    axis, widest, step = 0, -1.0, 1 + len(rows) // _SAMPLE
+    axis, widest, step = 0, -1.0, max(4, len(rows) // _SAMPLE)
     for j in range(X.shape[1]):
         width = 0.0
         for i in range(step, len(rows), step):
@@ -106,8 +106,10 @@ def _select(keys: NDArray, rows: NDArray, rank: int) -> None:
     """Quickselect with no branch to mispredict: the `rank` smallest keys go first."""
     low, high, draw, floor = 0, len(keys), rank, -np.inf
     while low < rank < high:
-        draw = (draw * 1103515245 + 12345) & 0x7FFFFFFF
-        pivot, end = keys[low + (draw * (high - low) >> 31)], np.uint64(low)
+        draw, third = (draw * 1103515245 + 12345) & 0x7FFFFFFF, (high - low) // 3
+        at = low + (draw * third >> 31)
+        x, y, z = keys[at], keys[at + third], keys[at + 2 * third]
+        pivot, end = max(min(x, y), min(max(x, y), z)), np.uint64(low)
         repeated = pivot == floor  # Then no key is smaller, and its equals are set aside.
         for i in range(np.uint64(low), np.uint64(high)):
             key, row = keys[i], rows[i]
