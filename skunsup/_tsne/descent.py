@@ -55,9 +55,11 @@ def descend(
     phase.run(momenta[:-_LAST_STEPS], advance)
     before = phase.forces.divergence()
     phase.run(momenta[-_LAST_STEPS:], advance)
-    after = phase.forces.divergence()
-    has_settled = len(momenta) >= _LAST_STEPS and abs(before - after) <= _SETTLED * (1 + after)
-    return Map(phase.forces.embedding, after, has_settled)
+    after, embedding = phase.forces.divergence(), phase.forces.embedding
+    is_level = len(momenta) >= _LAST_STEPS and abs(before - after) <= _SETTLED * (1 + after)
+    # The divergence is also level around a single point, which is no minimum unless it is zero.
+    is_folded = np.ptp(embedding) < 1 and after > _SETTLED
+    return Map(embedding, after, is_level and not is_folded)
 
 
 class _Phase:

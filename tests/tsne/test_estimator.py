@@ -216,6 +216,12 @@ def test_too_few_steps_warn(max_iter):
         TSNEEmbedding(max_iter=max_iter).fit(X)
 
 
+@pytest.mark.parametrize("rate", [1e-9, 1e-3])
+def test_a_map_that_never_unfolds_warns(rate):
+    with pytest.warns(ConvergenceWarning, match="leave learning_rate at 'auto'"):
+        TSNEEmbedding(learning_rate=rate).fit(X)
+
+
 def test_equal_rows_count_once_and_share_a_place(rng, model):
     copies = np.r_[np.arange(300), rng.integers(5, size=1500)]
     table = X[copies]
