@@ -19,6 +19,7 @@ _LAST_STEPS = 25  # Over which we judge whether the map has settled.
 _SETTLED = 0.015  # The most that the divergence may fall in them, as a share of 1 + itself.
 _EARLY_MOMENTUM, _LATE_MOMENTA = 0.8, (0.5, 0.9)
 _LEAST_GAIN = 0.01
+_HUB = 4.0  # A row with over this many times the mean attraction needs a slower pace to be stable.
 _LONGEST_STEP = 5.0  # A row that is flung farther than this may never find its way back.
 
 
@@ -72,6 +73,8 @@ class _Phase:
         self.rate = rate or automatic_rate(len(start), self.exaggeration)
         self.velocity = np.zeros_like(self.forces.pulls)
         self.gains = np.ones_like(self.forces.pulls)
+        self.paces = np.empty(len(start), np.float32)
+        self.paces[self.forces.numbers] = _HUB / np.maximum(len(start) * P.sum(axis=1), _HUB)
 
     def run(self, momenta: NDArray, advance: Advance) -> None:
         forces = self.forces
@@ -86,6 +89,7 @@ class _Phase:
                 forces.slots,
                 forces.tree.nodes[0],
                 momentum,
+                self.paces,
                 self.gains,
                 self.velocity,
                 forces.places,
@@ -103,6 +107,7 @@ def _move(
     slots: NDArray,
     centre: NDArray,
     momentum: float,
+    paces: NDArray,
     gains: NDArray,
     velocity: NDArray,
     places: NDArray,
@@ -117,7 +122,7 @@ def _move(
             force = push * push_weight - load_first(pulls, at, count) * pull_weight
             gain, speed = load_first(gains, at, count), load_first(velocity, at, count)
             gain = where(force * speed > 0, gain + 0.2, maximum(gain * 0.8, _LEAST_GAIN))
-            speed = speed * momentum + gain * force
+            speed = speed * momentum + gain * load_first(paces, i, count) * force
             store_first(gains, at, count, gain)
             store_first(velocity, at, count, minimum(maximum(speed, -_LONGEST_STEP), _LONGEST_STEP))
         for row in range(np.uint64(start), np.uint64(stop)):

@@ -69,6 +69,14 @@ def test_unit_offset_and_container_do_not_matter(model, table):
     assert_array_equal(fit.transform(table), fit.embedding_)
 
 
+def test_a_row_that_is_nearest_to_all_others_settles(rng):
+    """As an empty document is, among unit rows. At the common rate it overshoots for ever."""
+    table = np.vstack([rng.standard_normal((300, 200)), np.zeros(200)])
+    fit = TSNEEmbedding().fit(table)
+    further = TSNEEmbedding(init=fit.embedding_, early_exaggeration=1, learning_rate=1).fit(table)
+    assert fit.kl_divergence_ == pytest.approx(further.kl_divergence_, rel=0.01)
+
+
 def test_a_far_outlier_does_not_flatten_the_rest():
     embedding = TSNEEmbedding().fit_transform(np.vstack([X, X[:1] * 1e30]))
     assert trustworthiness(X, embedding[:-1]) > 0.99
