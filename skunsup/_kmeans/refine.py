@@ -19,8 +19,9 @@ def refine(
     partition: Partition, run: Run, stopping: Stopping, rng: np.random.RandomState, advance: Advance
 ) -> Run:
     """From a converged partition, move centres and rerun Lloyd for as long as the inertia falls."""
+    stalling = False
     while run.converged and len(partition.points) > 2 and partition.is_full():
-        proposal = _propose(partition, run.inertias, rng)
+        proposal = _propose(partition, run.inertias, rng, stalling)
         if proposal is None:
             break
         before = partition.points.copy()
@@ -29,14 +30,16 @@ def refine(
         if not (trial.converged and trial.inertias.sum() < run.inertias.sum() * (1 - 1e-6)):
             partition.jump(before)
             break
-        run = trial
+        run, stalling = trial, trial.inertias.sum() > 0.99 * run.inertias.sum()
     return run
 
 
-def _propose(partition: Partition, inertias: NDArray, rng: np.random.RandomState) -> NDArray | None:
-    """New centres, or None if no exchange looks worth another run."""
+def _propose(
+    partition: Partition, inertias: NDArray, rng: np.random.RandomState, stalling: bool
+) -> NDArray | None:
+    """New centres, or None if no exchange looks worth another run. Once `stalling`, few do."""
     merges, typical = cheapest_merges(partition.points, partition.mass), inertias.mean()
-    hopeful = inertias > merges.cost.min() / 2
+    hopeful = inertias > (2 * typical if stalling else merges.cost.min() / 2)
     if not hopeful.any():
         return None
     splits = _bisect(partition, hopeful, rng)
@@ -46,6 +49,8 @@ def _propose(partition: Partition, inertias: NDArray, rng: np.random.RandomState
         # Lloyd will win back part of the cost, so one large gain is worth a try even at a loss.
         mends_a_cluster = gain > typical / 2 and gain > (cost if changed else cost / 2)
         if not (mends_a_cluster or gain > 4 * cost or gain > cost + inertias.sum() / 500):
+            break
+        if stalling and gain < 2 * max(cost, typical):
             break
         carry_out(exchange, splits, points, mass)
         changed = True

@@ -71,7 +71,7 @@ def _greedy(
     rows: Rows, weights: NDArray, order: Any, n_clusters: int, rng: np.random.RandomState
 ) -> tuple[NDArray, float]:
     """The seeds, and the mean squared distance to the nearest. Draws go through rows in `order`."""
-    rows, n_trials = rows.held(), 2 + int(math.log(n_clusters))
+    rows, n_trials = rows.held(), min(2 + int(math.log(n_clusters)), 5)
     seeds = list(order[at_quantiles(weights[order], rng.random_sample(1))])
     closest = np.square(distance_table(rows, _points(rows, seeds))[:, 0], dtype=np.float64)
     picks, affected = np.empty(_POOL // n_trials, np.intp), np.empty(len(weights), np.intp)
