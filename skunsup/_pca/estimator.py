@@ -1,22 +1,25 @@
 """The PCA estimator."""
 
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
+from skunsup._core.threads import own_threads
 from skunsup._core.validation import code_rows, query_rows, training_rows
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
-from skunsup._pca.fitting import Fit, fit_rows, fit_summary
+from skunsup._pca.fitting import Fit, Size, fit_rows, fit_summary
 from skunsup._pca.missing import fit_incomplete
 from skunsup._pca.model import Model
+from skunsup._pca.postponing import Postponing
 from skunsup._pca.queries import (
     LogLikelihoods,
     Reconstruction,
@@ -30,7 +33,7 @@ from skunsup._pca.summary import Summary, absorb, root_of
 
 
 @public
-class DeflationPCA(Estimator):
+class DeflationPCA(Postponing, Estimator):
     """Principal component analysis, exact to the precision of the data.
 
     It takes dense and sparse tables, memory maps and Dask arrays, whole or in batches, and treats
@@ -128,6 +131,10 @@ class DeflationPCA(Estimator):
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
+    _results = frozenset(
+        {"components_", "singular_values_", "explained_variance_", "explained_variance_ratio_"}
+        | {"noise_variance_", "n_components_", "rank_", "n_iter_"}
+    )
 
     def __init__(
         self,
@@ -159,7 +166,7 @@ class DeflationPCA(Estimator):
         Parameters
         ----------
         X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
-            The table. If it is dense and `n_components` is an int or None, it may hold NaN.
+            The table. If it is dense, it may hold NaN.
         y : None
             Ignored.
 
@@ -173,16 +180,17 @@ class DeflationPCA(Estimator):
             if rows.extent.has_missing:
                 fit = self._fit_incomplete(rows, advance)
             else:
-                options = {**self._options(advance), "start": self._start(), "scale": self.scale}
-                fit = fit_rows(rows, self.n_components, **options)
-        return self._store(fit, rows.dtype, None)
+                options = {**self._options(), "start": self._start(), "scale": self.scale}
+                fit = fit_rows(rows, self.n_components, advance=advance, **options)
+        self._store_summary(Summary(fit.axes.columns, (), fit.dropped_squares), rows.dtype)
+        self._store_axes(fit)
+        return self
 
-    @fitting
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
         """Add a batch of rows, of any size.
 
         Successive calls equal one `fit` on all their rows. After a `fit`, only the kept components
-        stand for its rows.
+        stand for its rows. The components are computed when they are next used.
 
         Parameters
         ----------
@@ -195,14 +203,9 @@ class DeflationPCA(Estimator):
         -------
         self : DeflationPCA
         """
-        summary = self._summary() if hasattr(self, "components_") else None
-        rows = training_rows(self, X, reset=summary is None)
-        self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
-        dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.components_)
-        with progress_bar(self.verbose, "PCA") as advance:
-            summary = absorb(summary, rows, self.scale)
-            fit = fit_summary(summary, self.n_components, **self._options(advance))
-        return self._store(fit, dtype, summary)
+        draft = self._draft()
+        self._adopt(draft, postponed=draft._absorb(X))
+        return self
 
     @fitted
     def transform(self, X: ArrayLike) -> NDArray:
@@ -316,16 +319,12 @@ class DeflationPCA(Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._has_fixed_size
+        tags.input_tags.allow_nan = True
         return tags
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
-
-    @property
-    def _has_fixed_size(self) -> bool:
-        return self.n_components is None or isinstance(self.n_components, Integral)
 
     def _check_size(self, n_rows: int, n_features: int) -> None:
         most, what = min((n_features, "features"), (n_rows, "samples"))
@@ -340,9 +339,28 @@ class DeflationPCA(Estimator):
                 f"{n_rows} and {n_features}. Give a number or a share of the variance."
             )
 
-    def _options(self, advance: Advance) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         limits = {"tol": self.tol, "max_iter": self.max_iter}
-        return {"solver": self.solver, "rng": self.random_state, "advance": advance, **limits}
+        return {"solver": self.solver, "rng": self.random_state, **limits}
+
+    @fitting
+    def _absorb(self, X: ArrayLike) -> dict[str, Any]:
+        """Add the rows to the summary. Return the arguments for `_finish`."""
+        summary = self._summary() if hasattr(self, "_parts") else None
+        rows = training_rows(self, X, reset=summary is None)
+        self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
+        dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.mean_)
+        with progress_bar(self.verbose, "PCA") as advance:
+            self._store_summary(absorb(summary, rows, self.scale), dtype)
+            advance()
+        seed = self.random_state
+        if not isinstance(seed, int):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        return {**self._options(), "size": self.n_components, "rng": seed}
+
+    def _finish(self, size: Size = None, **options: Any) -> None:
+        with own_threads():
+            self._store_axes(fit_summary(self._summary(), size, **options))
 
     def _fit_incomplete(self, rows: Rows, advance: Advance) -> Fit:
         if rows.is_sparse:
@@ -350,20 +368,23 @@ class DeflationPCA(Estimator):
                 "Input X contains NaN and is sparse. Missing values need a dense table: convert it "
                 "with X.toarray(), or impute them."
             )
-        if not self._has_fixed_size:
-            raise ValueError(
-                f"Input X contains NaN, which n_components={self.n_components!r} does not allow. "
-                "Set n_components to an int or None, or impute the missing values."
-            )
         effort = Effort(self.tol, self.max_iter, self.random_state, advance)
-        count = min(rows.shape) if self.n_components is None else max(int(self.n_components), 1)
+        size = self.n_components
+        count = max(size, 1) if isinstance(size, int) else min(rows.shape)
         names = getattr(self, "feature_names_in_", None)
         summary = fit_incomplete(rows, count, self.scale, effort, names)
         axes, dropped = fit_summary(summary, self.n_components, rng=effort.rng)
         return Fit(axes._replace(n_iter=max(effort.n_iter, 1)), dropped)
 
-    def _store(self, fit: Fit, dtype: np.dtype, summary: Summary | None) -> Self:
-        axes, columns = fit.axes, fit.axes.columns
+    def _store_summary(self, summary: Summary, dtype: np.dtype) -> None:
+        """One without parts leaves the components to stand for the rows."""
+        columns, self._parts, self._dropped_squares = summary
+        self.mean_, self.scale_ = columns.mean.astype(dtype), columns.scale.astype(dtype)
+        self.n_samples_ = self.n_samples_seen_ = columns.n_rows
+        self._columns = {field.name: getattr(columns, field.name) for field in fields(columns)}
+
+    def _store_axes(self, fit: Fit) -> None:
+        axes, columns, dtype = fit.axes, fit.axes.columns, self.mean_.dtype
         (self.n_components_, n_features), self.rank_ = axes.components.shape, axes.rank
         squares, freedom = axes.singular_values**2, max(columns.n_rows - 1, 1)
         self.components_ = axes.components.astype(dtype, order="C")
@@ -373,22 +394,11 @@ class DeflationPCA(Estimator):
         self.explained_variance_ratio_ = (squares / (axes.total_squares or 1)).astype(dtype)
         n_dropped = n_features - self.n_components_
         self.noise_variance_ = fit.dropped_squares / (freedom * n_dropped) if n_dropped else 0.0
-        self.mean_, self.scale_ = columns.mean.astype(dtype), columns.scale.astype(dtype)
-        self.n_samples_ = self.n_samples_seen_ = columns.n_rows
         self.n_iter_ = axes.n_iter
-
-        # For a later partial_fit or warm start.
-        self._column_mean, self._column_squares = columns.mean, columns.squares
-        self._eps, self._root = columns.eps, None if summary is None else summary.root
-        self._dropped_squares = fit.dropped_squares if summary is None else summary.dropped_squares
-        return self
 
     def _axes(self) -> Axes:
         """The fitted components that stand above rounding error."""
-        scale, rank = self.scale_.astype(np.float64), self.rank_
-        columns = Columns(
-            self.n_samples_, self._column_mean, self._column_squares, scale, self._eps
-        )
+        columns, rank = Columns(**self._columns), self.rank_
         components, values = self.components_[:rank], self.singular_values_[:rank].astype(float)
         return Axes(components, values, columns.mean, columns.total_squares, rank, columns, 0)
 
@@ -399,9 +409,8 @@ class DeflationPCA(Estimator):
         return self._axes() if fits else None
 
     def _summary(self) -> Summary:
-        axes = self._axes()
-        root = root_of(axes) if self._root is None else self._root
-        return Summary(axes.columns, root, self._dropped_squares)
+        parts = self._parts or (root_of(self._axes()),)
+        return Summary(Columns(**self._columns), parts, self._dropped_squares)
 
     def _model(self) -> Model:
         width = (self.n_features_in_,)

@@ -30,7 +30,7 @@ def fit_rows(rows: Rows, size: Size, **options: Any) -> Fit:
 
 
 def fit_summary(summary: Summary, size: Size, **options: Any) -> Fit:
-    columns, n_features = summary.columns, summary.root.shape[1]
+    columns, n_features = summary.columns, len(summary.columns.mean)
     wanted = min(columns.n_rows, n_features) if size is None else _to_find(size) or n_features
     rows = summary.rows(at_least=int(wanted))
     axes = principal_axes(rows, wanted, centre=False, root_of=columns, **options)

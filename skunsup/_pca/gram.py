@@ -20,6 +20,8 @@ from skunsup._pca.spectrum import (
     rounding_errors,
 )
 
+_N_PROBES = 16  # They understate a sum of squares tenfold about twice in a million times.
+
 
 def suits_lanczos(size: int, count: int) -> bool:
     """Whether so few pairs of a stored matrix come sooner from Lanczos than from LAPACK."""
@@ -38,6 +40,9 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, effort: Effort) -> Pair
     clear = _n_clear(pairs, gram, table.floor, effort.tol)
     if clear == len(pairs.values) and not in_memory.ran_out:
         return pairs
+    if not in_memory.ran_out and _spans_table(pairs, clear, gram, table, effort):
+        pairs.values[clear:] = 0
+        return pairs
     if few:
         return deflate(table, goal, effort)
     if gram.dtype == np.float32 and 4 * clear < 3 * table.size:  # Cheaper than to refine so many.
@@ -53,6 +58,20 @@ def _n_clear(pairs: Pairs, gram: Gram, floor: float, tol: float) -> int:
     clear = n_leading(resolved(pairs.values, errors, tol))
     rest_is_null = (np.abs(pairs.values[clear:]) + errors[clear:] <= floor).all()
     return len(errors) if rest_is_null else clear
+
+
+def _spans_table(pairs: Pairs, clear: int, gram: Gram, table: Table, effort: Effort) -> bool:
+    """Whether nothing lies outside the clear pairs. A few random directions tell that for all."""
+    noise = table.size * float(np.finfo(gram.dtype).eps) * pairs.values[0]
+    if table.size - clear < 2 * _N_PROBES or pairs.values[clear] > noise:
+        return False
+    large = pairs.first(clear)
+    probes = np.random.default_rng(0).standard_normal((table.size, _N_PROBES))
+    back, square = table.products(probes - large.vectors.T @ (large.vectors @ probes))
+    effort.count_pass()
+    # Each is about the sum of all the other values, once the lean towards the large is taken out.
+    sums = square.diagonal() - (1 / large.values) @ (large.vectors @ back) ** 2
+    return bool(np.abs(sums).mean() <= table.floor)
 
 
 def _refine(pairs: Pairs, clear: int, table: Table, goal: Goal, effort: Effort) -> Pairs:

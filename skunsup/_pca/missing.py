@@ -31,28 +31,23 @@ def fit_incomplete(rows: Rows, count: int, scale: bool, effort: Effort, names: A
     columns = describe(observed, n_rows, float(np.finfo(rows.dtype).eps), scale)
     varies = np.flatnonzero(observed.squares)
     if not len(varies):
-        return Summary(columns, np.zeros((1, n_features)))
+        return Summary(columns, (np.zeros((1, n_features)),))
 
-    # With as many components as a column has values, any completion would fit them exactly.
-    counts = observed.count[varies]
-    too_many = min(count, len(varies)) >= counts.mean() - 1
-    count = min(max(int(counts.mean()) // 2, 1) if too_many else count, len(varies))
-
-    # A model that can be any covariance matrix is the same in all units, so it takes the best.
-    spreads, divisors = np.sqrt(observed.squares[varies] / counts), columns.scale[varies]
-    units = divisors * (spreads / divisors).max()
-    if count >= len(varies) - 1:
-        count, units = len(varies), spreads
-    table = rows.derive(
-        _standardised, varies, observed.mean[varies], units, width=len(varies), dtype=np.float64
-    )
-    mean, gaussian = _maximise(table, count, counts.sum(), effort)
-    floor = FLOOR * gaussian.variances[0]
-    if gaussian.noise <= floor and (spreads / units).min() ** 2 < 100 * floor:
-        raise ValueError(
-            f"X has missing values, and standard deviations from {spreads.min():.3g} to "
-            f"{spreads.max():.3g}: too far apart to estimate them. Set scale=True."
-        )
+    counts, divisors = observed.count[varies], columns.scale[varies]
+    spreads = np.sqrt(observed.squares[varies] / counts)
+    # Where the largest columns drown the smallest, any covariance matrix is allowed instead.
+    for size, units in (count, divisors * (spreads / divisors).max()), (len(varies), spreads):
+        # With as many components as a column has values, any completion would fit them exactly.
+        too_many = min(size, len(varies)) >= counts.mean() - 1
+        size = max(min(count, int(counts.mean()) // 2), 1) if too_many else size
+        if size >= len(varies) - 1:  # Such a model is the same in all units, so it takes the best.
+            size, units = len(varies), spreads
+        frame = varies, observed.mean[varies], units
+        table = rows.derive(_standardised, *frame, width=len(varies), dtype=np.float64)
+        mean, gaussian = _maximise(table, size, counts.sum(), effort)
+        floor = FLOOR * gaussian.variances[0]
+        if gaussian.noise > floor or (spreads / units).min() ** 2 > 100 * floor:
+            break
 
     if too_many:
         completed = complete(table.take(np.arange(n_rows)).whole() - mean, gaussian).rows
@@ -67,7 +62,7 @@ def fit_incomplete(rows: Rows, count: int, scale: bool, effort: Effort, names: A
     )
     squares = (root**2).sum(axis=0) + dropped
     columns = replace(columns, mean=observed.mean + mean_shift, squares=squares)
-    return Summary(columns, root, float((dropped / columns.scale**2).sum()))
+    return Summary(columns, (root,), float((dropped / columns.scale**2).sum()))
 
 
 def _expected_squares(gaussian: Gaussian, n_rows: int) -> tuple[NDArray, NDArray]:
@@ -75,7 +70,8 @@ def _expected_squares(gaussian: Gaussian, n_rows: int) -> tuple[NDArray, NDArray
     axes, variances, noise = gaussian
     floor = 1.001 * FLOOR * variances[0]  # What lies on it has no variance of its own.
     root = np.sqrt(n_rows * variances * (variances > floor))[:, None] * axes
-    return root, n_rows * noise * (noise > floor) * np.maximum(1 - (axes**2).sum(axis=0), 0)
+    has_noise = noise > floor and len(axes) < axes.shape[1]
+    return root, n_rows * noise * has_noise * np.maximum(1 - (axes**2).sum(axis=0), 0)
 
 
 def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple[NDArray, Gaussian]:

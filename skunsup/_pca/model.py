@@ -48,11 +48,23 @@ class Model:
         return self.gaussian.power(exponent) * factors * factors[:, None]
 
     def complete(self, rows: NDArray) -> Completion:
-        return complete(standardised(rows, self.mean, self.weights, float), self._conditioner)
+        gaussian, units = self._conditioner
+        done = complete(standardised(rows, self.mean, self.weights / units, float), gaussian)
+        log_density = done.log_density - ~np.isnan(rows) @ np.log(units)
+        return done._replace(rows=done.rows * units, log_density=log_density)
 
     @cached_property
-    def _conditioner(self) -> Gaussian:
+    def _conditioner(self) -> tuple[Gaussian, NDArray]:
+        """The Gaussian to solve for missing entries with, and the units that it is in.
+
+        A column that dwarfs the noise is shrunk, so that its noise is `FLOOR` of its variance.
+        """
         axes, variances, noise = self.gaussian
         if self.rank:  # The axes of a float32 fit are not orthogonal enough to solve with.
             axes = orthonormalise(axes.T).T
-        return Gaussian(axes, variances, noise).floored()
+        signal = np.maximum(variances - noise, 0)
+        units = np.sqrt(np.maximum(signal @ axes**2 * FLOOR / noise, 1))
+        if units.max() > 1:
+            _, values, axes = np.linalg.svd(np.sqrt(signal)[:, None] * axes / units, False)
+            signal = values**2
+        return Gaussian(axes, signal + noise, noise), units

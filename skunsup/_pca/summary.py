@@ -19,12 +19,12 @@ _SPARE_ROWS = 500  # So many more are cheaper to carry along than to compress.
 
 class Summary(NamedTuple):
     columns: Columns
-    root: NDArray  # Its Gram matrix is that of the centred table, in the table's own units.
+    parts: tuple[NDArray, ...]  # Stacked, they have the centred table's Gram matrix, in its units.
     dropped_squares: float = 0.0  # What the root leaves out of `columns.total_squares`.
 
     def rows(self, at_least: int) -> LocalRows:
-        padding = np.zeros((max(at_least - len(self.root), 0), self.root.shape[1]))
-        return LocalRows(np.concatenate([self.root, padding]) if len(padding) else self.root)
+        n_short = max(at_least - sum(map(len, self.parts)), 0)
+        return LocalRows(np.concatenate([*self.parts, np.zeros((n_short, len(self.columns.mean)))]))
 
 
 def root_of(axes: Axes) -> NDArray:
@@ -44,17 +44,17 @@ def absorb(summary: Summary | None, rows: Rows, scale: bool) -> Summary:
         squares = np.einsum("ij,ij->j", root, root)
         moments = Moments(np.full(n_features, float(n_rows)), batch[0] + shift, squares)
     if summary is None:
-        return Summary(describe(moments, n_rows, eps, scale), root)
+        return Summary(describe(moments, n_rows, eps, scale), (root,))
 
     # Each part is centred on its own mean, so one more row stands for the gap between the means.
     before = summary.columns
     gap = (moments.mean - before.mean) * (before.n_rows * n_rows / (before.n_rows + n_rows)) ** 0.5
-    root = np.concatenate([summary.root, root, gap[None]])
-    if len(root) > 2 * n_features + _SPARE_ROWS:
-        root = _compress(LocalRows(root), centre=False)[1]
+    parts = *summary.parts, np.concatenate([root, gap[None]]) if n_rows > 1 else gap[None]
+    if sum(map(len, parts)) > 2 * n_features + _SPARE_ROWS:
+        parts = (_compress(LocalRows(np.concatenate(parts)), centre=False)[1],)
     moments, eps = before.moments + moments, max(eps, before.eps)
     columns = describe(moments, before.n_rows + n_rows, eps, scale)
-    return Summary(columns, root, summary.dropped_squares)
+    return Summary(columns, parts, summary.dropped_squares)
 
 
 def _compress(rows: Rows, centre: bool) -> tuple[Moments, NDArray]:

@@ -131,7 +131,6 @@ def test_an_anomaly_stands_out_though_no_entry_does(with_spectrum, rng):
         ("mle", np.eye(5, 8), "as many samples as features, but X has 5 and 8"),
         (1.0, np.eye(5), "'n_components' parameter"),
         (1, np.eye(1, 5), "1 sample"),
-        (0.9, np.diag([1, 2, np.nan]), "NaN, which n_components=0.9 does not allow"),
         (1, sparse.csr_array(np.diag([1, 2, np.nan])), "NaN and is sparse"),
         (1, pd.DataFrame({"a": [1, 2, 3], "b": np.nan}), "Column 'b' of X is all NaN"),
     ],

@@ -1,13 +1,16 @@
 """Batches, memory maps and Dask arrays."""
 
+import copy
+import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.decomposition import IncrementalPCA
 
@@ -60,7 +63,40 @@ def test_the_state_does_not_grow_with_the_rows(rng):
     pca = DeflationPCA(2)
     for _ in range(50):
         pca.partial_fit(rng.random((100, 5)))
-    assert sum(np.size(value) for value in vars(pca).values()) < 3000
+    assert len(pickle.dumps(pca)) < 30_000
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda pca: pca.components_,
+        lambda pca: vars(pca)["components_"],
+        lambda pca: vars(copy.copy(pca))["components_"],
+        lambda pca: pca.__getstate__()["components_"],
+        lambda pca: pca.set_params(n_components=1).components_,
+    ],
+)
+def test_any_look_after_a_batch_sees_the_whole_new_model(table, look):
+    pca = DeflationPCA(3).partial_fit(table[:50])
+    pca.transform(table)
+    pca.partial_fit(table[50:120]).partial_fit(table[120:])
+    expected = DeflationPCA(3).fit(table)
+    assert_allclose(look(pca), expected.components_, atol=1e-10)
+    assert vars(pca).keys() == vars(expected).keys()
+
+
+def test_threads_that_first_use_a_batch_agree(table):
+    pca = DeflationPCA(3, solver="deflation").partial_fit(table)
+    with ThreadPoolExecutor(4) as pool:
+        for scores in pool.map(pca.transform, [table] * 8):
+            assert_array_equal(scores, pca.transform(table))
+
+
+def test_a_refused_batch_loses_nothing(table):
+    pca = DeflationPCA(3).partial_fit(table)
+    with pytest.raises(ValueError, match="infinity"):
+        pca.partial_fit(table * np.inf)
+    assert_allclose(pca.components_, DeflationPCA(3).fit(table).components_, atol=1e-10)
 
 
 def test_after_a_fit_it_goes_on_as_incremental_pca(table):

@@ -93,10 +93,42 @@ def test_all_components_of_columns_in_very_different_units():
     assert_allclose(pca.explained_variance_[:30], expected.explained_variance_[:30], rtol=0.2)
 
 
-def test_units_too_far_apart_are_refused(table):
-    X = with_holes(table * np.repeat([1e8, 1], [1, 11]))
-    with pytest.raises(ValueError, match=r"too far apart.*scale=True"):
-        DeflationPCA(3).fit(X)
+@pytest.mark.parametrize("unit", [1e5, 1e8])
+@pytest.mark.parametrize("n_large", [1, 2])
+def test_a_few_components_of_columns_in_very_different_units(rng, unit, n_large):
+    units = np.repeat([unit, 1], [n_large, 12 - n_large])
+    X = low_rank(rng, (300, 12), noise=0.05) * units
+    holed = with_holes(X, 0.1)
+    pca, expected = DeflationPCA(5).fit(holed), DeflationPCA(5).fit(X)
+    assert_allclose(pca.explained_variance_[:3], expected.explained_variance_[:3], rtol=0.05)
+    assert pca.noise_variance_ == pytest.approx(expected.noise_variance_, rel=0.1)
+    filled = pca.inverse_transform(pca.transform(holed))
+    assert ((filled - X) / units).std(axis=0).max() < 0.07  # About the noise.
+
+
+def test_a_wide_table_with_one_huge_column(rng):
+    units = np.repeat([1e8, 1], [1, 59])
+    X = low_rank(rng, (30, 60), noise=0.01) * units
+    pca = DeflationPCA(4).fit(with_holes(X, 0.1))
+    expected = DeflationPCA(4).fit(X).explained_variance_
+    assert_allclose(pca.explained_variance_[:3], expected[:3], rtol=0.02)
+
+
+def test_the_likelihood_of_a_row_with_holes_is_marginal_in_any_units(table):
+    units = np.repeat([1e8, 1], [1, 11])
+    pca = DeflationPCA(4).fit(table * units)
+    covariance, mean = pca.get_covariance() / np.outer(units, units), pca.mean_ / units
+    for seen in np.arange(12) != 0, np.arange(12) != 5:
+        marginal = stats.multivariate_normal(mean[seen], covariance[seen][:, seen])
+        expected = marginal.logpdf(table[:, seen]) - np.log(units[seen]).sum()
+        scores = pca.score_samples(np.where(seen, table * units, np.nan))
+        assert_allclose(scores, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [0.99, "mle"])
+def test_the_size_is_chosen_despite_holes(rng, size):
+    X = low_rank(rng, (400, 10), noise=0.05)
+    assert DeflationPCA(size).fit(with_holes(X, 0.05)).n_components_ == 3
 
 
 def test_constant_data_with_holes():

@@ -167,3 +167,12 @@ def test_orthonormalise_makes_up_missing_directions():
 def test_signs_make_the_largest_entry_positive_and_the_first_of_a_tie():
     rows = np.array([[1, -3, 2], [-1, 3, 2], [-1, 1 + 1e-9, 0], [1, -1 - 1e-9, 0], [0, 0, 0]])
     assert_array_equal(signs(rows), [-1, 1, -1, 1, 1])
+
+
+@pytest.mark.parametrize("shape", [(400, 80), (80, 400)])
+@pytest.mark.parametrize("last", [0, 1e-10])
+def test_one_faint_component_among_many_null_ones(with_spectrum, container, shape, last):
+    values = [3, 2, 1, last]
+    pca = DeflationPCA().fit(container(with_spectrum(*shape, values)))
+    assert pca.rank_ == np.count_nonzero(values)
+    assert_allclose(pca.singular_values_[:4], values, rtol=1e-4, atol=1e-14)
