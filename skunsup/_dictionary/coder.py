@@ -17,6 +17,7 @@ from skunsup._dictionary.batches import rows_within
 _BLOCK_ROWS = 48, 2048
 _BLOCK_CORRELATIONS = 2**16  # They stay in the cache beside the Gram matrix.
 _BLOCK_ENTRIES = 2**18
+_FEW_ATOMS = 32  # Their product reads an entry so seldom that a converted copy does not pay.
 _GRAM_PRODUCTS = 2**23  # Worth a thread.
 
 
@@ -60,7 +61,8 @@ class Coder:
         """The codes, with unsorted indices, and how far each lowers its row's objective."""
         n_rows, (alpha, n_nonzero, positive) = block.shape[0], self.problem
         correlations = _padded(n_rows, self.n_atoms)
-        multiply(cast(block, self.dtype), self.panels, correlations)
+        block = cast(block, self.dtype) if self.n_atoms > _FEW_ATOMS else block
+        multiply(block, self.panels, correlations)
         settings = self.gram, alpha, positive, n_nonzero or 0
         scratch = _padded(self.max_size, self.max_size + 1), _padded(2, self.max_size + 1)
         data, indices = np.empty(n_rows * self.max_size), np.empty(n_rows * self.max_size, np.int32)

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.moments import Moments, block_moments
+from skunsup._core.moments import Moments
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rows import Rows
 from skunsup._core.signs import signs
@@ -25,7 +25,13 @@ from skunsup._dictionary.batches import rows_at_hand
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import unit_rows
 from skunsup._dictionary.online import Settings, learn
-from skunsup._dictionary.start import automatic_alpha, check_room_for, learning_dtype, random_atoms
+from skunsup._dictionary.start import (
+    automatic_alpha,
+    check_room_for,
+    learning_dtype,
+    random_atoms,
+    typical_moments,
+)
 from skunsup._dictionary.stream import State, learn_from_chunk
 
 
@@ -45,7 +51,8 @@ class SparseDictionary(Estimator):
         The number of atoms. None means as many as `dict_init` has, or else as X has features.
     alpha : float or "auto", default="auto"
         The penalty, in the unit of X. Larger values give sparser codes. "auto" is 0.75 times the
-        root of the features' mean variance.
+        root of the features' mean variance, without gross outliers and, if they are many, rows
+        of zeros.
     n_nonzero_coefs : int, default=None
         If given, codes come from orthogonal matching pursuit (OMP) with at most this many atoms,
         and `alpha` is not used.
@@ -180,15 +187,19 @@ class SparseDictionary(Estimator):
         """
         rows, rng = training_rows(self, X), self._generator(0)
         at_hand, atoms = self._start(rows, rng)
-        moments = self._add_moments(rows, earlier=None)
+        moments = self._add_moments(rows, at_hand, earlier=None)
         usual_alpha = automatic_alpha(moments, rows.dtype)
         problem = self._problem(usual_alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
             settings = self._settings(problem, rng, advance)
-            settings = settings._replace(dtype=learning_dtype(moments, problem.alpha))
-            first_alpha = usual_alpha if self.dict_init is None else problem.alpha
+            settings = settings._replace(
+                usual_alpha=usual_alpha,
+                dtype=learning_dtype(moments, rows.extent.magnitude, problem.alpha),
+            )
             max_rows = int(self.max_iter) * rows.shape[0]
-            learned = learn(rows, at_hand, atoms, settings, first_alpha, self.tol, max_rows)
+            learned = learn(
+                rows, at_hand, atoms, settings, self.tol, max_rows, warm_up=self.dict_init is None
+            )
         if max_rows and not learned.converged:
             warnings.warn(
                 f"SparseDictionary did not converge in max_iter={self.max_iter} passes. "
@@ -198,7 +209,7 @@ class SparseDictionary(Estimator):
             )
 
         atoms = learned.atoms.astype(rows.dtype)
-        usage = transforms.code_energies(rows, Coder(atoms, problem))
+        usage = transforms.code_energies(rows, Coder(atoms, problem, settings.dtype))
         if self.dict_init is None:
             order = np.argsort(-usage, kind="stable")
             atoms, usage = atoms[order], usage[order]
@@ -240,7 +251,7 @@ class SparseDictionary(Estimator):
             state = State(unit_rows(atoms), usage, self._n_rows, self.n_steps_)
         alpha = self.alpha
         if isinstance(alpha, str):
-            alpha = automatic_alpha(self._add_moments(rows, self._moments), rows.dtype)
+            alpha = automatic_alpha(self._add_moments(rows, at_hand, self._moments), rows.dtype)
         problem = self._problem(alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
             state = learn_from_chunk(rows, at_hand, state, self._settings(problem, rng, advance))
@@ -332,8 +343,8 @@ class SparseDictionary(Estimator):
             )
         return unit_rows(atoms, self.positive_dict)
 
-    def _add_moments(self, rows: Rows, earlier: Any) -> Moments:
-        moments = add(earlier and Moments(*earlier), rows.sum(block_moments))
+    def _add_moments(self, rows: Rows, at_hand: Rows, earlier: Any) -> Moments:
+        moments = add(earlier and Moments(*earlier), typical_moments(rows, at_hand))
         self._moments = moments.count, moments.mean, moments.squares
         return moments
 

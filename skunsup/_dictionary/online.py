@@ -16,13 +16,14 @@ from skunsup._core.rows import Rows
 from skunsup._dictionary.batches import Batches, random_rows
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import batch_statistics, descend, unit_rows
-from skunsup._dictionary.relocation import ROUNDING, best_moves, coded, relocated
+from skunsup._dictionary.relocation import ROUNDING, Coded, best_moves, coded, relocated
 
 _STEPS = 10  # In a round.
 _DISTANT_STEPS = 3  # In a round on rows that are not in memory, where each step is a pass.
 _MAX_GROWTH = 16
 _MOMENTUM = 0.8
-_WARM_UP_TOL = 1e-2
+_WARM_UP_TOL, _WARM_UP_FALL, _WARM_UP_STAGES = 1e-2, 10, 6
+_LEAST_REGRET = 0.2  # As a share of the penalty on a centred row. Far below, steps only crawl.
 _GAIN_GROWS, _LOSS_SHRINKS = 4, 5  # About how many times, as learning goes on after a move.
 _ROWS_PER_TOL = 40_000  # A round that codes fewer is cheap, and is worth a smaller gain.
 
@@ -33,6 +34,7 @@ class Settings(NamedTuple):
     batch_size: int | None
     rng: Generator
     advance: Advance
+    usual_alpha: float = 0.0  # The automatic penalty, which follows the spread of an entry.
     dtype: DTypeLike = np.float64  # Of the products with the rows of a batch.
 
 
@@ -48,15 +50,16 @@ def learn(
     at_hand: Rows,
     atoms: NDArray,
     settings: Settings,
-    first_alpha: float,
     tol: float,
     max_rows: int,
+    warm_up: bool,
 ) -> Learned:
     """Learn from the rows at hand, and then from the whole table if it has more."""
-    learned, problem = Learned(atoms), settings.problem
+    learned, (alpha, _, positive) = Learned(atoms), settings.problem
     # Codes that are hardly penalised leave little residual, so they move the atoms only slowly.
-    if problem.alpha < first_alpha / 3:
-        easier = settings._replace(problem=Problem(first_alpha, None, problem.positive))
+    falling = settings.usual_alpha / _WARM_UP_FALL ** np.arange(_WARM_UP_STAGES if alpha else 1)
+    for larger in falling[falling > 3 * alpha].tolist() if warm_up else []:
+        easier = settings._replace(problem=Problem(larger, None, positive))
         learned = _converge(at_hand, learned, easier, _WARM_UP_TOL, max_rows // 2)
     learned = _converge(at_hand, learned, settings, tol, max_rows)
     if at_hand.shape != rows.shape and learned.n_rows < max_rows:
@@ -76,6 +79,8 @@ def _converge(rows: Rows, start: Learned, settings: Settings, tol: float, max_ro
     # Two samples: one to measure progress on, and one to find new atoms in.
     probe, spare = (random_rows(rows, n * steady_size, settings.rng).whole() for n in (2, 1))
     best, least, gambled = atoms, np.inf, False
+    if not rows.in_memory:  # The atoms have converged on a sample, so one round may be enough.
+        least = coded(probe, Coder(atoms, settings.problem)).regrets.sum()
     while n_drawn < max_rows:
         steps = min(round_steps, math.ceil((max_rows - n_drawn) / size))
         atoms, usage = _round(batches, atoms, settings, size, steps)
@@ -87,9 +92,7 @@ def _converge(rows: Rows, start: Learned, settings: Settings, tol: float, max_ro
         *moves, doubtful = best_moves(
             atoms, usage * probe.shape[0], source, judge, settings.positive_dict
         )
-        regret = judge.regrets.sum()
-        effort = np.clip(steps * size / _ROWS_PER_TOL, 0.05, 1)
-        enough = tol * effort * regret + ROUNDING * judge.energy
+        regret, enough = judge.regrets.sum(), _worthwhile(judge, steps * size, settings, tol)
         stalled = size >= steady_size and least - regret <= enough
         if regret < least:
             best, least = atoms, regret
@@ -101,6 +104,16 @@ def _converge(rows: Rows, start: Learned, settings: Settings, tol: float, max_ro
         atoms, gambled = relocated(atoms, moves), stalled
         size = min(size + min(size, steady_size), largest_size)
     return Learned(best, n_steps, n_drawn, converged=False)
+
+
+def _worthwhile(judge: Coded, n_coded: int, settings: Settings, tol: float) -> float:
+    """The least gain on the rows of `judge` that is worth a round of so many rows."""
+    n_rows, n_features = judge.rows.shape
+    penalty = settings.problem.alpha * settings.usual_alpha * math.sqrt(n_features) * n_rows
+    effort = np.clip(n_coded / _ROWS_PER_TOL, 0.05, 1)
+    return (
+        tol * effort * max(judge.regrets.sum(), _LEAST_REGRET * penalty) + ROUNDING * judge.energy
+    )
 
 
 def _round(

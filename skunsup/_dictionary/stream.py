@@ -2,7 +2,8 @@
 
 An atom resists a step in proportion to its past use, so steps shrink as in Mairal et al. (2010).
 That alone would let a stream sorted by class bend the atoms of its earlier classes. So when a
-batch uses the atoms in a new way, its residuals first claim those that the past would miss least.
+batch uses the atoms in a new way, its residuals first claim those that the past would miss least,
+and the atoms that it has little use for hold on harder.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from skunsup._dictionary.relocation import Move, best_moves, coded, relocated
 
 _BATCH_SIZE = 256
 _DISTANT_STEPS = 16  # For a chunk that is not in memory, where each step is a pass.
-_MEMORY, _MEMORY_IN_DRIFT = 0.1, 0.4  # The share of an atom's past use that resists a step.
+_MEMORY, _MAX_MEMORY = 0.1, 2.0  # The share of an atom's past use that resists a step.
 _PRIOR = 2.0  # Each atom also resists as if it had served this many rows alone.
 _DRIFT = 0.25  # The share of use that must shift between atoms for a batch to count as new.
 _ROWS_PER_ATOM = 4  # So many show how the atoms are used. Without drift, moves are tried as often.
@@ -58,8 +59,10 @@ def _step(rows: Rows, batch: Any, size: int, state: State, settings: Settings) -
         if state is not before:
             sums = batch_statistics(rows, batch, Coder(state.atoms, settings.problem))
 
-    used = sums.code_gram.diagonal()
-    inertia = (_MEMORY_IN_DRIFT if drifts else _MEMORY) * state.usage + _PRIOR * used.sum() / size
+    used, memory = sums.code_gram.diagonal(), _MEMORY
+    if drifts:  # The atoms that these rows use less than the past did belong to other classes.
+        memory = np.clip(_shares(state.usage) / (_shares(used) + 1e-9), _MEMORY, _MAX_MEMORY)
+    inertia = memory * state.usage + _PRIOR * used.sum() / size
     atoms = descend(state.atoms, sums, inertia, settings.positive_dict)
     settings.advance(size)
     return State(atoms, state.usage + used, state.n_rows + size, state.n_steps + 1)
@@ -84,9 +87,8 @@ def _hand_over(state: State, moves: list[Move]) -> State:
     """Make the moves. An atom that leaves is first merged into its twin, with its past use."""
     atoms, usage = state.atoms.copy(), state.usage.copy()
     for move in moves:
-        cosine = atoms[move.atom] @ atoms[move.twin]
-        if abs(cosine) > _ALIKE and usage[move.atom] > 0:
-            pair = [move.twin, move.atom]
+        cosine, pair = atoms[move.atom] @ atoms[move.twin], [move.twin, move.atom]
+        if abs(cosine) > _ALIKE and usage[pair].all():
             atoms[move.twin] = unit_rows((usage[pair] * [[1, cosine]]) @ atoms[pair])
             usage[move.twin] += usage[move.atom] * cosine**2
         usage[move.atom] = 0

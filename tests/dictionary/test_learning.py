@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import DictionaryLearning
 from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.model_selection import GridSearchCV
@@ -63,6 +63,24 @@ def test_the_objective_is_as_low_as_scikit_learns(objective):
     assert objective(model, X) <= 1.002 * peer.error_[-1] / len(X)
 
 
+@pytest.mark.parametrize("alpha", [0.1, 1e-3])
+def test_a_tiny_alpha_on_unscaled_columns_converges(objective, alpha):
+    X = load_wine().data
+    # No code is shorter than its row, so this is nearly a lower bound.
+    bound = alpha * np.linalg.norm(X, axis=1).mean()
+    assert objective(SparseDictionary(30, alpha=alpha, random_state=0).fit(X), X) < 1.002 * bound
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_gross_outliers_leave_the_penalty_and_the_other_atoms_alone(plant, recovered, container):
+    X, atoms = plant(5000)
+    expected = 0.75 * np.sqrt(np.delete(X, [0, 7], axis=0).var(axis=0).mean())
+    X[[0, 7], [3, 5]] = 9999
+    model = SparseDictionary(27, random_state=0).fit(container(X))
+    assert model.alpha_ == pytest.approx(expected)
+    assert recovered(model, atoms, 0.98) >= 0.95
+
+
 def test_atoms_of_a_photograph_are_oriented_and_local(shared_data):
     image = np.load(shared_data / "natural_images.npz")["camera"] / 255
     X = extract_patches_2d(image, (12, 12), max_patches=10_000, random_state=0).reshape(-1, 144)
@@ -106,7 +124,7 @@ def test_a_stream_sorted_by_class_keeps_every_class(classes, recovered):
     X, atoms = classes
     model = streamed(SparseDictionary(60, random_state=0), X, 256)
     for of_one_class in np.split(atoms, 4):
-        assert recovered(model, of_one_class, 0.95) >= 0.8
+        assert recovered(model, of_one_class, 0.95) >= 0.85
 
 
 @pytest.mark.parametrize("size", [20, 256, 3000])
@@ -141,6 +159,14 @@ def test_a_stream_may_start_with_zeros_or_one_row(plant, recovered):
     model = SparseDictionary(24, random_state=0).partial_fit(np.zeros((3, 16))).partial_fit(X[:1])
     assert model.alpha_ > 0
     assert recovered(model.partial_fit(X), atoms, 0.95) >= 0.9
+
+
+def test_blank_rows_do_not_lower_the_penalty(plant, recovered):
+    X, atoms = plant(30_000)
+    X[np.arange(len(X)) % 5 > 0] = 0
+    model = streamed(SparseDictionary(24, random_state=0), X, 500)
+    assert model.alpha_ == pytest.approx(0.75 * np.sqrt(X[::5].var(axis=0).mean()))
+    assert recovered(model, atoms, 0.98) >= 0.95
 
 
 def test_a_model_keeps_no_rows(plant):
