@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 from skunsup._core.blocks import Block, as_block, as_dense, as_table
 from skunsup._core.jit import kernel
@@ -12,17 +13,24 @@ from skunsup._nmf.active_set import Workspace, make_workspace, solve
 from skunsup._nmf.descent import Factor
 from skunsup._nmf.divergence import padded
 from skunsup._nmf.hals import sweep
+from skunsup._nmf.narrow import is_narrow, narrow_codes
 from skunsup._nmf.newton import Model, newton_codes
-from skunsup._nmf.objective import FROBENIUS, Penalty
+from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER, Penalty
 
 _TOLERANCES = {4: 5e-7, 8: 1e-12}  # On the gradient, by the bytes of a float.
+_LEAST_EIGENVALUE = 1e-4
 
 
 class Coder:
-    """Called on a block, it returns the codes. `penalty` is per column."""
+    """Called on a block, it returns the codes.
 
-    def __init__(self, H: NDArray, *, beta: float, penalty: Penalty, dtype: np.dtype) -> None:
-        self.beta, self.dtype = beta, dtype
+    `penalty` is per column. The column `means`, in any unit, guide rows with missing entries.
+    """
+
+    def __init__(
+        self, H: NDArray, means: NDArray, *, beta: float, penalty: Penalty, dtype: np.dtype
+    ) -> None:
+        self.means, self.beta, self.dtype = means, beta, dtype
         (l1, l2), H = penalty.times(H.shape[1]), np.asarray(H, np.float64, order="C")
         # Where several codes fit equally well, the one found must not hang on the order of H.
         self.order = (H * np.sqrt(np.arange(1, H.shape[1] + 1))).sum(axis=1).argsort(kind="stable")
@@ -34,9 +42,10 @@ class Coder:
         if beta == FROBENIUS:
             # Near the largest float32, a row's product with a unit vector would overflow.
             self.shrink = 2.0**-40 if norms.max() > 2.0**40 else 1.0
-            self.panels = pack(self.H.T, dtype)
-            self.panels *= self.shrink
             self.gram = self.H @ self.H.T + np.diag(self.l2)
+            in_single = dtype == np.float32 and _are_distinct(self.gram)
+            self.panels = pack(self.H.T, np.float32 if in_single else np.float64)
+            self.panels *= self.shrink
 
     def __call__(self, block: Block) -> NDArray:
         codes = np.empty((block.shape[0], len(self.H)), self.dtype)
@@ -46,26 +55,31 @@ class Coder:
     def write(self, block: Block, out: NDArray) -> None:
         if self.beta == FROBENIUS:
             self._least_squares(block, out)
+        elif self.beta == KULLBACK_LEIBLER and is_narrow(*self.H.shape):
+            out[:] = self._restored(narrow_codes(as_block(as_dense(block)), self._model))
         else:
-            out[:] = self._newton(block)
+            out[:] = self._restored(newton_codes(block, self._model))
 
     @functools.cached_property
     def _model(self) -> Model:
         sums, reached = self.H.sum(axis=1), self.H.any(axis=0)
-        return Model(self.H.T.copy(), sums, reached, self.l1, self.l2, self.beta)
+        typical = self.means / (self.means.sum() or 1.0)
+        return Model(self.H.T.copy(), sums, reached, typical, self.l1, self.l2, self.beta)
 
-    def _newton(self, block: Block) -> NDArray:
-        return (newton_codes(block, self._model) * self.scales).take(self.order.argsort(), axis=1)
+    def _restored(self, codes: NDArray) -> NDArray:
+        """Codes for `self.H`, as codes for the components that were given."""
+        return (codes * self.scales).take(self.order.argsort(), axis=1)
 
     def _least_squares(self, block: Block, out: NDArray) -> None:
         """Coordinate descent finds most of the zeros, and the active-set method ends exactly."""
-        k, products = len(self.H), np.empty_like(out)
+        k, dtype = len(self.H), self.panels.dtype
+        products = np.empty(out.shape, dtype)
         l1, scales = self.l1 * self.shrink, self.scales / self.shrink
         multiply(block, self.panels, products)
-        rough = Factor(*np.zeros((2, *out.shape), self.dtype))
-        targets = (products - l1).astype(self.dtype) if l1.any() else products.copy()
-        sweep(targets, self.gram.astype(self.dtype), 0.0, rough, min(10 + k // 2, 40), 0.0)
-        problem = padded(self.gram), products, l1, _TOLERANCES[self.dtype.itemsize]
+        rough = Factor(*np.zeros((2, *out.shape), dtype))
+        targets = (products - l1).astype(dtype) if l1.any() else products.copy()
+        sweep(targets, self.gram.astype(dtype), 0.0, rough, min(10 + k // 2, 40), 0.0)
+        problem = padded(self.gram), products, l1, _TOLERANCES[dtype.itemsize]
         scratch = padded_zeros(2, k, np.float64), make_workspace(k)
         _solve_rows(*problem, rough.last, self.order, scales, out, *scratch)
 
@@ -73,7 +87,13 @@ class Coder:
         n_at_once = max(2**28 // (block.shape[1] * k * max(k, 256)), 1)
         for start in range(0, len(incomplete), n_at_once):
             some = incomplete[start : start + n_at_once]
-            out[some] = self._newton(as_block(as_dense(as_block(as_table(block)[some]))))
+            rows = as_block(as_dense(as_block(as_table(block)[some])))
+            out[some] = self._restored(newton_codes(rows, self._model))
+
+
+def _are_distinct(gram: NDArray) -> bool:
+    """Whether unit components differ by enough for products in float32 to tell them apart."""
+    return lapack.dpotrf(gram - _LEAST_EIGENVALUE * np.eye(len(gram)))[1] == 0
 
 
 @kernel

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Block, stored_values
 from skunsup._core.progress import Advance, silent
 from skunsup._core.rows import PerBlock, Rows
-from skunsup._nmf.objective import FROBENIUS, Objective
+from skunsup._nmf.objective import FROBENIUS, Objective, Penalty
 
 _WINDOW = 10  # Momentum makes single steps uneven, so progress is judged over this many.
 
@@ -56,6 +56,17 @@ class Solver(ABC):
     def step(self, momentum: float, *, measure: bool) -> float:
         """Update W, then H, and set `evidence`. With `measure`, return the objective."""
 
+    def widen(self) -> None:
+        """Go on in float64."""
+        self.codes = self.rows.keep(_widened, self.codes)
+        self.components = _widened(None, self.components)
+
+    def penalty(self) -> float:
+        _, on_codes, on_components = self.objective
+        return self.rows.sum(_penalty, self.codes, on_codes) + on_components.of(
+            self.components.last
+        )
+
     def estimate(self) -> Estimate:
         return Estimate(self.components.last.copy(), self.evidence)
 
@@ -73,7 +84,8 @@ def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent
     2019). The best components that were seen are returned.
     """
     losses: list[float] = []
-    lowest, streak = math.inf, 0
+    lowest, streak, negligible = math.inf, 0, 0.0
+    window = _WINDOW // solver.stride + 1
     for n_iter in range(1, max_iter + 1):
         measure = n_iter % solver.stride == 0 or n_iter == max_iter
         loss = solver.step(streak / (streak + 3), measure=measure)
@@ -87,8 +99,20 @@ def descend(solver: Solver, tol: float, max_iter: int, advance: Advance = silent
         elif loss > losses[-1]:
             streak = 0
         losses.append(loss)
-        if tol > 0 and _has_settled(losses, solver, tol):
+        if tol == 0 or len(losses) < window:
+            continue
+        negligible = negligible or _negligible(solver, losses[0], tol)
+        allowed = _WINDOW * tol * (_reducible(solver, loss) + negligible)
+        dtype = solver.components.last.dtype
+        rounding = 4 * float(np.finfo(dtype).eps) * solver.size
+        if max(losses[-window:]) - min(losses[-window:]) > allowed + rounding:
+            continue
+        if rounding <= allowed or dtype == np.float64:
             return Descent(best, n_iter, converged=True)
+        solver.widen()  # What looks like convergence may be the rounding of float32.
+        if abs(losses[0]) < 10 * rounding:  # So may the first loss.
+            negligible = 0.0
+        losses, lowest = [], math.inf
     return Descent(best, max_iter, converged=False)
 
 
@@ -100,15 +124,19 @@ def refuse_overflow(loss: float, solver: Solver) -> None:
         )
 
 
-def _has_settled(losses: list[float], solver: Solver, tol: float) -> bool:
-    length = _WINDOW // solver.stride + 1
-    recent, loss = losses[-length:], losses[-1]
-    # On text, most of the squared error is beyond any model, and hides what the steps still gain.
-    scale = min(loss, solver.size - loss) if solver.objective.beta == FROBENIUS else loss
-    # Where X factorises exactly, the loss would shed a fixed share of itself for ever.
-    scale = abs(scale) + _WINDOW * tol * abs(losses[0])
-    rounding = 4 * float(np.finfo(solver.components.ahead.dtype).eps) * solver.size
-    return len(recent) == length and max(recent) - min(recent) <= _WINDOW * tol * scale + rounding
+def _reducible(solver: Solver, loss: float) -> float:
+    """On text, most of the squared error is beyond any model, and hides what steps still gain."""
+    return abs(min(loss, solver.size - loss) if solver.objective.beta == FROBENIUS else loss)
+
+
+def _negligible(solver: Solver, first_loss: float, tol: float) -> float:
+    """What progress is measured against where the objective sheds a share of itself for ever.
+
+    It does so if X factorises exactly. So does a penalty on one factor alone, as the other grows.
+    """
+    _, on_codes, on_components = solver.objective
+    evadable = solver.penalty() if any(on_codes) != any(on_components) else 0.0
+    return _WINDOW * tol * abs(first_loss) + evadable
 
 
 def half_powers(block: Block, beta: float) -> float:
@@ -116,6 +144,14 @@ def half_powers(block: Block, beta: float) -> float:
     values = stored_values(block).ravel().astype(np.float64, copy=False)
     total = values @ values if beta == FROBENIUS else np.sum(values if beta == 1 else values**beta)
     return 0.5 * float(np.nansum(values**beta) if np.isnan(total) else total)
+
+
+def _penalty(block: Block, W: Factor, penalty: Penalty) -> float:
+    return penalty.of(W.last)
+
+
+def _widened(block: Block, F: Factor) -> Factor:
+    return _at_rest(block, F.last.astype(np.float64))
 
 
 def _at_rest(block: Block, start: NDArray) -> Factor:

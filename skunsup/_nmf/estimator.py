@@ -339,7 +339,7 @@ class NNMF(Estimator):
             )
         scaled = self._working_rows(rows, len(self.components_))
         penalty = self._penalty(self.alpha_W).in_unit(self._unit, self._beta)
-        coder = Coder(past.Ht.T, beta=self._beta, penalty=penalty, dtype=rows.dtype)
+        coder = Coder(past.Ht.T, self._means, beta=self._beta, penalty=penalty, dtype=rows.dtype)
         objective = objective.in_unit(self._unit)
         self._store(driver.learn_batch(scaled, past, self._n_seen, coder, objective), rows.dtype)
         self._n_seen += rows.shape[0]
@@ -356,8 +356,8 @@ class NNMF(Estimator):
         return Estimate(self.components_.T / math.sqrt(self._unit), self._evidence)
 
     def _codes(self, rows: Rows) -> Any:
-        H = self._checked_components()
-        coder = Coder(H, beta=self._beta, penalty=Penalty(*self._code_penalty), dtype=rows.dtype)
+        H, penalty = self._checked_components(), Penalty(*self._code_penalty)
+        coder = Coder(H, self._means, beta=self._beta, penalty=penalty, dtype=rows.dtype)
         rows = cut_for(rows, self._beta, len(H), coding=True)
         return rows.fill(coder.write, tail=(len(H),), dtype=rows.dtype)
 

@@ -34,6 +34,10 @@ class Hals(Solver):
         super().__init__(*args)
         self.gram = _gram(self.components.ahead)
 
+    def widen(self) -> None:
+        super().widen()
+        self.gram = _gram(self.components.ahead)
+
     def step(self, momentum: float, *, measure: bool) -> float:
         rows, (_, on_codes, on_components) = self.rows, self.objective
         Ht = self.components.ahead

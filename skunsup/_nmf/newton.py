@@ -30,8 +30,9 @@ from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
 _MOST_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 7, 200, 30
-_TOLERANCE = 1e-9  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
+TOLERANCE = 1e-9  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
 _DEEPEST_FALL = 0.02  # From further below its entry, a prediction would only double per step.
+_MOST_TRUST = 0.1  # The weight of a guess at a missing entry, where an observed one has 1.
 
 
 class Model(NamedTuple):
@@ -40,6 +41,7 @@ class Model(NamedTuple):
     Ht: NDArray
     sums: NDArray  # Of each component.
     reached: NDArray  # Whether any component is positive in a column. No code affects the others.
+    typical: NDArray  # The shape of a typical row. It sums to 1.
     l1: NDArray
     l2: NDArray
     beta: float
@@ -64,13 +66,15 @@ class _Row(NamedTuple):
     target: NDArray
     hessian: NDArray
     members: NDArray  # The components that take part in a step.
+    missing: NDArray  # The columns that hold NaN.
 
 
 def newton_codes(block: Block, model: Model) -> NDArray:
     k = model.Ht.shape[1]
     longest = np.diff(block.indptr).max() if isinstance(block, Csr) else block.shape[1]
     long, short = padded_zeros(k + 6, int(longest), float), padded_zeros(k + 7, k, float)
-    row = _Row._make([long[:k], *long[k:], *short[k:], short[:k], np.empty(k, np.uint64)])
+    indices = np.empty(k, np.uint64), np.empty(longest, np.uint64)
+    row = _Row._make([long[:k], *long[k:], *short[k:], short[:k], *indices])
     codes = np.zeros((block.shape[0], k))
     _code_rows(block, model, row, make_workspace(k), codes)
     return codes
@@ -80,10 +84,66 @@ def newton_codes(block: Block, model: Model) -> NDArray:
 def _code_rows(X: Block, model: Model, row: _Row, space: Workspace, codes: NDArray) -> None:
     for i in range(X.shape[0]):
         n, unit = _gather(X, i, model, row)
-        if unit > 0:
-            _minimise(row, n, model.beta, space)
-            for a in range(codes.shape[1]):
-                codes[i, a] = row.w[a] * unit
+        if unit == 0:
+            continue
+        loss = _minimise(row, n, model.beta, space)
+        for a in range(codes.shape[1]):
+            codes[i, a] = row.w[a] * unit
+        if model.beta > 0 and n < X.shape[1]:
+            _restrain(X, i, model, row, n, unit, loss, space, codes[i])
+
+
+@inline
+def _restrain(
+    X: Block,
+    i: int,
+    model: Model,
+    row: _Row,
+    n: int,
+    unit: float,
+    loss: float,
+    space: Workspace,
+    code: NDArray,
+) -> None:
+    """Replace a code that fills a missing entry with a wild value.
+
+    A component that lies almost wholly in missing entries can take a huge code to fit a little
+    noise. So the row is solved again with a guess at each missing entry, which weighs as much as
+    the row's noise is large beside it. If that more than halves a filled value, it is kept.
+    """
+    k, beta, n_missing = len(code), model.beta, 0
+    mass, expected = 0.0, 1.0
+    start, stop = span(X, i)
+    for position in range(start, stop):
+        j, value = entry(X, i, position)
+        if value != value:
+            row.missing[n_missing], expected = j, expected - model.typical[j]
+            n_missing += 1
+    if n_missing == 0 or not expected > 0 or not 0 < loss < math.inf:
+        return
+    for e in range(n):
+        mass += row.x[e]
+    level, noise = mass / expected, 2 * loss / (X.shape[1] - n_missing)
+    for j in row.missing[:n_missing]:
+        guess = level * model.typical[j]
+        if guess > 0:
+            # Scaling an entry and its prediction by s weighs their divergence by s ** beta.
+            s = min(noise / guess**beta, _MOST_TRUST) ** (1 / beta)
+            for a in range(k):
+                row.atoms[a, n] = s * model.Ht[j, a]
+                row.linear[a] += row.atoms[a, n] if beta == KULLBACK_LEIBLER else 0.0
+            row.x[n] = s * guess
+            n += 1
+    _pad(row, n)
+    _minimise(row, n, beta, space)
+    for j in row.missing[:n_missing]:
+        excess = -level * model.typical[j]
+        for a in range(k):
+            excess += (code[a] / unit - 2 * row.w[a]) * model.Ht[j, a]
+        if excess > 0:
+            for a in range(k):
+                code[a] = row.w[a] * unit
+            return
 
 
 @inline
@@ -107,18 +167,24 @@ def _gather(X: Block, i: int, model: Model, row: _Row) -> Any:
             n += 1
     for e in range(n):
         row.x[e] /= unit
-    for e in range(n, n + -n % lanes(wide(row.x))):
-        row.x[e] = 0.0
-        for a in range(k):
-            row.atoms[a, e] = 0.0
+    _pad(row, n)
     for a in range(k):
         row.linear[a] += min(model.l1[a] * unit ** (1 - beta), 1e100) if model.l1[a] else 0.0
         row.ridge[a] = min(model.l2[a] * unit ** (2 - beta), 1e100) if model.l2[a] else 0.0
     return n, unit
 
 
+@inline
+def _pad(row: _Row, n: int) -> None:
+    for e in range(n, n + -n % lanes(wide(row.x))):
+        row.x[e] = 0.0
+        for a in range(len(row.atoms)):
+            row.atoms[a, e] = 0.0
+
+
 @kernel
-def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> None:
+def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> float:
+    """Leave the best code in `row.w`, and return the objective."""
     k, w, goal = len(row.atoms), row.w, row.goal
     _warm_up(row, n, beta)
     loss, length = math.inf, 0.0
@@ -133,7 +199,7 @@ def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> None:
                 break
             length *= 0.5 if attempt else 0.9
         else:
-            return
+            break
         loss, length = trial_loss, 1.0
         for a in range(k):
             w[a] = row.trial[a]
@@ -145,10 +211,11 @@ def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> None:
         gain = 0.0
         for a in range(k):
             gain += row.gradient[a] * (w[a] - goal[a])
-        if not gain > _TOLERANCE * scale:
+        if not gain > TOLERANCE * scale:
             for a in range(k):
-                w[a] = goal[a] if abs(gain) <= _TOLERANCE * scale else w[a]
-            return
+                w[a] = goal[a] if abs(gain) <= TOLERANCE * scale else w[a]
+            break
+    return loss
 
 
 @inline

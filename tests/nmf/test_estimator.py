@@ -5,7 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from scipy import optimize, signal, sparse
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -60,6 +60,15 @@ def test_penalties_mean_what_scikit_learns_do(plain_loss, counts, beta, l1_ratio
     theirs = objective(*reference(counts, 4, beta, tol=1e-9, max_iter=1500, **penalties))
     # Theirs is still shifting scale between the factors, a little short of the minimum.
     assert 0.997 * theirs < objective(nmf.fit_transform(counts), nmf.components_) < 1.0001 * theirs
+
+
+@both_solvers
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize(("alpha_W", "alpha_H"), [(0.02, 0), (0, 0.02)])
+def test_a_penalty_on_one_factor_comes_to_an_end(product, beta, l1_ratio, alpha_W, alpha_H):
+    nmf = model(beta=beta, alpha_W=alpha_W, alpha_H=alpha_H, l1_ratio=l1_ratio).fit(product)
+    assert nmf.n_iter_ < 1000
+    assert relative_error(rebuilt(nmf, product), product) < 0.05
 
 
 @both_solvers
@@ -157,6 +166,17 @@ def test_missing_entries_are_filled_in(rng, beta):
     assert relative_error(rebuilt(nmf, X)[hidden], truth[hidden]) < 0.01
 
 
+@both_solvers
+def test_components_hidden_in_the_gaps_do_not_fill_them_wildly(rng, beta):
+    """Pixels end at 16. Among 25 components, some are little more than one pixel."""
+    digits = load_digits().data[:600]
+    hidden = rng.random(digits.shape) < 0.25
+    X = np.where(hidden, np.nan, digits)
+    errors = (rebuilt(model(25, beta).fit(X[:400]), X) - digits)[hidden]
+    assert np.abs(errors).max() < 150
+    assert errors.std() < digits.std()
+
+
 @three_losses
 def test_rows_and_columns_with_nothing_observed_come_out_near_zero(product, beta):
     product[3] = product[:, 5] = np.nan
@@ -170,6 +190,24 @@ def test_degenerate_tables_are_rebuilt(beta, X):
     nmf = model(3, beta).fit(X)
     assert rebuilt(nmf, X) == pytest.approx(np.array(X), abs=1e-5)
     assert np.isfinite(nmf.score(X))
+
+
+@both_solvers
+@pytest.mark.parametrize("table", ["offset", "units"])
+def test_float32_resolves_a_loss_far_below_the_size_of_the_table(counts, container, beta, table):
+    X = counts + 1000 if table == "offset" else load_breast_cancer().data[:150]
+    single, double = (
+        model(5, beta, max_iter=5000).fit(container(X.astype(dtype))) for dtype in ("f4", "f8")
+    )
+    assert single.components_.dtype == np.float32
+    # Rounding can lead to another local minimum.
+    assert single.reconstruction_err_ < 1.05 * double.reconstruction_err_
+
+
+def test_float32_codes_tell_nearly_parallel_components_apart(product):
+    X = (product * np.r_[1e5, np.ones(11)]).astype(np.float32)
+    nmf = model().fit(X)
+    assert rebuilt(nmf, X) == pytest.approx(rebuilt(nmf, X.astype(np.float64)), rel=1e-4)
 
 
 @both_solvers

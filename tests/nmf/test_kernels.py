@@ -70,7 +70,9 @@ def test_imputation_replaces_only_missing_entries(rng, container, n, d, k):
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_least_squares_codes_match_scipy(rng, container, missing, n, d, k):
     X, _, H = draw(rng, n, d, k, missing=missing)
-    W = Coder(H, beta=2.0, penalty=Penalty(0, 0), dtype=X.dtype)(as_block(container(X)))
+    W = Coder(H, H.sum(axis=0), beta=2.0, penalty=Penalty(0, 0), dtype=X.dtype)(
+        as_block(container(X))
+    )
     assert W.min() >= 0
     for x, w in zip(X, W, strict=True):
         seen = ~np.isnan(x)
@@ -84,7 +86,7 @@ def test_least_squares_codes_match_scipy(rng, container, missing, n, d, k):
 @pytest.mark.parametrize("penalty", [Penalty(0, 0), Penalty(0.01, 0.02)], ids=["free", "penalised"])
 def test_codes_meet_the_optimality_conditions(rng, beta, penalty, n, d, k):
     X, _, H = draw(rng, n, d, k, zeros=0.3 * (beta >= 1 and d > 1), missing=0.1 * (d > 1))
-    W = Coder(H, beta=beta, penalty=penalty, dtype=X.dtype)(as_block(X))
+    W = Coder(H, H.sum(axis=0), beta=beta, penalty=penalty, dtype=X.dtype)(as_block(X))
     Y = W @ H
     push = (Y ** (beta - 1) * ~np.isnan(X)) @ H.T + d * (penalty.l1 + penalty.l2 * W)
     gradient = 1 - np.nan_to_num(X * Y ** (beta - 2)) @ H.T / push
@@ -98,7 +100,20 @@ def test_codes_meet_the_optimality_conditions(rng, beta, penalty, n, d, k):
 def test_sparse_rows_get_the_codes_of_dense_ones(rng, container, n, d, k):
     X, _, H = draw(rng, n, d, k, zeros=0.7, missing=0.05)
     X[0] = 0
-    coder = Coder(H, beta=1.0, penalty=Penalty(0, 0), dtype=X.dtype)
+    coder = Coder(H, H.sum(axis=0), beta=1.0, penalty=Penalty(0, 0), dtype=X.dtype)
     one_by_one = [coder(as_block(x[np.newaxis]))[0] for x in X]
     assert np.array_equal(coder(as_block(container(X))), one_by_one)
     assert not one_by_one[0].any()
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (15, 6, 2), (17, 6, 5), (50, 40, 12)])
+@pytest.mark.parametrize("penalty", [Penalty(0, 0), Penalty(0.01, 0.02)], ids=["free", "penalised"])
+@pytest.mark.parametrize("spread", [1, 12])
+def test_short_rows_get_the_codes_of_the_general_method(rng, monkeypatch, penalty, spread, n, d, k):
+    X, _, H = draw(rng, n, d, k, missing=0.02)
+    X, H = X**spread, H**spread * (rng.random((k, d)) < 0.8)
+    coder = Coder(H, H.sum(axis=0), beta=1.0, penalty=penalty, dtype=X.dtype)
+    found = coder(as_block(X)) @ H
+    monkeypatch.setattr("skunsup._nmf.coding.is_narrow", lambda *shape: False)
+    scale = np.nansum(X, axis=1, keepdims=True) + 1e-300
+    assert found / scale == pytest.approx(coder(as_block(X)) @ H / scale, abs=1e-6)
