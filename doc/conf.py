@@ -1,16 +1,18 @@
 """Sphinx configuration. The build needs no network."""
 
-from importlib.metadata import version
+import re
+from importlib import metadata
 
 project = "skunsup"
 copyright = "2027, the skunsup developers"
-release = version("skunsup")
+release = metadata.version("skunsup")
 
 extensions = [
     "numpydoc",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
     "sphinx_gallery.gen_gallery",
+    "sphinx-mathjax-offline",
 ]
 exclude_patterns = ["_build", "*_table.rst"]
 default_role = "literal"
@@ -36,4 +38,16 @@ sphinx_gallery_conf = {
 html_theme = "pydata_sphinx_theme"
 html_title = "skunsup"
 html_static_path = ["_static"]
-html_show_sourcelink = False
+html_theme_options = {"secondary_sidebar_items": {"generated/*": ["page-toc"]}}
+toc_object_entries_show_parents = "hide"
+
+
+def escape_shapes(app, what, name, obj, options, lines):
+    """In a shape such as (n_features_in_,), reStructuredText would take the name for a link."""
+    for i, line in enumerate(lines):
+        if "of shape" in line:
+            lines[i] = re.sub(r"(?<=\w)_(?=[,)])", r"\\_", line)
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", escape_shapes)
