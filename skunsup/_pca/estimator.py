@@ -22,11 +22,11 @@ from skunsup._pca.model import Model
 from skunsup._pca.postponing import Postponing
 from skunsup._pca.queries import (
     LogLikelihoods,
-    Reconstruction,
     Scores,
     SquaredErrors,
     add_up,
     write,
+    write_rows,
 )
 from skunsup._pca.spectrum import Effort
 from skunsup._pca.summary import Summary, absorb, root_of
@@ -241,8 +241,7 @@ class DeflationPCA(Postponing, Estimator):
         codes = code_rows(self, X, len(model.components))
         if codes.shape[0] * len(model.mean) > 2**17:  # The work follows the size of the result.
             codes = codes.recut(min(codes.block_rows, 48 + 2**19 // len(model.mean)))
-        reconstruction = Reconstruction(model, codes.dtype, self.whiten)
-        return codes.fill(reconstruction, tail=model.mean.shape, dtype=codes.dtype)
+        return codes.fill(write_rows, model, self.whiten, tail=model.mean.shape, dtype=codes.dtype)
 
     @fitted
     def reconstruction_error(self, X: ArrayLike) -> NDArray:

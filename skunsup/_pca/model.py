@@ -20,7 +20,7 @@ class Model:
     def __init__(
         self, mean: NDArray, scale: NDArray, components: NDArray, variances: NDArray, noise: float
     ) -> None:
-        self.mean, self.scale = read_only(mean, float), scale.astype(np.float64)
+        self.mean, self.scale = read_only(mean, float), read_only(scale, float)
         self.components, self.rank = components, len(variances)
         self.variances, self.noise = variances, noise
         self.unit = float(variances[0] if self.rank else noise) ** 0.5 or 1.0

@@ -47,7 +47,7 @@ class Postponing(_Plain):
             state.pop("_postponed", None)
         return state
 
-    __dict__ = property(_whole_state, _STATE.__set__)  # type: ignore[assignment]
+    __dict__ = property(_whole_state, _STATE.__set__)
 
     def __getattr__(self, name: str) -> Any:
         if name in self._results and name in (state := self._whole_state()):

@@ -6,59 +6,50 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import Block, Csr, as_dense, as_table, read_only
-from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros
+from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros, panel_width
 from skunsup._core.rows import Rows
-from skunsup._pca.kernels import multiply_standardised, split_rows, standardise
+from skunsup._pca.kernels import multiply_standardised, reconstruct, split_rows, standardise
 from skunsup._pca.model import Model
+from skunsup._pca.operators import standardised
 
 
 class Scores:
     """`transform`: missing entries first take their expected values."""
 
     def __init__(self, model: Model, rows: Rows, whiten: bool) -> None:
-        self.model, self.weights, self.matrix = (
-            model,
-            read_only(1 / model.scale),
-            model.components.T,
-        )
+        self.model, self.weights = model, read_only(1 / model.scale)
+        self.matrix = model.components.T
         if whiten:
             self.matrix = self.matrix * model.deviations(-1)
         if rows.is_sparse:
             self.of_sparse = _SparseProduct(model.mean, self.weights, self.matrix, rows)
-        else:
-            self.panels = pack(self.matrix, rows.dtype)
+        # Of the rows and the components, the far fewer are packed. The sums come out the same.
+        packs = not rows.is_sparse and 2**12 + 4 * rows.shape[0] * rows.shape[1] > self.matrix.size
+        self.panels = pack(self.matrix, rows.dtype) if packs else None
 
     def __call__(self, block: Block, out: NDArray) -> None:
+        frame = self.model.mean, self.weights
         if isinstance(block, Csr):
             self.of_sparse(block, out)
+        elif self.panels is None:
+            panels = pack(standardised(block, *frame, block.dtype).T, block.dtype)
+            turned = np.empty(out.shape[::-1], out.dtype)
+            multiply(read_only(self.matrix.T, block.dtype), panels, turned)
+            out[:] = turned.T
         else:
             tile = padded_zeros(_tile_rows(block), block.shape[1], block.dtype)
-            frame = self.model.mean, self.weights
             if not multiply_standardised(block, *frame, tile, self.panels, out):
                 return
         for chosen, rows in _dense_rows(block, np.isnan(out[:, :1])):
             out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
 
 
-class Reconstruction:
-    """`inverse_transform`: the mean is one more component, whose score is 1."""
-
-    def __init__(self, model: Model, dtype: DTypeLike, whiten: bool) -> None:
-        count = len(model.components)
-        matrix = np.empty((count + 1, len(model.mean)), dtype)
-        matrix[:-1], matrix[-1] = model.components, model.mean
-        if np.count_nonzero(model.scale != 1):
-            matrix[:-1] *= model.scale
-        self.panels = pack(matrix, dtype)
-        centre, factors = np.zeros(count + 1), np.ones(count + 1)
-        centre[-1] = -1
-        if whiten:
-            factors[:-1] = model.deviations(1)
-        self.frame = read_only(centre), read_only(factors)
-
-    def __call__(self, codes: Block, out: NDArray) -> None:
-        tile = padded_zeros(_tile_rows(codes), codes.shape[1] + 1, codes.dtype)
-        multiply_standardised(read_only(as_dense(codes)), *self.frame, tile, self.panels, out)
+def write_rows(codes: Block, out: NDArray, model: Model, whiten: bool) -> None:
+    """`inverse_transform`."""
+    scores = as_dense(codes) * model.deviations(1) if whiten else as_dense(codes)
+    axes = read_only(model.components, out.dtype)
+    panel = np.empty((len(axes), panel_width(out.dtype)), out.dtype)
+    reconstruct(read_only(scores, out.dtype), axes, model.scale, model.mean, panel, out)
 
 
 class _Residuals:
@@ -163,7 +154,8 @@ class _SparseProduct:
 
 
 def _tile_rows(block: Block) -> int:
-    return min(block.shape[0], 8 * TILE_ROWS)
+    """As many as stay in the cache."""
+    return min(block.shape[0], TILE_ROWS * min(1 + 2**13 // block.shape[1], 8))
 
 
 def _dense_rows(block: Block, mask: NDArray) -> Iterator[tuple[NDArray, NDArray]]:

@@ -148,3 +148,13 @@ def test_overwritten_components_are_used_if_they_fit(table):
     pca.components_ = pca.components_[:, :5]
     with pytest.raises(ValueError, match="must have 12 columns"):
         pca.transform(table)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_a_row_of_a_wide_table_scores_the_same_alone(rng, dtype, whiten):
+    X = rng.standard_normal((80, 301)).astype(dtype) + 3
+    pca = DeflationPCA(41, scale=True, whiten=whiten).fit(X)
+    X[1, 7] = np.nan
+    scores = pca.transform(X)
+    np.testing.assert_array_equal(pca.transform(X[:1]), scores[:1])
+    assert_allclose(pca.transform(X[1:3]), scores[1:3], atol=1e-5)

@@ -64,3 +64,11 @@ def test_a_missing_entry_in_any_row_is_reported(rng, row):
         X[row, -1] = np.nan
     scratch = padded_zeros(12, 9, float), pack(np.zeros((9, 2)), float), np.empty((30, 2))
     assert kernels.multiply_standardised(read_only(X), ones, ones, *scratch) == (row is not None)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+def test_reconstruct_matches_numpy(rng, dtype, n, p, k):
+    scores, axes = half_empty(rng, n, k, dtype), half_empty(rng, k, p, dtype)
+    (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
+    kernels.reconstruct(scores, axes, scale, mean, padded_zeros(k, 1, dtype), out)
+    assert_close(out, scores.astype(float) @ axes * scale + mean, dtype)
