@@ -14,8 +14,8 @@ from skunsup._nmf.descent import Factor
 from skunsup._nmf.divergence import padded
 from skunsup._nmf.hals import sweep
 from skunsup._nmf.narrow import is_narrow, narrow_codes
-from skunsup._nmf.newton import Model, newton_codes
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER, Penalty
+from skunsup._nmf.row_codes import Model, newton_codes
 
 _TOLERANCES = {4: 5e-7, 8: 1e-12}  # On the gradient, by the bytes of a float.
 _LEAST_EIGENVALUE = 1e-4
@@ -33,7 +33,8 @@ class Coder:
         self.means, self.beta, self.dtype = means, beta, dtype
         (l1, l2), H = penalty.times(H.shape[1]), np.asarray(H, np.float64, order="C")
         # Where several codes fit equally well, the one found must not hang on the order of H.
-        self.order = (H * np.sqrt(np.arange(1, H.shape[1] + 1))).sum(axis=1).argsort(kind="stable")
+        keys = np.einsum("ij,j->i", H, np.sqrt(np.arange(1.0, H.shape[1] + 1)))
+        self.order = keys.argsort(kind="stable")
         self.H = H[self.order]
         norms = np.sqrt(np.einsum("ij,ij->i", self.H, self.H) + (l2 if beta == FROBENIUS else 0))
         self.scales = 1 / np.where(norms > 0, norms, 1)
@@ -44,8 +45,8 @@ class Coder:
             self.shrink = 2.0**-40 if norms.max() > 2.0**40 else 1.0
             self.gram = self.H @ self.H.T + np.diag(self.l2)
             in_single = dtype == np.float32 and _are_distinct(self.gram)
-            self.panels = pack(self.H.T, np.float32 if in_single else np.float64)
-            self.panels *= self.shrink
+            shrunk = self.H if self.shrink == 1 else self.H * self.shrink
+            self.panels = pack(shrunk.T, np.float32 if in_single else np.float64)
 
     def __call__(self, block: Block) -> NDArray:
         codes = np.empty((block.shape[0], len(self.H)), self.dtype)

@@ -229,6 +229,8 @@ class NNMF(Estimator):
     def transform(self, X: ArrayLike) -> NDArray:
         """Find the codes that minimise the objective for the fitted components.
 
+        A code that would fill a missing entry with a wild value is restrained.
+
         Parameters
         ----------
         X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)

@@ -11,6 +11,7 @@ from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 LEAST_WORK, MOST_WORK = 2**21, 2**30
 _CACHED_ROWS, _CACHED_ENTRIES, _MOST_ENTRIES = 4096, 2**19, 2**22
 _SPARSE_COST = 4  # Of a stored entry, in dense ones.
+_CODING_OVERHEAD = 8  # A coder spends so much more Python on each block than a solver does.
 _DEPTH = 384  # Dense rows that pay for the sums of a block, which are as large as H.
 
 
@@ -31,7 +32,7 @@ def cut_for(rows: Rows, beta: float, k: int, *, coding: bool = False) -> Rows:
     if coding:
         work = work + 10 * k * max(k, 100) if beta == FROBENIUS else work * (30 + k)
 
-    n_pieces = n_pieces_for(n_rows * work)
+    n_pieces = n_pieces_for(n_rows * work / (_CODING_OVERHEAD if coding else 1))
     size = min(n_rows / n_pieces, _CACHED_ROWS, _CACHED_ENTRIES / entries)
     if not coding:
         size = max(size, _DEPTH * n_features / cost)

@@ -1,7 +1,7 @@
 """Kullback-Leibler codes of short rows, by Newton's method with one row in each lane.
 
 A short row cannot fill a vector. These steps have no line search, so each row comes with a verdict,
-and those that miss their optimum, or have missing entries, are left to `newton`.
+and those that miss their optimum, or have missing entries, are left to `newton_codes`.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from skunsup._core.jit import inline, kernel
 from skunsup._core.products import aligned_zeros, panel_width
 from skunsup._core.vectors import Vector, bits, fma, lanes, load, maximum, splat, store, where, wide
 from skunsup._nmf.divergence import LEAST_PREDICTION
-from skunsup._nmf.newton import TOLERANCE, Model, newton_codes
+from skunsup._nmf.newton import TOLERANCE
+from skunsup._nmf.row_codes import Model, newton_codes
 
 _N_WARM_UPS, _MOST_STEPS = 4, 20
 _DEEPEST_FALL = 0.1  # Of a code that carries much of its entries. Any other may drop to zero.

@@ -7,12 +7,9 @@ Anitescu (2020). Multiplicative updates alone would need thousands of steps for 
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, Csr, entry, span
 from skunsup._core.jit import inline, kernel
-from skunsup._core.products import padded_zeros
 from skunsup._core.vectors import (
     bits,
     fma,
@@ -20,34 +17,22 @@ from skunsup._core.vectors import (
     lanes,
     load,
     maximum,
+    splat,
     store,
     total,
     where,
     wide,
 )
-from skunsup._nmf.active_set import Workspace, make_workspace, solve
+from skunsup._nmf.active_set import Workspace, solve
 from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
 _MOST_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 7, 200, 30
 TOLERANCE = 1e-9  # On what a step would gain, as a share of the sum of y ** beta. It is taken.
 _DEEPEST_FALL = 0.02  # From further below its entry, a prediction would only double per step.
-_MOST_TRUST = 0.1  # The weight of a guess at a missing entry, where an observed one has 1.
 
 
-class Model(NamedTuple):
-    """Components in float64, and each one's penalties."""
-
-    Ht: NDArray
-    sums: NDArray  # Of each component.
-    reached: NDArray  # Whether any component is positive in a column. No code affects the others.
-    typical: NDArray  # The shape of a typical row. It sums to 1.
-    l1: NDArray
-    l2: NDArray
-    beta: float
-
-
-class _Row(NamedTuple):
+class Row(NamedTuple):
     """One row's problem. Arrays over its entries are padded, with zeros in `atoms`."""
 
     atoms: NDArray  # The components at the entries.
@@ -69,121 +54,8 @@ class _Row(NamedTuple):
     missing: NDArray  # The columns that hold NaN.
 
 
-def newton_codes(block: Block, model: Model) -> NDArray:
-    k = model.Ht.shape[1]
-    longest = np.diff(block.indptr).max() if isinstance(block, Csr) else block.shape[1]
-    long, short = padded_zeros(k + 6, int(longest), float), padded_zeros(k + 7, k, float)
-    indices = np.empty(k, np.uint64), np.empty(longest, np.uint64)
-    row = _Row._make([long[:k], *long[k:], *short[k:], short[:k], *indices])
-    codes = np.zeros((block.shape[0], k))
-    _code_rows(block, model, row, make_workspace(k), codes)
-    return codes
-
-
 @kernel
-def _code_rows(X: Block, model: Model, row: _Row, space: Workspace, codes: NDArray) -> None:
-    for i in range(X.shape[0]):
-        n, unit = _gather(X, i, model, row)
-        if unit == 0:
-            continue
-        loss = _minimise(row, n, model.beta, space)
-        for a in range(codes.shape[1]):
-            codes[i, a] = row.w[a] * unit
-        if model.beta > 0 and n < X.shape[1]:
-            _restrain(X, i, model, row, n, unit, loss, space, codes[i])
-
-
-@inline
-def _restrain(
-    X: Block,
-    i: int,
-    model: Model,
-    row: _Row,
-    n: int,
-    unit: float,
-    loss: float,
-    space: Workspace,
-    code: NDArray,
-) -> None:
-    """Replace a code that fills a missing entry with a wild value.
-
-    A component that lies almost wholly in missing entries can take a huge code to fit a little
-    noise. So the row is solved again with a guess at each missing entry, which weighs as much as
-    the row's noise is large beside it. If that more than halves a filled value, it is kept.
-    """
-    k, beta, n_missing = len(code), model.beta, 0
-    mass, expected = 0.0, 1.0
-    start, stop = span(X, i)
-    for position in range(start, stop):
-        j, value = entry(X, i, position)
-        if value != value:
-            row.missing[n_missing], expected = j, expected - model.typical[j]
-            n_missing += 1
-    if n_missing == 0 or not expected > 0 or not 0 < loss < math.inf:
-        return
-    for e in range(n):
-        mass += row.x[e]
-    level, noise = mass / expected, 2 * loss / (X.shape[1] - n_missing)
-    for j in row.missing[:n_missing]:
-        guess = level * model.typical[j]
-        if guess > 0:
-            # Scaling an entry and its prediction by s weighs their divergence by s ** beta.
-            s = min(noise / guess**beta, _MOST_TRUST) ** (1 / beta)
-            for a in range(k):
-                row.atoms[a, n] = s * model.Ht[j, a]
-                row.linear[a] += row.atoms[a, n] if beta == KULLBACK_LEIBLER else 0.0
-            row.x[n] = s * guess
-            n += 1
-    _pad(row, n)
-    _minimise(row, n, beta, space)
-    for j in row.missing[:n_missing]:
-        excess = -level * model.typical[j]
-        for a in range(k):
-            excess += (code[a] / unit - 2 * row.w[a]) * model.Ht[j, a]
-        if excess > 0:
-            for a in range(k):
-                code[a] = row.w[a] * unit
-            return
-
-
-@inline
-def _gather(X: Block, i: int, model: Model, row: _Row) -> Any:
-    """Set up row i's problem in the unit of its largest entry. Return its length and that unit."""
-    k, beta, n, unit = len(row.atoms), model.beta, 0, 0.0
-    # Kullback-Leibler pushes alike on every entry. That is a linear term, so zeros are skipped.
-    is_kl = beta == KULLBACK_LEIBLER
-    for a in range(k):
-        row.linear[a] = model.sums[a] if is_kl else 0.0
-    start, stop = span(X, i)
-    for position in range(start, stop):
-        j, value = entry(X, i, position)
-        if value != value:
-            for a in range(k):
-                row.linear[a] = max(row.linear[a] - model.Ht[j, a], 0.0)
-        elif model.reached[j] and (value > 0 or not is_kl):
-            for a in range(k):
-                row.atoms[a, np.uint64(n)] = model.Ht[j, a]
-            row.x[n], unit = value, max(unit, value)
-            n += 1
-    for e in range(n):
-        row.x[e] /= unit
-    _pad(row, n)
-    for a in range(k):
-        row.linear[a] += min(model.l1[a] * unit ** (1 - beta), 1e100) if model.l1[a] else 0.0
-        row.ridge[a] = min(model.l2[a] * unit ** (2 - beta), 1e100) if model.l2[a] else 0.0
-    return n, unit
-
-
-@inline
-def _pad(row: _Row, n: int) -> None:
-    for e in range(n, n + -n % lanes(wide(row.x))):
-        row.x[e] = 0.0
-        for a in range(len(row.atoms)):
-            row.atoms[a, e] = 0.0
-
-
-@kernel
-def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> float:
+def minimise(row: Row, n: int, beta: float, space: Workspace) -> float:
     """Leave the best code in `row.w`, and return the objective."""
     k, w, goal = len(row.atoms), row.w, row.goal
     _warm_up(row, n, beta)
@@ -219,7 +91,7 @@ def _minimise(row: _Row, n: int, beta: float, space: Workspace) -> float:
 
 
 @inline
-def _warm_up(row: _Row, n: int, beta: float) -> None:
+def _warm_up(row: Row, n: int, beta: float) -> None:
     """From equal codes, a few multiplicative updates towards the Kullback-Leibler fit."""
     k, like = len(row.atoms), wide(row.x)
     for e in range(n):
@@ -240,7 +112,7 @@ def _warm_up(row: _Row, n: int, beta: float) -> None:
 
 
 @inline
-def _predict(row: _Row, w: NDArray, y: NDArray, n: int) -> None:
+def _predict(row: Row, w: NDArray, y: NDArray, n: int) -> None:
     like = wide(y)
     for e in range(0, n, lanes(like)):
         sums = like
@@ -250,7 +122,7 @@ def _predict(row: _Row, w: NDArray, y: NDArray, n: int) -> None:
 
 
 @inline
-def _evaluate(row: _Row, n: int, beta: float) -> Any:
+def _evaluate(row: Row, n: int, beta: float) -> Any:
     """The objective at the trial, and its scale. This sets the entries' slopes and curvatures."""
     like = wide(row.x)
     losses = scales = like
@@ -277,9 +149,9 @@ def _evaluate(row: _Row, n: int, beta: float) -> Any:
 
 
 @inline
-def _quadratic_model(row: _Row, n: int) -> None:
+def _quadratic_model(row: Row, n: int) -> None:
     """The gradient, and the Hessian among the codes that are positive or pulled up."""
-    k, w, like, n_members = len(row.atoms), row.w, wide(row.x), 0
+    k, w, n_members = len(row.atoms), row.w, 0
     for a in range(k):
         row.members[a] = a
     _project(row.atoms, row.members, row.pull, n, k, row.gradient)
@@ -290,19 +162,44 @@ def _quadratic_model(row: _Row, n: int) -> None:
         if w[a] > 0 or row.gradient[a] < 0:
             row.members[n_members] = a
             n_members += 1
-            for e in range(0, n, lanes(like)):
-                store(row.scratch, e, load(row.atoms, (a, e), like) * load(row.curvature, e, like))
-            _project(row.atoms, row.members, row.scratch, n, n_members, row.hessian[a])
-            row.hessian[a, a] += row.ridge[a]
         else:
             row.goal[a] = 0.0
-        for b in range(a):
-            row.hessian[b, a] = row.hessian[a, b]
+    for first in range(0, n_members, 3):
+        for second in range(0, min(first + 3, n_members), 3):
+            _hessian_tile(row, n, _three(row, first, n_members), _three(row, second, n_members))
+    for a in row.members[:n_members]:
+        row.hessian[a, a] += row.ridge[a]
     for a in range(k):
         target = -row.gradient[a]
         for b in range(k):
             target += row.hessian[a, b] * w[b]
         row.target[a] = target
+
+
+@inline
+def _three(row: Row, first: int, n_members: int) -> Any:
+    last = n_members - 1
+    return row.members[first], row.members[min(first + 1, last)], row.members[min(first + 2, last)]
+
+
+@inline
+def _hessian_tile(row: Row, n: int, left: Any, right: Any) -> None:
+    """Nine entries of the Hessian, and their mirror images, from seven loads a step."""
+    atoms = row.atoms
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = splat(atoms, 0.0)
+    for e in range(0, n, lanes(atoms)):
+        c = load(row.curvature, e)
+        p, q, r = load(atoms, (right[0], e)), load(atoms, (right[1], e)), load(atoms, (right[2], e))
+        a = c * load(atoms, (left[0], e))
+        s0, s1, s2 = fma(a, p, s0), fma(a, q, s1), fma(a, r, s2)
+        a = c * load(atoms, (left[1], e))
+        s3, s4, s5 = fma(a, p, s3), fma(a, q, s4), fma(a, r, s5)
+        a = c * load(atoms, (left[2], e))
+        s6, s7, s8 = fma(a, p, s6), fma(a, q, s7), fma(a, r, s8)
+    sums = s0, s1, s2, s3, s4, s5, s6, s7, s8
+    for i in range(3):
+        for j in range(3):
+            row.hessian[left[i], right[j]] = row.hessian[right[j], left[i]] = total(sums[3 * i + j])
 
 
 @inline
