@@ -7,8 +7,9 @@ do not fight over its reference count.
 
 import contextlib
 import functools
+import gc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,20 @@ def kernel(function: Callable[..., Any]) -> Compiled:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable, so each process compiles.
         dispatcher._cache = _KernelCache(function)
+    dispatcher.compile = _collector_paused()(dispatcher.compile)
     return dispatcher
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes so many objects that collecting them is a seventh of its time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def inline(function: Callable[..., Any]) -> Compiled:

@@ -6,6 +6,7 @@ scalar or a type such as `np.float32`, which stand for one register of that type
 integer or a tuple, into an array whose last axis is contiguous. It does not wrap around.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -124,16 +125,24 @@ class _Emitter:
         index[0] = builder.add(index[0], _INT64(down))
         return builder.bitcast(self.pointer(index, count), self.llvm(stored).as_pointer())
 
+    @functools.cached_property
+    def array(self) -> tuple[Any, list[Any], list[Any]]:
+        """The first argument's data, shape and strides, read straight from its value."""
+        model = self.context.data_model_manager[self.types[0]]
+        data, *sizes = (
+            model.get(self.builder, self.values[0], f) for f in ("data", "shape", "strides")
+        )
+        return data, *(cgutils.unpack_tuple(self.builder, size) for size in sizes)
+
     def pointer(self, index: list[Any], count: Any) -> Any:
-        context, builder, array_type = self.context, self.builder, self.types[0]
-        array = context.make_array(array_type)(context, builder, self.values[0])
+        context, builder, (data, shape, strides) = self.context, self.builder, self.array
         if context.enable_boundscheck:
             last = [*index[:-1], builder.add(index[-1], builder.sub(count, _INT64(1)))]
-            shape = cgutils.unpack_tuple(builder, array.shape)
             with builder.if_then(builder.icmp_signed(">", count, _INT64(0))):
                 for position, size in zip(index + last, shape * 2, strict=True):
                     cgutils.do_boundscheck(context, builder, position, size)
-        return cgutils.get_item_pointer(context, builder, array_type, array, index)
+        layout = self.types[0].layout
+        return cgutils.get_item_pointer2(context, builder, data, shape, strides, layout, index)
 
     def partial_access(self, stored: Vector) -> tuple[Any, Any]:
         """The address and mask of the first lanes, whose count is the call's third argument."""

@@ -101,7 +101,7 @@ def _assign(
                 s.screen(X, rows, centres, first, last, heat)
                 for r in range(len(rows)):
                     lower[rows[r]] = (heat.lanes[s.BOUND, r] + travelled) * ROUND_DOWN
-                    _challenge(X, rows[r], centres, first, last, heat, r, search)
+                    _challenge(X, np.intp(rows[r]), centres, first, last, heat, r, search)
         for i in range(start, stop, LANES):
             moved = _renew_bounds(bounds, centres, search, i)
             while moved and len(weights):
