@@ -51,10 +51,13 @@ def deflate(operator: Operator, goal: Goal, effort: Effort, found: Pairs | None 
     while len(found.values) < goal.size(found.values):
         width = block_width(operator.is_sparse, dtype, goal.count - len(found.values))
         lanczos = Lanczos(operator, dtype, width, found.vectors, effort)
-        run, sizes = lanczos.converge(goal.after(found.values), found.values.max(initial=0))
+        largest = found.values.max(initial=0)
+        run, sizes = lanczos.converge(goal.after(found.values), largest)
         if not effort.ran_out and run.values[0] > operator.floor:
             errors = rounding_errors(run.values, sizes, dtype)
-            clear = n_leading(resolved(run.values, errors, effort.tol))
+            # Locked directions leak rounding errors into the products, less so in a later run.
+            leak = min(1e3 * EPS * np.sqrt(largest * run.values[0]), 1e-6 * run.values[0])
+            clear = n_leading(resolved(run.values, errors, effort.tol) & (run.values > leak))
             if clear < len(run.values) and dtype == np.float32:
                 dtype = np.dtype(np.float64)
                 continue

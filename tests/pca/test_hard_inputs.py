@@ -124,7 +124,7 @@ def test_float_widths_can_differ_between_calls(table, dtype):
     assert pca.score(other) == pytest.approx(DeflationPCA(3).fit(table).score(table), rel=1e-5)
 
 
-@pytest.mark.parametrize("unit", [1e-4, 1e-10])
+@pytest.mark.parametrize("unit", [1e-4, 1e-7, 1e-8, 1e-10])
 def test_rank_of_two_groups_of_dependent_channels_in_other_units(rng, solver, dtype, unit):
     groups = rng.standard_normal((2, 300, 40)).astype(dtype)
     groups -= groups.mean(axis=2, keepdims=True)
