@@ -5,7 +5,6 @@ and change nothing but the state that `update` hands it. Wherever an argument is
 step receives its own block's part.
 """
 
-import copy
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -93,9 +92,9 @@ class Rows(ABC):
         """The same rows in blocks of another size, which must not depend on the thread count."""
         return self._with(block_rows=max(1, block_rows))
 
+    @abstractmethod
     def resident(self) -> Self:
-        """For a fit: leave the table on a cluster's workers, if they have room."""
-        return self
+        """For a fit: convert a small table once, and leave a Dask array on workers with room."""
 
     def held(self) -> Self:
         """For many passes: convert or derive the blocks once, if the table is in memory anyway."""
@@ -110,8 +109,8 @@ class Rows(ABC):
         return self.apply(_fill, step, tail, dtype, *args, tail=tail, dtype=dtype)
 
     def _with(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update({"_held": None, **changes})
+        changed = object.__new__(type(self))
+        changed.__dict__ = {**vars(self), "_held": None, **changes}
         return changed
 
 
@@ -168,6 +167,11 @@ class LocalRows(Rows):
         taken.shape, taken.dtype = (len(indices), self.shape[1]), self.dtype
         taken._derivations = self._derivations
         return taken
+
+    def resident(self) -> Self:
+        if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES[1]:
+            return self
+        return self._with(table=np.ascontiguousarray(self.table, self._table_dtype))
 
     def held(self) -> Self:
         if self._held is not None or not self.in_memory:
