@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ _BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yu
 _TUNED = "cityblock", "hamming", "jaccard", "dice"  # Besides those that are Euclidean.
 _ANGULAR = "cosine", "correlation"
 _FARTHEST = LARGEST**2  # Sums of such distances stay finite.
+_CANCELLED = 1e-4  # A squared distance under this share of the norms has lost too many digits.
 _DENSE_ENTRIES = 2**20  # Of sparse rows that are made dense at a time.
 
 METRIC_CONSTRAINTS: dict[str, list[Any]] = {
@@ -128,6 +130,11 @@ def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
         raise ValueError(
             f"metric='haversine' needs 2 columns, not {n_features}: latitude and longitude, in "
             "radians."
+        )
+    if name == "haversine" and (largest := max(X.max(), -float(X.min()))) > 6.3:
+        raise ValueError(
+            f"metric='haversine' takes radians, but X holds {largest:.6g}, which is more than a "
+            "full turn. Convert degrees with np.radians(X)."
         )
     return Metric(name, params)
 
@@ -301,7 +308,14 @@ def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
         block = pairwise.haversine_distances(X, Y)
     elif name == "nan_euclidean":
         origin = np.nan_to_num(np.fmin.reduce(Y))  # Its formula cancels far from zero.
-        block = pairwise.nan_euclidean_distances(X - origin, Y - origin)
+        shifted = X - origin, Y - origin
+        block = pairwise.nan_euclidean_distances(*shifted)
+        norms = np.add.outer(*(np.nansum(rows**2, axis=1) for rows in shifted))
+        _measure_again(block, block**2 < _CANCELLED * norms, X, Y, _nan_lengths)
+    elif name == "minkowski":
+        block, p = cdist(X, Y, name, **params), params["p"]
+        out_of_range = (block < 1e-280 ** (1 / p)) | ~np.isfinite(block)
+        _measure_again(block, out_of_range, X, Y, partial(_minkowski_lengths, **params))
     elif takes_table(metric):
         block = table_distances(np.vstack([X, Y]), metric)[: len(X), len(X) :].copy()
     elif name in _BOOLEAN:
@@ -311,6 +325,26 @@ def _library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
     if not (block.min() >= 0 and block.max() <= _FARTHEST):
         _mend(block, X, Y, metric)
     return block
+
+
+def _measure_again(block: NDArray, doubtful: NDArray, X: NDArray, Y: NDArray, lengths: Any) -> None:
+    """Replace the doubtful distances by the `lengths` of their rows' differences."""
+    i, j = np.nonzero(doubtful)
+    size = max(1, _DENSE_ENTRIES // X.shape[1])
+    for start in range(0, len(i), size):
+        rows, columns = i[start : start + size], j[start : start + size]
+        block[rows, columns] = lengths(X[rows] - Y[columns])
+
+
+def _nan_lengths(gaps: NDArray) -> NDArray:
+    return np.sqrt(np.nanmean(gaps**2, axis=1) * gaps.shape[1])
+
+
+def _minkowski_lengths(gaps: NDArray, p: float, w: Any = 1.0) -> NDArray:
+    """Relative to the largest gap, so that the powers neither overflow nor all vanish."""
+    gaps = np.abs(gaps) * w ** (1 / p)
+    largest = gaps.max(axis=1)
+    return largest * ((gaps * _inverse(largest)[:, None]) ** p).sum(axis=1) ** (1 / p)
 
 
 def takes_table(metric: Metric) -> bool:
