@@ -178,10 +178,17 @@ default=None
         self : LinkageClustering
             The fitted estimator.
         """
+        if self.metric == "precomputed" and getattr(X, "ndim", 2) == 1:
+            raise ValueError(
+                "metric='precomputed' takes a square matrix, but X has one dimension. If it is the "
+                "output of pdist, pass scipy.spatial.distance.squareform(X)."
+            )
         rows: Any = training_rows(self, X, min_rows=2, **_demands(X, self.metric))
         table, n = rows.table, rows.shape[0]
         _check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n)
         metric, graph = self._checked_metric(table), self._checked_graph(X, n)
+        if metric.name != "precomputed" and not callable(metric.name):
+            _warn_of_distances(table)
 
         build = build_tree
         if self.memory is not None:
@@ -195,6 +202,8 @@ default=None
 
         self.n_clusters_ = self._count_clusters(self.n_clusters or 2, self.distance_threshold)
         self.labels_ = cut_tree(self.linkage_matrix_, self.n_clusters_)
+        if graph is None and self.distance_threshold is None:
+            _warn_of_split_copies(self.distances_, self.n_clusters_)
         self._n_features_out, self._member_labels = self.n_clusters_, self.labels_.copy()
         self._members: Any = None
         if metric.name != "precomputed" and rows.is_sparse:
@@ -343,6 +352,25 @@ def _demands(X: Any, metric: Any) -> dict[str, Any]:
             "Pass a dense array, or pass the rows with this graph as connectivity."
         )
     return {"allow_dask": False, "allow_nan": metric == "nan_euclidean"}
+
+
+def _warn_of_distances(X: Any) -> None:
+    is_hollow = X.shape[0] == X.shape[1] > 2 and not (sparse.issparse(X) or X.diagonal().any())
+    if is_hollow and X.min() == 0 < X.max() and np.allclose(X[:64], X[:, :64].T, atol=0):
+        warnings.warn(
+            "X looks like a matrix of distances, but its rows are being clustered as points. "
+            "If it is one, set metric='precomputed'.",
+            stacklevel=4,
+        )
+
+
+def _warn_of_split_copies(heights: NDArray, n_clusters: int) -> None:
+    if n_clusters > (n_distinct := np.count_nonzero(heights) + 1):
+        warnings.warn(
+            f"X has only {n_distinct} distinct row(s), so {n_clusters} clusters part rows that are "
+            f"at distance 0. Set n_clusters to {n_distinct} or fewer.",
+            stacklevel=4,
+        )
 
 
 def _check_cut(n_clusters: int | None, height: float | None, height_name: str, n: int) -> None:

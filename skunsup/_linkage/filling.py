@@ -7,16 +7,19 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import read_only
 from skunsup._core.gaps import SQUARED, gap_tile
-from skunsup._core.jit import kernel
+from skunsup._core.jit import inline, kernel
 from skunsup._core.memory import check_room
 from skunsup._core.products import TILE_ROWS, tile_rows
 from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import lanes, sqrt, store_first, wide
+from skunsup._core.vectors import fma, lanes, load, sqrt, store_first, wide
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE
 from skunsup._linkage.matrix import Matrix, hold_matrix
 from skunsup._linkage.pairs import Measured, Pairs
 
 _MIRROR_EFFORT = 100  # Below it, to measure a pair twice is faster than to transpose.
+# Rounded data in few columns is full of ties, which the last bit decides. There the stores take
+# longer than the arithmetic, so distances are rounded step by step as SciPy and R round them.
+_FEW_COLUMNS = 8
 
 
 def check_entries(linkage: int, n_rows: int, n_entries: int) -> None:
@@ -31,7 +34,8 @@ def check_entries(linkage: int, n_rows: int, n_entries: int) -> None:
 
 def holds_squares(linkage: int, pairs: Pairs) -> bool:
     """A root changes no minimum or maximum, so those can leave it to the end."""
-    return linkage in GEOMETRIC or (linkage in (SINGLE, COMPLETE) and pairs.is_squared)
+    can_wait = linkage == SINGLE or (linkage == COMPLETE and pairs.effort > _FEW_COLUMNS + 1)
+    return linkage in GEOMETRIC or (can_wait and pairs.is_squared)
 
 
 def whole_matrix(linkage: int, pairs: Pairs) -> Matrix:
@@ -88,7 +92,22 @@ def _fill_euclidean(
             column = start + panel * lanes(wide(panels))
             for row in range(first, min(first + 4 * TILE_ROWS, len(X)), TILE_ROWS):
                 rows = tile_rows(row, len(X))
+                if X.shape[1] <= _FEW_COLUMNS:
+                    for i in range(row, min(row + TILE_ROWS, len(X))):
+                        cost = _unfused_squares(X[i], panels[panel])
+                        cost = cost if squares else sqrt(cost)
+                        store_first(costs, (homes[i], column), stop - column, cost)
+                    continue
                 sums = gap_tile(X, rows, panels[panel], SQUARED)
                 for r in range(TILE_ROWS):
                     cost = sums[r] if squares else sqrt(sums[r])
                     store_first(costs, (homes[rows[r]], column), stop - column, cost)
+
+
+@inline
+def _unfused_squares(point: NDArray, panel: NDArray) -> Any:
+    sums = wide(panel)
+    for k in range(len(point)):
+        gap = load(panel, (k, 0), sums) - point[k]
+        sums = sums + fma(gap, gap, 0.0)  # A plain product would be fused with the sum.
+    return sums

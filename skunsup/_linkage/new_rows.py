@@ -1,12 +1,12 @@
 """Distances from new rows to the members of the fitted clusters."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import Block, as_dense, as_table, read_only
+from skunsup._core.blocks import Block, as_block, as_dense, as_table, read_only
 from skunsup._core.cluster_score import separation
 from skunsup._core.jit import kernel
 from skunsup._core.metrics import Points, from_squared, prepare, takes_table
@@ -14,7 +14,7 @@ from skunsup._core.precomputed import check_distances
 from skunsup._core.rows import Rows
 from skunsup._core.vectors import lanes, load_first, minimum, sqrt, store_first
 from skunsup._linkage.kdtree import Tree, arrange, make_tree, search
-from skunsup._linkage.linkages import first_traits
+from skunsup._linkage.linkages import GROUP, first_traits
 from skunsup._linkage.pairs import Measured
 
 _SCAN_ROWS, _TREE_ROWS = 192, 8192  # New rows in a block.
@@ -35,14 +35,15 @@ class _Queries(NamedTuple):
 
 def nearest_members(rows: Rows, clustering: Clustering) -> NDArray:
     """Each row's distance to the nearest member of each cluster."""
-    rows, trees = _plan(rows, clustering)
+    rows, trees = _plan(rows, clustering, one_tree=False)
     tail = (len(clustering.sizes),)
     return rows.fill(_fill_distances, clustering, trees, tail=tail, dtype=rows.dtype)
 
 
 def nearest_cluster(rows: Rows, clustering: Clustering) -> NDArray:
     """The first, where several are as near."""
-    rows, trees = _plan(rows, clustering)
+    # One tree takes a second search to settle ties, which is cheap only in few dimensions.
+    rows, trees = _plan(rows, clustering, one_tree=len(clustering.labels) >> rows.shape[1] > 64)
     return rows.fill(_fill_labels, clustering, trees, tail=(), dtype=np.int64)
 
 
@@ -50,18 +51,20 @@ def mean_separation(rows: Rows, clustering: Clustering) -> float:
     return float(rows.recut(_SCAN_ROWS).sum(_separation, clustering) / rows.shape[0])
 
 
-def _plan(rows: Rows, clustering: Clustering) -> tuple[Rows, list[Tree]]:
-    """One k-d tree for each cluster, if there are enough rows on both sides to repay them."""
+def _plan(rows: Rows, clustering: Clustering, one_tree: bool) -> tuple[Rows, list[Tree]]:
+    """A k-d tree for each cluster or one for all, if enough rows on both sides repay them."""
     members, labels, sizes = clustering
-    enough = min(rows.shape[0], 4 * sizes.mean()) >= 64 * (8 + rows.shape[1])
+    n_trees = 1 if one_tree else len(sizes)
+    enough = min(rows.shape[0], 4 * len(labels) / n_trees) >= 64 * (8 + rows.shape[1])
     is_dense = members and members.is_euclidean and not sparse.issparse(members.rows)
     if not (enough and members and is_dense) or members.blank.any():
         return rows.recut(_SCAN_ROWS), []
+    parts: Any = [slice(None)] if one_tree else np.split(np.argsort(labels), np.cumsum(sizes)[:-1])
     trees = []
-    for own in np.split(np.argsort(labels), np.cumsum(sizes)[:-1]):
+    for own in parts:
         X = members.rows[own].astype(np.float64, copy=False)
         order, layout = arrange(X)
-        trees.append(make_tree(X[order], first_traits(np.zeros(len(X))), layout))
+        trees.append(make_tree(X.take(order, axis=0), first_traits(labels[own][order]), layout))
     return rows.recut(min(_TREE_ROWS, rows.shape[0] // 2 + 1)), trees
 
 
@@ -80,10 +83,18 @@ def _fill_labels(block: Block, out: NDArray, clustering: Clustering, trees: list
     if not (trees and clustering.members):
         out[:] = _scan(block, clustering, with_sums=False)[0].argmin(axis=0)
         return
-    (queries, blank), least = _queries(block, clustering.members), None
-    for k, tree in enumerate(trees):
+    queries, blank = _queries(block, clustering.members)
+    least: Any = None
+    for tree in trees:
         found, least = search(tree, *queries, least)
-        out[queries.order[found >= 0]] = k
+        out[queries.order[found >= 0]] = tree.traits[found[found >= 0], GROUP]
+    if len(trees) < len(clustering.sizes):
+        queries.traits[:, GROUP] = out  # A search skips its own group, so this one finds rivals.
+        tied = queries.order[search(trees[0], *queries, np.nextafter(least, np.inf))[0] >= 0]
+        for start in range(0, len(tied), _SCAN_ROWS):
+            part = tied[start : start + _SCAN_ROWS]
+            costs = _scan(as_block(as_table(block)[part]), clustering, with_sums=False)[0]
+            out[part] = costs.argmin(axis=0)
     out[blank] = 0
 
 
@@ -103,7 +114,7 @@ def _queries(block: Block, members: Points) -> tuple[_Queries, NDArray]:
     """For the trees. And which rows have no direction."""
     points = _like_members(block, members)
     X = np.array(points.rows, np.float64)
-    return _Queries(X, first_traits(np.ones(len(X))), arrange(X)[0]), points.blank
+    return _Queries(X, first_traits(np.full(len(X), -1)), arrange(X)[0]), points.blank
 
 
 def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArray, NDArray, bool]:

@@ -12,6 +12,7 @@ from skunsup._linkage.centres import exact_origin
 from skunsup._linkage.clusters import cost_between, focus
 from skunsup._linkage.linkages import (
     SPREAD,
+    WARD,
     WEIGHT,
     centre_cost,
     first_traits,
@@ -43,7 +44,10 @@ class SparseCentres(NamedTuple):
     norms: NDArray  # Squared.
     own: Centre
     other: Centre
-    products: NDArray  # Scratch, kept at zero: of `own` with each row, and with each centre.
+    products: NDArray  # Scratch: of `own` with each row, and with each centre (kept at zero).
+    # One cluster often takes in the rows one by one, and to form it each time would be slow.
+    largest: NDArray  # Its slot, or -1,
+    largest_products: NDArray  # and the products of its centre with each row.
 
     def search_operations(self) -> int:
         return 2 * len(self.rows.data) + 4 * len(self.sizes)
@@ -58,17 +62,16 @@ class SparseCentres(NamedTuple):
         )
 
     def nearest(self, a: int) -> Any:
-        focus(self, a)
-        columns, traits = self.columns, self.traits
-        with_rows, with_centres = self.products[0], self.products[1]
-        for j in self.own.used[: self.own.used[-1]]:
-            value = self.own.values[j]
-            for position in range(columns.indptr[j], columns.indptr[j + 1]):
-                i, x = entry(columns, j, position)
-                with_rows[i] += value * x
+        traits, largest, with_centres = self.traits, self.largest[0], self.products[1]
+        if largest < 0 or self.sizes[a] > self.sizes[largest]:
+            self.largest[0] = a
+        with_rows = self.largest_products if self.largest[0] == a else self.products[0]
+        in_focus = a != largest
+        if in_focus:
+            focus(self, a)
+            _blend_products(self, 1.0, with_rows)
         for k in range(len(with_rows)):
             with_centres[self.owners[k]] += self.shares[k] * with_rows[k]
-            with_rows[k] = 0.0
         slot, best, mean = a, np.inf, self.rows.shape[1] * self.means[a]
         for b in range(len(with_centres)):
             if self.sizes[b] > 0 and b != a and best > 0:
@@ -76,6 +79,9 @@ class SparseCentres(NamedTuple):
                 squared = norms - 2.0 * (with_centres[b] - mean * self.means[b])
                 cost = centre_cost(squared, traits[a, SPREAD], traits[a, WEIGHT], traits, b)
                 if squared < _CANCELLED * norms:
+                    if not in_focus:
+                        focus(self, a)
+                        in_focus = True
                     cost = cost_between(self, a, b)
                 if cost < best:
                     slot, best = b, cost
@@ -84,7 +90,12 @@ class SparseCentres(NamedTuple):
 
     def merge(self, a: int, b: int, cost: float) -> None:
         focus(self, a)
-        squared, part = _squared_gap(self, a, b), share(self.linkage, self.sizes[a], self.sizes[b])
+        squared = cost if self.linkage > WARD else _squared_gap(self, a, b)
+        part = share(self.linkage, self.sizes[a], self.sizes[b])
+        if self.largest[0] == b:
+            _blend_products(self, part, self.largest_products)
+        elif self.largest[0] == a:
+            self.largest[0] = -1
         for slot, factor in ((a, part), (b, 1.0 - part)):
             i = slot
             for _ in range(int(self.sizes[slot])):
@@ -116,7 +127,22 @@ def hold_sparse_centres(linkage: int, points: Points) -> SparseCentres:
         own,
         other,
         np.zeros((2, n)),
+        np.full(1, -1),
+        np.zeros(n),
     )
+
+
+@inline
+def _blend_products(centres: SparseCentres, part: float, products: NDArray) -> None:
+    """Replace this part of each product by that of the centre in focus with the same row."""
+    own, columns = centres.own, centres.columns
+    for k in range(len(products)):
+        products[k] *= 1.0 - part
+    for j in own.used[: own.used[-1]]:
+        value = part * own.values[j]
+        for position in range(columns.indptr[j], columns.indptr[j + 1]):
+            i, x = entry(columns, j, position)
+            products[i] += value * x
 
 
 @kernel

@@ -64,6 +64,30 @@ def test_many_rows_get_the_same_answers_as_few(rng, dtype, metric):
     assert model.transform(new).dtype == dtype
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("asked_as", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("d", "k"), [(2, 150), (5, 3)])
+def test_a_row_between_clusters_takes_the_lowest(rng, asked_as, d, k):
+    X, new = 2 * rng.integers(40 // d, size=(900, d)), rng.integers(80 // d, size=(2000, d))
+    model = LinkageClustering(k).fit(X)
+    expected = by_cluster(cdist(new, X), model.labels_, np.min).argmin(axis=1)
+    assert_array_equal(model.predict(asked_as(new)), expected)
+
+
+def test_a_cut_that_parts_equal_rows_warns(rng, recwarn):
+    X = np.repeat(rng.normal(size=(3, 2)), 10, axis=0)
+    LinkageClustering(3).fit(X)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="only 3 distinct"):
+        assert LinkageClustering(5).fit(X).labels_.max() == 4
+
+
+def test_distances_passed_as_rows_warn(rng):
+    X = rng.normal(size=(70, 2))
+    with pytest.warns(UserWarning, match="set metric='precomputed'"):
+        LinkageClustering().fit(cdist(X, X))
+
+
 def test_score_is_the_capped_silhouette_of_the_predicted_cluster(rng):
     X, new = rng.normal(size=(60, 3)), rng.normal(size=(250, 3))
     model, D = LinkageClustering(4).fit(X), cdist(new, X)
@@ -100,10 +124,10 @@ def test_the_fit_is_not_moved_by_later_rows_parameters_or_writes(rng, metric):
     assert_allclose(model.set_params(metric="precomputed", n_clusters=9).transform(new), expected)
 
 
-def search(X, sizes, **options):
-    grid = {"n_clusters": sizes, "linkage": ["single", "complete", "average", "ward"]}
+def search(X, **cuts):
+    grid = {**cuts, "linkage": ["single", "complete", "average", "ward"]}
     folds = KFold(5, shuffle=True, random_state=0)
-    return GridSearchCV(LinkageClustering(**options), grid, cv=folds).fit(X).best_estimator_
+    return GridSearchCV(LinkageClustering(), grid, cv=folds).fit(X).best_estimator_
 
 
 def with_outliers(X):
@@ -114,18 +138,24 @@ def with_outliers(X):
 
 def test_a_search_finds_the_groups_despite_three_far_outliers():
     X, y = make_blobs(300, centers=[[0, 0], [4, 0], [0, 4]], cluster_std=0.3, random_state=0)
-    assert adjusted_rand_score(y, search(with_outliers(X), range(2, 9)).labels_[:-3]) == 1
+    model = search(with_outliers(X), n_clusters=range(2, 9))
+    assert adjusted_rand_score(y, model.labels_[:-3]) == 1
 
 
-# Folds that hold an outlier out need one cluster fewer than the refit. On tetra, whose groups
-# touch, they can carry the vote, and two of the four groups then stay joined.
+# Folds that hold an outlier out need one cluster fewer than the refit, but the same height. On
+# tetra, whose groups touch, they carry the vote on the number.
 @pytest.mark.parametrize(
-    ("name", "least"), [("hepta", 0.99), ("twodiamonds", 0.98), ("tetra", 0.7)]
+    ("name", "cuts"),
+    [
+        ("hepta", {"n_clusters": range(2, 12)}),
+        ("twodiamonds", {"n_clusters": range(2, 12)}),
+        ("tetra", {"distance_threshold": np.geomspace(0.5, 50, 21)}),
+    ],
 )
-def test_a_search_finds_benchmark_groups_despite_outliers(shared_data, name, least):
+def test_a_search_finds_benchmark_groups_despite_outliers(shared_data, name, cuts):
     with np.load(shared_data / "clustering_benchmarks.npz") as sets:
         X, y = sets[f"{name}_X"], sets[f"{name}_y"]
-    assert adjusted_rand_score(y, search(with_outliers(X), range(2, 12)).labels_[:-3]) > least
+    assert adjusted_rand_score(y, search(with_outliers(X), **cuts).labels_[:-3]) > 0.98
 
 
 def test_memory_builds_each_tree_once(rng, tmp_path, monkeypatch):
@@ -158,6 +188,8 @@ def test_the_progress_bar_counts_every_merge(rng, route, capsys, linkage):
         ({"metric_params": {"w": [1e300] * 3}}, np.eye(3) * 1e99, "too large to square"),
         ({"linkage": "single"}, np.eye(3) * 1e200, "too large to square"),
         ({"linkage": "single", "metric": lambda X: X}, np.ones((3, 2)), "returned shape"),
+        ({"metric": "precomputed"}, np.ones(3), "squareform"),
+        ({"linkage": "single", "metric": "haversine"}, [[48.9, 2.4], [0, 0]], "takes radians"),
         ({}, np.ones((1, 3)), "1 sample"),
     ],
 )

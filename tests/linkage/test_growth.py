@@ -83,6 +83,7 @@ DEGENERATE = {
 
 @pytest.mark.parametrize("linkage", ["ward", "average", "centroid", "median"])
 @pytest.mark.parametrize("name", DEGENERATE)
+@pytest.mark.filterwarnings("ignore:X has only 1 distinct")
 def test_degenerate_rows_take_a_bounded_number_of_searches_each(monkeypatch, route, linkage, name):
     counts = []
 

@@ -179,12 +179,57 @@ TIED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:X has only 1 distinct")
 @containers
 @every_linkage
 @pytest.mark.parametrize("name", TIED)
 def test_trees_are_valid_under_ties(route, container, linkage, name):
     X = TIED[name]
     assert_greedy(tree(container(X), linkage), squareform(pdist(X)), linkage)
+
+
+def test_ward_on_rounded_rows_merges_a_closest_pair_of_centres_each_time(rng, route):
+    X = 4000 + rng.normal(size=(250, 2)).round(1)
+    clusters = {i: [i] for i in range(len(X))}
+    for new, (a, b, height, _) in enumerate(tree(X, "ward"), len(X)):
+        names = list(clusters)
+        centres = np.array([(X[rows] - 4000).mean(axis=0) for rows in clusters.values()])
+        inverses = 1 / np.array([*map(len, clusters.values())])
+        heights = squareform(pdist(centres)) * np.sqrt(2 / np.add.outer(inverses, inverses))
+        np.fill_diagonal(heights, np.inf)
+        assert_allclose([heights[names.index(a), names.index(b)], heights.min()], height, 0, 1e-11)
+        clusters[new] = clusters.pop(a) + clusters.pop(b)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("linkage", ["complete", "weighted"])
+@pytest.mark.parametrize("d", [2, 3, 8])
+def test_rounded_rows_break_ties_as_their_rounded_distances_do(rng, route, linkage, d):
+    X = (rng.normal(size=(200, d)) / d).round(1)
+    D = np.sqrt(sum((column[:, None] - column) ** 2 for column in X.T))
+    assert_same_tree(tree(X, linkage), hierarchy.linkage(squareform(D), linkage))
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e-4, 1e4, 1e100])
+@pytest.mark.parametrize("params", [{"p": 5}, {"p": 100, "w": [1, 0, 3]}])
+def test_high_powers_neither_overflow_nor_vanish(rng, unit, params):
+    X = rng.normal(size=(40, 3))
+    expected = hierarchy.linkage(pdist(X, "minkowski", **params), "average") * [1, 1, unit, 1]
+    assert_same_tree(tree(X * unit, "average", metric="minkowski", metric_params=params), expected)
+
+
+def test_missing_values_keep_tight_groups_far_apart(rng):
+    X = rng.normal(size=(60, 4)) * 1e-6 + 1e3 * rng.integers(2, size=(60, 1))
+    X[::3, 1] = np.nan
+    D = pdist(X, lambda x, y: np.sqrt(4 * np.nanmean((x - y) ** 2)))
+    assert_same_tree(tree(X, "average", metric="nan_euclidean"), hierarchy.linkage(D, "average"))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("linkage", ["centroid", "median"])
+def test_a_cluster_that_takes_in_sparse_rows_one_by_one_stays_exact(rng, route, linkage):
+    X = holey(rng, 400, 500, 0.03)
+    assert_same_tree(tree(sparse.csr_array(X), linkage), hierarchy.linkage(X, linkage))
 
 
 @containers
