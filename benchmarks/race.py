@@ -58,7 +58,7 @@ def format_verdict(row: Row, entries: dict[str, dict]) -> str:
         f"{verdict.ratio:.2f} times {verdict.peer} "
         f"(goal {row.goal:g}: {'met' if verdict.fast_enough else 'SHORT'}); "
         f"quality {abs(verdict.shortfall):.2g} {'behind' if verdict.shortfall > 0 else 'ahead'} "
-        f"(tolerance {row.tolerance:g}: {'met' if verdict.good_enough else 'WORSE'})"
+        f"(tolerance {row.tolerance:g}: {'met' if verdict.good_enough else row.missed.upper()})"
     )
 
 

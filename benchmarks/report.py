@@ -28,7 +28,7 @@ def cells(row: Row, entries: dict[str, dict]) -> list[str]:
         return [row.job, "", "", "", "no result", f"{row.goal:g}", "", "", ""]
     both = entries[verdict.peer], entries[OURS]
     if not verdict.good_enough:
-        quality = f"**{figure(100 * verdict.shortfall)}% worse**"
+        quality = f"**{figure(100 * verdict.shortfall)}% {row.missed}**"
     else:
         quality = "better" if verdict.shortfall < -row.tolerance else "level"
     return [

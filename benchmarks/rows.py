@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from joblib import cpu_count
@@ -27,6 +27,7 @@ class Row:
     goal: float  # Times faster than the fastest peer.
     higher_is_better: bool = False
     warm_up_rows: int = 300
+    missed: ClassVar[str] = "worse"  # What a result beyond the tolerance is.
 
     @property
     def entrants(self) -> dict[str, Callable]:
@@ -40,7 +41,12 @@ class Row:
 
 
 class TreeRow(Row):
-    """A row with one right answer: the merge heights of its first peer, kept on disk."""
+    """A row judged by the merge heights of its first peer, kept on disk.
+
+    Where distances tie, as in worms_2, other heights can be just as right.
+    """
+
+    missed = "apart"
 
     @property
     def reference(self) -> Path:
