@@ -9,7 +9,8 @@ from scipy import sparse
 from skunsup._core.blocks import Block, as_block, as_dense, as_table, read_only
 from skunsup._core.cluster_score import separation
 from skunsup._core.jit import kernel
-from skunsup._core.metrics import Points, from_squared, prepare, takes_table
+from skunsup._core.library_metrics import takes_table
+from skunsup._core.metrics import Points, from_squared, prepare
 from skunsup._core.precomputed import check_distances
 from skunsup._core.rows import Rows
 from skunsup._core.vectors import lanes, load_first, minimum, sqrt, store_first

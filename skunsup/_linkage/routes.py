@@ -6,14 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.metrics import (
-    Metric,
-    Points,
-    from_squared,
-    prepare,
-    table_distances,
-    takes_table,
-)
+from skunsup._core.library_metrics import table_distances, takes_table
+from skunsup._core.metrics import Metric, Points, from_squared, prepare
 from skunsup._core.precomputed import check_distance_matrix
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._linkage.boruvka import boruvka
