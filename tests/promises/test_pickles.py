@@ -1,0 +1,67 @@
+"""Released pickles load for ever. Run this file, with a version, to record a new release's."""
+
+import pickle
+import pickletools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import skunsup
+
+PICKLES = Path(__file__).parent / "pickles"
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+
+def outputs(model, X):
+    """Every public attribute and answer, and what one more batch would make of the model."""
+    found = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    for method in "transform", "predict", "score", "score_samples":
+        if hasattr(model, method):
+            found[method] = getattr(model, method)(X)
+    if hasattr(model, "inverse_transform"):
+        found["inverse_transform"] = model.inverse_transform(found["transform"])
+    if hasattr(model, "partial_fit"):
+        found["partial_fit"] = pickle.loads(pickle.dumps(model)).partial_fit(X).transform(X)
+    return {name: value for name, value in found.items() if np.asarray(value).dtype.kind in "biuf"}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(PICKLES.glob("*/*.pickle")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_released_pickle_gives_its_recorded_outputs(path):
+    model, recorded = pickle.loads(path.read_bytes()), dict(np.load(path.with_suffix(".npz")))
+    assert model.get_params() == clone(model).get_params()
+    found = outputs(model, recorded.pop("X"))
+    for name, expected in recorded.items():
+        # Iterative answers depend on the CPU's rounding.
+        assert_allclose(
+            found[name], expected, atol=1e-4 * np.abs(1.0 * expected).max(initial=0), err_msg=name
+        )
+
+
+def test_every_estimator_has_a_pickle():
+    assert {path.stem for path in PICKLES.glob("*/*.pickle")} == set(skunsup.__all__)
+
+
+def test_a_pickle_names_no_private_path(estimator, X):
+    operations = pickletools.genops(pickle.dumps(estimator.fit(X)))
+    assert {text for _, text, _ in operations if "skunsup" in str(text)} == {"skunsup"}
+
+
+def record(version):
+    from conftest import ESTIMATORS
+
+    folder, X = PICKLES / version, np.random.default_rng(0).exponential(size=(70, 6)) ** 2
+    folder.mkdir(parents=True)
+    for estimator in ESTIMATORS.values():
+        model, name = clone(estimator).fit(X[:60]), type(estimator).__name__
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model, protocol=4))
+        np.savez(folder / f"{name}.npz", X=X[55:], **outputs(model, X[55:]))
+
+
+if __name__ == "__main__":
+    record(sys.argv[1])
