@@ -113,8 +113,7 @@ class DaskRows(Rows):
             for c in np.unique(owners).tolist()
         ]
         pieces = dask.compute(*tasks, optimize_graph=False)
-        table = sparse.vstack(pieces, format="csr") if self.is_sparse else np.concatenate(pieces)
-        return _open(table[owners.argsort(kind="stable").argsort()], *self._recipe())
+        return _open(_stack(pieces)[owners.argsort(kind="stable").argsort()], *self._recipe())
 
     def _recipe(self) -> tuple[Any, ...]:
         return self._table_dtype, self.block_rows, self._derivations
@@ -222,7 +221,11 @@ def _run_bundle(call: _Parcel, bundle: list[int], chunks: list[Any], *states: _P
 
 
 def _whole(rows: LocalRows) -> Any:
-    return as_table(rows.whole())
+    return _stack(rows.collect(as_table))
+
+
+def _stack(tables: Any) -> Any:
+    return sparse.vstack(tables, "csr") if sparse.issparse(tables[0]) else np.concatenate(tables)
 
 
 def _sum(rows: LocalRows, step: Step, *args: Any) -> tuple[None, Any]:

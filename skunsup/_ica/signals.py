@@ -11,6 +11,7 @@ from skunsup._core.threads import parallel_sum
 
 _BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _N_BLOCKS = 32
+_SLAB_ENTRIES = 2**16  # Centred at a time, in the cache.
 _BLOCK_MULTIPLE = 32  # Whole vectors, on any machine.
 _SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a few blocks.
 _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000
@@ -42,7 +43,7 @@ class Projection(NamedTuple):
 
 
 class Signals:
-    """The projected rows. They are kept if the table is in memory, and else made on each pass."""
+    """The projected rows. They are kept in memory or on a cluster, and else made on each pass."""
 
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
         self.n_signals, self.n_samples = len(matrix), rows.shape[0]
@@ -52,12 +53,17 @@ class Signals:
             kept = self._projection.zeros(self.n_samples)
             rows.sum(_project, self._projection, kept, rows.starts())
             self._blocks = _cut(kept, self.n_samples)
+        else:
+            projected = rows.derive(
+                _projected_rows, self._projection, width=len(matrix), dtype=dtype
+            )
+            self._projected = projected.held()
 
     def sum(self, step: Step, *args: Any) -> Any:
         """The sum of `step(signal_block, *args)`."""
         if self._rows.in_memory:
             return parallel_sum(lambda block: step(block, *args), self._blocks)
-        return self._rows.sum(_on_projected, self._projection, step, *args)
+        return self._projected.sum(_as_signals, self._projection, step, *args)
 
     def sample(self, rng: np.random.RandomState) -> "Signals | None":
         """Random samples, in memory and white again. None if they would be a poor guide."""
@@ -73,13 +79,24 @@ class Signals:
 
 
 def _project(block: NDArray, projection: Projection, out: NDArray, start: int) -> None:
-    out[:, start : start + len(block)] = projection.matrix @ (block - projection.mean).T
+    size = max(_BLOCK_MULTIPLE, _SLAB_ENTRIES // block.shape[1])
+    scratch = np.empty_like(block[:size])
+    for first in range(0, len(block), size):
+        slab = block[first : first + size]
+        centred = np.subtract(slab, projection.mean, out=scratch[: len(slab)])
+        out[:, start + first : start + first + len(slab)] = projection.matrix @ centred.T
 
 
-def _on_projected(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
-    projected = projection.zeros(len(block))
-    _project(block, projection, projected, 0)
-    return step(SignalBlock(projected, 0, len(block)), *args)
+def _projected_rows(block: NDArray, projection: Projection) -> NDArray:
+    out = np.empty((len(block), len(projection.matrix)), projection.dtype)
+    _project(block, projection, out.T, 0)
+    return out
+
+
+def _as_signals(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
+    signals = projection.zeros(len(block))
+    signals[:, : len(block)] = block.T
+    return step(SignalBlock(signals, 0, len(block)), *args)
 
 
 def _cut(matrix: NDArray, n_samples: int) -> list[SignalBlock]:

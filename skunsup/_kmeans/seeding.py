@@ -13,6 +13,7 @@ from skunsup._core.rows import Rows
 from skunsup._kmeans.assignment import Bounds, first_bounds
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.data import Data
+from skunsup._kmeans.lloyd import Stopping, lloyd
 from skunsup._kmeans.offsets import Sums, anchors_at
 from skunsup._kmeans.partition import Partition, Spread, measure, row_squares
 from skunsup._kmeans.sampling import Sampler, at_quantiles, gathered, row_keys
@@ -40,7 +41,14 @@ def kmeans_plus_plus(
     # Seeds that do no better than the mean are mostly noise, as in text. The one nearest the mean
     # would win every row, so draw them all in towards it, and let their directions decide.
     mean, variance = spread
-    return mean + (seeds - mean) / 16 if cost > 0.9 * variance else seeds
+    if cost > 0.9 * variance:
+        seeds = mean + (seeds - mean) / 16
+    if data.size < 8 * n_draws:
+        return seeds
+    # Lloyd's first steps are its dearest, and a sample takes them nearly as well.
+    partition = Partition(data._replace(rows=rows.held(), weights=rows.split(weights)), seeds)
+    lloyd(partition, Stopping(30, 1e-4, variance))
+    return partition.points
 
 
 def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tuple[Rows, NDArray]:
