@@ -103,6 +103,9 @@ def _assign(
                     lower[rows[r]] = (heat.lanes[s.BOUND, r] + travelled) * ROUND_DOWN
                     _challenge(X, np.intp(rows[r]), centres, first, last, heat, r, search)
         for i in range(start, stop, LANES):
+            winners = v.load(search.winner, i - start)
+            if not v.bits(winners >= 0):
+                continue
             moved = _renew_bounds(bounds, centres, search, i)
             while moved and len(weights):
                 row = i + v.lowest_bit(moved)
@@ -113,7 +116,6 @@ def _assign(
                     tally(X, row, weights[row], anchors, new, sums)
                     if old >= 0:
                         tally(X, row, -weights[row], anchors, old, sums)
-            winners = v.load(search.winner, i - start)
             v.store(bounds.labels, i, v.where(winners < 0, v.load(bounds.labels, i), winners))
     return n_moved
 

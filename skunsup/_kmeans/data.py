@@ -26,7 +26,7 @@ class Data(NamedTuple):
 
 def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype: np.dtype) -> Data:
     n_rows, spherical = rows.shape[0], metric == "cosine"
-    radius = 1.0 if spherical else rows.extent.magnitude
+    radius = 1.0 if spherical else rows.extent.magnitude or 1.0
     rows = _cut_for_sums(directions(rows) if spherical else rows, n_clusters).held()
     if sample_weight is None:
         weights, unit, size = rows.keep(_ones), 1.0, float(n_rows)

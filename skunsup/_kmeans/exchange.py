@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.rows import LocalRows
-from skunsup._kmeans.table import distance_table
+from skunsup._kmeans.table import rough_distances
 
 _CENTRES_AT_A_TIME = 512
 
@@ -45,9 +45,10 @@ class Exchange(NamedTuple):
 def cheapest_merges(points: NDArray, mass: NDArray) -> Merges:
     """By Ward's criterion, which needs no pass over the rows."""
     merges = Merges(np.empty(len(points), np.intp), np.empty(len(points)))
+    unit = np.float64(np.abs(points).max() or 1.0)
     for start in range(0, len(points), _CENTRES_AT_A_TIME):
         some = np.arange(start, min(start + _CENTRES_AT_A_TIME, len(points)))
-        costs = distance_table(LocalRows(points[some]), points) ** 2
+        costs = (rough_distances(LocalRows(points[some]), points, unit) * unit) ** 2
         costs /= 1 / mass[some, None] + 1 / mass
         costs[some - start, some] = np.inf
         merges.partner[some], merges.cost[some] = costs.argmin(axis=1), costs.min(axis=1)

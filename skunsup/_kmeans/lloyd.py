@@ -40,7 +40,7 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
         means, empty = partition.means(), partition.empty_clusters()
         relocated = len(empty) > 0 and relocate(partition, means, empty)
         shift = partition.move(means)
-        was_stable, n_moved = n_moved == 0, partition.assign()
+        was_stable, n_moved = n_moved == 0, partition.assign() if shift else 0
         advance()
         if relocated:
             partition.recount()  # The sums' anchors may have been left far behind.

@@ -91,12 +91,18 @@ def _unit_length(points: NDArray) -> NDArray:
 
 def spread_of(data: Data) -> Spread:
     mean = np.zeros((1, data.rows.shape[1]))
-    for _ in range(2):  # The second pass, about the first one's mean, cancels nothing.
-        sums, squares = data.rows.sum(_recount, None, data.weights, mean, (mean * mean).sum(axis=1))
-        start, mean = mean, sums.means(anchors_at(mean, data.rows.is_sparse), mean)
-    if not sums.mass[0]:
-        raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
-    variance = squares[0] / sums.mass[0] - np.square(mean - start).sum()
+    for _ in range(2):
+        start = mean
+        sums, squares = data.rows.sum(_recount, None, data.weights, start, (start**2).sum(axis=1))
+        if not sums.mass[0]:
+            raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
+        mean, mean_square = (
+            sums.means(anchors_at(start, data.rows.is_sparse), start),
+            squares[0] / sums.mass[0],
+        )
+        variance = mean_square - np.square(mean - start).sum()
+        if variance > 1e-4 * mean_square:  # Else it has cancelled, so measure again from the mean.
+            break
     return Spread(mean[0], max(float(variance), 0.0))
 
 

@@ -26,7 +26,7 @@ def nearest(rows: Rows, points: NDArray, metric: str = "euclidean") -> Any:
 
 def distances(rows: Rows, points: NDArray, metric: str) -> Any:
     rows, spherical = _in_metric(rows, metric)
-    targets = make_targets(points, rows)
+    targets = make_targets(points, rows, rows.dtype)
     return rows.fill(_write_distances, targets, spherical, tail=(len(points),), dtype=rows.dtype)
 
 
@@ -37,7 +37,9 @@ def mean_separation(
     rows = rows.recut(min(rows.block_rows, max(48, _TABLE_ENTRIES // len(points))))
     points, sizes = points[sizes > 0], sizes[sizes > 0]
     shares = None if weights is None else rows.split(weights / weights.max())
-    total, mass = rows.sum(_separation, make_targets(points, rows), spherical, sizes, shares)
+    total, mass = rows.sum(
+        _separation, make_targets(points, rows, rows.dtype), spherical, sizes, shares
+    )
     return float(total / mass)
 
 

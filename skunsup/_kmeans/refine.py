@@ -39,7 +39,7 @@ def _propose(
 ) -> NDArray | None:
     """New centres, or None if no exchange looks worth another run. Once `stalling`, few do."""
     merges, typical = cheapest_merges(partition.points, partition.mass), inertias.mean()
-    hopeful = inertias > (2 * typical if stalling else merges.cost.min() / 2)
+    hopeful = inertias >= (2 * typical if stalling else max(merges.cost.min() / 2, typical))
     if not hopeful.any():
         return None
     splits = _bisect(partition, hopeful, rng)

@@ -17,9 +17,10 @@ from skunsup._kmeans.lloyd import Stopping, lloyd
 from skunsup._kmeans.offsets import Sums, anchors_at
 from skunsup._kmeans.partition import Partition, Spread, measure, row_squares
 from skunsup._kmeans.sampling import Sampler, at_quantiles, gathered, row_keys
-from skunsup._kmeans.table import distance_table
+from skunsup._kmeans.table import rough_distances
 
 _POOL = 32  # Candidates that are measured in one pass.
+_PICKS = 10  # The most that become seeds.
 
 
 def kmeans_plus_plus(
@@ -37,7 +38,7 @@ def kmeans_plus_plus(
     else:
         rows, weights = _coreset(data, sampler, n_clusters, n_draws)
         order = np.arange(n_draws)
-    seeds, cost = _greedy(rows, weights, order, n_clusters, rng)
+    seeds, cost = _greedy(rows, weights, order, data.radius, n_clusters, rng)
     # Seeds that do no better than the mean are mostly noise, as in text. The one nearest the mean
     # would win every row, so draw them all in towards it, and let their directions decide.
     mean, variance = spread
@@ -54,7 +55,9 @@ def kmeans_plus_plus(
 def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tuple[Rows, NDArray]:
     few = data.rows.take(sampler.draw(data.weights, n_draws // 4))
     ones = np.ones(few.shape[0])
-    rough = Partition(data, _greedy(few, ones, np.arange(len(ones)), n_clusters, sampler.rng)[0])
+    rough = Partition(
+        data, _greedy(few, ones, np.arange(len(ones)), data.radius, n_clusters, sampler.rng)[0]
+    )
     typical = rough.recount().sum() / rough.mass.sum() or 1.0
     masses = data.rows.keep(_importance, rough.bounds, data.weights, rough.centres, typical)
     sample = data.rows.take(sampler.draw(masses, n_draws))
@@ -76,23 +79,28 @@ def _importance(
 
 
 def _greedy(
-    rows: Rows, weights: NDArray, order: Any, n_clusters: int, rng: np.random.RandomState
+    rows: Rows,
+    weights: NDArray,
+    order: Any,
+    unit: float,
+    n_clusters: int,
+    rng: np.random.RandomState,
 ) -> tuple[NDArray, float]:
     """The seeds, and the mean squared distance to the nearest. Draws go through rows in `order`."""
     rows, n_trials = rows.held(), min(2 + int(math.log(n_clusters)), 5)
     seeds = list(order[at_quantiles(weights[order], rng.random_sample(1))])
-    closest = np.square(distance_table(rows, _points(rows, seeds))[:, 0], dtype=np.float64)
-    picks, affected = np.empty(_POOL // n_trials, np.intp), np.empty(len(weights), np.intp)
+    closest = np.square(rough_distances(rows, _points(rows, seeds), unit)[:, 0], dtype=np.float64)
+    picks, affected = np.empty(_PICKS, np.intp), np.empty(len(weights), np.intp)
     while len(seeds) < n_clusters and (masses := weights * closest).any():
         pool = order[at_quantiles(masses[order], rng.random_sample(_POOL))]
-        distances = distance_table(rows, _points(rows, pool))
+        distances = rough_distances(rows, _points(rows, pool), unit)
         wanted, scratch = (
             picks[: n_clusters - len(seeds)],
             (affected, np.empty(_POOL), closest[pool]),
         )
         n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)
         seeds += list(wanted[:n_picked])
-    return _points(rows, np.resize(seeds, n_clusters)), weights @ closest / weights.sum()
+    return _points(rows, np.resize(seeds, n_clusters)), weights @ closest / weights.sum() * unit**2
 
 
 def _points(rows: Rows, indices: Any) -> NDArray:

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core import vectors as v
 from skunsup._core.blocks import Block
@@ -22,23 +22,24 @@ class Targets(NamedTuple):
     points: NDArray  # float64
     norms: NDArray  # Squared.
     frame: Frame
-    panels: NDArray  # -2 times the points in the frame, in the rows' type.
+    panels: NDArray  # -2 times the points in the frame, in the result's type.
     shifted_norms: NDArray
+    factor: float  # Of the distances that are written.
 
 
-def make_targets(points: NDArray, rows: Rows) -> Targets:
+def make_targets(points: NDArray, rows: Rows, dtype: DTypeLike, factor: float = 1.0) -> Targets:
     points = np.array(points, np.float64, order="C")
     frame = frame_around(points, 0.0, rows.is_sparse)
     shifted = (points - frame.origin) * frame.scale
     norms, shifted_norms = (np.einsum("ij,ij->i", part, part) for part in (points, shifted))
-    panels = pack(-2 * shifted.T, rows.dtype)
-    return Targets(points, norms, frame, panels, shifted_norms.astype(rows.dtype))
+    panels = pack(-2 * shifted.T, dtype)
+    return Targets(points, norms, frame, panels, shifted_norms.astype(dtype), factor)
 
 
-def distance_table(rows: Rows, points: NDArray) -> Any:
-    """Of shape (n_rows, len(points)), in the rows' type."""
-    targets = make_targets(points, rows)
-    return rows.fill(write_distances, targets, tail=(len(points),), dtype=rows.dtype)
+def rough_distances(rows: Rows, points: NDArray, unit: float) -> Any:
+    """Of shape (n_rows, len(points)), in float32 and in a `unit` near the size of the values."""
+    targets = make_targets(points, rows, np.float32, 1 / unit)
+    return rows.fill(write_distances, targets, tail=(len(points),), dtype=np.float32)
 
 
 def write_distances(block: Block, out: NDArray, targets: Targets) -> None:
@@ -76,9 +77,13 @@ def _finish(
         left = out.shape[1] - start
         norms = v.load_first(targets.shifted_norms, start, left) + norm
         squares = v.load(products, start - column) + norms
-        v.store_first(out, (i, start), left, v.sqrt(squares) * (1 / targets.frame.scale))
+        v.store_first(
+            out, (i, start), left, v.sqrt(squares) * (targets.factor / targets.frame.scale)
+        )
         doubtful = v.bits(~(squares > v.fma(norms, trusted, tiny)) & (v.iota(out) < left))
         while doubtful:
             k = start + v.lowest_bit(doubtful)
             doubtful &= doubtful - 1
-            out[i, k] = math.sqrt(squared_offset(X, i, targets.points, targets.norms, k))
+            out[i, k] = (
+                math.sqrt(squared_offset(X, i, targets.points, targets.norms, k)) * targets.factor
+            )

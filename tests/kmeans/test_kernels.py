@@ -8,8 +8,7 @@ from skunsup import LloydKMeans
 from skunsup._core.rows import LocalRows
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.partition import Partition
-from skunsup._kmeans.queries import nearest
-from skunsup._kmeans.table import distance_table
+from skunsup._kmeans.queries import distances, nearest
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 2, 3), (17, 7, 8), (49, 8, 31), (97, 15, 33), (800, 17, 65), (900, 2, 300)]
@@ -34,7 +33,9 @@ def test_nearest_centres_and_distances_match_scipy(rng, hold):
         X, points = eighths(rng, n, p), eighths(rng, k, p)
         rows, expected = LocalRows(hold(X)), cdist(X, points)
         assert_array_equal(nearest(rows, points), expected.argmin(axis=1))
-        assert_allclose(distance_table(rows, points), expected, rtol=1e4 * np.finfo(rows.dtype).eps)
+        assert_allclose(
+            distances(rows, points, "euclidean"), expected, rtol=1e4 * np.finfo(rows.dtype).eps
+        )
 
 
 def test_bounds_never_skip_a_row_that_should_move(rng, hold):
@@ -68,6 +69,6 @@ def test_rows_far_outside_the_centres_are_measured_exactly(rng, far):
     points = rng.standard_normal((40, 3))
     X = np.vstack([points * far, points + 1e-9])
     assert_array_equal(nearest(LocalRows(X), points)[40:], np.arange(40))
-    assert_allclose(distance_table(LocalRows(X), points), cdist(X, points), rtol=1e-11)
+    assert_allclose(distances(LocalRows(X), points, "euclidean"), cdist(X, points), rtol=1e-11)
     chosen = cdist(X, points)[np.arange(80), nearest(LocalRows(X), points)]
     assert_allclose(chosen, cdist(X, points).min(axis=1), rtol=1e-15)
