@@ -46,21 +46,26 @@ def read_chunk(path: Path, start: int):
     return np.array(np.load(path, mmap_mode="r")[start : start + CHUNK_ROWS])
 
 
+def with_dask(name: str, model: Model, path: Path) -> float:
+    X = chunked(path).persist()
+    return fit_seconds(name, model, X, X[::64])
+
+
 def on_a_cluster(name: str, model: Model, path: Path) -> float:
-    import dask
-    import dask.array as da
-    from distributed import Client, wait
+    from distributed import Client
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(n_workers=os.cpu_count(), **options):
-        starts = range(0, len(np.load(path, mmap_mode="r")), CHUNK_ROWS)
-        chunks = [dask.delayed(read_chunk)(path, start) for start in starts]
-        shape = CHUNK_ROWS, N_COLUMNS
-        X = da.concatenate(
-            [da.from_delayed(chunk, shape, np.float32) for chunk in chunks]
-        ).persist()
-        wait(X)
-        return fit_seconds(name, model, X, X[::64])
+        return with_dask(name, model, path)
+
+
+def chunked(path: Path):
+    import dask
+    import dask.array as da
+
+    starts = range(0, len(np.load(path, mmap_mode="r")), CHUNK_ROWS)
+    chunks = [dask.delayed(read_chunk)(path, start) for start in starts]
+    return da.concatenate([da.from_delayed(c, (CHUNK_ROWS, N_COLUMNS), np.float32) for c in chunks])
 
 
 def main() -> None:
@@ -76,6 +81,7 @@ def main() -> None:
         for name in FIVE:
             jobs[f"{name} in memory"] = in_memory, name, path
             jobs[f"{name} mapped"] = mapped, name, path, int(args.cap * 1e9)
+            jobs[f"{name} threads"] = with_dask, name, SUBJECTS[name].ours, path
             jobs[f"{name} cluster"] = on_a_cluster, name, SUBJECTS[name].ours, path
             if name in DASK_ML:
                 jobs[f"{name} dask-ml"] = on_a_cluster, name, DASK_ML[name], path

@@ -44,11 +44,12 @@ class Sampler:
         if self.order is not None:
             indices, flat = self.everything(masses)
             return indices[at_quantiles(flat, quantiles)]
-        totals = np.array(self.rows.collect(_total, masses))
-        counts = np.bincount(at_quantiles(totals, quantiles), minlength=len(totals))
-        starts = self.rows.collect(_part, self.rows.starts())
-        plan, seed = dict(zip(starts, counts, strict=True)), self.rng.randint(2**31)
-        return np.concatenate(self.rows.collect(_draw, masses, self.rows.starts(), plan, seed))
+        # Each block finds the quantiles that fall in it, so the cut into blocks does not matter.
+        per_block = masses, self.rows.starts()
+        totals, starts = np.array(self.rows.collect(_total_and_start, *per_block)).T
+        owners, before = at_quantiles(totals, quantiles), totals.cumsum() - totals
+        within = ((quantiles * totals.sum() - before[owners]) / totals[owners]).clip(0, 1)
+        return np.concatenate(self.rows.collect(_draw, *per_block, starts[owners], within))
 
 
 def gathered(rows: Rows, values: PerBlock) -> NDArray:
@@ -64,9 +65,9 @@ def _part(block: Block, part: NDArray) -> NDArray:
     return part
 
 
-def _total(block: Block, masses: NDArray) -> float:
-    return masses.sum()
+def _total_and_start(block: Block, masses: NDArray, start: int) -> tuple[float, int]:
+    return masses.sum(), start
 
 
-def _draw(block: Block, masses: NDArray, start: int, plan: dict[int, int], seed: int) -> NDArray:
-    return start + at_quantiles(masses, np.random.default_rng([seed, start]).random(plan[start]))
+def _draw(block: Block, masses: NDArray, start: int, owners: NDArray, within: NDArray) -> NDArray:
+    return start + at_quantiles(masses, within[owners == start])

@@ -14,6 +14,7 @@ from sklearn.metrics.pairwise import cosine_distances
 from sklearn.preprocessing import normalize
 
 from skunsup import LloydKMeans
+from skunsup._core.rows import LocalRows
 from skunsup._kmeans import sampling
 from skunsup.datasets import load_usarrests
 
@@ -81,6 +82,19 @@ def test_seeding_finds_a_tiny_far_group_among_many_rows(rng, monkeypatch, max_so
     for seed in range(3):
         model = LloydKMeans(3, refine=False, random_state=seed).fit(X)
         assert_array_equal(model.cluster_sizes_, [50_000, 49_998, 2])
+
+
+def test_draws_by_position_do_not_depend_on_the_blocks(rng, monkeypatch):
+    monkeypatch.setattr(sampling, "MAX_SORTED", 10)
+    masses, draws = rng.integers(0, 3, 1000) * (np.arange(1000) >= 100) * 1.0, []
+    for block_rows in 1000, 48:
+        rows = LocalRows(np.zeros((1000, 1))).recut(block_rows)
+        draws.append(
+            sampling.Sampler(rows, np.random.RandomState(0)).draw(
+                rows.split(masses), int(masses.sum())
+            )
+        )
+    assert_array_equal(draws, [np.arange(1000).repeat(masses.astype(int))] * 2)
 
 
 def test_refinement_mends_a_start_that_lloyd_cannot(blobs):
