@@ -78,7 +78,9 @@ def chart(race: dict) -> Figure:
             met = verdict.fast_enough and verdict.good_enough
             kind, colour = ("Goal met", BLUE) if met else ("Short of the goal", ORANGE)
             legend[kind] = ax.barh(y, verdict.ratio - 1, 0.6, left=1, color=colour)
-            label = f"{figure(verdict.ratio)}{'' if verdict.good_enough else ', at lower quality'}"
+            label = (
+                f"{figure(verdict.ratio)}{'' if verdict.good_enough else ', not the same result'}"
+            )
             end = max(verdict.ratio, row.goal)
         ax.annotate(label, (end, y), (6, 0), textcoords="offset points", va="center", color=GREY)
 

@@ -28,8 +28,8 @@ def kmeans_plus_plus(
 ) -> NDArray:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), on a weighted sample if the table is large.
 
-    Half of that sample goes by the distance to a first rough set of seeds, as in a coreset
-    (Bachem et al. 2018), so that a small group far from the others is in it.
+    The sample is drawn against a first rough set of seeds, as a coreset is (Bachem et al. 2018), so
+    that a small group far from the others is in it.
     """
     sampler, n_draws = Sampler(data.rows, rng), _sample_size(n_clusters)
     if data.size <= 2 * n_draws and sampler.order is not None:
@@ -59,13 +59,14 @@ def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tup
         data, _greedy(few, ones, np.arange(len(ones)), data.radius, n_clusters, sampler.rng)[0]
     )
     typical = rough.recount().sum() / rough.mass.sum() or 1.0
-    masses = data.rows.keep(_importance, rough.bounds, data.weights, rough.centres, typical)
+    rarity = rough.mass.mean() / np.where(rough.mass > 0, rough.mass, np.inf)
+    terms = rough.centres, typical, rarity
+    masses = data.rows.keep(_importance, rough.bounds, data.weights, *terms)
     sample = data.rows.take(sampler.draw(masses, n_draws))
     block = sample.whole()
-    nearest = row_squares(
-        block, first_bounds(block, rough.centres), np.ones(n_draws), rough.centres
+    return sample, 1 / _importance(
+        block, first_bounds(block, rough.centres), np.ones(n_draws), *terms
     )
-    return sample, 1 / (1 + nearest / typical)
 
 
 def _sample_size(n_clusters: int) -> int:
@@ -73,9 +74,16 @@ def _sample_size(n_clusters: int) -> int:
 
 
 def _importance(
-    block: Block, bounds: Bounds, weights: NDArray, centres: Centres, typical: float
+    block: Block,
+    bounds: Bounds,
+    weights: NDArray,
+    centres: Centres,
+    typical: float,
+    rarity: NDArray,
 ) -> NDArray:
-    return weights * (1 + row_squares(block, bounds, weights, centres) / typical)
+    """High for a row that is far from its rough centre, or in a small cluster."""
+    far = row_squares(block, bounds, weights, centres) / typical
+    return weights * (1 + far + rarity[bounds.labels[: len(weights)]])
 
 
 def _greedy(

@@ -79,7 +79,7 @@ def test_seeding_finds_a_tiny_far_group_among_many_rows(rng, monkeypatch, max_so
     X = rng.standard_normal((100_000, 2))
     X[:50_000] += 2000
     X[:2] = 1000
-    for seed in range(3):
+    for seed in range(60):  # In a few, the rough seeds include the group.
         model = LloydKMeans(3, refine=False, random_state=seed).fit(X)
         assert_array_equal(model.cluster_sizes_, [50_000, 49_998, 2])
 
