@@ -74,7 +74,9 @@ class DaskRows(Rows):
 
     def held(self) -> Self:
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
-        if not self._derivations or not _client_with_room(self.table.nbytes + size):
+        if not self._derivations:
+            return self
+        if not (self._is_small_result() or _client_with_room(self.table.nbytes + size)):
             return self
         chunks = dask.persist(*self._per_chunk(_whole), optimize_graph=False)
         layout = self._layout[0], self.shape[1], self.is_sparse

@@ -97,7 +97,7 @@ class Rows(ABC):
         """For a fit: convert a small table once, and leave a Dask array on workers with room."""
 
     def held(self) -> Self:
-        """For many passes: convert or derive the blocks once, if the table is in memory anyway."""
+        """For many passes: convert or derive the blocks once, if there is room for them."""
         return self
 
     def collect(self, step: Step, *args: Any) -> list[Any]:
@@ -107,6 +107,10 @@ class Rows(ABC):
     def fill(self, step: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
         """A result of shape `(n_rows, *tail)`, which `step(block, out, *args)` writes."""
         return self.apply(_fill, step, tail, dtype, *args, tail=tail, dtype=dtype)
+
+    def _is_small_result(self) -> bool:
+        """Whether these rows are derived, and a small part of the table's size."""
+        return 16 * self.shape[0] * self.shape[1] <= self.n_entries
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
@@ -174,7 +178,7 @@ class LocalRows(Rows):
         return self._with(table=np.ascontiguousarray(self.table, self._table_dtype))
 
     def held(self) -> Self:
-        if self._held is not None or not self.in_memory:
+        if self._held is not None or not (self.in_memory or self._is_small_result()):
             return self
         return self._with(_held=self.keep(lambda block: block).parts)
 

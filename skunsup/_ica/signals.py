@@ -43,7 +43,7 @@ class Projection(NamedTuple):
 
 
 class Signals:
-    """The projected rows. They are kept in memory or on a cluster, and else made on each pass."""
+    """The projected rows. They are kept where there is room, and else made on each pass."""
 
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
         self.n_signals, self.n_samples = len(matrix), rows.shape[0]

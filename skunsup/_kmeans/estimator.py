@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
 from skunsup._core.extent import LARGEST
@@ -24,6 +24,7 @@ from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.lloyd import Clustering
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.partition import Spread
+from skunsup._kmeans.sampling import seeded
 from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
 
 _STARTS = {
@@ -288,13 +289,12 @@ class LloydKMeans(ClusterMixin, Estimator):
                 "Lower n_clusters."
             )
         self.effective_metric_ = self.metric
-        rng = check_random_state(self.random_state)
         data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=rows.dtype)
         n_init = (1 if self._has_spread_start() else 10) if self.n_init == "auto" else self.n_init
-        start: Any = functools.partial(self._start, rows, data, rng)
-        if self._has_given_start():
-            start, n_init = self._checked_start(self.init, rows), 1
-        with progress_bar(self.verbose, "k-means") as advance:
+        with seeded(self.random_state) as rng, progress_bar(self.verbose, "k-means") as advance:
+            start: Any = functools.partial(self._start, rows, data, rng)
+            if self._has_given_start():
+                start, n_init = self._checked_start(self.init, rows), 1
             return kmeans(
                 data,
                 start,
