@@ -24,7 +24,7 @@ from skunsup._core.vectors import (
 class Frame(NamedTuple):
     """Coordinates `(x - origin) * scale`, in which the data is near zero and near unit size."""
 
-    origin: NDArray  # float64
+    origin: NDArray  # float64, or the rows' own type
     scale: float  # A power of two. Squared distances in the frame are scale**2 times the true ones.
 
 

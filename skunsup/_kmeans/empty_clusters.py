@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, as_dense
+from skunsup._core.blocks import Block
 from skunsup._kmeans.assignment import Bounds
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.partition import Partition, row_squares
-from skunsup._kmeans.sampling import row_keys
+from skunsup._kmeans.sampling import points_at, row_keys
 
 
 class _Candidates(NamedTuple):
@@ -45,9 +45,7 @@ def relocate(partition: Partition, means: NDArray, empty: NDArray) -> bool:
     if not len(far.row):
         return False
     left, waiting = partition.mass.copy(), list(empty[order])
-    for point, mass, old in zip(
-        as_dense(data.rows.take(far.row).whole()), far.mass, far.label, strict=True
-    ):
+    for point, mass, old in zip(points_at(data.rows, far.row), far.mass, far.label, strict=True):
         if left[old] > mass * (1 + 1e-9):  # Else it is all that its own cluster has.
             left[old] -= mass
             means[old] += (means[old] - point) * (mass / left[old])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
-from skunsup._core.blocks import Block, row_dot
+from skunsup._core.blocks import Block, as_dense, row_dot
 from skunsup._core.jit import kernel
 from skunsup._core.rows import PerBlock, Rows
 
@@ -72,6 +72,11 @@ class Sampler:
         owners, before = at_quantiles(totals, quantiles), totals.cumsum() - totals
         within = ((quantiles * totals.sum() - before[owners]) / totals[owners]).clip(0, 1)
         return np.concatenate(self.rows.collect(_draw, *per_block, starts[owners], within))
+
+
+def points_at(rows: Rows, indices: Any) -> NDArray:
+    """These rows, dense and in memory, to serve as centres."""
+    return as_dense(rows.take(indices).whole())
 
 
 def gathered(rows: Rows, values: PerBlock) -> NDArray:

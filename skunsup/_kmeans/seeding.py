@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core import vectors as v
-from skunsup._core.blocks import Block, as_dense
+from skunsup._core.blocks import Block
 from skunsup._core.jit import inline, kernel
 from skunsup._core.rows import Rows
 from skunsup._kmeans.assignment import Bounds, first_bounds
@@ -16,7 +16,7 @@ from skunsup._kmeans.data import Data
 from skunsup._kmeans.lloyd import Stopping, lloyd
 from skunsup._kmeans.offsets import Sums, anchors_at
 from skunsup._kmeans.partition import Partition, Spread, measure, row_squares
-from skunsup._kmeans.sampling import Sampler, at_quantiles, gathered, row_keys
+from skunsup._kmeans.sampling import Sampler, at_quantiles, gathered, points_at, row_keys
 from skunsup._kmeans.table import rough_distances
 
 _POOL = 32  # Candidates that are measured in one pass.
@@ -55,18 +55,16 @@ def kmeans_plus_plus(
 def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tuple[Rows, NDArray]:
     few = data.rows.take(sampler.draw(data.weights, n_draws // 4))
     ones = np.ones(few.shape[0])
-    rough = Partition(
-        data, _greedy(few, ones, np.arange(len(ones)), data.radius, n_clusters, sampler.rng)[0]
-    )
+    seeds, _ = _greedy(few, ones, np.arange(len(ones)), data.radius, n_clusters, sampler.rng)
+    rough = Partition(data, seeds)
     typical = rough.recount().sum() / rough.mass.sum() or 1.0
     rarity = rough.mass.mean() / np.where(rough.mass > 0, rough.mass, np.inf)
     terms = rough.centres, typical, rarity
     masses = data.rows.keep(_importance, rough.bounds, data.weights, *terms)
     sample = data.rows.take(sampler.draw(masses, n_draws))
     block = sample.whole()
-    return sample, 1 / _importance(
-        block, first_bounds(block, rough.centres), np.ones(n_draws), *terms
-    )
+    bounds = first_bounds(block, rough.centres)
+    return sample, 1 / _importance(block, bounds, np.ones(n_draws), *terms)
 
 
 def _sample_size(n_clusters: int) -> int:
@@ -97,22 +95,18 @@ def _greedy(
     """The seeds, and the mean squared distance to the nearest. Draws go through rows in `order`."""
     rows, n_trials = rows.held(), min(2 + int(math.log(n_clusters)), 5)
     seeds = list(order[at_quantiles(weights[order], rng.random_sample(1))])
-    closest = np.square(rough_distances(rows, _points(rows, seeds), unit)[:, 0], dtype=np.float64)
+    closest = np.square(rough_distances(rows, points_at(rows, seeds), unit)[:, 0], dtype=np.float64)
     picks, affected = np.empty(_PICKS, np.intp), np.empty(len(weights), np.intp)
     while len(seeds) < n_clusters and (masses := weights * closest).any():
         pool = order[at_quantiles(masses[order], rng.random_sample(_POOL))]
-        distances = rough_distances(rows, _points(rows, pool), unit)
-        wanted, scratch = (
-            picks[: n_clusters - len(seeds)],
-            (affected, np.empty(_POOL), closest[pool]),
-        )
+        distances = rough_distances(rows, points_at(rows, pool), unit)
+        wanted = picks[: n_clusters - len(seeds)]
+        scratch = affected, np.empty(_POOL), closest[pool]
         n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)
         seeds += list(wanted[:n_picked])
-    return _points(rows, np.resize(seeds, n_clusters)), weights @ closest / weights.sum() * unit**2
-
-
-def _points(rows: Rows, indices: Any) -> NDArray:
-    return as_dense(rows.take(indices).whole())
+    return points_at(
+        rows, np.resize(seeds, n_clusters)
+    ), weights @ closest / weights.sum() * unit**2
 
 
 @kernel
@@ -141,9 +135,8 @@ def _pick(
         n_affected = _add_gains(distances, weights, closest, affected[:n_affected], gains)
         best = 0
         for c in range(_POOL):
-            if gains[c] > gains[best] * (
-                1 + 1e-4
-            ):  # Two lone rows tie, and rounding must not choose.
+            # Two lone rows tie, and rounding must not choose between them.
+            if gains[c] > gains[best] * (1 + 1e-4):
                 best = c
         picks[n_picked] = pool[best]
         for position in range(n_affected):
@@ -182,7 +175,7 @@ def random_rows(data: Data, spread: Spread, n_clusters: int, rng: np.random.Rand
     _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
     shares = np.bincount(copies, weights) / weights.sum()
     chosen = rng.choice(first, min(n_clusters, len(first)), replace=False, p=shares)
-    return _points(data.rows, indices[np.resize(chosen, n_clusters)])
+    return points_at(data.rows, indices[np.resize(chosen, n_clusters)])
 
 
 def random_partition(
