@@ -2,11 +2,9 @@
 
 import copy
 import functools
-from collections import Counter, defaultdict
 from itertools import groupby, pairwise
 from typing import Any, Self
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.sizeof import sizeof
@@ -14,15 +12,17 @@ from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from skunsup._core.blocks import as_table
+from skunsup._core.dask_graph import Graph, Handle, chunks_of, client_with_room, deal_out, fetch
 from skunsup._core.rows import LocalRows, PerBlock, Rows, Step, default_block_rows
 from skunsup._core.tables import to_table
 from skunsup._core.threads import add, own_threads
 
 _SECTION = 32  # Chunks, or sums of chunks, that are added up in one place and in their order.
+_FEW_TASKS = 8  # Each carries its own copy of the call, which saves a trip between workers.
 
 
 class _Parcel:
-    """Values by chunk number, which Dask must not search for tasks, but whose size it must know."""
+    """Values by chunk number, whose size Dask must know."""
 
     def __init__(self, contents: Any, results: dict[int, Any] | None = None) -> None:
         self.contents, self.results = contents, results or {}
@@ -32,7 +32,7 @@ class _Parcel:
 
 
 class DaskRows(Rows):
-    """A task serves a bundle of chunks, and a `PerBlock` has one lazy parcel for each bundle.
+    """A task serves a bundle of chunks, and a `PerBlock` has the handle of each bundle's parcel.
 
     The scheduler spends as long on a task as we do on a cheap step, so chunks that lie on the same
     worker share one. No result depends on that.
@@ -55,145 +55,135 @@ class DaskRows(Rows):
         self.dtype, self.block_rows = np.dtype(dtype), default_block_rows(array)
         self.is_sparse, self.in_memory = sparse.issparse(array._meta), False
         sizes = np.array(array.chunks[0])
-        self._chunks = list(array.to_delayed(optimize_graph=False).ravel()[sizes > 0])
+        self._chunks = [chunk for chunk, size in zip(chunks_of(array), sizes, strict=True) if size]
+        self._sources: tuple[da.Array, ...] = (array,)  # Whose graph makes the chunks.
         self._edges = np.append(0, sizes[sizes > 0].cumsum())
         self._table_dtype = self.dtype
         self._layout = sizes[sizes > 0], array.shape[1], self.is_sparse
         self._bundles = [[c] for c in range(len(self._chunks))]
 
     def resident(self) -> Self:
-        client = _client_with_room(self.table.nbytes)
+        client = client_with_room(self.table.nbytes)
         if client is None:
             return self
-        chunks, persisted = self._chunks, {future.key for future in client.futures_of(self.table)}
-        if any(chunk.key not in persisted for chunk in chunks):
+        persisted = {future.key: future for future in client.futures_of(self.table)}
+        chunks = [persisted.get(chunk.key) for chunk in self._chunks]
+        if None in chunks:
             # Under keys of our own: later graphs may fuse X's keys into other tasks.
-            chunks = [dask.delayed(to_table)(chunk) for chunk in chunks]
-        chunks = client.persist(chunks, optimize_graph=False)
-        return self._with(_chunks=chunks, _bundles=_bundle(client, chunks))
+            graph = Graph(*self._sources)
+            chunks = graph.start([graph.add(to_table, chunk) for chunk in self._chunks])
+        return self._with(_chunks=chunks, _sources=(), _bundles=deal_out(client, chunks, _SECTION))
 
     def held(self) -> Self:
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
         if not self._derivations:
             return self
-        if not (self._is_small_result() or _client_with_room(self.table.nbytes + size)):
+        if not (self._is_small_result() or client_with_room(self.table.nbytes + size)):
             return self
-        chunks = dask.persist(*self._per_chunk(_whole), optimize_graph=False)
-        layout = self._layout[0], self.shape[1], self.is_sparse
-        return self._with(_chunks=chunks, _table_dtype=self.dtype, _derivations=(), _layout=layout)
+        graph = Graph(*self._sources)
+        return self._with(
+            _chunks=graph.start(self._per_chunk(graph, _whole)),
+            _sources=(),
+            _table_dtype=self.dtype,
+            _derivations=(),
+            _layout=(self._layout[0], self.shape[1], self.is_sparse),
+        )
 
     def sum(self, step: Step, *args: Any) -> Any:
-        return self._total(self._per_bundle(_sum, step, *args))
+        graph = Graph(*self._sources)
+        parcels = self._per_bundle(graph, _sum, step, *args)
+        return _total(graph.compute(self._partial_sums(graph, parcels)))
 
     def keep(self, step: Step, *args: Any) -> PerBlock:
-        return _persisted(self._per_bundle(_keep, step, *args))
+        graph = Graph(*self._sources)
+        return PerBlock(graph.start(self._per_bundle(graph, _keep, step, *args)))
 
     def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
-        parts = _persisted(self._per_bundle(_update, step, state, *args)).parts
-        total = self._total([dask.delayed(_results_alone)(part) for part in parts])
-        state.parts = parts
+        graph = Graph(*self._sources)
+        parcels = self._per_bundle(graph, _update, step, state, *args)
+        sums = self._partial_sums(graph, [graph.add(_results_alone, parcel) for parcel in parcels])
+        handles = graph.start(parcels + sums)
+        total = _total(fetch(handles[len(parcels) :]))
+        state.parts = handles[: len(parcels)]
         return total
 
     def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
-        tasks = zip(self._per_chunk(function, *args), np.diff(self._edges).tolist(), strict=True)
-        return da.concatenate([da.from_delayed(task, (n, *tail), dtype) for task, n in tasks])
+        graph = Graph(*self._sources)
+        return graph.as_array(self._per_chunk(graph, function, *args), self._cuts(tail), dtype)
 
     def split(self, values: Any) -> PerBlock:
-        pieces = [values[a:b] for a, b in pairwise(self._edges.tolist())]
-        split = functools.partial(dask.delayed(_split), self.block_rows)
-        return _persisted([split(bundle, *[pieces[c] for c in bundle]) for bundle in self._bundles])
+        cuts, is_lazy = self._cuts(values.shape[1:]), isinstance(values, da.Array)
+        values = values.rechunk(cuts) if is_lazy else da.from_array(values, cuts, name=False)
+        graph, pieces = Graph(values), chunks_of(values)
+        tasks = [
+            graph.add(_split, self.block_rows, bundle, *[pieces[c] for c in bundle])
+            for bundle in self._bundles
+        ]
+        return PerBlock(graph.start(tasks))
 
     def starts(self) -> PerBlock:
-        starts = [list(range(a, b, self.block_rows)) for a, b in pairwise(self._edges.tolist())]
-        return PerBlock([_sealed({c: starts[c] for c in bundle}) for bundle in self._bundles])
+        starts = [range(a, b, self.block_rows) for a, b in pairwise(self._edges.tolist())]
+        return PerBlock([_Parcel({c: starts[c] for c in bundle}) for bundle in self._bundles])
 
     def take(self, indices: NDArray) -> LocalRows:
-        indices = np.asarray(indices, np.intp)
+        indices, graph = np.asarray(indices, np.intp), Graph(*self._sources)
         owners = self._edges.searchsorted(indices, side="right") - 1
+        order, places = owners.argsort(kind="stable"), indices - self._edges[owners]
+        wanted = np.split(order, owners[order].searchsorted(np.arange(1, len(self._chunks))))
+        groups = [[c for c in bundle if len(wanted[c])] for bundle in self._bundles]
         tasks = [
-            dask.delayed(_take)(self._chunks[c], indices[owners == c] - self._edges[c])
-            for c in np.unique(owners).tolist()
+            graph.add(_take, [places[wanted[c]] for c in group], *[self._chunks[c] for c in group])
+            for group in groups
+            if group
         ]
-        pieces = dask.compute(*tasks, optimize_graph=False)
-        return _open(_stack(pieces)[owners.argsort(kind="stable").argsort()], *self._recipe())
+        positions = np.concatenate([wanted[c] for group in groups for c in group])
+        return _open(_stack(graph.compute(tasks))[positions.argsort()], *self._recipe())
 
     def _recipe(self) -> tuple[Any, ...]:
         return self._table_dtype, self.block_rows, self._derivations
 
-    def _per_bundle(self, function: Step, *args: Any) -> list[Any]:
+    def _cuts(self, tail: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+        return tuple(np.diff(self._edges).tolist()), *((size,) for size in tail)
+
+    def _per_bundle(self, graph: Graph, function: Step, *args: Any) -> list[Handle]:
         """Parcels of the state and the result that `function(local_rows, *args)` returns."""
-        call, states = self._prepare(function, args)
-        run = functools.partial(dask.delayed(_run_bundle), call)
+        call, states = self._prepare(graph, function, args)
         return [
-            run(bundle, [self._chunks[c] for c in bundle], *parcels)
+            graph.add(_run_bundle, call, bundle, *[self._chunks[c] for c in bundle], *parcels)
             for bundle, *parcels in zip(self._bundles, *states, strict=True)
         ]
 
-    def _per_chunk(self, function: Step, *args: Any) -> list[Any]:
-        call, states = self._prepare(function, args)
+    def _per_chunk(self, graph: Graph, function: Step, *args: Any) -> list[Handle]:
+        call, states = self._prepare(graph, function, args, n_tasks=len(self._chunks))
         tasks = {
-            c: dask.delayed(_run)(call, c, self._chunks[c], *parcels)
+            c: graph.add(_run, call, c, self._chunks[c], *parcels)
             for bundle, *parcels in zip(self._bundles, *states, strict=True)
             for c in bundle
         }
         return [tasks[c] for c in range(len(tasks))]
 
-    def _prepare(self, function: Step, args: tuple[Any, ...]) -> tuple[Any, list[Any]]:
+    def _prepare(
+        self, graph: Graph, function: Step, args: tuple[Any, ...], n_tasks: int = 0
+    ) -> tuple[Handle, list[list[Handle]]]:
         states = {place: arg.parts for place, arg in enumerate(args) if type(arg) is PerBlock}
         shared = [None if place in states else arg for place, arg in enumerate(args)]
         # A copy, because Dask may run a task again after the driver has changed its arrays.
-        call = _sealed(
-            copy.deepcopy((function, shared, list(states), self._recipe(), self._layout))
-        )
-        return call, list(states.values())
+        call = copy.deepcopy((function, shared, list(states), self._recipe(), self._layout))
+        is_carried = (n_tasks or len(self._bundles)) <= _FEW_TASKS
+        return _Parcel(call) if is_carried else graph.add(_Parcel, call), list(states.values())
 
-    def _total(self, tasks: list[Any]) -> Any:
+    def _partial_sums(self, graph: Graph, parcels: list[Handle]) -> list[Handle]:
         """Add up the results in a tree whose shape depends on the number of chunks alone."""
-        level = [(bundle[0], task) for bundle, task in zip(self._bundles, tasks, strict=True)]
+        level = [(bundle[0], task) for bundle, task in zip(self._bundles, parcels, strict=True)]
         n_items = len(self._chunks)
         while n_items > _SECTION:
             sections = groupby(level, lambda item: item[0] // _SECTION)
             level = [
-                (s, dask.delayed(_add_results)(s, *[task for _, task in items]))
+                (s, graph.add(_add_results, s, *[task for _, task in items]))
                 for s, items in sections
             ]
             n_items = len(level)
-        parcels = dask.compute(*[task for _, task in level], optimize_graph=False)
-        return _add_results(0, *parcels).results[0]
-
-
-def _client_with_room(n_bytes: int) -> Any:
-    """The active client of a cluster, if so many bytes are at most half of its memory."""
-    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
-    is_client = hasattr(client, "run_on_scheduler")
-    return client if is_client and n_bytes <= client.run_on_scheduler(_cluster_memory) / 2 else None
-
-
-def _bundle(client: Any, chunks: list[Any]) -> list[list[int]]:
-    """Within each section, deal each worker's chunks out to its threads."""
-    from distributed import wait
-
-    wait(chunks)
-    holders, n_threads = client.who_has(client.futures_of(chunks)), client.nthreads()
-    bundles: dict[Any, list[int]] = defaultdict(list)
-    n_dealt: Counter[Any] = Counter()
-    for c, chunk in enumerate(chunks):
-        worker = min(holders.get(chunk.key) or [c], key=n_dealt.__getitem__)
-        bundles[c // _SECTION, worker, n_dealt[worker] % n_threads.get(worker, 1)].append(c)
-        n_dealt[worker] += 1
-    return list(bundles.values())
-
-
-def _cluster_memory(dask_scheduler: Any) -> float:
-    return sum(worker.memory_limit or np.inf for worker in dask_scheduler.workers.values())
-
-
-def _sealed(contents: Any) -> Any:
-    return dask.delayed(_Parcel(contents), traverse=False)
-
-
-def _persisted(tasks: list[Any]) -> PerBlock:
-    return PerBlock(list(dask.persist(*tasks, optimize_graph=False)))
+        return [task for _, task in level]
 
 
 def _open(chunk: Any, dtype: DTypeLike, block_rows: int, derivations: Any) -> LocalRows:
@@ -215,8 +205,8 @@ def _run(call: _Parcel, c: int, chunk: Any, *states: _Parcel) -> Any:
         return function(_open(chunk, *recipe), *[own.get(*pair) for pair in enumerate(shared)])
 
 
-def _run_bundle(call: _Parcel, bundle: list[int], chunks: list[Any], *states: _Parcel) -> _Parcel:
-    parcel = _Parcel({})
+def _run_bundle(call: _Parcel, bundle: list[int], *inputs: Any) -> _Parcel:
+    parcel, chunks, states = _Parcel({}), inputs[: len(bundle)], inputs[len(bundle) :]
     for c, chunk in zip(bundle, chunks, strict=True):
         parcel.contents[c], parcel.results[c] = _run(call, c, chunk, *states)
     return parcel
@@ -251,8 +241,8 @@ def _split(block_rows: int, bundle: list[int], *pieces: Any) -> _Parcel:
     return _Parcel(dict(zip(bundle, parts, strict=True)))
 
 
-def _take(chunk: Any, indices: NDArray) -> Any:
-    return to_table(chunk)[indices]
+def _take(places: list[NDArray], *chunks: Any) -> Any:
+    return _stack([to_table(chunk)[own] for chunk, own in zip(chunks, places, strict=True)])
 
 
 def _results_alone(parcel: _Parcel) -> _Parcel:
@@ -262,3 +252,7 @@ def _results_alone(parcel: _Parcel) -> _Parcel:
 def _add_results(number: int, *parcels: _Parcel) -> _Parcel:
     results = {c: result for parcel in parcels for c, result in parcel.results.items()}
     return _Parcel(None, {number: functools.reduce(add, map(results.get, sorted(results)))})
+
+
+def _total(parcels: list[_Parcel]) -> Any:
+    return _add_results(0, *parcels).results[0]

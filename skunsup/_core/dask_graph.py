@@ -1,0 +1,89 @@
+"""Dask's tasks, written out directly: `dask.delayed` takes longer to build than to schedule.
+
+A handle stands for a result: a reference to a task, a future on a cluster, or else the value.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+from uuid import uuid4
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+from numpy.typing import DTypeLike
+
+Handle = Any
+
+
+class Graph:
+    """New tasks, which may refer to each other and to the chunks of the `sources`."""
+
+    def __init__(self, *sources: da.Array) -> None:
+        self._sources, self._name = sources, f"skunsup-{uuid4().hex}"
+        self._tasks: dict[Any, Any] = {}
+
+    def add(self, function: Callable[..., Any], *args: Any, key: Any = None) -> Handle:
+        key = key or (f"{function.__name__.strip('_')}-{self._name}", len(self._tasks))
+        self._tasks[key] = Task(key, function, *args)
+        self._tasks |= {arg.key: arg for arg in args if _is_future(arg)}
+        return TaskRef(key)
+
+    def start(self, tasks: list[Handle]) -> list[Handle]:
+        """Run the tasks. A cluster keeps the results, and Dask's threads return them."""
+        schedule = dask.base.get_scheduler(cls=da.Array)
+        return list(schedule(self._whole(), [task.key for task in tasks], sync=False))
+
+    def compute(self, tasks: list[Handle]) -> list[Any]:
+        return fetch(self.start(tasks))
+
+    def as_array(self, tasks: list[Handle], chunks: tuple[Any, ...], dtype: DTypeLike) -> da.Array:
+        """A lazy array whose chunks, one below the other, are the tasks' results."""
+        for c, task in enumerate(tasks):
+            last = self._tasks.pop(task.key)
+            self.add(last.func, *last.args, key=(self._name, c, *[0] * (len(chunks) - 1)))
+        return da.Array(self._whole(), self._name, chunks, dtype)
+
+    def _whole(self) -> HighLevelGraph:
+        return HighLevelGraph.from_collections(self._name, self._tasks, self._sources)
+
+
+def chunks_of(array: da.Array) -> list[Handle]:
+    """For an array that is cut into rows only."""
+    return [TaskRef(key) for key in dask.core.flatten(array.__dask_keys__())]
+
+
+def fetch(handles: list[Handle]) -> list[Any]:
+    return handles[0].client.gather(handles) if _is_future(handles[0]) else handles
+
+
+def client_with_room(n_bytes: int) -> Any:
+    """The active client of a cluster, if so many bytes are at most half of its memory."""
+    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+    is_client = hasattr(client, "run_on_scheduler")
+    return client if is_client and n_bytes <= client.run_on_scheduler(_cluster_memory) / 2 else None
+
+
+def deal_out(client: Any, futures: list[Handle], section: int) -> list[list[int]]:
+    """Within each section of so many futures, deal those of each worker out to its threads."""
+    from distributed import wait
+
+    wait(futures)
+    holders, n_threads = client.who_has(futures), client.nthreads()
+    hands: dict[Any, list[int]] = defaultdict(list)
+    n_dealt: Counter[Any] = Counter()
+    for c, future in enumerate(futures):
+        worker = min(holders.get(future.key) or [c], key=n_dealt.__getitem__)
+        hands[c // section, worker, n_dealt[worker] % n_threads.get(worker, 1)].append(c)
+        n_dealt[worker] += 1
+    return list(hands.values())
+
+
+def _is_future(handle: Handle) -> bool:
+    return isinstance(handle, TaskRef) and hasattr(handle, "client")
+
+
+def _cluster_memory(dask_scheduler: Any) -> float:
+    return sum(worker.memory_limit or np.inf for worker in dask_scheduler.workers.values())
