@@ -37,12 +37,12 @@ def time_call(case: Case, model: Model, compiles: bool) -> float | str:
         return describe(error)
 
 
-def time_cases(name: str, labels: set[str]) -> list[Timing]:
-    return [
-        Timing(case.label, time_call(case, case.ours, True), time_call(case, case.peer, False))
+def time_cases(name: str, labels: set[str], ours: bool) -> dict[str, float | str]:
+    return {
+        case.label: time_call(case, case.ours if ours else case.peer, compiles=ours)
         for case in cases(name)
         if case.label in labels
-    ]
+    }
 
 
 def format_time(time: float | str) -> str:
@@ -55,7 +55,9 @@ def main() -> None:
     timings = []
     for name in dict.fromkeys(label.split()[0] for label in labels):
         try:
-            timings += in_child(time_cases, name, set(labels))
+            # Apart, since BLAS and OpenMP threads keep a core busy for a while after a call.
+            ours, peer = (in_child(time_cases, name, set(labels), side) for side in (True, False))
+            timings += [Timing(label, ours[label], peer[label]) for label in ours]
         except NoResult as reason:
             timings.append(Timing(name, str(reason), ""))
 
