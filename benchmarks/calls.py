@@ -56,7 +56,7 @@ PLANS = {
     ),
     "nmf": Plan(
         fit_rows=30_000,
-        call_rows=50_000,
+        call_rows=1_000_000,
         methods=[*FACTORISER, "partial_fit"],
         options=[
             {"beta_loss": "kullback-leibler"},

@@ -2,8 +2,6 @@
 
 import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS before we look for libraries.
@@ -21,28 +19,32 @@ class BlasHold:
         self._n_holders = 0
         self._process_limits: dict[Any, int] = {}
 
-    @contextmanager
-    def single_threaded(self) -> Iterator[None]:
+    def take(self) -> dict[Any, int]:
+        """Return the limits that were lowered, for `release`."""
         with self._lock:
-            found = {library: n for library in _libraries() if (n := library.num_threads) > 1}
+            found = {library: n for library in _libraries() if (n := library.get_num_threads()) > 1}
             if not self._n_holders:
-                self._process_limits = dict(found)
+                self._process_limits = found.copy()
             else:
                 for library in found:  # The others' hold has not reached this thread.
                     self._process_limits.pop(library, None)
             self._n_holders += 1
-            _set_limits(dict.fromkeys(found, 1))
-        try:
-            yield
-        finally:
-            with self._lock:
-                _set_limits({lib: n for lib, n in found.items() if lib not in self._process_limits})
-                self._n_holders -= 1
-                if not self._n_holders:
-                    self.restore()
+            for library in found:
+                _set_limit(library, 1)
+        return found
+
+    def release(self, found: dict[Any, int]) -> None:
+        with self._lock:
+            for library, limit in found.items():
+                if library not in self._process_limits:
+                    _set_limit(library, limit)
+            self._n_holders -= 1
+            if not self._n_holders:
+                self.restore()
 
     def restore(self) -> None:
-        _set_limits(self._process_limits)
+        for library, limit in self._process_limits.items():
+            _set_limit(library, limit)
         self._process_limits = {}
 
 
@@ -51,7 +53,6 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _set_limits(limits: dict[Any, int]) -> None:
-    for library, limit in limits.items():
-        # For OpenBLAS, threadpoolctl 3.8's public setter obeys only the first thread that calls it.
-        getattr(library, "_real_set_num_threads", library.set_num_threads)(limit)
+def _set_limit(library: Any, limit: int) -> None:
+    # For OpenBLAS, threadpoolctl 3.8's public setter obeys only the first thread that calls it.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(limit)

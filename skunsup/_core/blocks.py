@@ -7,8 +7,22 @@ from numba import types
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from skunsup._core.jit import by_type
-from skunsup._core.vectors import fma, lanes, load, load_first, splat, store, store_first, total
+from skunsup._core.jit import by_type, kernel
+from skunsup._core.vectors import (
+    fma,
+    lanes,
+    load,
+    load_first,
+    load_transposed,
+    prefetch,
+    splat,
+    store,
+    store_first,
+    total,
+)
+
+_TURNED_ENTRIES = 2**15  # NumPy transposes fewer in less time than our kernel takes to compile.
+_BAND = 64  # Rows that are transposed together.
 
 
 class Csr(NamedTuple):
@@ -31,14 +45,19 @@ def read_only(array: Any, dtype: DTypeLike | None = None) -> NDArray:
     """A C-ordered view, or else a copy. Each layout and flag would compile a kernel again."""
     array = np.ascontiguousarray(array, dtype)
     view = array.view() if array.flags.aligned else array.copy()
-    view.flags.writeable = False
+    view.setflags(False)  # Not writeable.
     return view
 
 
 def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
     """Some rows of an array or a CSR matrix, copied only if their type or layout demands it."""
     if isinstance(table, np.ndarray):
-        return read_only(table[start:stop], dtype)
+        part = table[start:stop]
+        if part.size > _TURNED_ENTRIES and _lies_by_columns(part):
+            columns, part = part.T, np.empty(part.shape, dtype)
+            columns.setflags(False)
+            _turn(columns, part)
+        return read_only(part, dtype)
     first, last = table.indptr[start], table.indptr[stop]
     return Csr(
         read_only(table.data[first:last], dtype),
@@ -46,6 +65,32 @@ def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
         read_only(table.indptr[start : stop + 1] - first, np.int64),
         (int(stop - start), int(table.shape[1])),
     )
+
+
+def _lies_by_columns(table: NDArray) -> bool:
+    """Floats in Fortran order, as in a data frame."""
+    is_floats = table.dtype in (np.float32, np.float64) and table.flags.aligned
+    return is_floats and table.strides[0] == table.itemsize and table.shape[1] > 1
+
+
+@kernel
+def _turn(columns: NDArray, out: NDArray) -> None:
+    """out = columns.T, a square at a time. The last squares overlap."""
+    (n_rows, n_columns), side = out.shape, lanes(columns)
+    if n_rows < side or n_columns < side:
+        for i in range(n_rows):
+            for j in range(n_columns):
+                out[i, j] = columns[j, i]
+        return
+    for band in range(0, n_rows, _BAND):
+        for left in range(0, n_columns, side):
+            j = min(left, n_columns - side)
+            for top in range(band, min(band + _BAND, n_rows), side):
+                i = min(top, n_rows - side)
+                square = load_transposed(columns, (j, i))
+                for r in range(side):
+                    prefetch(columns, (j + r, i + _BAND))
+                    store(out, (i + r, j), square[r])
 
 
 def as_block(table: Any, dtype: DTypeLike | None = None) -> Block:

@@ -19,6 +19,12 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer that takes sparse input and keeps float32. It needs `_n_features_out`."""
 
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        # A search reads the signature several times for each fit, which is dearer than a small one.
+        return super()._get_param_names()
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -78,13 +84,17 @@ def _check_parameter(cls: Any, name: str, value: Any) -> None:
 _check_simple = functools.lru_cache(maxsize=1024, typed=True)(_check_parameter)
 
 
+def require_fit(estimator: Any) -> None:
+    if not hasattr(estimator, "n_features_in_"):
+        check_is_fitted(estimator, "n_features_in_")
+
+
 def fitted(method: Method) -> Method:
     """For methods that need a fitted estimator."""
 
     @functools.wraps(method)
     def serve(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not hasattr(self, "n_features_in_"):
-            check_is_fitted(self, "n_features_in_")
+        require_fit(self)
         with own_threads():
             return method(self, *args, **kwargs)
 

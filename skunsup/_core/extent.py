@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, Csr, stored_values
+from skunsup._core.jit import kernel
 
 LARGEST = 1e145  # Sums of squares of such values, and of their inverses, fit in float64.
+_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 @dataclass(frozen=True)
@@ -41,45 +45,62 @@ class Demands(NamedTuple):
     allow_nan: bool
     non_negative: bool
 
+    def allow(self, low: float, high: float, has_missing: bool) -> bool:
+        least = 0 if self.non_negative else -LARGEST
+        return least <= low and high <= LARGEST and (self.allow_nan or not has_missing)
 
-def checked_extent(block: Block, demands: Demands) -> Extent:
-    values = stored_values(block)
-    low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
-    has_missing = math.isnan(low)
-    if has_missing:
-        if not demands.allow_nan:
-            raise ValueError(
-                f"Input X contains NaN, in {_column(block, np.isnan(values), demands)}. "
-                f"{demands.estimator} does not take missing values here: impute them, for "
-                "instance with sklearn.impute.SimpleImputer, or drop those rows."
-            )
-        low = float(np.fmin.reduce(values, axis=None, initial=np.inf))
-        high = float(np.fmax.reduce(values, axis=None, initial=-np.inf))
-    extent = Extent(low, high, has_missing)
-    if extent.magnitude > LARGEST:
-        column = _column(block, np.abs(values) == extent.magnitude, demands)
-        if math.isinf(extent.magnitude):
-            raise ValueError(f"Input X contains infinity, in {column}. Replace or drop it.")
-        raise ValueError(
-            f"Input X contains a value too large to square, {extent.magnitude:.3g} in {column}. "
-            f"Rescale X to at most {LARGEST:.0e}."
-        )
-    if demands.non_negative and low < 0:
-        raise ValueError(
-            f"Negative values in data passed to {demands.estimator}, such as {low:.3g} in "
-            f"{_column(block, values == low, demands)}. Shift or clip X so that it is non-negative."
-        )
-    return extent
+
+def block_extent(block: Block) -> Extent:
+    return Extent(*_extremes(stored_values(block).ravel()))
+
+
+def is_in_range(values: NDArray, least: float = -LARGEST) -> bool:
+    floats = values.ravel() if values.dtype in _FLOATS else values.astype(np.float64).ravel()
+    low, high, has_missing = _extremes(floats)
+    return least <= low and high <= LARGEST and not has_missing
 
 
 def checked_block(block: Block, demands: Demands) -> Block:
-    values = stored_values(block).ravel()
-    # A sum of squares in range vouches for every value, in one pass where the extent takes two.
-    with np.errstate(all="ignore"):
-        in_range = float(values.dot(values)) < LARGEST**2
-    if not in_range or (demands.non_negative and values.min(initial=0) < 0):
-        checked_extent(block, demands)
-    return block
+    values = stored_values(block)
+    low, high, has_missing = _extremes(values.ravel())
+    if demands.allow(low, high, has_missing):
+        return block
+    if has_missing and not demands.allow_nan:
+        raise ValueError(
+            f"Input X contains NaN, in {_column(block, np.isnan(values), demands)}. "
+            f"{demands.estimator} does not take missing values here: impute them, for "
+            "instance with sklearn.impute.SimpleImputer, or drop those rows."
+        )
+    if (magnitude := max(-low, high)) > LARGEST:
+        column = _column(block, np.abs(values) == magnitude, demands)
+        if math.isinf(magnitude):
+            raise ValueError(f"Input X contains infinity, in {column}. Replace or drop it.")
+        raise ValueError(
+            f"Input X contains a value too large to square, {magnitude:.3g} in {column}. "
+            f"Rescale X to at most {LARGEST:.0e}."
+        )
+    raise ValueError(
+        f"Negative values in data passed to {demands.estimator}, such as {low:.3g} in "
+        f"{_column(block, values == low, demands)}. Shift or clip X so that it is non-negative."
+    )
+
+
+def check_block(block: Block, demands: Demands) -> None:
+    checked_block(block, demands)
+
+
+@kernel
+def _extremes(values: NDArray) -> tuple[float, float, bool]:
+    like = v.wide(values)
+    lows, highs, missing = like + np.inf, like - np.inf, like != like
+    whole = len(values) & -v.lanes(like)
+    for start in range(0, whole, v.lanes(like)):
+        x = v.load(values, start, like)
+        lows, highs, missing = v.minimum(x, lows), v.maximum(x, highs), missing | (x != x)
+    left = len(values) - whole
+    x = v.load_first(values, whole, left, like)
+    missing, x = missing | (x != x), v.where(v.iota(like) < left, x, np.nan)
+    return v.smallest(v.minimum(x, lows)), v.largest(v.maximum(x, highs)), v.bits(missing) != 0
 
 
 def _column(block: Block, offending: Any, demands: Demands) -> str:

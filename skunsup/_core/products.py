@@ -1,5 +1,6 @@
 """Matrix products for dense and sparse rows, and the register tile that they are built on."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -33,7 +34,8 @@ def panel_width(dtype: DTypeLike) -> int:
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Zeros that start on a cache line. A vector that straddles two lines loads at half speed."""
     buffer = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -_address(buffer) % 64)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))  # Quicker than NumPy's ways.
+    return np.ndarray(shape, dtype, buffer, -address % 64)
 
 
 def padded_zeros(n_rows: int, n_columns: int, dtype: DTypeLike) -> NDArray:
@@ -51,10 +53,6 @@ def pack(B: NDArray, dtype: DTypeLike) -> NDArray:
     if n_left:
         panels[-1, :, :n_left] = B[:, -n_left:]
     return panels
-
-
-def _address(array: NDArray) -> int:
-    return array.__array_interface__["data"][0]
 
 
 @inline

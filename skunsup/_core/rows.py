@@ -9,11 +9,11 @@ import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy import sparse
 
 from skunsup._core.blocks import Block, as_block, cut_block
 from skunsup._core.extent import Extent
@@ -92,6 +92,15 @@ class Rows(ABC):
         """The same rows in blocks of another size, which must not depend on the thread count."""
         return self._with(block_rows=max(1, block_rows))
 
+    def evenly_cut(self, most_rows: int) -> Self:
+        """Like `recut`, in one block or in an even number of equal ones."""
+        n_blocks = -(-self.shape[0] // most_rows)
+        return self.recut(-(-self.shape[0] // (n_blocks + n_blocks % 2 if n_blocks > 1 else 1)))
+
+    def in_any_order(self) -> "Rows":
+        """The table's values, in whichever rows are quickest to read."""
+        return self
+
     @abstractmethod
     def resident(self) -> Self:
         """For a fit: convert a small table once, and leave a Dask array on workers with room."""
@@ -119,9 +128,11 @@ class Rows(ABC):
 
 
 def default_block_rows(table: Any) -> int:
+    if table.size < 2 * _BLOCK_ENTRIES[0]:
+        return -(-max(1, table.shape[0]) // _ROW_MULTIPLE) * _ROW_MULTIPLE
     entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))
-    n_blocks = max(1, table.size // entries)
-    n_blocks += n_blocks % 2 if n_blocks > 1 else 0
+    n_blocks = table.size // entries
+    n_blocks += n_blocks % 2
     return -(-max(1, table.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
 
 
@@ -141,7 +152,7 @@ class LocalRows(Rows):
     def __init__(self, table: Any, dtype: DTypeLike | None = None) -> None:
         self.table, self.shape, self.n_entries = table, table.shape, table.size
         self.dtype = self._table_dtype = np.dtype(dtype or table.dtype)
-        self.is_sparse, self.in_memory = sparse.issparse(table), not _is_mapped(table)
+        self.is_sparse, self.in_memory = not isinstance(table, np.ndarray), not _is_mapped(table)
         self.block_rows = default_block_rows(table)
 
     def whole(self) -> Block:
@@ -149,10 +160,14 @@ class LocalRows(Rows):
         return self._make_block(0, self.shape[0])
 
     def sum(self, step: Step, *args: Any) -> Any:
-        return parallel_sum(self._on_block(step, args), range(len(self._starts)))
+        if self.shape[0] <= self.block_rows:
+            return self._on_block(step, args, 0)
+        return parallel_sum(partial(self._on_block, step, args), range(len(self._starts)))
 
     def keep(self, step: Step, *args: Any) -> PerBlock:
-        return PerBlock(parallel_map(self._on_block(step, args), range(len(self._starts))))
+        if self.shape[0] <= self.block_rows:
+            return PerBlock([self._on_block(step, args, 0)])
+        return PerBlock(parallel_map(partial(self._on_block, step, args), range(len(self._starts))))
 
     def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
         return self.sum(step, state, *args)
@@ -172,10 +187,15 @@ class LocalRows(Rows):
         taken._derivations = self._derivations
         return taken
 
+    def in_any_order(self) -> Rows:
+        if self.is_sparse or self.table.flags.c_contiguous or not self.table.flags.f_contiguous:
+            return self
+        return LocalRows(self.table.T.reshape(-1, 1), self._table_dtype)
+
     def resident(self) -> Self:
         if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES[1]:
             return self
-        return self._with(table=np.ascontiguousarray(self.table, self._table_dtype))
+        return self._with(table=cut_block(self.table, 0, self.shape[0], self._table_dtype))
 
     def held(self) -> Self:
         if self._held is not None or not (self.in_memory or self._is_small_result()):
@@ -189,18 +209,14 @@ class LocalRows(Rows):
     def _make_block(self, start: int, stop: int) -> Block:
         block = cut_block(self.table, start, min(stop, self.shape[0]), self._table_dtype)
         for step, args, *_ in self._derivations:
-            block = as_block(step(block, *args))
+            if (derived := step(block, *args)) is not block:
+                block = as_block(derived)
         return block
 
-    def _on_block(self, step: Step, args: tuple[Any, ...]) -> Callable[[int], Any]:
-        def run(b: int) -> Any:
-            start = b * self.block_rows
-            block = (
-                self._held[b] if self._held else self._make_block(start, start + self.block_rows)
-            )
-            return step(block, *[a.parts[b] if type(a) is PerBlock else a for a in args])
-
-        return run
+    def _on_block(self, step: Step, args: tuple[Any, ...], b: int) -> Any:
+        start = b * self.block_rows
+        block = self._held[b] if self._held else self._make_block(start, start + self.block_rows)
+        return step(block, *[a.parts[b] if type(a) is PerBlock else a for a in args])
 
 
 def _is_mapped(array: Any) -> bool:

@@ -12,14 +12,18 @@ from sklearn.utils import check_array
 from skunsup._core.blocks import read_only
 from skunsup._core.jit import kernel
 
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
 
 def float_type(dtype: Any) -> np.dtype:
     """float32 stays float32, in either byte order. All else is computed in float64."""
-    return np.dtype(np.float32 if (dtype.kind, dtype.itemsize) == ("f", 4) else np.float64)
+    return _SINGLE if dtype.kind == "f" and dtype.itemsize == 4 else _DOUBLE
 
 
 def to_table(X: Any) -> Any:
     """X as a 2-D table of real numbers. An array keeps its type and layout, and is not copied."""
+    if type(X) is np.ndarray and is_numeric_table(X):
+        return X
     if sparse.issparse(X):
         X = _canonical_csr(X)
     elif hasattr(type(X), "collect"):

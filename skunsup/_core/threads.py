@@ -2,9 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -41,18 +40,21 @@ def allowed_threads() -> int:
     return _allowed.get() or effective_n_threads()
 
 
-@contextmanager
-def own_threads(limit: int | None = None) -> Iterator[None]:
+class own_threads:  # A class, as `contextmanager` would add a tenth to a small call.
     """Give the allowed cores to our pool, and keep BLAS to one thread.
 
     LAPACK's last bits change with its thread count, and inside our threads it would oversubscribe.
     """
-    token = _allowed.set(limit or allowed_threads())
-    try:
-        with _process.blas.single_threaded():
-            yield
-    finally:
-        _allowed.reset(token)
+
+    def __init__(self, limit: int | None = None) -> None:
+        self._limit, self._blas = limit or allowed_threads(), _process.blas
+
+    def __enter__(self) -> None:
+        self._found, self._token = self._blas.take(), _allowed.set(self._limit)
+
+    def __exit__(self, *error: object) -> None:
+        _allowed.reset(self._token)
+        self._blas.release(self._found)
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -101,16 +103,16 @@ def _run_in_order(
     finished: dict[int, Result] = {}
     lock, n_received = threading.Lock(), 0
 
-    @own_threads(1)
     def work() -> None:
         nonlocal n_received
         try:
-            while (position := _pop(waiting)) is not None:
-                finished[position] = function(items[position])
-                with lock:
-                    while n_received in finished:
-                        receive(finished.pop(n_received))
-                        n_received += 1
+            with own_threads(1):
+                while (position := _pop(waiting)) is not None:
+                    finished[position] = function(items[position])
+                    with lock:
+                        while n_received in finished:
+                            receive(finished.pop(n_received))
+                            n_received += 1
         finally:
             waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from skunsup._core.extent import LARGEST, Demands, checked_block, checked_extent
+from skunsup._core.extent import LARGEST, Demands, block_extent, check_block, checked_block
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.tables import float_type, to_table
 
@@ -33,7 +33,9 @@ def training_rows(
             f"X has {rows.shape[0]} sample(s), while {wanted.estimator} needs at least {min_rows}."
         )
     rows = rows.resident()
-    rows.extent = rows.sum(checked_extent, wanted)
+    extent = rows.extent = rows.in_any_order().sum(block_extent)
+    if not wanted.allow(extent.low, extent.high, extent.has_missing):
+        rows.sum(check_block, wanted)
     if 0 < rows.extent.magnitude < 1 / LARGEST:
         raise ValueError(
             f"The values of X, at most {rows.extent.magnitude:.3g}, are too small to square. "
@@ -46,7 +48,7 @@ def query_rows(estimator: Any, X: Any, *, dtype: DTypeLike | None = None, **dema
     """Rows for a fitted estimator. Each block is checked as it is used, while in the cache."""
     rows, wanted = _open(estimator, X, dtype, **demands)
     if isinstance(X, np.ndarray) and rows.shape[1] != estimator.n_features_in_:
-        rows.sum(checked_extent, wanted)  # scikit-learn names wrong values before a wrong width.
+        rows.sum(check_block, wanted)  # scikit-learn names wrong values before a wrong width.
     _match_columns(estimator, X, rows.shape[1], reset=False)
     return rows.derive(checked_block, wanted)
 
@@ -69,14 +71,21 @@ def is_dask_array(X: Any) -> bool:
 
 def _match_columns(estimator: Any, X: Any, n_features: int, *, reset: bool) -> None:
     """scikit-learn's check of names and width, but only where it has something to say."""
-    is_array = isinstance(X, np.ndarray) or sparse.issparse(X)
-    has_no_names = is_array and not hasattr(estimator, "feature_names_in_")
-    if not has_no_names or not (reset or n_features == estimator.n_features_in_):
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is None:
+        agree = isinstance(X, np.ndarray) or sparse.issparse(X)
+    else:
+        agree = not reset and hasattr(X, "columns") and names.tolist() == _listed(X.columns)
+    if not agree or not (reset or n_features == estimator.n_features_in_):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     if reset:
         estimator.n_features_in_ = n_features
     elif n_features != estimator.n_features_in_:  # scikit-learn cannot count every container's.
         raise ValueError(f"X has {n_features} features, not {estimator.n_features_in_} as in fit.")
+
+
+def _listed(columns: Any) -> list[Any]:
+    return columns.tolist() if hasattr(columns, "tolist") else list(columns)
 
 
 def _open(
@@ -102,6 +111,6 @@ def _open(
 
         return DaskRows(X, dtype or float_type(X.dtype)), demands
     table = to_table(X)
-    if sparse.issparse(table) and not allow_sparse:
+    if not allow_sparse and sparse.issparse(table):
         raise TypeError(f"{name} does not take sparse input. Convert it with X.toarray().")
     return LocalRows(table, dtype or float_type(table.dtype)), demands

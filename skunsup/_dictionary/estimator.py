@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
 from skunsup._core.moments import Moments
 from skunsup._core.progress import Advance, progress_bar
+from skunsup._core.rebuilding import rebuilt
 from skunsup._core.rows import Rows
 from skunsup._core.signs import signs
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import float_type
 from skunsup._core.threads import add
-from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._core.validation import query_rows, training_rows
 from skunsup._dictionary import transforms
 from skunsup._dictionary.batches import rows_at_hand
 from skunsup._dictionary.coder import Coder, Problem
@@ -276,7 +277,6 @@ class SparseDictionary(Estimator):
         codes = transforms.sparse_codes if self.sparse_output else transforms.dense_codes
         return codes(query_rows(self, X), Coder(self._atoms(), self._fitted_problem()))
 
-    @fitted
     def inverse_transform(self, X: Any) -> Any:
         """Add up the atoms as codes say.
 
@@ -290,8 +290,8 @@ class SparseDictionary(Estimator):
         rows : ndarray or Dask array of shape (n_samples, n_features)
             ``X @ components_``.
         """
-        atoms = self._atoms()
-        return transforms.reconstruct(code_rows(self, X, len(atoms)), atoms)
+        require_fit(self)
+        return rebuilt(self, X, self._atoms())
 
     @fitted
     def score(self, X: Any, y: None = None) -> float:

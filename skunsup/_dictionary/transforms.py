@@ -9,7 +9,6 @@ from scipy import sparse
 
 from skunsup._core.blocks import Block
 from skunsup._core.held_out import hidden_column_score
-from skunsup._core.products import multiply, pack
 from skunsup._core.rows import Rows
 from skunsup._core.validation import is_dask_array
 from skunsup._dictionary.coder import Coder, Problem, in_blocks
@@ -32,12 +31,6 @@ def sparse_codes(rows: Rows, coder: Coder) -> Any:
 def code_energies(rows: Rows, coder: Coder) -> NDArray:
     """Each atom's sum of squared codes."""
     return in_blocks(rows, coder.n_atoms).sum(_energies, coder)
-
-
-def reconstruct(codes: Rows, atoms: NDArray) -> Any:
-    return codes.fill(
-        _write_product, pack(atoms, codes.dtype), tail=atoms.shape[1:], dtype=codes.dtype
-    )
 
 
 def score(rows: Rows, atoms: NDArray, problem: Problem) -> float:
@@ -65,7 +58,3 @@ def _canonical_codes(block: Block, coder: Coder, dtype: DTypeLike) -> Any:
 def _energies(block: Block, coder: Coder) -> NDArray:
     codes, _ = coder.solve(block)
     return np.bincount(codes.indices, codes.data**2, coder.n_atoms).astype(np.float64)
-
-
-def _write_product(block: Block, out: NDArray, panels: NDArray) -> None:
-    multiply(block, panels, out)

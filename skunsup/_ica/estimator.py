@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.blocks import read_only
+from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
 from skunsup._core.progress import progress_bar
+from skunsup._core.rebuilding import rebuilt
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
-from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._core.validation import query_rows, training_rows
 from skunsup._ica import model, sources
 from skunsup._ica.contrasts import NAMES, make_contrast
 from skunsup._ica.driver import ALGORITHMS
@@ -221,7 +223,6 @@ class FastICAEstimator(Estimator):
             model.unmix_block, self.mean_, self.components_, tail=tail, dtype=rows.dtype
         )
 
-    @fitted
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """Mix sources back into features.
 
@@ -235,8 +236,9 @@ class FastICAEstimator(Estimator):
         mixtures : ndarray of shape (n_samples, n_features)
             ``X @ mixing_.T + mean_``. It is lazy for a Dask array.
         """
-        rows, tail = code_rows(self, X, self.mixing_.shape[1]), (len(self.mixing_),)
-        return rows.fill(model.mix_block, self.mean_, self.mixing_, tail=tail, dtype=rows.dtype)
+        require_fit(self)
+        mean = read_only(np.broadcast_to(self.mean_, len(self.mixing_)), float)
+        return rebuilt(self, X, self.mixing_.T, mean=mean)
 
     @fitted
     def remove(self, X: ArrayLike, components: ArrayLike) -> NDArray:

@@ -35,11 +35,6 @@ def unmix_block(block: NDArray, out: NDArray, mean: NDArray, components: NDArray
     np.matmul(block - mean, components.T, out=out)
 
 
-def mix_block(block: NDArray, out: NDArray, mean: NDArray, mixing: NDArray) -> None:
-    np.matmul(block, mixing.T, out=out)
-    out += mean
-
-
 def remove_from_block(
     block: NDArray, out: NDArray, mean: NDArray, components: NDArray, mixing: NDArray
 ) -> None:

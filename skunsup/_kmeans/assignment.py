@@ -15,7 +15,7 @@ from skunsup._core.blocks import Block, read_only
 from skunsup._core.jit import inline, kernel
 from skunsup._kmeans import screening as s
 from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
-from skunsup._kmeans.offsets import Sums, no_sums, squared_offset, tally
+from skunsup._kmeans.offsets import Sums, no_sums, tally
 from skunsup._kmeans.screening import HEAT, LANES, TINY, Heat
 
 _BATCH = 8192  # Rows that are searched together: enough to fill the heats of many groups.
@@ -172,20 +172,8 @@ def _challenge(
     search.low[target], search.high[target], search.runner_up[target] = low, high, second
     if wins != loses:
         return
-    # Too close for the screen, so measure the winner and all that it cannot rule out.
-    winner, least, limit = int(search.winner[slot]), np.inf, min(high, search.high[slot])
-    norm, error = heat.lanes[s.NORM, r], heat.lanes[s.ERROR, r]
-    for k in range(first - (winner >= 0), last):
-        rival = winner if k < first else k
-        if k >= first:
-            value = heat.products[k - first, r] + centres.framed_norms[k]
-            if s.lower_bound(value, norm, error) > limit:
-                continue
-        squared = squared_offset(X, i, centres.points, centres.norms, rival)
-        if squared < least or (
-            squared == least and centres.numbers[rival] < centres.numbers[winner]
-        ):
-            winner, least = rival, squared
+    limit = min(high, search.high[slot])
+    winner, least = s.settle(X, i, centres, first, last, heat, r, int(search.winner[slot]), limit)
     if winner >= first:
         search.winner[slot], search.runner_up[slot] = winner, low
     least *= centres.frame.scale * centres.frame.scale

@@ -8,18 +8,17 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Block
 from skunsup._core.cluster_score import separation
 from skunsup._core.rows import Rows
-from skunsup._kmeans.assignment import first_bounds
 from skunsup._kmeans.centres import Centres, arrange
 from skunsup._kmeans.data import directions, is_blank
+from skunsup._kmeans.nearest import write_nearest
 from skunsup._kmeans.table import Targets, make_targets, write_distances
 
-_GROUP_SIZE = 384  # With no bounds to keep, groups serve only to keep the products in the cache.
 _TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
 
 
 def nearest(rows: Rows, points: NDArray, metric: str = "euclidean") -> Any:
     """The index of each row's nearest point; the lowest, in a tie."""
-    centres = arrange(points, rows, 0.0, -(-len(points) // _GROUP_SIZE), sort=False)
+    centres = arrange(points, rows, 0.0, 1, sort=False)
     rows, spherical = _in_metric(rows, metric)
     return rows.fill(_write_nearest, centres, spherical, tail=(), dtype=np.int32)
 
@@ -48,7 +47,7 @@ def _in_metric(rows: Rows, metric: str) -> tuple[Rows, bool]:
 
 
 def _write_nearest(block: Block, out: NDArray, centres: Centres, spherical: bool) -> None:
-    out[:] = first_bounds(block, centres).labels[: len(out)]
+    write_nearest(block, out, centres)
     if spherical:
         out[is_blank(block)] = 0
 

@@ -13,6 +13,7 @@ from skunsup._core.blocks import Block, Csr, entry, is_dense
 from skunsup._core.jit import by_type, inline
 from skunsup._core.products import TILE_ROWS, aligned_zeros, product_tile, tile_rows
 from skunsup._kmeans.centres import Centres
+from skunsup._kmeans.offsets import squared_offset
 
 LANES = v.REGISTER_BYTES // 4
 HEAT = 2 * LANES  # Rows that are screened together.
@@ -63,6 +64,37 @@ def screen(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, hea
     v.store(heat.lanes, (HIGH, 0), least + norms + error * (least + norms + norms) + TINY)
     v.store(heat.lanes, (SECOND, 0), lower_bound(second, norms, error))
     v.store(heat.lanes, (BOUND, 0), v.sqrt(v.maximum(low, 0.0)))
+
+
+@inline
+def settle(
+    X: Block,
+    i: int,
+    centres: Centres,
+    first: int,
+    stop: int,
+    heat: Heat,
+    r: int,
+    winner: int,
+    limit: float,
+) -> tuple[int, float]:
+    """Where the screen of row i, in lane r, is too close: the nearest centre, and its distance.
+
+    It measures an earlier `winner`, unless that is -1, and each centre that may be within `limit`.
+    """
+    norm, error, least = heat.lanes[NORM, r], heat.lanes[ERROR, r], np.inf
+    for k in range(first - (winner >= 0), stop):
+        rival = winner if k < first else k
+        if k >= first:
+            value = heat.products[k - first, r] + centres.framed_norms[k]
+            if lower_bound(value, norm, error) > limit:
+                continue
+        squared = squared_offset(X, i, centres.points, centres.norms, rival)
+        if squared < least or (
+            squared == least and centres.numbers[rival] < centres.numbers[winner]
+        ):
+            winner, least = rival, squared
+    return winner, least
 
 
 @inline

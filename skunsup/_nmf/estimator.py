@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
-from skunsup._core.blocks import Block
-from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.products import multiply, pack
+from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.extent import is_in_range
 from skunsup._core.progress import progress_bar
+from skunsup._core.rebuilding import rebuilt
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import float_type
-from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._core.validation import query_rows, training_rows
 from skunsup._nmf import driver, starts
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.descent import Estimate
@@ -243,7 +243,6 @@ class NNMF(Estimator):
         """
         return self._codes(self._query(X))
 
-    @fitted
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """Rebuild rows from their codes, with any missing values filled in.
 
@@ -257,9 +256,8 @@ class NNMF(Estimator):
         X_original : ndarray of shape (n_samples, n_features)
             ``X @ components_``.
         """
-        H = self._checked_components()
-        rows = code_rows(self, X, len(H))
-        return rows.fill(_rebuild, pack(H, rows.dtype), tail=H.shape[1:], dtype=rows.dtype)
+        require_fit(self)
+        return rebuilt(self, X, self._checked_components())
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -384,7 +382,7 @@ class NNMF(Estimator):
     def _checked_components(self) -> NDArray:
         """`components_`, which users may have replaced."""
         H = np.asarray(self.components_)
-        if H.ndim != 2 or H.shape[1] != self.n_features_in_ or not 0 <= H.min() <= H.max() < np.inf:
+        if H.ndim != 2 or H.shape[1] != self.n_features_in_ or not is_in_range(H, 0):
             raise ValueError(
                 f"components_, of shape {H.shape}, must be finite and non-negative, with "
                 f"{self.n_features_in_} columns."
@@ -408,7 +406,3 @@ class NNMF(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = tags.input_tags.allow_nan = True
         return tags
-
-
-def _rebuild(codes: Block, out: NDArray, panels: NDArray) -> None:
-    multiply(codes, panels, out)

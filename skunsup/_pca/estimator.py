@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags, check_random_state
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public
+from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
 from skunsup._core.progress import Advance, progress_bar
+from skunsup._core.rebuilding import rebuilt
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
 from skunsup._core.threads import own_threads
-from skunsup._core.validation import code_rows, query_rows, training_rows
+from skunsup._core.validation import query_rows, training_rows
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
 from skunsup._pca.fitting import Fit, Size, fit_rows, fit_summary
@@ -26,7 +27,6 @@ from skunsup._pca.queries import (
     SquaredErrors,
     add_up,
     write,
-    write_rows,
 )
 from skunsup._pca.spectrum import Effort
 from skunsup._pca.summary import Summary, absorb, root_of
@@ -224,7 +224,6 @@ class DeflationPCA(Postponing, Estimator):
         scores = Scores(model, rows, self.whiten)
         return rows.fill(scores, tail=(len(model.components),), dtype=rows.dtype)
 
-    @fitted
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """The rows that have these scores, in the units of the fitted table.
 
@@ -237,11 +236,10 @@ class DeflationPCA(Postponing, Estimator):
         -------
         rows : ndarray or Dask array of shape (n_samples, n_features)
         """
+        require_fit(self)
         model = self._model()
-        codes = code_rows(self, X, len(model.components))
-        if codes.shape[0] * len(model.mean) > 2**17:  # The work follows the size of the result.
-            codes = codes.recut(min(codes.block_rows, 48 + 2**19 // len(model.mean)))
-        return codes.fill(write_rows, model, self.whiten, tail=model.mean.shape, dtype=codes.dtype)
+        axes = model.components * model.deviations(1)[:, None] if self.whiten else model.components
+        return rebuilt(self, X, axes, model.scale, model.mean)
 
     @fitted
     def reconstruction_error(self, X: ArrayLike) -> NDArray:

@@ -22,7 +22,6 @@ from skunsup._core.vectors import (
 )
 
 GROUP_ROWS = 8  # Rows that share the registers of a few columns' centres and sums.
-_PANEL_ROWS = 10 * TILE_ROWS  # Rows that share one copy of a panel.
 
 
 @inline
@@ -63,25 +62,6 @@ def multiply_standardised(
         for i in range(first, first + depth * min(out.shape[1], 1)):
             has_nan |= out[i, 0] != out[i, 0]
     return has_nan
-
-
-@kernel
-def reconstruct(
-    scores: NDArray, axes: NDArray, scale: NDArray, mean: NDArray, panel: NDArray, out: NDArray
-) -> None:
-    """out = scores @ axes * scale + mean. The axes pass through the scratch `panel`."""
-    (n_rows, n_features), like = out.shape, wide(out)
-    for first in range(0, n_rows, _PANEL_ROWS):
-        for j in range(0, n_features, lanes(like)):
-            left = n_features - j
-            factors, offsets = load_first(scale, j, left, like), load_first(mean, j, left, like)
-            for k in range(len(axes)):
-                store(panel, (k, 0), load_first(axes, (k, j), left, like))
-            for start in range(first, min(first + _PANEL_ROWS, n_rows), TILE_ROWS):
-                rows = tile_rows(start, n_rows)
-                sums = product_tile(scores, rows, panel, 0)
-                for r in range(TILE_ROWS):
-                    store_first(out, (rows[r], j), left, fma(sums[r], factors, offsets))
 
 
 @kernel

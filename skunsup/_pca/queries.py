@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, Csr, as_dense, as_table, read_only
-from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros, panel_width
+from skunsup._core.blocks import Block, Csr, as_table, read_only
+from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros
 from skunsup._core.rows import Rows
-from skunsup._pca.kernels import multiply_standardised, reconstruct, split_rows, standardise
+from skunsup._pca.kernels import multiply_standardised, split_rows, standardise
 from skunsup._pca.model import Model
 from skunsup._pca.operators import standardised
 
@@ -42,14 +42,6 @@ class Scores:
                 return
         for chosen, rows in _dense_rows(block, np.isnan(out[:, :1])):
             out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
-
-
-def write_rows(codes: Block, out: NDArray, model: Model, whiten: bool) -> None:
-    """`inverse_transform`."""
-    scores = as_dense(codes) * model.deviations(1) if whiten else as_dense(codes)
-    axes = read_only(model.components, out.dtype)
-    panel = np.empty((len(axes), panel_width(out.dtype)), out.dtype)
-    reconstruct(read_only(scores, out.dtype), axes, model.scale, model.mean, panel, out)
 
 
 class _Residuals:

@@ -56,7 +56,6 @@ def as_float_rows(X: Any, clusterer: Any = None) -> Any:
     )
 
 
-@own_threads()
 def reduce_distances(X: Any, metric: Metric, reduce: Callable[..., NDArray]) -> NDArray:
     """`reduce(distances, rows)` for each block of rows, given their distances to all the rows."""
     n_rows = X.shape[0]
@@ -70,7 +69,8 @@ def reduce_distances(X: Any, metric: Metric, reduce: Callable[..., NDArray]) -> 
         return reduce(distances(points.take(slice(start, stop)), packed), np.arange(start, stop))
 
     size = max(FEWEST_BLOCK_ROWS, BLOCK_ENTRIES // n_rows)
-    return np.concatenate(parallel_ranges(block, n_rows, size))
+    with own_threads():
+        return np.concatenate(parallel_ranges(block, n_rows, size))
 
 
 def calinski_harabasz(X: Any, labels: NDArray) -> float:

@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from skunsup._core.blocks import read_only
 from skunsup._core.extent import Extent
 from skunsup._core.products import pack, padded_zeros
+from skunsup._core.rebuilding import rebuild
 from skunsup._core.rows import LocalRows
 from skunsup._pca import kernels
 from skunsup._pca.operators import Tall, standardised
@@ -70,5 +71,5 @@ def test_a_missing_entry_in_any_row_is_reported(rng, row):
 def test_reconstruct_matches_numpy(rng, dtype, n, p, k):
     scores, axes = half_empty(rng, n, k, dtype), half_empty(rng, k, p, dtype)
     (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
-    kernels.reconstruct(scores, axes, scale, mean, padded_zeros(k, 1, dtype), out)
+    rebuild(scores, axes, scale, mean, padded_zeros(k, 1, dtype), out)
     assert_close(out, scores.astype(float) @ axes * scale + mean, dtype)

@@ -73,6 +73,9 @@ def test_blas_limits_that_belong_to_threads_are_each_restored(monkeypatch):
     class Library(threading.local):
         num_threads = 4
 
+        def get_num_threads(self):
+            return self.num_threads
+
         def set_num_threads(self, limit):
             self.num_threads = limit
 

@@ -1,0 +1,33 @@
+"""Each row's nearest centre, exactly, for rows that are seen once and so need no bounds."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core import vectors as v
+from skunsup._core.blocks import Block
+from skunsup._core.jit import kernel
+from skunsup._kmeans import screening as s
+from skunsup._kmeans.centres import Centres
+from skunsup._kmeans.screening import HEAT, Heat
+
+
+def write_nearest(block: Block, out: NDArray, centres: Centres) -> None:
+    """The centres must form one group."""
+    _write_nearest(block, centres, s.make_heat(block, centres), np.empty(HEAT, np.uint32), out)
+
+
+@kernel
+def _write_nearest(X: Block, centres: Centres, heat: Heat, rows: NDArray, out: NDArray) -> None:
+    n_clusters, like = len(centres.points), v.wide(np.float32)
+    for start in range(0, len(out), HEAT):
+        n_rows = min(HEAT, len(out) - start)
+        v.store(rows, 0, v.iota(v.wide(out)) + start)
+        s.screen(X, rows[:n_rows], centres, 0, n_clusters, heat)
+        v.store_first(out, start, n_rows, v.load(heat.lanes, (s.NEAREST, 0), like))
+        is_clear = v.load(heat.lanes, (s.HIGH, 0), like) < v.load(heat.lanes, (s.SECOND, 0), like)
+        doubtful = v.bits(~is_clear & (v.iota(like) < n_rows))
+        while doubtful:
+            r = v.lowest_bit(doubtful)
+            doubtful &= doubtful - 1
+            limit = heat.lanes[s.HIGH, r]
+            out[start + r] = s.settle(X, start + r, centres, 0, n_clusters, heat, r, -1, limit)[0]
