@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from scipy import sparse
 
 # No deadline: the first example of a property pays for compilation.
 settings.register_profile(
@@ -19,6 +20,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--with-canary", action="store_true", help="fail unless bounds are checked")
+
+
+@pytest.fixture(params=[np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+def container(request):
+    return request.param
 
 
 @pytest.fixture

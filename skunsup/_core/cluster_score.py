@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core import vectors as v
 from skunsup._core.blocks import read_only
 from skunsup._core.jit import kernel
 
@@ -20,22 +21,27 @@ def separation(distances: NDArray, sizes: NDArray, labels: NDArray | None = None
     if n_clusters == 1:
         return np.zeros(n_rows)
     terms, labels = np.empty(n_rows), _NEAREST if labels is None else read_only(labels, np.intp)
-    _separate(read_only(distances), sizes / sizes.sum(), labels, terms)
+    _separate(read_only(distances.T), sizes / sizes.sum(), labels, terms)
     return terms
 
 
 @kernel
 def _separate(distances: NDArray, shares: NDArray, labels: NDArray, terms: NDArray) -> None:
-    n_clusters = len(shares)
-    for i in range(len(terms)):
-        first, second, mean = np.inf, np.inf, 0.0
+    """`distances` has a row for each cluster."""
+    n_clusters, like = len(shares), v.splat(terms, 0.0)
+    for i in range(0, len(terms), v.lanes(like)):
+        left, ours = len(terms) - i, v.load_first(labels, i, len(labels) - i, like)
+        first = second = like + np.inf
+        mean = own = like
         for k in range(n_clusters):
-            distance = np.float64(distances[i, k])
-            farther = distance if distance > first else first
-            first = distance if distance < first else first
-            second = farther if farther < second else second
-            mean += shares[k] * distance
-        own = np.float64(distances[i, labels[i]]) if len(labels) else first
+            distance = v.load_first(distances, (k, i), left, like)
+            first, second = (
+                v.minimum(distance, first),
+                v.minimum(v.maximum(distance, first), second),
+            )
+            mean, own = v.fma(distance, shares[k], mean), v.where(ours == k, distance, own)
+        own = own if len(labels) else first
         cap = own + (mean - own) * (n_clusters / (n_clusters - 1))
-        other = max(min(second if own == first else first, cap), 0.0)
-        terms[i] = (other - own) / max(own, other) if other != own else 0.0
+        other = v.maximum(v.minimum(cap, v.where(own == first, second, first)), 0.0)
+        term = (other - own) / v.maximum(own, other)
+        v.store_first(terms, i, left, v.where(other != own, term, 0.0))

@@ -81,12 +81,13 @@ def _is_canonical(indptr: NDArray, indices: NDArray, n_columns: int) -> bool:
         n_outside += np.uint64(indices[position]) >= np.uint64(n_columns)
     for position in range(len(indices) - 1):
         n_falls += indices[position + 1] <= indices[position]
-    for i in range(1, len(indptr)):
-        start = indptr[i]
-        if start < indptr[i - 1] or start > len(indices):
-            return False
-        if indptr[i - 1] < start < len(indices):  # Indices may fall where a new row starts.
-            n_falls -= indices[start] <= indices[start - 1]
+    last = len(indices) - 1
+    for i in range(1, len(indptr)):  # With no branch on a row's length, which is hard to predict.
+        start, place = indptr[i], np.uint64(max(min(indptr[i], last), 1))
+        n_outside += start < indptr[i - 1]
+        if last > 0:  # Indices may fall where a new row starts.
+            is_new_row = (indptr[i - 1] < start) & (start <= last)
+            n_falls -= is_new_row & (indices[place] <= indices[place - np.uint64(1)])
     return n_outside == 0 and n_falls == 0
 
 

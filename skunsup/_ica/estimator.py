@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 
@@ -218,9 +218,10 @@ class FastICAEstimator(Estimator):
         sources : ndarray of shape (n_samples, n_components)
             One source in each column. It is lazy for a Dask array.
         """
-        rows, tail = query_rows(self, X, allow_sparse=False), (len(self.components_),)
+        rows = query_rows(self, X, allow_sparse=False)
+        mean, components = self._unmixing(np.result_type(rows.dtype, self.components_))
         return rows.fill(
-            model.unmix_block, self.mean_, self.components_, tail=tail, dtype=rows.dtype
+            model.unmix_block, mean, components, tail=(len(components),), dtype=rows.dtype
         )
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
@@ -290,6 +291,16 @@ class FastICAEstimator(Estimator):
         used = self._power_weights > 0  # The other powers may have overflowed.
         surprise = self._power_weights[used] @ powers[used] + squares / (2 * self._noise_variance)
         return float(self._log_constant - surprise / rows.shape[0])
+
+    def _unmixing(self, dtype: DTypeLike) -> tuple[NDArray, NDArray]:
+        """People overwrite `mean_` and `components_`, and kernels trust their shapes."""
+        mean, components = read_only(self.mean_, dtype), read_only(self.components_, dtype)
+        if not mean.shape == components.shape[1:] == (self.n_features_in_,):
+            raise ValueError(
+                f"mean_ and components_ must have {self.n_features_in_} columns, as the fitted "
+                "table had. Fit the estimator again."
+            )
+        return mean, components
 
     def _checked_start(self, n_components: int) -> NDArray | None:
         if self.w_init is None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.signs import signs
+from skunsup._core.slabs import project
 from skunsup._ica.sources import POWERS, are_unidentifiable, fit_densities, power_sums
 from skunsup._ica.whitening import Whitening
 
@@ -32,7 +33,7 @@ def likelihood_terms(moments: NDArray, whitening: Whitening, scale: float) -> tu
 
 
 def unmix_block(block: NDArray, out: NDArray, mean: NDArray, components: NDArray) -> None:
-    np.matmul(block - mean, components.T, out=out)
+    project(block, mean, 1.0, components, out)
 
 
 def remove_from_block(

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from skunsup._core.blocks import read_only
 from skunsup._core.products import aligned_zeros
 from skunsup._core.rows import Rows, Step
+from skunsup._core.slabs import project
 from skunsup._core.threads import parallel_sum
 
 _BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _N_BLOCKS = 32
-_SLAB_ENTRIES = 2**16  # Centred at a time, in the cache.
 _BLOCK_MULTIPLE = 32  # Whole vectors, on any machine.
 _SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a few blocks.
 _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000
@@ -48,7 +49,9 @@ class Signals:
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
         self.n_signals, self.n_samples = len(matrix), rows.shape[0]
         self._rows = rows
-        self._projection = Projection(mean.astype(rows.dtype), matrix.astype(rows.dtype), dtype)
+        self._projection = Projection(
+            read_only(mean, rows.dtype), read_only(matrix, rows.dtype), dtype
+        )
         if rows.in_memory:
             kept = self._projection.zeros(self.n_samples)
             rows.sum(_project, self._projection, kept, rows.starts())
@@ -79,17 +82,12 @@ class Signals:
 
 
 def _project(block: NDArray, projection: Projection, out: NDArray, start: int) -> None:
-    size = max(_BLOCK_MULTIPLE, _SLAB_ENTRIES // block.shape[1])
-    scratch = np.empty_like(block[:size])
-    for first in range(0, len(block), size):
-        slab = block[first : first + size]
-        centred = np.subtract(slab, projection.mean, out=scratch[: len(slab)])
-        out[:, start + first : start + first + len(slab)] = projection.matrix @ centred.T
+    project(block, projection.mean, 1.0, projection.matrix, out[:, start : start + len(block)].T)
 
 
 def _projected_rows(block: NDArray, projection: Projection) -> NDArray:
     out = np.empty((len(block), len(projection.matrix)), projection.dtype)
-    _project(block, projection, out.T, 0)
+    project(block, projection.mean, 1.0, projection.matrix, out)
     return out
 
 

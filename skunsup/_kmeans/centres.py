@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core import vectors as v
 from skunsup._core.distances import Frame, make_frame, squared_distance
@@ -22,32 +22,32 @@ class Centres(NamedTuple):
     norms: NDArray  # (K,) squared
     numbers: NDArray  # (K,) What the caller calls them. The lowest wins a tie.
     frame: Frame
-    factors: NDArray  # float32: -2 times the points in the frame; transposed for sparse rows
-    framed_norms: NDArray  # (K,) float32
+    factors: NDArray  # -2 times the points in the frame; transposed for sparse rows
+    framed_norms: NDArray  # (K,)
     group_size: int
     travelled: NDArray  # (K,) float32: the length of each centre's path so far, in the frame
     group_travelled: NDArray  # (n_groups,) float32: the same, for each step's fastest member
 
 
-def arrange(points: NDArray, rows: Rows, radius: float, n_groups: int, *, sort: bool) -> Centres:
-    """Centres for these rows, whose values are within `radius`. `sort` groups close ones."""
+def arrange(
+    points: NDArray, rows: Rows, radius: float, n_groups: int, dtype: DTypeLike = np.float32
+) -> Centres:
+    """Centres for these rows, whose values are within `radius`. Close ones share a group."""
     n_clusters, n_features = points.shape
     group_size = -(-n_clusters // (n_groups * TILE_ROWS)) * TILE_ROWS
-    numbers = np.arange(n_clusters)
-    if sort:
-        numbers = _spatial_order(points, numbers, group_size)
-    origin, scale = frame_around(points, radius, rows.is_sparse)
+    numbers = _spatial_order(points, np.arange(n_clusters), group_size)
+    origin, scale = _frame_around(points, radius, rows.is_sparse)
     if 1e-30 < scale < 1e30:  # Then float32 rows enter the frame with no detour through float64.
         origin = origin.astype(rows.dtype)
-    n_groups, width = -(-n_clusters // group_size), panel_width(np.float32)
+    n_groups, width = -(-n_clusters // group_size), panel_width(dtype)
     padded = (n_groups - 1) * group_size + -(-group_size // width) * width
     centres = Centres(
         np.full(points.shape, np.nan),
         np.empty(n_clusters),
         numbers,
         Frame(origin, scale),
-        aligned_zeros((n_features, padded) if rows.is_sparse else points.shape, np.float32),
-        np.empty(n_clusters, np.float32),
+        aligned_zeros((n_features, padded) if rows.is_sparse else points.shape, dtype),
+        np.empty(n_clusters, dtype),
         group_size,
         np.zeros(n_clusters, np.float32),
         np.zeros(n_groups, np.float32),
@@ -56,7 +56,12 @@ def arrange(points: NDArray, rows: Rows, radius: float, n_groups: int, *, sort: 
     return centres
 
 
-def frame_around(points: NDArray, radius: float, is_sparse: bool) -> Frame:
+def fixed_centres(points: NDArray, rows: Rows, dtype: DTypeLike) -> Centres:
+    """In one group, and in their order."""
+    return arrange(points, rows, 0.0, 1, dtype)
+
+
+def _frame_around(points: NDArray, radius: float, is_sparse: bool) -> Frame:
     """Its origin is a median, so that one far point does not take it away from all the others."""
     few = points[:: 1 + len(points) // 16]
     origin = np.zeros(points.shape[1]) if is_sparse else np.sort(few, axis=0)[len(few) // 2]

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from skunsup._core import vectors as v
 from skunsup._core.blocks import Block
 from skunsup._core.jit import kernel
+from skunsup._core.slabs import line_up
 from skunsup._kmeans import screening as s
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.screening import HEAT, Heat
@@ -13,19 +14,18 @@ from skunsup._kmeans.screening import HEAT, Heat
 
 def write_nearest(block: Block, out: NDArray, centres: Centres) -> None:
     """The centres must form one group."""
-    _write_nearest(block, centres, s.make_heat(block, centres), np.empty(HEAT, np.uint32), out)
+    _write_nearest(block, centres, s.make_heat(block, centres), out)
 
 
 @kernel
-def _write_nearest(X: Block, centres: Centres, heat: Heat, rows: NDArray, out: NDArray) -> None:
+def _write_nearest(X: Block, centres: Centres, heat: Heat, out: NDArray) -> None:
     n_clusters, like = len(centres.points), v.wide(np.float32)
     for start in range(0, len(out), HEAT):
-        n_rows = min(HEAT, len(out) - start)
-        v.store(rows, 0, v.iota(v.wide(out)) + start)
-        s.screen(X, rows[:n_rows], centres, 0, n_clusters, heat)
-        v.store_first(out, start, n_rows, v.load(heat.lanes, (s.NEAREST, 0), like))
+        rows = heat.slab.rows[: line_up(heat.slab, start, len(out))]
+        s.screen(X, rows, centres, 0, n_clusters, heat)
+        v.store_first(out, start, len(rows), v.load(heat.lanes, (s.NEAREST, 0), like))
         is_clear = v.load(heat.lanes, (s.HIGH, 0), like) < v.load(heat.lanes, (s.SECOND, 0), like)
-        doubtful = v.bits(~is_clear & (v.iota(like) < n_rows))
+        doubtful = v.bits(~is_clear & (v.iota(like) < len(rows)))
         while doubtful:
             r = v.lowest_bit(doubtful)
             doubtful &= doubtful - 1

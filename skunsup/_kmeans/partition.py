@@ -26,7 +26,7 @@ class Partition:
         # More groups skip more work, but each costs four bytes a row.
         affordable = max(rows.shape[1] // 2, 8) if rows.in_memory else 1 + rows.shape[1] // 32
         n_groups = min(-(-len(points) // 30), affordable, 64)
-        self.centres = arrange(self.representable(points), rows, data.radius, n_groups, sort=True)
+        self.centres = arrange(self.representable(points), rows, data.radius, n_groups)
         self.points = self.centres.points
         self.bounds = rows.keep(no_bounds, len(self.centres.group_travelled))
         self.anchors, self.sums = anchors_at(self.points, rows.is_sparse), no_sums(*points.shape)

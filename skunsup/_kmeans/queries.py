@@ -8,25 +8,25 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Block
 from skunsup._core.cluster_score import separation
 from skunsup._core.rows import Rows
-from skunsup._kmeans.centres import Centres, arrange
+from skunsup._kmeans.centres import Centres, fixed_centres
 from skunsup._kmeans.data import directions, is_blank
 from skunsup._kmeans.nearest import write_nearest
-from skunsup._kmeans.table import Targets, make_targets, write_distances
+from skunsup._kmeans.table import write_distances
 
 _TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
 
 
 def nearest(rows: Rows, points: NDArray, metric: str = "euclidean") -> Any:
     """The index of each row's nearest point; the lowest, in a tie."""
-    centres = arrange(points, rows, 0.0, 1, sort=False)
+    centres = fixed_centres(points, rows, np.float32)
     rows, spherical = _in_metric(rows, metric)
     return rows.fill(_write_nearest, centres, spherical, tail=(), dtype=np.int32)
 
 
 def distances(rows: Rows, points: NDArray, metric: str) -> Any:
     rows, spherical = _in_metric(rows, metric)
-    targets = make_targets(points, rows, rows.dtype)
-    return rows.fill(_write_distances, targets, spherical, tail=(len(points),), dtype=rows.dtype)
+    centres = fixed_centres(points, rows, rows.dtype)
+    return rows.fill(_write_distances, centres, spherical, tail=(len(points),), dtype=rows.dtype)
 
 
 def mean_separation(
@@ -37,7 +37,7 @@ def mean_separation(
     points, sizes = points[sizes > 0], sizes[sizes > 0]
     shares = None if weights is None else rows.split(weights / weights.max())
     total, mass = rows.sum(
-        _separation, make_targets(points, rows, rows.dtype), spherical, sizes, shares
+        _separation, fixed_centres(points, rows, rows.dtype), spherical, sizes, shares
     )
     return float(total / mass)
 
@@ -52,17 +52,17 @@ def _write_nearest(block: Block, out: NDArray, centres: Centres, spherical: bool
         out[is_blank(block)] = 0
 
 
-def _write_distances(block: Block, out: NDArray, targets: Targets, spherical: bool) -> None:
-    write_distances(block, out, targets)
+def _write_distances(block: Block, out: NDArray, centres: Centres, spherical: bool) -> None:
+    write_distances(block, out, centres)
     if spherical:
         out *= out / 2
         out[is_blank(block)] = 1
 
 
 def _separation(
-    block: Block, targets: Targets, spherical: bool, sizes: NDArray, weights: NDArray | None
+    block: Block, centres: Centres, spherical: bool, sizes: NDArray, weights: NDArray | None
 ) -> tuple[float, float]:
-    table = np.empty((block.shape[0], len(sizes)), block.dtype)
-    _write_distances(block, table, targets, spherical)
+    table = np.empty((block.shape[0], len(sizes)), block.dtype, order="F")
+    _write_distances(block, table, centres, spherical)
     terms = separation(table, sizes)
     return (terms.sum(), len(terms)) if weights is None else (terms @ weights, weights.sum())

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Csr, entry
 from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, multiply, product_tile, tile_rows
+from skunsup._core.products import TILE_ROWS, product_tile, tile_rows
+from skunsup._core.slabs import Slab, line_up, multiply_slab, turn, write_products
 from skunsup._core.vectors import (
     convert,
     fma,
@@ -14,10 +15,8 @@ from skunsup._core.vectors import (
     load,
     load_first,
     prefetch,
-    splat,
     store,
     store_first,
-    total,
     wide,
 )
 
@@ -45,51 +44,33 @@ def standardise(X: NDArray, centre: NDArray, weights: NDArray, out: NDArray) -> 
 
 
 @kernel
-def multiply_standardised(
-    X: NDArray, centre: NDArray, weights: NDArray, tile: NDArray, panels: NDArray, out: NDArray
-) -> bool:
-    """Standardise into the padded scratch `tile`, and `multiply`. Whether any product is NaN."""
-    has_nan = False
-    for first in range(0, len(X), len(tile)):
-        depth = min(len(tile), len(X) - first)
-        for top in range(0, depth, GROUP_ROWS):
-            for j in range(0, len(centre), lanes(centre)):
-                factors = _vector(weights, j)
-                for i in range(top, min(top + GROUP_ROWS, depth)):
-                    prefetch(X, (first + i + len(tile), j))
-                    store(tile, (i, j), _deviations(X, first + i, j, centre) * factors)
-        multiply(tile[:depth, : len(centre)], panels, out[first : first + depth])
-        for i in range(first, first + depth * min(out.shape[1], 1)):
-            has_nan |= out[i, 0] != out[i, 0]
-    return has_nan
-
-
-@kernel
 def split_rows(
     X: NDArray,
     frame: tuple[NDArray, NDArray, NDArray],
-    tiles: NDArray,
     onto: NDArray,
     back: NDArray,
+    slab: Slab,
     scores: NDArray,
     squares: NDArray,
 ) -> None:
     """Each standardised row's coordinates along some axes, and the squared length of the rest.
 
     `frame` is the centre, the weights, and the factors that the rest is measured with. `onto` and
-    `back` are the axes, packed as columns and as rows. `tiles` is padded scratch for two slabs.
+    `back` are the axes, as rows and as columns.
     """
-    (centre, weights, metric), rows, fitted = frame, tiles[0], tiles[1]
-    for first in range(0, len(X), len(rows)):
-        last = min(first + len(rows), len(X))
-        multiply_standardised(X[first:last], centre, weights, rows, onto, scores[first:last])
-        multiply(scores[first:last, : back.shape[1]], back, fitted[: last - first])
-        for i in range(last - first):
-            sums = splat(metric, 0.0)
-            for j in range(0, X.shape[1], lanes(metric)):
-                rest = (load(rows, (i, j), sums) - load(fitted, (i, j), sums)) * _vector(metric, j)
+    (centre, weights, metric), n_features, like = frame, X.shape[1], wide(onto)
+    for start in range(0, len(X), lanes(like)):
+        rows = slab.rows[: line_up(slab, start, len(X))]
+        turn(X, rows, centre, weights, slab)
+        multiply_slab(onto, 0, len(onto), slab)
+        write_products(slab.products, scores, start, len(rows))
+        sums = convert(like, squares)
+        for j in range(0, n_features, TILE_ROWS):
+            fitted = product_tile(back, tile_rows(j, n_features), slab.products, 0)
+            for r in range(min(TILE_ROWS, n_features - j)):
+                rest = convert(load(slab.down, (j + r, 0), like) - fitted[r], sums) * metric[j + r]
                 sums = fma(rest, rest, sums)
-            squares[first + i] = total(sums)
+        store_first(squares, start, len(rows), sums)
 
 
 @kernel

@@ -1,16 +1,17 @@
 """What a fitted model does to a block of rows. Each class is a step, prepared once for a call."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
-from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros
+from skunsup._core.products import multiply, pack
 from skunsup._core.rows import Rows
-from skunsup._pca.kernels import multiply_standardised, split_rows, standardise
+from skunsup._core.slabs import make_slab, project
+from skunsup._pca.kernels import split_rows, standardise
 from skunsup._pca.model import Model
-from skunsup._pca.operators import standardised
 
 
 class Scores:
@@ -23,23 +24,17 @@ class Scores:
             self.matrix = self.matrix * model.deviations(-1)
         if rows.is_sparse:
             self.of_sparse = _SparseProduct(model.mean, self.weights, self.matrix, rows)
-        # Of the rows and the components, the far fewer are packed. The sums come out the same.
-        packs = not rows.is_sparse and 2**12 + 4 * rows.shape[0] * rows.shape[1] > self.matrix.size
-        self.panels = pack(self.matrix, rows.dtype) if packs else None
+        else:
+            self.axes = read_only(self.matrix.T, rows.dtype)
+            self.frame: tuple[NDArray, Any] = model.mean, self.weights
+            if rows.dtype == np.float32 and _is_only_a_shift_in_float32(model):
+                self.frame = read_only(model.mean, np.float32), 1.0
 
     def __call__(self, block: Block, out: NDArray) -> None:
-        frame = self.model.mean, self.weights
         if isinstance(block, Csr):
             self.of_sparse(block, out)
-        elif self.panels is None:
-            panels = pack(standardised(block, *frame, block.dtype).T, block.dtype)
-            turned = np.empty(out.shape[::-1], out.dtype)
-            multiply(read_only(self.matrix.T, block.dtype), panels, turned)
-            out[:] = turned.T
-        else:
-            tile = padded_zeros(_tile_rows(block), block.shape[1], block.dtype)
-            if not multiply_standardised(block, *frame, tile, self.panels, out):
-                return
+        elif not project(block, *self.frame, self.axes, out):
+            return
         for chosen, rows in _dense_rows(block, np.isnan(out[:, :1])):
             out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
 
@@ -58,17 +53,16 @@ class _Residuals:
             self.of_sparse = _SparseProduct(model.mean, model.weights, both, rows)
             self.overlaps = stretched @ self.axes.T
         else:
-            self.onto, self.back = pack(axes.T, dtype), pack(axes, dtype)
+            self.onto, self.back = read_only(axes, dtype), read_only(axes.T, dtype)
 
     def split(self, block: Block) -> tuple[NDArray, NDArray]:
         """The coordinates, and the rest's squared length, which is NaN if an entry is."""
         if isinstance(block, Csr):
             return self._split_sparse(block)
-        scores = np.empty((len(block), len(self.axes)), self.onto.dtype)
-        depth, squares = _tile_rows(block), np.empty(len(block))
-        tiles = padded_zeros(2 * depth, block.shape[1], scores.dtype).reshape(2, depth, -1)
+        scores = np.empty((len(block), len(self.axes)), self.onto.dtype, order="F")
+        slab, squares = make_slab(*self.back.shape, scores.dtype), np.empty(len(block))
         frame = self.model.mean, self.model.weights, self.metric
-        split_rows(block, frame, tiles, self.onto, self.back, scores, squares)
+        split_rows(block, frame, self.onto, self.back, slab, scores, squares)
         return scores, squares
 
     def _split_sparse(self, block: Csr) -> tuple[NDArray, NDArray]:
@@ -145,9 +139,9 @@ class _SparseProduct:
         standardise(read_only(product), *self.frame, out)
 
 
-def _tile_rows(block: Block) -> int:
-    """As many as stay in the cache."""
-    return min(block.shape[0], TILE_ROWS * min(1 + 2**13 // block.shape[1], 8))
+def _is_only_a_shift_in_float32(model: Model) -> bool:
+    """Then float32 rows are centred to the same bits without a detour through float64."""
+    return model.given_mean.dtype == np.float32 and not np.count_nonzero(model.scale != 1)
 
 
 def _dense_rows(block: Block, mask: NDArray) -> Iterator[tuple[NDArray, NDArray]]:

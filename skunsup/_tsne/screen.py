@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
-from skunsup._core.distances import Frame, shift_row
+from skunsup._core.distances import Frame
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import aligned_zeros, panel_width, product_tile
-from skunsup._core.vectors import lanes, load, wide
+from skunsup._core.vectors import convert, fma, lanes, load, load_first, store_first, total, wide
 
 _UNDERFLOW = 1e-34  # More than float32 can lose where squares vanish.
 
@@ -58,14 +57,23 @@ def screen_error(n_features: int) -> float:
 
 
 @inline
-def place_row(X: Block, i: int, frame: Frame, placed: Block, slot: int) -> Any:
-    """`shift_row` into a float32 block. The norm loses its share of the screen's rounding error."""
-    norm = shift_row(X, i, frame, placed, slot)
-    return np.float32(norm * (1.0 - 0.45 * screen_error(X.shape[1])) - _UNDERFLOW)
+def place_row(X: NDArray, i: int, frame: Frame, placed: NDArray, slot: int) -> Any:
+    """Write row i, in the frame, to a float32 row of `placed`.
+
+    Return its squared norm, less its share of the screen's rounding error.
+    """
+    n, like = X.shape[1], wide(np.float64)
+    squares = convert(like, placed)
+    for j in range(0, n, lanes(like)):
+        x = load_first(X, (i, j), n - j, like) - load_first(frame.origin, j, n - j, like)
+        rounded = convert(x * frame.scale, placed)
+        store_first(placed, (slot, j), n - j, rounded)
+        squares = fma(rounded, rounded, squares)
+    return np.float32(total(squares) * (1.0 - 0.45 * screen_error(n)) - _UNDERFLOW)
 
 
 @inline
-def lower_bounds(placed: Block, norms: NDArray, rows: Any, screen: Screen, panel: int) -> Any:
+def lower_bounds(placed: NDArray, norms: NDArray, rows: Any, screen: Screen, panel: int) -> Any:
     """For six placed rows, lower bounds on their squared distances to one panel's points."""
     s0, s1, s2, s3, s4, s5 = product_tile(placed, rows, screen.panels[panel], 0)
     theirs = load(screen.norms, panel * lanes(s0), s0)

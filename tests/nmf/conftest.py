@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import sparse, special
+from scipy import special
 
 
 @pytest.fixture
@@ -13,11 +13,6 @@ def product(rng):
 def counts(rng):
     """Poisson counts around a table of rank 4. About a fifth are zero."""
     return rng.poisson(2 * rng.gamma(0.7, size=(90, 4)) @ rng.gamma(0.7, size=(4, 25))) * 1.0
-
-
-@pytest.fixture(params=[np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def container(request):
-    return request.param
 
 
 @pytest.fixture(scope="session")

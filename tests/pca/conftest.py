@@ -1,15 +1,9 @@
 import numpy as np
 import pytest
-from scipy import sparse
 
 
 @pytest.fixture(params=["gram", "deflation"])
 def solver(request):
-    return request.param
-
-
-@pytest.fixture(params=[np.asarray, sparse.csr_array], ids=["dense", "sparse"])
-def container(request):
     return request.param
 
 

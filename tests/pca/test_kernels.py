@@ -4,9 +4,8 @@ from numpy.testing import assert_allclose
 
 from skunsup._core.blocks import read_only
 from skunsup._core.extent import Extent
-from skunsup._core.products import pack, padded_zeros
-from skunsup._core.rebuilding import rebuild
 from skunsup._core.rows import LocalRows
+from skunsup._core.slabs import make_slab
 from skunsup._pca import kernels
 from skunsup._pca.operators import Tall, standardised
 from skunsup._pca.scatter import column_moments, scatter
@@ -51,25 +50,8 @@ def test_kernels_on_standardised_rows_match_numpy(rng, dtype, n, p, k):
     rows = (X - centre) * weights
     assert_close(standardised(X, centre, weights, dtype), rows, dtype)
 
-    tiles = padded_zeros(2 * 12, p, dtype).reshape(2, 12, -1)
+    both = read_only(axes, dtype), read_only(axes.T, dtype)
     scores, squares = np.empty((n, k), dtype), np.empty(n)
-    kernels.split_rows(X, frame, tiles, pack(axes.T, dtype), pack(axes, dtype), scores, squares)
+    kernels.split_rows(X, frame, *both, make_slab(p, k, dtype), scores, squares)
     assert_close(scores, rows @ axes.T, dtype)
     assert_close(squares, (((rows - rows @ axes.T @ axes) * metric) ** 2).sum(axis=1), dtype)
-
-
-@pytest.mark.parametrize("row", [None, 0, 12, 29])
-def test_a_missing_entry_in_any_row_is_reported(rng, row):
-    X, ones = rng.random((30, 9)), read_only(np.ones(9))
-    if row is not None:
-        X[row, -1] = np.nan
-    scratch = padded_zeros(12, 9, float), pack(np.zeros((9, 2)), float), np.empty((30, 2))
-    assert kernels.multiply_standardised(read_only(X), ones, ones, *scratch) == (row is not None)
-
-
-@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
-def test_reconstruct_matches_numpy(rng, dtype, n, p, k):
-    scores, axes = half_empty(rng, n, k, dtype), half_empty(rng, k, p, dtype)
-    (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
-    rebuild(scores, axes, scale, mean, padded_zeros(k, 1, dtype), out)
-    assert_close(out, scores.astype(float) @ axes * scale + mean, dtype)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from skunsup._core.blocks import as_block, cut_block, read_only
+from skunsup._core.extent import Extent, block_extent
+from skunsup._core.products import padded_zeros
+from skunsup._core.rebuilding import rebuild
+from skunsup._core.rows import LocalRows
+from skunsup._core.slabs import project
+
+pytestmark = pytest.mark.kernels
+SHAPES = [(1, 1, 1), (5, 7, 3), (8, 8, 8), (9, 17, 16), (49, 31, 17), (129, 33, 33), (390, 65, 2)]
+
+
+def assert_close(actual, expected, dtype):
+    assert_allclose(actual, expected, atol=50 * np.finfo(dtype).eps * (1 + np.abs(expected).max()))
+
+
+@pytest.mark.parametrize("shape", [(20_000, 2), (5_001, 8), (2_100, 17), (3, 12_000), (70, 700)])
+@pytest.mark.parametrize("target", [np.float32, np.float64])
+def test_rows_are_cut_from_columns(rng, dtype, target, shape):
+    X = np.asfortranarray(rng.random((shape[0] + 3, shape[1])), dtype)
+    block = cut_block(X, 1, shape[0] + 1, target)
+    assert_array_equal(block, X[1:-2].astype(target), strict=True)
+    assert block.flags.c_contiguous
+    assert X.flags.writeable
+
+
+@pytest.mark.parametrize("n", [1, 15, 16, 32, 33, 100])
+def test_the_extent_sees_each_position(dtype, n):
+    for position in range(n):
+        X = np.full((1, n), 2, dtype)
+        X[0, position] = 3
+        assert block_extent(as_block(X)) == Extent(2 if n > 1 else 3, 3, False)
+        assert block_extent(as_block(-X)) == Extent(-3, -2 if n > 1 else -3, False)
+        X[0, position] = np.nan
+        expected = Extent(2, 2, True) if n > 1 else Extent(np.inf, -np.inf, True)
+        assert block_extent(as_block(X)) == expected
+
+
+def test_any_order_has_all_the_values(rng):
+    X = np.asfortranarray(rng.standard_normal((30_001, 7)))
+    assert LocalRows(X).in_any_order().sum(block_extent) == Extent(X.min(), X.max(), False)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+@pytest.mark.parametrize("order", "CF")
+def test_project_matches_numpy(rng, dtype, n, p, k, order):
+    X, axes = (read_only(rng.standard_normal((size, p)), dtype) for size in (n, k))
+    (centre, weights), out = read_only(rng.random((2, p))), np.empty((n, k), dtype, order)
+    assert not project(X, centre, weights, axes, out)
+    assert_close(out, ((X - centre) * weights) @ axes.T, dtype)
+
+
+@pytest.mark.parametrize("row", [0, 12, 31, 32, 69])
+def test_a_missing_entry_in_any_row_is_reported(rng, row):
+    X, ones = rng.random((70, 9)), read_only(np.ones(9))
+    X[row, -1] = np.nan
+    assert project(read_only(X), ones, ones, read_only(np.zeros((2, 9))), np.empty((70, 2)))
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+def test_rebuild_matches_numpy(rng, dtype, container, n, p, k):
+    codes, axes = rng.standard_normal((n, k)).clip(0).astype(dtype), rng.random((k, p), dtype)
+    (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
+    rebuild(as_block(container(codes)), axes, scale, mean, padded_zeros(k, 1, dtype), out)
+    assert_close(out, codes.astype(float) @ axes * scale + mean, dtype)
