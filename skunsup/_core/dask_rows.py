@@ -1,9 +1,8 @@
 """The rows of a Dask array. Each chunk is a `LocalRows` in a task, and its state stays there."""
 
-import copy
 import functools
 from itertools import groupby, pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dask.array as da
 import numpy as np
@@ -14,11 +13,12 @@ from scipy import sparse
 from skunsup._core.blocks import as_table
 from skunsup._core.dask_graph import Graph, Handle, chunks_of, client_with_room, deal_out, fetch
 from skunsup._core.rows import LocalRows, PerBlock, Rows, Step, default_block_rows
+from skunsup._core.snapshot import Snapshot, copied, snapshot
 from skunsup._core.tables import to_table
 from skunsup._core.threads import add, own_threads
 
 _SECTION = 32  # Chunks, or sums of chunks, that are added up in one place and in their order.
-_FEW_TASKS = 8  # Each carries its own copy of the call, which saves a trip between workers.
+_CARRIED_BYTES = 2**20  # Up to here each task carries the call, which saves a trip between workers.
 
 
 class _Parcel:
@@ -29,6 +29,16 @@ class _Parcel:
 
     def __sizeof__(self) -> int:
         return sizeof((self.contents, self.results))
+
+
+class _Call(NamedTuple):
+    """What all the tasks of a pass have in common."""
+
+    function: Step
+    shared: list[Any]  # The arguments, with gaps
+    places: list[int]  # here, for each chunk's own.
+    recipe: tuple[Any, ...]
+    layout: tuple[NDArray, int, bool]
 
 
 class DaskRows(Rows):
@@ -147,30 +157,30 @@ class DaskRows(Rows):
 
     def _per_bundle(self, graph: Graph, function: Step, *args: Any) -> list[Handle]:
         """Parcels of the state and the result that `function(local_rows, *args)` returns."""
-        call, states = self._prepare(graph, function, args)
+        call, states = self._prepare(graph, function, args, len(self._bundles))
         return [
             graph.add(_run_bundle, call, bundle, *[self._chunks[c] for c in bundle], *parcels)
             for bundle, *parcels in zip(self._bundles, *states, strict=True)
         ]
 
     def _per_chunk(self, graph: Graph, function: Step, *args: Any) -> list[Handle]:
-        call, states = self._prepare(graph, function, args, n_tasks=len(self._chunks))
+        call, states = self._prepare(graph, function, args, len(self._chunks))
         tasks = {
-            c: graph.add(_run, call, c, self._chunks[c], *parcels)
+            c: graph.add(_run_chunk, call, c, self._chunks[c], *parcels)
             for bundle, *parcels in zip(self._bundles, *states, strict=True)
             for c in bundle
         }
         return [tasks[c] for c in range(len(tasks))]
 
     def _prepare(
-        self, graph: Graph, function: Step, args: tuple[Any, ...], n_tasks: int = 0
+        self, graph: Graph, function: Step, args: tuple[Any, ...], n_tasks: int
     ) -> tuple[Handle, list[list[Handle]]]:
         states = {place: arg.parts for place, arg in enumerate(args) if type(arg) is PerBlock}
         shared = [None if place in states else arg for place, arg in enumerate(args)]
-        # A copy, because Dask may run a task again after the driver has changed its arrays.
-        call = copy.deepcopy((function, shared, list(states), self._recipe(), self._layout))
-        is_carried = (n_tasks or len(self._bundles)) <= _FEW_TASKS
-        return _Parcel(call) if is_carried else graph.add(_Parcel, call), list(states.values())
+        # Dask may run a task again after the driver has changed its arrays.
+        call = snapshot(_Call(function, shared, list(states), self._recipe(), self._layout))
+        is_carried = n_tasks * call.n_bytes <= _CARRIED_BYTES
+        return call if is_carried else graph.add(Snapshot, *call), list(states.values())
 
     def _partial_sums(self, graph: Graph, parcels: list[Handle]) -> list[Handle]:
         """Add up the results in a tree whose shape depends on the number of chunks alone."""
@@ -193,22 +203,29 @@ def _open(chunk: Any, dtype: DTypeLike, block_rows: int, derivations: Any) -> Lo
     return rows
 
 
-def _run(call: _Parcel, c: int, chunk: Any, *states: _Parcel) -> Any:
-    function, shared, places, recipe, (sizes, width, is_sparse) = call.contents
+def _run(call: _Call, c: int, chunk: Any, states: list[dict[int, Any]]) -> Any:
+    function, shared, places, recipe, (sizes, width, is_sparse) = call
     if (chunk.shape, sparse.issparse(chunk)) != ((sizes[c], width), is_sparse):
         raise ValueError(
             f"A chunk of X is a {type(chunk).__name__} of shape {chunk.shape}, which is not what "
             "the Dask array declares. Give it the right chunks, and `meta=` if they are sparse."
         )
-    own = {place: PerBlock(state.contents[c]) for place, state in zip(places, states, strict=True)}
+    own = {place: PerBlock(state[c]) for place, state in zip(places, states, strict=True)}
     with own_threads(1):  # Dask already runs a task on each core.
         return function(_open(chunk, *recipe), *[own.get(*pair) for pair in enumerate(shared)])
 
 
-def _run_bundle(call: _Parcel, bundle: list[int], *inputs: Any) -> _Parcel:
-    parcel, chunks, states = _Parcel({}), inputs[: len(bundle)], inputs[len(bundle) :]
+def _run_chunk(sent: Snapshot, c: int, chunk: Any, *states: _Parcel) -> Any:
+    return _run(sent.restored(), c, chunk, [state.contents for state in states])
+
+
+def _run_bundle(sent: Snapshot, bundle: list[int], *inputs: Any) -> _Parcel:
+    call, parcel, chunks = sent.restored(), _Parcel({}), inputs[: len(bundle)]
+    states = [state.contents for state in inputs[len(bundle) :]]
+    if call.function is _update:  # The old state must outlive a task that dies or runs twice.
+        states[0] = copied(states[0])
     for c, chunk in zip(bundle, chunks, strict=True):
-        parcel.contents[c], parcel.results[c] = _run(call, c, chunk, *states)
+        parcel.contents[c], parcel.results[c] = _run(call, c, chunk, states)
     return parcel
 
 
@@ -229,7 +246,6 @@ def _keep(rows: LocalRows, step: Step, *args: Any) -> tuple[list[Any], None]:
 
 
 def _update(rows: LocalRows, step: Step, state: PerBlock, *args: Any) -> tuple[list[Any], Any]:
-    state = copy.deepcopy(state)  # The old state must outlive a task that dies or runs twice.
     return state.parts, rows.update(step, state, *args)
 
 
