@@ -56,7 +56,7 @@ def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
         if part.size > _TURNED_ENTRIES and _lies_by_columns(part):
             columns, part = part.T, np.empty(part.shape, dtype)
             columns.setflags(False)
-            _turn(columns, part)
+            _transpose(columns, part)
         return read_only(part, dtype)
     first, last = table.indptr[start], table.indptr[stop]
     return Csr(
@@ -74,7 +74,7 @@ def _lies_by_columns(table: NDArray) -> bool:
 
 
 @kernel
-def _turn(columns: NDArray, out: NDArray) -> None:
+def _transpose(columns: NDArray, out: NDArray) -> None:
     """out = columns.T, a square at a time. The last squares overlap."""
     (n_rows, n_columns), side = out.shape, lanes(columns)
     if n_rows < side or n_columns < side:

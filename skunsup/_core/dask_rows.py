@@ -85,10 +85,7 @@ class DaskRows(Rows):
         return self._with(_chunks=chunks, _sources=(), _bundles=deal_out(client, chunks, _SECTION))
 
     def held(self) -> Self:
-        size = self.shape[0] * self.shape[1] * self.dtype.itemsize
-        if not self._derivations:
-            return self
-        if not (self._is_small_result() or client_with_room(self.table.nbytes + size)):
+        if not (self._derivations and self.has_room_for(self.shape[1], self.dtype)):
             return self
         graph = Graph(*self._sources)
         return self._with(
@@ -98,6 +95,15 @@ class DaskRows(Rows):
             _derivations=(),
             _layout=(self._layout[0], self.shape[1], self.is_sparse),
         )
+
+    def has_room_for(self, width: int, dtype: DTypeLike) -> bool:
+        n_bytes = self.table.nbytes + self.shape[0] * width * np.dtype(dtype).itemsize
+        return super().has_room_for(width, dtype) or client_with_room(n_bytes) is not None
+
+    def states(self) -> Self:
+        sizes = self._layout[0]
+        chunks = [np.empty((size, 0)) for size in sizes]
+        return self._with(_chunks=chunks, _sources=(), _derivations=(), _layout=(sizes, 0, False))
 
     def sum(self, step: Step, *args: Any) -> Any:
         graph = Graph(*self._sources)
@@ -197,7 +203,7 @@ class DaskRows(Rows):
 
 
 def _open(chunk: Any, dtype: DTypeLike, block_rows: int, derivations: Any) -> LocalRows:
-    rows = LocalRows(to_table(chunk), dtype).recut(block_rows)
+    rows = LocalRows(to_table(chunk) if chunk.shape[1] else chunk, dtype).recut(block_rows)
     for step, args, width, derived_dtype in derivations:
         rows = rows.derive(step, *args, width=width, dtype=derived_dtype)
     return rows

@@ -97,6 +97,11 @@ class Rows(ABC):
         n_blocks = -(-self.shape[0] // most_rows)
         return self.recut(-(-self.shape[0] // (n_blocks + n_blocks % 2 if n_blocks > 1 else 1)))
 
+    @property
+    def affordable_entries(self) -> int:
+        """Of a block, for a step that has no use for the cache. It may have to be converted."""
+        return min(max(self.n_entries // 64, _BLOCK_ENTRIES[1]), 4 * _BLOCK_ENTRIES[1])
+
     def in_any_order(self) -> "Rows":
         """The table's values, in whichever rows are quickest to read."""
         return self
@@ -109,17 +114,21 @@ class Rows(ABC):
         """For many passes: convert or derive the blocks once, if there is room for them."""
         return self
 
+    def has_room_for(self, width: int, dtype: DTypeLike) -> bool:
+        """Whether so many values for each row may be kept, beside the table."""
+        return self.in_memory or 16 * self.shape[0] * width <= self.n_entries
+
+    def states(self) -> Self:
+        """For steps that take no block, but only its state. The table is not read."""
+        return self._with(shape=(self.shape[0], 0))
+
     def collect(self, step: Step, *args: Any) -> list[Any]:
         """The steps' small results, in block order."""
-        return self.sum(_listed, step, *args)
+        return self.sum(partial(_listed, step), *args)
 
     def fill(self, step: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
         """A result of shape `(n_rows, *tail)`, which `step(block, out, *args)` writes."""
         return self.apply(_fill, step, tail, dtype, *args, tail=tail, dtype=dtype)
-
-    def _is_small_result(self) -> bool:
-        """Whether these rows are derived, and a small part of the table's size."""
-        return 16 * self.shape[0] * self.shape[1] <= self.n_entries
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
@@ -136,8 +145,8 @@ def default_block_rows(table: Any) -> int:
     return -(-max(1, table.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
 
 
-def _listed(block: Block, step: Step, *args: Any) -> list[Any]:
-    return [step(block, *args)]
+def _listed(step: Step, *args: Any) -> list[Any]:
+    return [step(*args)]
 
 
 def _fill(rows: Rows, step: Step, tail: tuple[int, ...], dtype: DTypeLike, *args: Any) -> NDArray:
@@ -198,7 +207,7 @@ class LocalRows(Rows):
         return self._with(table=cut_block(self.table, 0, self.shape[0], self._table_dtype))
 
     def held(self) -> Self:
-        if self._held is not None or not (self.in_memory or self._is_small_result()):
+        if self._held is not None or not self.in_memory:
             return self
         return self._with(_held=self.keep(lambda block: block).parts)
 
@@ -214,9 +223,11 @@ class LocalRows(Rows):
         return block
 
     def _on_block(self, step: Step, args: tuple[Any, ...], b: int) -> Any:
-        start = b * self.block_rows
+        start, own = b * self.block_rows, [a.parts[b] if type(a) is PerBlock else a for a in args]
+        if not self.shape[1]:
+            return step(*own)
         block = self._held[b] if self._held else self._make_block(start, start + self.block_rows)
-        return step(block, *[a.parts[b] if type(a) is PerBlock else a for a in args])
+        return step(block, *own)
 
 
 def _is_mapped(array: Any) -> bool:

@@ -14,13 +14,11 @@ from skunsup._core import vectors as v
 from skunsup._core.jit import by_type, inline, kernel
 from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width, product_tile, tile_rows
 
-_AHEAD = 3  # Vectors to prefetch. The hardware does not follow so many rows at once.
-
 
 class Slab(NamedTuple):
     """Scratch space, in the precision of the products."""
 
-    rows: NDArray  # Their indices.
+    rows: NDArray  # Their indices, and then those of the next slab, to prefetch.
     across: NDArray  # A few columns, before they are turned.
     down: NDArray  # (n_features, slab's rows)
     products: NDArray  # (n_factors, slab's rows)
@@ -32,14 +30,14 @@ def make_slab(n_features: int, n_factors: int, dtype: DTypeLike, n_across: int =
     height = n_factors + TILE_ROWS + -(n_factors + TILE_ROWS) % n_rows
     space = aligned_zeros((width + depth + height, n_rows), dtype)
     across = space[:width].reshape(n_rows, width)
-    return Slab(np.empty(n_rows, np.uint32), across, space[width:-height], space[-height:])
+    return Slab(np.empty(2 * n_rows, np.uint32), across, space[width:-height], space[-height:])
 
 
 @inline
 def line_up(slab: Slab, start: int, stop: int) -> int:
     """List as many rows from `start` as fit, and return their number."""
-    v.store(slab.rows, 0, v.convert(v.iota(v.wide(slab.down)), np.int32) + start)
-    return min(stop - start, len(slab.rows))
+    v.store(slab.rows, 0, v.convert(v.iota(v.wide(v.wide(slab.down))), np.int32) + start)
+    return min(stop - start, len(slab.across))
 
 
 @inline
@@ -54,7 +52,9 @@ def turn(X: NDArray, rows: NDArray, centre: NDArray, weights: Any, slab: Slab) -
         left = n_features - j
         middle, factors = v.load_first(centre, j, left, like), _spread(weights, j, like)
         for r in range(len(rows)):
-            v.prefetch(X, (rows[r], j + _AHEAD * v.lanes(like)))
+            # The hardware does not follow so many rows at once.
+            for line in range(0, v.lanes(like), 16 if v.is_single(X) else 8):
+                v.prefetch(X, (slab.rows[v.lanes(squares) + r], j + line))
             x = v.load_first(X, (rows[r], j), left, like)
             v.store(slab.across, (r, 0), (x - middle) * factors)
         transpose(slab.across, slab.down[j:])

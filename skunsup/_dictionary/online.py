@@ -21,6 +21,7 @@ from skunsup._dictionary.relocation import ROUNDING, Coded, best_moves, coded, r
 _STEPS = 10  # In a round.
 _DISTANT_STEPS = 3  # In a round on rows that are not in memory, where each step is a pass.
 _MAX_GROWTH = 16
+_AMPLE = 4  # A sample is enough if it errs by so many times less than `tol`.
 _MOMENTUM = 0.8
 _WARM_UP_TOL, _WARM_UP_FALL, _WARM_UP_STAGES = 1e-2, 10, 6
 _LEAST_REGRET = 0.2  # As a share of the penalty on a centred row. Far below, steps only crawl.
@@ -54,7 +55,7 @@ def learn(
     max_rows: int,
     warm_up: bool,
 ) -> Learned:
-    """Learn from the rows at hand, and then from the whole table if it has more."""
+    """Learn from the rows at hand, and then from the whole table if those are too few."""
     learned, (alpha, _, positive) = Learned(atoms), settings.problem
     # Codes that are hardly penalised leave little residual, so they move the atoms only slowly.
     falling = settings.usual_alpha / _WARM_UP_FALL ** np.arange(_WARM_UP_STAGES if alpha else 1)
@@ -62,7 +63,9 @@ def learn(
         easier = settings._replace(problem=Problem(larger, None, positive))
         learned = _converge(at_hand, learned, easier, _WARM_UP_TOL, max_rows // 2)
     learned = _converge(at_hand, learned, settings, tol, max_rows)
-    if at_hand.shape != rows.shape and learned.n_rows < max_rows:
+    # Atoms fit the chance in a sample by about their number over its size, as a share of the loss.
+    is_ample = _AMPLE * len(atoms) < tol * at_hand.shape[0]
+    if at_hand.shape != rows.shape and not is_ample and learned.n_rows < max_rows:
         learned = _converge(rows, learned, settings, tol, max_rows)
     return learned
 

@@ -42,9 +42,9 @@ class _NamedContrast:
 
     def __call__(self, block: SignalBlock, W: NDArray) -> tuple[NDArray, NDArray]:
         Z, cross, slopes = block.matrix, np.zeros(W.shape), np.zeros(len(W))
-        scratch = padded_zeros(TILE_ROWS, min(_SPAN, block.stop - block.start), Z.dtype)
+        scratch = padded_zeros(TILE_ROWS, min(_SPAN, block.n_samples), Z.dtype)
         W = read_only(W, Z.dtype)
-        _add_moments(W, Z, block.start, block.stop, self.kind, self.alpha, scratch, cross, slopes)
+        _add_moments(W, Z, block.n_samples, self.kind, self.alpha, scratch, cross, slopes)
         return cross, slopes
 
 
@@ -76,8 +76,7 @@ class _UserContrast:
 def _add_moments(
     W: NDArray,
     Z: NDArray,
-    start: int,
-    stop: int,
+    n_samples: int,
     kind: int,
     alpha: float,
     scratch: NDArray,
@@ -86,8 +85,8 @@ def _add_moments(
 ) -> None:
     """Lanes run along the samples, so that none is idle however few the sources are."""
     zeros = wide(Z)
-    for first in range(start, stop, _SPAN):
-        count = min(_SPAN, stop - first)
+    for first in range(0, n_samples, _SPAN):
+        count = min(_SPAN, n_samples - first)
         for i in range(0, len(W), TILE_ROWS):
             rows, n_rows = tile_rows(i, len(W)), min(TILE_ROWS, len(W) - i)
             for t in range(0, count, lanes(zeros)):

@@ -9,7 +9,6 @@ from skunsup._core.blocks import read_only
 from skunsup._core.products import aligned_zeros
 from skunsup._core.rows import Rows, Step
 from skunsup._core.slabs import project
-from skunsup._core.threads import parallel_sum
 
 _BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _N_BLOCKS = 32
@@ -19,15 +18,12 @@ _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000
 
 
 class SignalBlock(NamedTuple):
-    """Some columns of a matrix. They are whole vectors, or else zeros follow them."""
-
-    matrix: NDArray
-    start: int
-    stop: int
+    matrix: NDArray  # Padded with zeros to whole vectors.
+    n_samples: int
 
     @property
     def values(self) -> NDArray:
-        return self.matrix[:, self.start : self.stop]
+        return self.matrix[:, : self.n_samples]
 
 
 class Projection(NamedTuple):
@@ -37,10 +33,13 @@ class Projection(NamedTuple):
     matrix: NDArray
     dtype: DTypeLike
 
-    def zeros(self, n_samples: int) -> NDArray:
+    def __call__(self, block: NDArray) -> SignalBlock:
         # With an odd number of vectors in a row, the rows do not compete for places in the cache.
-        n_vectors = -(-n_samples // _BLOCK_MULTIPLE) | 1
-        return aligned_zeros((len(self.matrix), n_vectors * _BLOCK_MULTIPLE), self.dtype)
+        n_vectors = -(-len(block) // _BLOCK_MULTIPLE) | 1
+        padded = aligned_zeros((len(self.matrix), n_vectors * _BLOCK_MULTIPLE), self.dtype)
+        signals = SignalBlock(padded, len(block))
+        project(block, self.mean, 1.0, self.matrix, signals.values.T)
+        return signals
 
 
 class Signals:
@@ -48,25 +47,18 @@ class Signals:
 
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
         self.n_signals, self.n_samples = len(matrix), rows.shape[0]
-        self._rows = rows
         self._projection = Projection(
             read_only(mean, rows.dtype), read_only(matrix, rows.dtype), dtype
         )
-        if rows.in_memory:
-            kept = self._projection.zeros(self.n_samples)
-            rows.sum(_project, self._projection, kept, rows.starts())
-            self._blocks = _cut(kept, self.n_samples)
-        else:
-            projected = rows.derive(
-                _projected_rows, self._projection, width=len(matrix), dtype=dtype
-            )
-            self._projected = projected.held()
+        self._rows, self._kept = _cut(rows, len(matrix)), None
+        if rows.has_room_for(len(matrix), dtype):
+            self._kept, self._states = self._rows.keep(self._projection), self._rows.states()
 
     def sum(self, step: Step, *args: Any) -> Any:
         """The sum of `step(signal_block, *args)`."""
-        if self._rows.in_memory:
-            return parallel_sum(lambda block: step(block, *args), self._blocks)
-        return self._projected.sum(_as_signals, self._projection, step, *args)
+        if self._kept is None:
+            return self._rows.sum(_on_new, self._projection, step, *args)
+        return self._states.sum(step, self._kept, *args)
 
     def sample(self, rng: np.random.RandomState) -> "Signals | None":
         """Random samples, in memory and white again. None if they would be a poor guide."""
@@ -81,28 +73,17 @@ class Signals:
         return Signals(rows, mean, axes / np.sqrt(variances) @ axes.T @ matrix, dtype)
 
 
-def _project(block: NDArray, projection: Projection, out: NDArray, start: int) -> None:
-    project(block, projection.mean, 1.0, projection.matrix, out[:, start : start + len(block)].T)
+def _on_new(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
+    return step(projection(block), *args)
 
 
-def _projected_rows(block: NDArray, projection: Projection) -> NDArray:
-    out = np.empty((len(block), len(projection.matrix)), projection.dtype)
-    project(block, projection.mean, 1.0, projection.matrix, out)
-    return out
-
-
-def _as_signals(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
-    signals = projection.zeros(len(block))
-    signals[:, : len(block)] = block.T
-    return step(SignalBlock(signals, 0, len(block)), *args)
-
-
-def _cut(matrix: NDArray, n_samples: int) -> list[SignalBlock]:
-    entries = min(max(matrix.size // _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1])
-    n_blocks = max(1, matrix.size // entries)
-    n_blocks += n_blocks % 2 if n_blocks > 1 else 0
-    size = -(-n_samples // (n_blocks * _BLOCK_MULTIPLE)) * _BLOCK_MULTIPLE
-    return [SignalBlock(matrix, t, min(t + size, n_samples)) for t in range(0, n_samples, size)]
+def _cut(rows: Rows, n_signals: int) -> Rows:
+    entries = rows.shape[0] * n_signals // _N_BLOCKS
+    size = min(max(entries, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]) // n_signals
+    n_blocks = max(1, rows.shape[0] // size)
+    return rows.evenly_cut(
+        min(-(-rows.shape[0] // n_blocks), 1 + rows.affordable_entries // rows.shape[1])
+    )
 
 
 def _gram(block: SignalBlock) -> NDArray:

@@ -19,6 +19,7 @@ from skunsup._kmeans.offsets import Sums, no_sums, tally
 from skunsup._kmeans.screening import HEAT, LANES, TINY, Heat
 
 _BATCH = 8192  # Rows that are searched together: enough to fill the heats of many groups.
+_CACHED_BYTES = 2**19
 _PRODUCTS_PER_CALL = 2**33  # Ctrl-C has to wait for a kernel to return.
 _NO_WEIGHTS = read_only(np.empty(0))
 # For each pattern of half a register's lanes: the lanes that are set, and then their number.
@@ -57,14 +58,18 @@ def assign(
     block: Block, bounds: Bounds, weights: NDArray, centres: Centres, anchors: NDArray
 ) -> tuple[Sums, int]:
     """Update the labels. Return the change in the sums, and how many weighted rows have moved."""
-    size = min(len(bounds.labels), _BATCH) + LANES
+    # One group fills its heats from few rows, which are then still in the cache to be summed.
+    is_plain = len(bounds.lower) == 1 and isinstance(block, np.ndarray)
+    batch = HEAT * max(16, _CACHED_BYTES // (HEAT * block[0].nbytes)) if is_plain else _BATCH
+    size = min(len(bounds.labels), batch, _BATCH) + LANES
     floats, integers = np.empty((4, size), np.float32), np.empty((2, size), np.int32)
     search = _Search(floats[0], integers[0].view(np.uint32), integers[1], *floats[1:])
     sums = no_sums(len(anchors) if len(weights) else 0, block.shape[1])
     heat = s.make_heat(block, centres)
     step = _BATCH * max(1, _PRODUCTS_PER_CALL // (_BATCH * anchors.size))
     arguments = block, bounds, read_only(weights), centres, anchors, sums, search, heat
-    return sums, sum(_assign(*arguments, i, i + step) for i in range(0, block.shape[0], step))
+    n_rows = block.shape[0]
+    return sums, sum(_assign(*arguments, i, min(i + step, n_rows)) for i in range(0, n_rows, step))
 
 
 def first_bounds(block: Block, centres: Centres) -> Bounds:
@@ -87,9 +92,9 @@ def _assign(
     begin: int,
     end: int,
 ) -> int:
-    n_moved = 0
-    for start in range(begin, min(end, X.shape[0]), _BATCH):
-        stop = min(start + _BATCH, X.shape[0])
+    n_moved, batch = 0, len(search.low) - LANES
+    for start in range(begin, end, batch):
+        stop = min(start + batch, end)
         _test_bounds(bounds, centres, search, start, stop)
         for group in range(len(bounds.lower)):
             first = group * centres.group_size
@@ -98,15 +103,19 @@ def _assign(
             n_queued = _queue(bounds.labels, lower, travelled, first, last, search, start, stop)
             for position in range(0, n_queued, HEAT):
                 rows = search.queue[position : min(position + HEAT, n_queued)]
+                upcoming = v.load_first(
+                    search.queue, position + HEAT, n_queued - position - HEAT, v.wide(search.queue)
+                )
+                v.store(heat.slab.rows, HEAT, upcoming)
                 s.screen(X, rows, centres, first, last, heat)
                 for r in range(len(rows)):
                     lower[rows[r]] = (heat.lanes[s.BOUND, r] + travelled) * ROUND_DOWN
-                    _challenge(X, np.intp(rows[r]), centres, first, last, heat, r, search)
+                    _challenge(X, np.intp(rows[r]), start, centres, first, last, heat, r, search)
         for i in range(start, stop, LANES):
             winners = v.load(search.winner, i - start)
             if not v.bits(winners >= 0):
                 continue
-            moved = _renew_bounds(bounds, centres, search, i)
+            moved = _renew_bounds(bounds, centres, search, i, i - start)
             while moved and len(weights):
                 row = i + v.lowest_bit(moved)
                 moved &= moved - 1
@@ -161,19 +170,29 @@ def _queue(
 
 @inline
 def _challenge(
-    X: Block, i: int, centres: Centres, first: int, last: int, heat: Heat, r: int, search: _Search
+    X: Block,
+    i: int,
+    start: int,
+    centres: Centres,
+    first: int,
+    last: int,
+    heat: Heat,
+    r: int,
+    search: _Search,
 ) -> None:
     """Let the group's nearest centre challenge row i's winner so far."""
     low, high, second = heat.lanes[s.LOW, r], heat.lanes[s.HIGH, r], heat.lanes[s.SECOND, r]
-    slot, spare = np.uint64(i & _BATCH - 1), np.uint64(len(search.low) - 1)
+    slot, spare = np.uint64(i - start), np.uint64(len(search.low) - 1)
     wins, loses = (high < search.low[slot]) & (high < second), low > search.high[slot]
     target = slot if wins else spare  # Writing to a spare slot saves a branch that is hard to call.
-    search.winner[target] = first + int(heat.lanes[s.NEAREST, r])
+    search.winner[target] = first + np.intp(heat.lanes[s.NEAREST, r])
     search.low[target], search.high[target], search.runner_up[target] = low, high, second
     if wins != loses:
         return
-    limit = min(high, search.high[slot])
-    winner, least = s.settle(X, i, centres, first, last, heat, r, int(search.winner[slot]), limit)
+    limit = search.high[slot] if search.high[slot] < high else high
+    winner, least = s.settle(
+        X, i, centres, first, last, heat, r, np.intp(search.winner[slot]), limit
+    )
     if winner >= first:
         search.winner[slot], search.runner_up[slot] = winner, low
     least *= centres.frame.scale * centres.frame.scale
@@ -181,9 +200,8 @@ def _challenge(
 
 
 @inline
-def _renew_bounds(bounds: Bounds, centres: Centres, search: _Search, i: int) -> int:
+def _renew_bounds(bounds: Bounds, centres: Centres, search: _Search, i: int, slot: int) -> int:
     """For the rows from i that were searched. Return those whose centre changed, as bits."""
-    slot = i & _BATCH - 1
     winners = v.load(search.winner, slot)
     travelled = v.gather(centres.travelled, v.maximum(winners, 0))
     upper = v.sqrt(v.load(search.high, slot)) * ROUND_UP - travelled * ROUND_DOWN

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core import vectors as v
-from skunsup._core.distances import Frame, make_frame, squared_distance
+from skunsup._core.distances import Frame, make_frame
 from skunsup._core.jit import kernel
 from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width
 from skunsup._core.rows import Rows
@@ -84,32 +84,44 @@ def _spatial_order(points: NDArray, members: NDArray, group_size: int) -> NDArra
 
 def move(centres: Centres, points: NDArray, is_sparse: bool) -> float:
     """Move the centres to `points`, and return the sum of their squared steps."""
-    return _move(centres, points, centres.factors.T if is_sparse else centres.factors)
+    squares = _move(centres, points, None if is_sparse else centres.factors)
+    if is_sparse:
+        _write_by_columns(points, -2 * centres.frame.scale, centres.factors)
+    return squares
 
 
 @kernel
-def _move(centres: Centres, points: NDArray, factors: NDArray) -> float:
+def _move(centres: Centres, points: NDArray, factors: NDArray | None) -> float:
     (origin, scale), (n_clusters, n_features) = centres.frame, points.shape
-    squares, like = 0.0, v.splat(points, 0.0)
-    for group in range(len(centres.group_travelled)):
-        first, longest = group * centres.group_size, 0.0
-        for k in range(first, min(first + centres.group_size, n_clusters)):
-            step = squared_distance(centres.points, k, points, k)
-            if step > 0:  # The first placement is from NaN, and is no step.
-                squares += step
-                longest = max(longest, math.sqrt(step) * scale)
-                centres.travelled[k] = (centres.travelled[k] + math.sqrt(step) * scale) * ROUND_UP
-            norm = framed_norm = like
-            for j in range(0, n_features, v.lanes(like)):
-                x = v.load_first(points, (k, j), n_features - j)
-                v.store_first(centres.points, (k, j), n_features - j, x)
-                framed = (x - v.load_first(origin, j, n_features - j, like)) * scale
-                norm, framed_norm = v.fma(x, x, norm), v.fma(framed, framed, framed_norm)
-            centres.norms[k], centres.framed_norms[k] = v.total(norm), v.total(framed_norm)
-        centres.group_travelled[group] = (centres.group_travelled[group] + longest) * ROUND_UP
-    for start in range(0, n_features, 64):  # In pieces, as a transposed table has long strides.
-        for k in range(n_clusters):
-            for j in range(start, min(start + 64, n_features)):
-                column = np.uint64(j)
-                factors[k, column] = -2 * scale * (points[k, column] - origin[column])
+    squares, longest, like = 0.0, 0.0, v.splat(points, 0.0)
+    for k in range(n_clusters):
+        steps = norm = framed_norm = like
+        for j in range(0, n_features, v.lanes(like)):
+            left = n_features - j
+            x = v.load_first(points, (k, j), left)
+            gap = x - v.load_first(centres.points, (k, j), left)
+            framed = (x - v.load_first(origin, j, left, like)) * scale
+            v.store_first(centres.points, (k, j), left, x)
+            if factors is not None:
+                v.store_first(factors, (k, j), left, framed * -2.0)
+            steps, norm = v.fma(gap, gap, steps), v.fma(x, x, norm)
+            framed_norm = v.fma(framed, framed, framed_norm)
+        centres.norms[k], centres.framed_norms[k] = v.total(norm), v.total(framed_norm)
+        step = math.sqrt(v.total(steps)) * scale
+        if step > 0:  # The first placement is from NaN, and is no step.
+            squares, longest = squares + v.total(steps), step if step > longest else longest
+            centres.travelled[k] = (centres.travelled[k] + step) * ROUND_UP
+        if (k + 1) % centres.group_size == 0 or k + 1 == n_clusters:
+            group = k // centres.group_size
+            centres.group_travelled[group] = (centres.group_travelled[group] + longest) * ROUND_UP
+            longest = 0.0
     return squares
+
+
+@kernel
+def _write_by_columns(points: NDArray, factor: float, out: NDArray) -> None:
+    """out = factor * points.T. In pieces, as it has long strides."""
+    for start in range(0, points.shape[1], 64):
+        for k in range(len(points)):
+            for j in range(start, min(start + 64, points.shape[1])):
+                out[np.uint64(j), k] = factor * points[k, np.uint64(j)]

@@ -65,7 +65,8 @@ def is_blank(block: Block) -> NDArray:
 def _cut_for_sums(rows: Rows, n_clusters: int) -> Rows:
     """Large blocks: a late pass does little for a row, and each block returns a table of sums."""
     n_rows, table = rows.shape[0], n_clusters * rows.shape[1]
-    entries = max(2**17, min(48 * table, max(8 * table, 2**22)), min(rows.n_entries // 64, 2**23))
+    entries = max(2**17, min(48 * table, max(8 * table, 2**22)))
+    entries = max(entries, min(rows.n_entries // 16, rows.affordable_entries))
     n_blocks = 2 * max(1, rows.n_entries // (2 * entries))
     return rows.recut(max(rows.block_rows, -(-n_rows // n_blocks)))
 

@@ -19,6 +19,7 @@ def kmeans(
     max_iter: int,
     tol: float,
     n_init: int = 1,
+    hurry: bool = False,
     refine_with: np.random.RandomState | None = None,
     largest_first: bool = False,
     advance: Advance = silent,
@@ -27,7 +28,7 @@ def kmeans(
     spread = (
         spread_of(data) if tol or callable(start) or data.spherical else Spread(np.empty(0), 0.0)
     )
-    stopping = Stopping(max_iter, tol, spread.variance)
+    stopping = Stopping(max_iter, tol, spread.variance, hurry)
     best: tuple[Partition, Run] | None = None
     for _ in range(n_init):
         partition = Partition(data, start(spread) if callable(start) else start)

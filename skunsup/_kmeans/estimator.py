@@ -301,6 +301,7 @@ class LloydKMeans(ClusterMixin, Estimator):
                 max_iter=self.max_iter,
                 tol=self.tol,
                 n_init=int(n_init),
+                hurry=self._has_spread_start(),
                 refine_with=rng if self._refines() else None,
                 largest_first=largest_first,
                 advance=advance,

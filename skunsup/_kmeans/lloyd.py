@@ -5,15 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core import vectors as v
+from skunsup._core.jit import kernel
 from skunsup._core.progress import Advance, silent
 from skunsup._kmeans.empty_clusters import relocate
 from skunsup._kmeans.partition import Partition
+
+_MOMENTUM = 0.8
 
 
 class Stopping(NamedTuple):
     max_iter: int
     tol: float
     variance: float  # Summed over the columns.
+    hurry: bool = False  # Take steps with momentum, until plain ones are small enough to stop.
 
 
 class Run(NamedTuple):
@@ -36,8 +41,15 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
     """Iterate in place. Iterations are counted, and `tol` is meant, as in scikit-learn."""
     per_feature = stopping.tol / partition.points.shape[1]
     small_shift, n_moved, n_recounts = per_feature * stopping.variance, -1, 0
+    means: Any = None
     for n_iter in range(1, stopping.max_iter + 1):
-        means, empty = partition.means(), partition.empty_clusters()
+        earlier, means, empty = means, partition.means(), partition.empty_clusters()
+        # Only plain steps are sure to end, so they get half of the iterations.
+        may_hurry = stopping.hurry and n_iter < stopping.max_iter // 2 and n_moved > 0
+        if may_hurry and not len(empty) and _overshoot(partition, means, earlier, small_shift):
+            n_moved = partition.assign() or -1  # No labels are stable until the centres are means.
+            advance()
+            continue
         relocated = len(empty) > 0 and relocate(partition, means, empty)
         shift = partition.move(means)
         was_stable, n_moved = n_moved == 0, partition.assign() if shift else 0
@@ -61,6 +73,30 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
     inertias = partition.recount()
     negligible = _next_gains(partition).sum() <= stopping.tol / 10 * inertias.sum()
     return Run(inertias, stopping.max_iter, bool(n_moved == 0 or negligible))
+
+
+def _overshoot(partition: Partition, means: NDArray, earlier: NDArray, small_shift: float) -> bool:
+    """Go beyond the means, if they keep drifting one way (O'Donoghue and Candès 2015)."""
+    shift, agreement = _extrapolate(partition.points, means, earlier)
+    if shift <= small_shift or agreement <= 0:
+        return False
+    partition.move(earlier)
+    return True
+
+
+@kernel
+def _extrapolate(points: NDArray, means: NDArray, earlier: NDArray) -> tuple[float, float]:
+    """Over `earlier`. Return a plain step's products with itself, and with the means' drift."""
+    shift = agreement = v.splat(means, 0.0)
+    for k in range(len(means)):
+        for j in range(0, means.shape[1], v.lanes(means)):
+            left = means.shape[1] - j
+            mean = v.load_first(means, (k, j), left)
+            step = mean - v.load_first(points, (k, j), left)
+            drift = mean - v.load_first(earlier, (k, j), left)
+            v.store_first(earlier, (k, j), left, v.fma(drift, _MOMENTUM, mean))
+            shift, agreement = v.fma(step, step, shift), v.fma(step, drift, agreement)
+    return v.total(shift), v.total(agreement)
 
 
 def _next_gains(partition: Partition) -> NDArray:

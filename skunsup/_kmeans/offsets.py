@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Block, add_row, entry, is_dense
 from skunsup._core.distances import squared_distance
 from skunsup._core.jit import by_type, inline, kernel
-from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store
+from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store, store_first
 
 
 class Sums(NamedTuple):
@@ -29,9 +29,11 @@ class Sums(NamedTuple):
 def _write_means(sums: Sums, anchors: NDArray, otherwise: NDArray, means: NDArray) -> None:
     for k in range(len(means)):
         present, inverse = sums.n_rows[k] > 0 and sums.mass[k] > 0, 1 / sums.mass[k]
-        for j in range(means.shape[1]):
-            means[k, j] = (
-                anchors[k, j] + sums.offsets[k, j] * inverse if present else otherwise[k, j]
+        for j in range(0, means.shape[1], lanes(means)):
+            left = means.shape[1] - j
+            mean = fma(load(sums.offsets, (k, j)), inverse, load_first(anchors, (k, j), left))
+            store_first(
+                means, (k, j), left, mean if present else load_first(otherwise, (k, j), left)
             )
 
 

@@ -107,10 +107,16 @@ def spread_of(data: Data) -> Spread:
 
 
 def measure(
-    block: Block, labels: NDArray, weights: NDArray, points: NDArray, norms: NDArray
+    block: Block,
+    labels: NDArray,
+    weights: NDArray,
+    points: NDArray,
+    norms: NDArray,
+    summed: bool = True,
 ) -> tuple[Sums, NDArray, NDArray]:
     """The clusters' sums and inertias, and each weighted row's squared distance to its centre."""
-    sums, inertia, squares = no_sums(*points.shape), np.zeros(len(points)), np.zeros(len(weights))
+    sums = no_sums(len(points) * summed, points.shape[1])
+    inertia, squares = np.zeros(len(points)), np.zeros(len(weights))
     _measure(block, labels, read_only(weights), points, norms, sums, inertia, squares)
     return sums, inertia, squares
 
@@ -122,7 +128,7 @@ def _recount(block: Block, bounds: Bounds | None, *args: Any) -> tuple[Sums, NDA
 
 def row_squares(block: Block, bounds: Bounds, weights: NDArray, centres: Centres) -> NDArray:
     """The squared distance from each row to its centre; zero for rows of no weight."""
-    return measure(block, bounds.labels, weights, centres.points, centres.norms)[2]
+    return measure(block, bounds.labels, weights, centres.points, centres.norms, summed=False)[2]
 
 
 @kernel
@@ -141,7 +147,8 @@ def _measure(
             k = np.intp(labels[i])
             squares[i] = squared_offset(X, i, points, norms, k)
             inertia[k] += weights[i] * squares[i]
-            tally(X, i, weights[i], points, k, sums)
+            if len(sums.mass):
+                tally(X, i, weights[i], points, k, sums)
 
 
 def _write_labels(

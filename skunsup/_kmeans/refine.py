@@ -91,4 +91,6 @@ def _tally_above(
     for i in range(len(weights)):
         k = np.intp(labels[i])
         if levels[k] < np.inf:
-            tally(X, i, weights[i] * (row_dot(X, i, normals[k]) > levels[k]), anchors, k, sums)
+            is_above = row_dot(X, i, normals[k]) > levels[k]
+            if is_above | (X.shape[1] < 48):  # Adding zeros to a short row beats a branch.
+                tally(X, i, weights[i] * is_above, anchors, k, sums)

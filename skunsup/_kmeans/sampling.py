@@ -64,14 +64,13 @@ class Sampler:
         """The indices of rows drawn in proportion to their masses, one from each equal slice."""
         quantiles = (np.arange(n_draws) + self.rng.random_sample(n_draws)) / n_draws
         if self.order is not None:
-            indices, flat = self.everything(masses)
-            return indices[at_quantiles(flat, quantiles)]
+            return self.order[at_quantiles(gathered(self.rows, masses).take(self.order), quantiles)]
         # Each block finds the quantiles that fall in it, so the cut into blocks does not matter.
         per_block = masses, self.rows.starts()
-        totals, starts = np.array(self.rows.collect(_total_and_start, *per_block)).T
+        totals, starts = np.array(self.rows.states().collect(_total_and_start, *per_block)).T
         owners, before = at_quantiles(totals, quantiles), totals.cumsum() - totals
         within = ((quantiles * totals.sum() - before[owners]) / totals[owners]).clip(0, 1)
-        return np.concatenate(self.rows.collect(_draw, *per_block, starts[owners], within))
+        return np.concatenate(self.rows.states().collect(_draw, *per_block, starts[owners], within))
 
 
 def points_at(rows: Rows, indices: Any) -> NDArray:
@@ -80,7 +79,7 @@ def points_at(rows: Rows, indices: Any) -> NDArray:
 
 
 def gathered(rows: Rows, values: PerBlock) -> NDArray:
-    return np.concatenate(rows.collect(_part, values))
+    return np.concatenate(rows.states().collect(_part, values))
 
 
 def at_quantiles(masses: NDArray, quantiles: NDArray) -> NDArray:
@@ -88,13 +87,13 @@ def at_quantiles(masses: NDArray, quantiles: NDArray) -> NDArray:
     return cumulative.searchsorted(quantiles * cumulative[-1] * (1 - 1e-15), side="right")
 
 
-def _part(block: Block, part: NDArray) -> NDArray:
+def _part(part: NDArray) -> NDArray:
     return part
 
 
-def _total_and_start(block: Block, masses: NDArray, start: int) -> tuple[float, int]:
+def _total_and_start(masses: NDArray, start: int) -> tuple[float, int]:
     return masses.sum(), start
 
 
-def _draw(block: Block, masses: NDArray, start: int, owners: NDArray, within: NDArray) -> NDArray:
+def _draw(masses: NDArray, start: int, owners: NDArray, within: NDArray) -> NDArray:
     return start + at_quantiles(masses, within[owners == start])

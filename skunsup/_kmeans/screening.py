@@ -33,7 +33,7 @@ def make_heat(block: Block, centres: Centres) -> Heat:
         slab = make_slab(0, size, dtype, n_across=size)
     else:
         slab = make_slab(block.shape[1], size, dtype)
-    return Heat(slab, np.zeros((7, len(slab.rows)), dtype))
+    return Heat(slab, np.zeros((7, len(slab.across)), dtype))
 
 
 @inline

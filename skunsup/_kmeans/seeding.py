@@ -1,7 +1,7 @@
 """The starts: greedy k-means++, random rows, and a random partition."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,8 @@ from skunsup._core import vectors as v
 from skunsup._core.blocks import Block
 from skunsup._core.jit import inline, kernel
 from skunsup._core.rows import Rows
-from skunsup._kmeans.assignment import Bounds, first_bounds
-from skunsup._kmeans.centres import Centres
+from skunsup._kmeans.assignment import first_bounds
+from skunsup._kmeans.centres import Centres, arrange
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.lloyd import Stopping, lloyd
 from skunsup._kmeans.offsets import Sums, anchors_at
@@ -21,6 +21,7 @@ from skunsup._kmeans.table import rough_distances
 
 _POOL = 32  # Candidates that are measured in one pass.
 _PICKS = 10  # The most that become seeds.
+_ROUGH_GROUP = 384  # Centres whose products stay in the cache.
 
 
 def kmeans_plus_plus(
@@ -48,7 +49,7 @@ def kmeans_plus_plus(
         return seeds
     # Lloyd's first steps are its dearest, and a sample takes them nearly as well.
     partition = Partition(data._replace(rows=rows.held(), weights=rows.split(weights)), seeds)
-    lloyd(partition, Stopping(30, 1e-4, variance))
+    lloyd(partition, Stopping(30, 1e-4, variance, hurry=True))
     return partition.points
 
 
@@ -56,32 +57,37 @@ def _coreset(data: Data, sampler: Sampler, n_clusters: int, n_draws: int) -> tup
     few = data.rows.take(sampler.draw(data.weights, n_draws // 4))
     ones = np.ones(few.shape[0])
     seeds, _ = _greedy(few, ones, np.arange(len(ones)), data.radius, n_clusters, sampler.rng)
-    rough = Partition(data, seeds)
-    typical = rough.recount().sum() / rough.mass.sum() or 1.0
-    rarity = rough.mass.mean() / np.where(rough.mass > 0, rough.mass, np.inf)
-    terms = rough.centres, typical, rarity
-    masses = data.rows.keep(_importance, rough.bounds, data.weights, *terms)
-    sample = data.rows.take(sampler.draw(masses, n_draws))
+    rough = arrange(seeds, data.rows, data.radius, -(-n_clusters // _ROUGH_GROUP))
+    fits = data.rows.keep(_fit_roughly, data.weights, rough)
+    sizes, inertia = data.rows.states().sum(_totals, fits, data.weights, n_clusters)
+    terms = inertia / sizes.sum() or 1.0, sizes.mean() / np.where(sizes > 0, sizes, np.inf)
+    masses = data.rows.states().keep(_importance, fits, data.weights, *terms)
+    sample, ones = data.rows.take(sampler.draw(masses, n_draws)), np.ones(n_draws)
     block = sample.whole()
-    bounds = first_bounds(block, rough.centres)
-    return sample, 1 / _importance(block, bounds, np.ones(n_draws), *terms)
+    return sample, 1 / _importance(_fit_roughly(block, ones, rough), ones, *terms)
 
 
 def _sample_size(n_clusters: int) -> int:
     return max(4096, 16 * n_clusters)
 
 
-def _importance(
-    block: Block,
-    bounds: Bounds,
-    weights: NDArray,
-    centres: Centres,
-    typical: float,
-    rarity: NDArray,
-) -> NDArray:
+class _RoughFit(NamedTuple):
+    labels: NDArray
+    squares: NDArray
+
+
+def _fit_roughly(block: Block, weights: NDArray, centres: Centres) -> _RoughFit:
+    bounds = first_bounds(block, centres)
+    return _RoughFit(bounds.labels[: len(weights)], row_squares(block, bounds, weights, centres))
+
+
+def _totals(fit: _RoughFit, weights: NDArray, n_clusters: int) -> tuple[NDArray, float]:
+    return np.bincount(fit.labels, weights, n_clusters), weights @ fit.squares
+
+
+def _importance(fit: _RoughFit, weights: NDArray, typical: float, rarity: NDArray) -> NDArray:
     """High for a row that is far from its rough centre, or in a small cluster."""
-    far = row_squares(block, bounds, weights, centres) / typical
-    return weights * (1 + far + rarity[bounds.labels[: len(weights)]])
+    return weights * (fit.squares * (1 / typical) + (1 + rarity).take(fit.labels))
 
 
 def _greedy(

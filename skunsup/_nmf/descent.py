@@ -49,8 +49,8 @@ class Solver(ABC):
     ) -> None:
         self.rows, self.objective, self.past = rows, objective, past
         self.size = rows.sum(half_powers, objective.beta)  # The scale of the loss's terms.
-        self.codes = rows.keep(_at_rest, start.codes)
-        self.components = _at_rest(None, start.Ht)
+        self.codes = rows.states().keep(_at_rest, start.codes)
+        self.components = _at_rest(start.Ht)
 
     @abstractmethod
     def step(self, momentum: float, *, measure: bool) -> float:
@@ -58,12 +58,12 @@ class Solver(ABC):
 
     def widen(self) -> None:
         """Go on in float64."""
-        self.codes = self.rows.keep(_widened, self.codes)
-        self.components = _widened(None, self.components)
+        self.codes = self.rows.states().keep(_widened, self.codes)
+        self.components = _widened(self.components)
 
     def penalty(self) -> float:
         _, on_codes, on_components = self.objective
-        return self.rows.sum(_penalty, self.codes, on_codes) + on_components.of(
+        return self.rows.states().sum(_penalty, self.codes, on_codes) + on_components.of(
             self.components.last
         )
 
@@ -146,13 +146,13 @@ def half_powers(block: Block, beta: float) -> float:
     return 0.5 * float(np.nansum(values**beta) if np.isnan(total) else total)
 
 
-def _penalty(block: Block, W: Factor, penalty: Penalty) -> float:
+def _penalty(W: Factor, penalty: Penalty) -> float:
     return penalty.of(W.last)
 
 
-def _widened(block: Block, F: Factor) -> Factor:
-    return _at_rest(block, F.last.astype(np.float64))
+def _widened(F: Factor) -> Factor:
+    return _at_rest(F.last.astype(np.float64))
 
 
-def _at_rest(block: Block, start: NDArray) -> Factor:
+def _at_rest(start: NDArray) -> Factor:
     return Factor(np.array(start, order="C"), np.array(start, order="C"))

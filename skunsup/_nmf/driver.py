@@ -36,7 +36,7 @@ def factorise(
     if not balance:
         return descent
     Ht, evidence = descent.estimate
-    left, right = np.sqrt(rows.sum(_last_squares, solver.codes)), np.sqrt(_squares(Ht))
+    left, right = np.sqrt(rows.states().sum(_last_squares, solver.codes)), np.sqrt(_squares(Ht))
     scale = np.sqrt(left / np.where(right > 0, right, np.inf))
     inverse = 1 / np.where(scale > 0, scale, np.inf)
     evidence = evidence * (np.outer(inverse, inverse) if objective.beta == FROBENIUS else inverse)
@@ -85,7 +85,7 @@ def _squares(F: NDArray) -> NDArray:
     return np.einsum("ij,ij->j", F, F, dtype=np.float64)
 
 
-def _last_squares(block: Block, W: Factor) -> NDArray:
+def _last_squares(W: Factor) -> NDArray:
     return _squares(W.last)
 
 

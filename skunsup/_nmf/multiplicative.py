@@ -26,8 +26,8 @@ class Multiplicative(Solver):
     ) -> None:
         # Powers of the predictions span more than float32 can hold.
         dtype = rows.dtype if objective.beta == KULLBACK_LEIBLER else np.dtype(np.float64)
-        codes = rows.keep(_floored, start.codes, objective.beta, dtype)
-        Ht = _floored(None, start.Ht, objective.beta, dtype)
+        codes = rows.states().keep(_floored, start.codes, objective.beta, dtype)
+        Ht = _floored(start.Ht, objective.beta, dtype)
         super().__init__(rows, Start(codes, Ht), objective, past)
         # Growth from the floor is so slow that it would pass for convergence (Chi and Kolda 2012).
         # So an entry that wants to double is lifted at once to this share of its row's largest.
@@ -108,7 +108,7 @@ def _floor(beta: float) -> float:
     return 1e-6 if beta >= 1 else 1e-13
 
 
-def _floored(block: Block, F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
+def _floored(F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
     """A start without zeros, which no multiplication would move."""
     F = F.astype(dtype)
     largest = F.max(axis=1, keepdims=True)

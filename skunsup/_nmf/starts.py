@@ -114,12 +114,14 @@ def _nndsvd(rows: Rows, V: NDArray, least: float, W_filler: float, H_filler: NDA
     """Boutsidis and Gallopoulos (2008): the larger sign of each singular pair, balanced."""
     k = V.shape[1]
     scores = rows.keep(_scores, pack(V, rows.dtype), k)
-    left, right = np.sqrt(rows.sum(_squares_by_sign, scores)), np.sqrt(_squares_by_sign(None, V))
+    left, right = np.sqrt(rows.states().sum(_squares_by_sign, scores)), np.sqrt(_squares_by_sign(V))
     side, each = (left * right).argmax(axis=0), np.arange(k)
     sign, left, right = 1 - 2 * side, left[side, each], right[side, each]
     balance = np.sqrt(left / np.where(right > 0, right, np.inf))
-    codes = rows.keep(_part, scores, sign / np.where(balance > 0, balance, np.inf), least, W_filler)
-    return Start(codes, _part(None, V, sign * balance, least, H_filler).astype(rows.dtype))
+    codes = rows.states().keep(
+        _part, scores, sign / np.where(balance > 0, balance, np.inf), least, W_filler
+    )
+    return Start(codes, _part(V, sign * balance, least, H_filler).astype(rows.dtype))
 
 
 def _scores(block: Block, panels: NDArray, k: int) -> NDArray:
@@ -128,12 +130,12 @@ def _scores(block: Block, panels: NDArray, k: int) -> NDArray:
     return scores
 
 
-def _squares_by_sign(block: Block, F: NDArray) -> NDArray:
+def _squares_by_sign(F: NDArray) -> NDArray:
     parts = np.maximum(F, 0), np.minimum(F, 0)
     return np.array([np.einsum("ij,ij->j", part, part) for part in parts], np.float64)
 
 
-def _part(block: Block, F: NDArray, scale: NDArray, least: float, filler: Any) -> NDArray:
+def _part(F: NDArray, scale: NDArray, least: float, filler: Any) -> NDArray:
     scaled = F * scale.astype(F.dtype)
     return np.where(scaled > least, scaled, filler).astype(F.dtype, copy=False)
 

@@ -52,7 +52,8 @@ def scatter(rows: Rows, centre: bool, dtype: DTypeLike) -> tuple[Moments, Gram]:
         np.subtract(gram.upper, np.outer(n_rows * moments.mean, moments.mean), out=gram.upper)
         return moments, gram
 
-    rows = in_large_blocks(rows, 64 * n_features**2)
+    size = n_features**2
+    rows = in_large_blocks(rows, max(8 * size, min(64 * size, rows.affordable_entries)))
     smallest, largest = _SAFE_IN_FLOAT32
     if dtype == np.float32 and rows.extent.magnitude < largest:
         moments, gram = _dense_scatter(rows, centre, rows.dtype)

@@ -105,6 +105,18 @@ def test_large_tables_are_learned_where_they_are(plant, stored, objective, monke
         assert_allclose(model.components_, models[0].components_, atol=1e-8)
 
 
+@pytest.mark.parametrize(("tol", "is_ample"), [(2e-2, True), (5e-3, False)])
+def test_a_sample_is_enough_only_for_few_atoms(plant, objective, monkeypatch, tol, is_ample):
+    X, _ = plant(40_000, 20, 6, 2, noise=0.5)
+    monkeypatch.setattr(batches, "_FETCHED_ENTRIES", 1)
+    monkeypatch.setattr(batches, "_SAMPLE_ENTRIES", 1)
+    steps, real_sum = [], DaskRows.sum
+    monkeypatch.setattr(DaskRows, "sum", lambda *a: steps.append(a[1].__name__) or real_sum(*a))
+    local, distant = (fit(A, 6, tol=tol) for A in (X, da.from_array(X, (10_000, 20))))
+    assert ("_part_statistics" not in steps) == is_ample
+    assert objective(distant, X) < (1 + tol / 2) * objective(local, X)
+
+
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-10, 0), (1e10, 0), (1, 1e4)])
 def test_wide_rows_lose_nothing_to_single_precision(plant, monkeypatch, scale, offset):
     X = scale * plant(500, 130, 8, 2)[0] + offset

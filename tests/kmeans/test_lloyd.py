@@ -15,7 +15,10 @@ from sklearn.preprocessing import normalize
 
 from skunsup import LloydKMeans
 from skunsup._core.rows import LocalRows
+from skunsup._core.validation import training_rows
 from skunsup._kmeans import sampling
+from skunsup._kmeans.data import weigh
+from skunsup._kmeans.driver import kmeans
 from skunsup.datasets import load_usarrests
 
 STARTS = ["k-means++", "random", "random-partition"]
@@ -49,6 +52,19 @@ def test_inertia_never_rises(seed, init):
         model.fit(X).inertia_ for model in [*models, LloydKMeans(9, refine=True, **options)]
     ]
     assert (np.diff(inertias) <= 1e-9).all()
+
+
+def test_momentum_ends_where_lloyd_would_stop_and_sooner(rng):
+    X, n_iters = rng.standard_normal((4000, 6)), []
+    for seed in range(5):
+        data = weigh(training_rows(LloydKMeans(), X), None, 9, metric="euclidean", dtype=X.dtype)
+        plain, hurried = (kmeans(data, X[seed:][:9], max_iter=999, tol=0, hurry=h) for h in (0, 1))
+        again = KMeans(9, init=hurried.centres, tol=0).fit(X)
+        assert_allclose(again.cluster_centers_, hurried.centres, atol=1e-12)
+        assert hurried.inertia < 1.02 * plain.inertia  # They may end in different minima.
+        n_iters.append([plain.n_iter, hurried.n_iter])
+    plain_total, hurried_total = np.sum(n_iters, axis=0)
+    assert hurried_total < 0.7 * plain_total
 
 
 def test_usarrests_reaches_rs_inertias(oracles):
