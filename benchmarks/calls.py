@@ -139,8 +139,8 @@ def pipeline(subject: Subject, n_rows: int, model: Model) -> Callable:
 
 def grid_search(subject: Subject, n_rows: int, n_jobs: int, model: Model) -> Callable:
     scoring = None if hasattr(subject.peer(), "score") else label_free_score
-    grid = {subject.size: [3, 6]}
-    search = GridSearchCV(model(), grid, scoring=scoring, cv=3, n_jobs=n_jobs, error_score="raise")
+    grid = {subject.size: [2, 4, 6, 8, 12]}
+    search = GridSearchCV(model(), grid, scoring=scoring, n_jobs=n_jobs, error_score="raise")
     return partial(search.fit, table(n_rows))
 
 

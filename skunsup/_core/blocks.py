@@ -21,6 +21,7 @@ from skunsup._core.vectors import (
     total,
 )
 
+FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
 _TURNED_ENTRIES = 2**15  # NumPy transposes fewer in less time than our kernel takes to compile.
 _BAND = 64  # Rows that are transposed together.
 
@@ -45,7 +46,7 @@ def read_only(array: Any, dtype: DTypeLike | None = None) -> NDArray:
     """A C-ordered view, or else a copy. Each layout and flag would compile a kernel again."""
     array = np.ascontiguousarray(array, dtype)
     view = array.view() if array.flags.aligned else array.copy()
-    view.setflags(False)  # Not writeable.
+    view.setflags(write=False)
     return view
 
 
@@ -55,7 +56,7 @@ def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
         part = table[start:stop]
         if part.size > _TURNED_ENTRIES and _lies_by_columns(part):
             columns, part = part.T, np.empty(part.shape, dtype)
-            columns.setflags(False)
+            columns.setflags(write=False)
             _transpose(columns, part)
         return read_only(part, dtype)
     first, last = table.indptr[start], table.indptr[stop]
@@ -69,7 +70,7 @@ def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
 
 def _lies_by_columns(table: NDArray) -> bool:
     """Floats in Fortran order, as in a data frame."""
-    is_floats = table.dtype in (np.float32, np.float64) and table.flags.aligned
+    is_floats = table.dtype in FLOATS and table.flags.aligned
     return is_floats and table.strides[0] == table.itemsize and table.shape[1] > 1
 
 

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core import vectors as v
-from skunsup._core.blocks import Block, Csr, stored_values
+from skunsup._core.blocks import FLOATS, Block, Csr, stored_values
 from skunsup._core.jit import kernel
 
 LARGEST = 1e145  # Sums of squares of such values, and of their inverses, fit in float64.
-_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def block_extent(block: Block) -> Extent:
 
 
 def is_in_range(values: NDArray, least: float = -LARGEST) -> bool:
-    floats = values.ravel() if values.dtype in _FLOATS else values.astype(np.float64).ravel()
+    floats = values.ravel() if values.dtype in FLOATS else values.astype(np.float64).ravel()
     low, high, has_missing = _extremes(floats)
     return least <= low and high <= LARGEST and not has_missing
 

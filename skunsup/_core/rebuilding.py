@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
+from skunsup._core.blocks import FLOATS, Block
 from skunsup._core.extent import is_in_range
 from skunsup._core.jit import kernel
 from skunsup._core.products import TILE_ROWS, panel_width, product_tile, tile_rows
@@ -14,7 +14,6 @@ from skunsup._core.vectors import fma, lanes, load_first, store, store_first, wi
 
 _PANEL_ROWS = 10 * TILE_ROWS  # Rows that share one copy of a panel.
 _SMALL_WORK, _BLOCK_WORK = 2**21, 2**19  # Multiplications; entries of the result.
-_WIDTHS = {np.dtype(dtype): panel_width(dtype) for dtype in (np.float32, np.float64)}
 
 
 def rebuilt(
@@ -36,14 +35,14 @@ def _is_small_block(X: Any, axes: NDArray) -> bool:
         type(X) is np.ndarray
         and X.shape[1:] == axes.shape[:1]
         and 0 < len(X) * axes.size < _SMALL_WORK
-        and X.dtype in _WIDTHS
+        and X.dtype in FLOATS
         and X.flags.carray
         and is_in_range(X)
     )
 
 
 def _write(codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any) -> None:
-    panel = np.empty((len(axes), _WIDTHS[out.dtype]), out.dtype)
+    panel = np.empty((len(axes), panel_width(out.dtype)), out.dtype)
     rebuild(codes, np.ascontiguousarray(axes, out.dtype), scale, mean, panel, out)
 
 

@@ -87,7 +87,7 @@ def multiply_slab(factors: NDArray, first: int, stop: int, slab: Slab) -> None:
 
 
 @by_type
-def write_products(products: NDArray, out: NDArray, start: int, n_rows: int) -> Any:
+def write_products(products: NDArray, out: Any, start: int, n_rows: int) -> Any:
     """To the rows of `out` from `start`. Its rows are contiguous, or else its columns are."""
 
     def by_rows(products: NDArray, out: NDArray, start: int, n_rows: int) -> None:

@@ -59,6 +59,8 @@ class own_threads:  # A class, as `contextmanager` would add a tenth to a small 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item. Calls within `function` run serially."""
+    if len(items) == 1:
+        return [function(items[0])]
     results: list[Result] = []
     _run_in_order(function, items, results.append)
     return results
@@ -93,8 +95,8 @@ def add(first: Any, second: Any) -> Any:
 def _run_in_order(
     function: Callable[[Item], Result], items: Sequence[Item], receive: Callable[[Result], None]
 ) -> None:
-    n_threads = min(len(items), allowed_threads()) if len(items) > 1 else 1
-    if n_threads == 1:
+    n_threads = min(len(items), allowed_threads())
+    if n_threads <= 1:
         for item in items:
             receive(function(item))
         return

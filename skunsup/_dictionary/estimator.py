@@ -9,13 +9,14 @@ import numpy as np
 from numpy.random import Generator, RandomState
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
 from skunsup._core.moments import Moments
 from skunsup._core.progress import Advance, progress_bar
 from skunsup._core.rebuilding import rebuilt
 from skunsup._core.rows import Rows
+from skunsup._core.seeds import seeded
 from skunsup._core.signs import signs
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import float_type
@@ -319,9 +320,8 @@ class SparseDictionary(Estimator):
 
     def _generator(self, n_steps: int) -> Generator:
         """With a fixed `random_state`, each call of `partial_fit` still draws other numbers."""
-        return np.random.default_rng(
-            [check_random_state(self.random_state).randint(2**31), n_steps]
-        )
+        with seeded(self.random_state) as rng:
+            return np.random.default_rng([rng.randint(2**31), n_steps])
 
     def _start(self, rows: Rows, rng: Generator) -> tuple[Rows, NDArray]:
         """The rows at hand, and the first atoms."""

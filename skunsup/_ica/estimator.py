@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_array
 
 from skunsup._core.blocks import read_only
 from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
 from skunsup._core.progress import progress_bar
 from skunsup._core.rebuilding import rebuilt
+from skunsup._core.seeds import seeded
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
 from skunsup._core.validation import query_rows, training_rows
 from skunsup._ica import model, sources
@@ -170,19 +171,20 @@ class FastICAEstimator(Estimator):
         """
         contrast = make_contrast(self.fun, self.fun_args or {})
         rows = training_rows(self, X, min_rows=2, allow_sparse=False)
-        rng, (n_samples, n_features) = check_random_state(self.random_state), rows.shape
-        if self.whiten:
-            whitening = principal_whitening(rows, self.n_components, rng)
-        else:
-            if self.n_components not in (None, n_features):
-                warnings.warn("Ignoring n_components with whiten=False.", stacklevel=3)
-            whitening = no_whitening(rows)
-        start = self._checked_start(len(whitening.axes))
-
+        n_samples, n_features = rows.shape
+        if not self.whiten and self.n_components not in (None, n_features):
+            warnings.warn("Ignoring n_components with whiten=False.", stacklevel=3)
         is_exacting = self.tol < _SINGLE_PRECISION_TOL or callable(self.fun)
         precision = np.float64 if is_exacting else np.float32
-        signals = Signals(rows, whitening.mean, whitening.matrix, precision)
-        with progress_bar(self.verbose, "ICA passes") as advance:
+
+        with seeded(self.random_state) as rng, progress_bar(self.verbose, "ICA passes") as advance:
+            whitening = (
+                principal_whitening(rows, self.n_components, rng)
+                if self.whiten
+                else no_whitening(rows)
+            )
+            start = self._checked_start(len(whitening.axes))
+            signals = Signals(rows, whitening.mean, whitening.matrix, precision)
             W, n_iter, converged = ALGORITHMS[self.algorithm](
                 Objective(signals, contrast, advance),
                 start,

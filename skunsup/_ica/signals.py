@@ -33,7 +33,7 @@ class Projection(NamedTuple):
     matrix: NDArray
     dtype: DTypeLike
 
-    def __call__(self, block: NDArray) -> SignalBlock:
+    def of(self, block: NDArray) -> SignalBlock:
         # With an odd number of vectors in a row, the rows do not compete for places in the cache.
         n_vectors = -(-len(block) // _BLOCK_MULTIPLE) | 1
         padded = aligned_zeros((len(self.matrix), n_vectors * _BLOCK_MULTIPLE), self.dtype)
@@ -52,7 +52,7 @@ class Signals:
         )
         self._rows, self._kept = _cut(rows, len(matrix)), None
         if rows.has_room_for(len(matrix), dtype):
-            self._kept, self._states = self._rows.keep(self._projection), self._rows.states()
+            self._kept, self._states = self._rows.keep(self._projection.of), self._rows.states()
 
     def sum(self, step: Step, *args: Any) -> Any:
         """The sum of `step(signal_block, *args)`."""
@@ -74,7 +74,7 @@ class Signals:
 
 
 def _on_new(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
-    return step(projection(block), *args)
+    return step(projection.of(block), *args)
 
 
 def _cut(rows: Rows, n_signals: int) -> Rows:

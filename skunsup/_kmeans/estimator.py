@@ -15,6 +15,7 @@ from skunsup._core.estimator import Estimator, fitted, fitting, public
 from skunsup._core.extent import LARGEST
 from skunsup._core.progress import progress_bar
 from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.seeds import seeded
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import to_table
 from skunsup._core.validation import is_dask_array, query_rows, training_rows
@@ -24,7 +25,6 @@ from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.lloyd import Clustering
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.partition import Spread
-from skunsup._kmeans.sampling import seeded
 from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
 
 _STARTS = {

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from skunsup._core.rows import LocalRows
 from skunsup._kmeans.table import rough_distances
 
 _CENTRES_AT_A_TIME = 512
+_FEW_TERMS = 2**17  # SciPy has added them up before our products are ready to start.
 
 
 class Merges(NamedTuple):
@@ -45,14 +47,20 @@ class Exchange(NamedTuple):
 def cheapest_merges(points: NDArray, mass: NDArray) -> Merges:
     """By Ward's criterion, which needs no pass over the rows."""
     merges = Merges(np.empty(len(points), np.intp), np.empty(len(points)))
-    unit = np.float64(np.abs(points).max() or 1.0)
     for start in range(0, len(points), _CENTRES_AT_A_TIME):
         some = np.arange(start, min(start + _CENTRES_AT_A_TIME, len(points)))
-        costs = (rough_distances(LocalRows(points[some]), points, unit) * unit) ** 2
+        costs = _squared_distances(points[some], points)
         costs /= 1 / mass[some, None] + 1 / mass
         costs[some - start, some] = np.inf
         merges.partner[some], merges.cost[some] = costs.argmin(axis=1), costs.min(axis=1)
     return merges
+
+
+def _squared_distances(some: NDArray, points: NDArray) -> NDArray:
+    if len(some) * points.size < _FEW_TERMS:
+        return cdist(some, points, "sqeuclidean")
+    unit = np.float64(np.abs(points).max() or 1.0)
+    return (rough_distances(LocalRows(some), points, unit) * unit) ** 2
 
 
 def exchanges(gains: NDArray, merges: Merges) -> Iterator[Exchange]:

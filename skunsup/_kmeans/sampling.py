@@ -1,35 +1,15 @@
 """Draws of rows that go by their values, so that a weight of two is the same as two copies."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 
 from skunsup._core.blocks import Block, as_dense, row_dot
 from skunsup._core.jit import kernel
 from skunsup._core.rows import PerBlock, Rows
 
 MAX_SORTED = 2**20  # More rows than this are drawn by position, and no per-row array is gathered.
-
-_spare_generators: list[np.random.RandomState] = []
-
-
-@contextmanager
-def seeded(random_state: Any) -> Iterator[np.random.RandomState]:
-    """`check_random_state`. It reuses generators, as making one is a tenth of a small fit."""
-    if not isinstance(random_state, int):
-        yield check_random_state(random_state)
-        return
-    try:
-        rng = _spare_generators.pop()
-    except IndexError:
-        rng = np.random.RandomState()
-    rng.seed(random_state)
-    yield rng
-    _spare_generators.append(rng)
 
 
 def row_keys(block: Block, direction: NDArray) -> NDArray:

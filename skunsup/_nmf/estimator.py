@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
 from skunsup._core.extent import is_in_range
 from skunsup._core.progress import progress_bar
 from skunsup._core.rebuilding import rebuilt
 from skunsup._core.rows import Rows
+from skunsup._core.seeds import seeded
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import float_type
 from skunsup._core.validation import query_rows, training_rows
@@ -315,8 +316,8 @@ class NNMF(Estimator):
         recipe = starts.checked_recipe(rows.shape, self.n_components, self.init, W, H)
         self._beta, self._unit = objective.beta, working_unit(rows.extent, objective.beta)
         scaled = self._working_rows(rows, recipe.k)
-        means, rng = starts.column_means(scaled), check_random_state(self.random_state)
-        with progress_bar(self.verbose, "NNMF") as advance:
+        means = starts.column_means(scaled)
+        with seeded(self.random_state) as rng, progress_bar(self.verbose, "NNMF") as advance:
             estimate, self.n_iter_, converged = driver.factorise(
                 scaled,
                 starts.make_start(scaled, recipe, self._unit, means, rng),
