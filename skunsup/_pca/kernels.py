@@ -99,6 +99,9 @@ def add_dense_gram(
         transposed, ahead = tile[:depth].T, 0
         for column in range(0, len(out), width):
             for start in range(column, len(out), TILE_ROWS):
+                for r in range(TILE_ROWS):
+                    for j in range(0, width, 8):
+                        prefetch(out, (start + r, column + j))
                 products = product_tile(transposed, tile_rows(start, len(out)), tile, column)
                 for r in range(min(TILE_ROWS, len(out) - start)):
                     x = convert(products[r], out)
