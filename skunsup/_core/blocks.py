@@ -15,10 +15,10 @@ from skunsup._core.vectors import (
     load_first,
     load_transposed,
     prefetch,
-    splat,
     store,
     store_first,
     total,
+    wide,
 )
 
 FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
@@ -57,7 +57,7 @@ def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
         if part.size > _TURNED_ENTRIES and _lies_by_columns(part):
             columns, part = part.T, np.empty(part.shape, dtype)
             columns.setflags(write=False)
-            _transpose(columns, part)
+            transpose_into(columns, 1.0, part)
         return read_only(part, dtype)
     first, last = table.indptr[start], table.indptr[stop]
     return Csr(
@@ -75,13 +75,13 @@ def _lies_by_columns(table: NDArray) -> bool:
 
 
 @kernel
-def _transpose(columns: NDArray, out: NDArray) -> None:
-    """out = columns.T, a square at a time. The last squares overlap."""
+def transpose_into(columns: NDArray, factor: float, out: NDArray) -> None:
+    """out = factor * columns.T, a square at a time. The last squares overlap."""
     (n_rows, n_columns), side = out.shape, lanes(columns)
     if n_rows < side or n_columns < side:
         for i in range(n_rows):
             for j in range(n_columns):
-                out[i, j] = columns[j, i]
+                out[i, j] = factor * columns[j, i]
         return
     for band in range(0, n_rows, _BAND):
         for left in range(0, n_columns, side):
@@ -91,7 +91,7 @@ def _transpose(columns: NDArray, out: NDArray) -> None:
                 square = load_transposed(columns, (j, i))
                 for r in range(side):
                     prefetch(columns, (j + r, i + _BAND))
-                    store(out, (i + r, j), square[r])
+                    store(out, (i + r, j), square[r] * factor)
 
 
 def as_block(table: Any, dtype: DTypeLike | None = None) -> Block:
@@ -143,12 +143,12 @@ def row_dot(X: Block, i: int, y: NDArray) -> Any:
     """Row i times the vector y, in y's precision."""
 
     def dense(X: Block, i: int, y: NDArray) -> Any:
-        sums, n = splat(y, 0.0), X.shape[1]
-        whole = n & -lanes(y)
-        for j in range(0, whole, lanes(y)):
-            sums = fma(load(X, (i, j), y), load(y, j), sums)
-        tail = load_first(X, (i, whole), n - whole, y)
-        return total(fma(tail, load_first(y, whole, n - whole), sums))
+        sums, n = wide(y), X.shape[1]
+        whole = n & -lanes(sums)
+        for j in range(0, whole, lanes(sums)):
+            sums = fma(load(X, (i, j), sums), load(y, j, sums), sums)
+        tail = load_first(X, (i, whole), n - whole, sums)
+        return total(fma(tail, load_first(y, whole, n - whole, sums), sums))
 
     def sparse(X: Block, i: int, y: NDArray) -> Any:
         result = 0.0

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import FLOATS, Block
+from skunsup._core.blocks import FLOATS, Block, add_row, entry, span
 from skunsup._core.extent import is_in_range
-from skunsup._core.jit import kernel
+from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.validation import code_rows
-from skunsup._core.vectors import fma, lanes, load_first, store, store_first, wide
+from skunsup._core.vectors import fma, lanes, load_first, prefetch, store, store_first, wide
 
 _PANEL_ROWS = 10 * TILE_ROWS  # Rows that share one copy of a panel.
-_SMALL_WORK, _BLOCK_WORK = 2**21, 2**19  # Multiplications; entries of the result.
+# In multiplications: too little for a thread, too much for Ctrl-C, and an entry of the result.
+_SMALL_WORK, _MOST_WORK, _STORE_WORK = 2**22, 2**26, 16
 
 
 def rebuilt(
@@ -25,8 +26,9 @@ def rebuilt(
         _write(X, out, axes, scale, mean)
         return out
     rows = code_rows(estimator, X, len(axes))
-    # The work follows the size of the result.
-    rows = rows.evenly_cut(48 + _BLOCK_WORK // axes.shape[1])
+    work = rows.shape[0] * max(axes.shape[1], 16) * (len(axes) + _STORE_WORK)
+    n_blocks = min(work // _SMALL_WORK, max(16, work // _MOST_WORK)) or 1
+    rows = rows.evenly_cut(max(-(-rows.shape[0] // n_blocks), 4 * TILE_ROWS))
     return rows.fill(_write, axes, scale, mean, tail=axes.shape[1:], dtype=rows.dtype)
 
 
@@ -34,7 +36,7 @@ def _is_small_block(X: Any, axes: NDArray) -> bool:
     return (
         type(X) is np.ndarray
         and X.shape[1:] == axes.shape[:1]
-        and 0 < len(X) * axes.size < _SMALL_WORK
+        and 0 < len(X) * axes.shape[1] * (len(axes) + _STORE_WORK) < 2 * _SMALL_WORK
         and X.dtype in FLOATS
         and X.flags.carray
         and is_in_range(X)
@@ -52,6 +54,9 @@ def rebuild(
 ) -> None:
     """out = codes @ axes * scale + mean, where None is left out. `panel` is scratch."""
     (n_rows, n_features), like = out.shape, wide(out)
+    if n_rows == 1 and len(axes) > 16:  # Reading the axes in panels would take twice as long.
+        _rebuild_one(codes, axes, scale, mean, out[0])
+        return
     for first in range(0, n_rows, _PANEL_ROWS):
         for j in range(0, n_features, lanes(like)):
             left = n_features - j
@@ -63,4 +68,18 @@ def rebuild(
                 rows = tile_rows(start, n_rows)
                 sums = product_tile(codes, rows, panel, 0)
                 for r in range(TILE_ROWS):
+                    prefetch(out, (rows[r], j + lanes(like)))
+                    prefetch(out, (rows[r], j + lanes(like) + lanes(out)))
                     store_first(out, (rows[r], j), left, fma(sums[r], factors, offsets))
+
+
+@inline
+def _rebuild_one(codes: Block, axes: NDArray, scale: Any, mean: Any, out: NDArray) -> None:
+    for j in range(len(out)):
+        out[j] = 0
+    start, stop = span(codes, 0)
+    for position in range(start, stop):
+        k, code = entry(codes, 0, position)
+        add_row(axes, k, code, out)
+    for j in range(len(out)):
+        out[j] = out[j] * (1 if scale is None else scale[j]) + (0 if mean is None else mean[j])

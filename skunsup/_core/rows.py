@@ -23,6 +23,8 @@ Step = Callable[..., Any]
 
 _N_BLOCKS = 16
 _BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
+_CACHED_ENTRIES = 2**18
+_LEAST_WORK = 2**21  # Multiplications that are worth a thread.
 _ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
 
 
@@ -96,6 +98,14 @@ class Rows(ABC):
         """Like `recut`, in one block or in an even number of equal ones."""
         n_blocks = -(-self.shape[0] // most_rows)
         return self.recut(-(-self.shape[0] // (n_blocks + n_blocks % 2 if n_blocks > 1 else 1)))
+
+    def cut_for_product(self, n_columns: int) -> Self:
+        """For a product with so many columns: blocks that stay cached, and keep threads busy."""
+        n_pieces = min(self.n_entries * n_columns // _LEAST_WORK, _N_BLOCKS) & ~1
+        size = -(-self.shape[0] // n_pieces) if n_pieces else self.shape[0]
+        if not self.is_sparse:
+            size = min(size, 192 + _CACHED_ENTRIES // self.shape[1])
+        return self.recut(size + -size % 32) if size < min(self.shape[0], self.block_rows) else self
 
     @property
     def affordable_entries(self) -> int:

@@ -11,7 +11,7 @@ from numba import types
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core import vectors as v
-from skunsup._core.jit import by_type, inline, kernel
+from skunsup._core.jit import by_type, inline
 from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width, product_tile, tile_rows
 
 
@@ -50,7 +50,7 @@ def turn(X: NDArray, rows: NDArray, centre: NDArray, weights: Any, slab: Slab) -
     like = v.convert(v.splat(slab.down, 0.0), centre)
     for j in range(0, n_features, v.lanes(like)):
         left = n_features - j
-        middle, factors = v.load_first(centre, j, left, like), _spread(weights, j, like)
+        middle, factors = v.load_first(centre, j, left, like), spread(weights, j, like)
         for r in range(len(rows)):
             # The hardware does not follow so many rows at once.
             for line in range(0, v.lanes(like), 16 if v.is_single(X) else 8):
@@ -65,7 +65,8 @@ def turn(X: NDArray, rows: NDArray, centre: NDArray, weights: Any, slab: Slab) -
 
 
 @by_type
-def _spread(weights: Any, j: int, like: Any) -> Any:
+def spread(weights: Any, j: int, like: Any) -> Any:
+    """The weights from column j, of an array or of a scalar."""
     if isinstance(weights, types.Array):
         return lambda weights, j, like: v.load_first(weights, j, len(weights) - j, like)
     return lambda weights, j, like: v.splat(like, weights)
@@ -102,23 +103,3 @@ def write_products(products: NDArray, out: Any, start: int, n_rows: int) -> Any:
             v.store_first(out, (start, k), n_rows, v.load(products, (k, 0), v.wide(products)))
 
     return by_rows if out.layout == "C" else by_columns
-
-
-def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArray) -> bool:
-    """out = ((X - centre) * weights) @ axes.T, in the precision of `axes`. Whether any is NaN."""
-    return _project(X, centre, weights, axes, make_slab(X.shape[1], len(axes), axes.dtype), out)
-
-
-@kernel
-def _project(
-    X: NDArray, centre: NDArray, weights: Any, axes: NDArray, slab: Slab, out: NDArray
-) -> bool:
-    like, nan_lanes = v.wide(axes), 0
-    for start in range(0, len(X), v.lanes(like)):
-        rows = slab.rows[: line_up(slab, start, len(X))]
-        turn(X, rows, centre, weights, slab)
-        multiply_slab(axes, 0, len(axes), slab)
-        write_products(slab.products, out, start, len(rows))
-        first = v.load(slab.products, (0, 0), like)
-        nan_lanes |= v.bits(first != first)
-    return nan_lanes != 0

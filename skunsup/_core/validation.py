@@ -12,8 +12,6 @@ from skunsup._core.extent import LARGEST, Demands, block_extent, check_block, ch
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.tables import float_type, to_table
 
-_CACHED_ENTRIES = 2**18
-
 
 def training_rows(
     estimator: Any,
@@ -52,8 +50,6 @@ def query_rows(estimator: Any, X: Any, *, dtype: DTypeLike | None = None, **dema
     if isinstance(X, np.ndarray) and rows.shape[1] != estimator.n_features_in_:
         rows.sum(check_block, wanted)  # scikit-learn names wrong values before a wrong width.
     _match_columns(estimator, X, rows.shape[1], reset=False)
-    if not rows.is_sparse and rows.block_rows * rows.shape[1] > _CACHED_ENTRIES:
-        rows = rows.recut(min(rows.block_rows, 96 * (2 + _CACHED_ENTRIES // (96 * rows.shape[1]))))
     return rows.derive(checked_block, wanted)
 
 

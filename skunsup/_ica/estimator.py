@@ -220,7 +220,7 @@ class FastICAEstimator(Estimator):
         sources : ndarray of shape (n_samples, n_components)
             One source in each column. It is lazy for a Dask array.
         """
-        rows = query_rows(self, X, allow_sparse=False)
+        rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
         mean, components = self._unmixing(np.result_type(rows.dtype, self.components_))
         return rows.fill(
             model.unmix_block, mean, components, tail=(len(components),), dtype=rows.dtype
@@ -263,7 +263,7 @@ class FastICAEstimator(Estimator):
             A copy of X without those sources. It is lazy for a Dask array.
         """
         chosen = _as_mask(components, len(self.components_))
-        rows = query_rows(self, X, allow_sparse=False)
+        rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
         parts = self.mean_, self.components_[chosen], self.mixing_[:, chosen]
         return rows.fill(model.remove_from_block, *parts, tail=rows.shape[1:], dtype=rows.dtype)
 
@@ -286,7 +286,7 @@ class FastICAEstimator(Estimator):
         score : float
             The mean log-likelihood.
         """
-        rows = query_rows(self, X, allow_sparse=False)
+        rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
         powers, squares = rows.sum(
             model.likelihood_sums, self.mean_, self.components_, self.mixing_
         )

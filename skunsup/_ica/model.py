@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.projection import project
 from skunsup._core.signs import signs
-from skunsup._core.slabs import project
 from skunsup._ica.sources import POWERS, are_unidentifiable, fit_densities, power_sums
 from skunsup._ica.whitening import Whitening
 

@@ -7,8 +7,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import read_only
 from skunsup._core.products import aligned_zeros
+from skunsup._core.projection import project
 from skunsup._core.rows import Rows, Step
-from skunsup._core.slabs import project
 
 _BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _N_BLOCKS = 32

@@ -1,16 +1,20 @@
 """The centres, as the assignment kernel needs them: in a frame, in groups, and with odometers."""
 
 import math
+from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core import vectors as v
+from skunsup._core.blocks import transpose_into
 from skunsup._core.distances import Frame, make_frame
 from skunsup._core.jit import kernel
 from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width
 from skunsup._core.rows import Rows
+from skunsup._core.threads import parallel_map
 
 ROUND_UP, ROUND_DOWN = np.float32(1 + 4e-7), np.float32(1 - 4e-7)  # Past a few float32 roundings.
 
@@ -52,7 +56,8 @@ def arrange(
         np.zeros(n_clusters, np.float32),
         np.zeros(n_groups, np.float32),
     )
-    move(centres, np.asarray(points[numbers], np.float64, order="C"), rows.is_sparse)
+    ordered = points[numbers] if n_groups > 1 else points
+    move(centres, np.require(ordered, np.float64, ["C", "W"]), rows.is_sparse)
     return centres
 
 
@@ -62,10 +67,10 @@ def fixed_centres(points: NDArray, rows: Rows, dtype: DTypeLike) -> Centres:
 
 
 def _frame_around(points: NDArray, radius: float, is_sparse: bool) -> Frame:
-    """Its origin is a median, so that one far point does not take it away from all the others."""
-    few = points[:: 1 + len(points) // 16]
-    origin = np.zeros(points.shape[1]) if is_sparse else np.sort(few, axis=0)[len(few) // 2]
-    return make_frame(origin, max(radius, np.abs(points).max()))
+    """About the point of median length, so that a far one does not take it away from the others."""
+    middle = np.einsum("ij,ij->i", points, points).argsort()[len(points) // 2]
+    origin = np.zeros(points.shape[1]) if is_sparse else points[middle]
+    return make_frame(origin, max(radius, points.max(), -points.min()))
 
 
 def _spatial_order(points: NDArray, members: NDArray, group_size: int) -> NDArray:
@@ -84,10 +89,14 @@ def _spatial_order(points: NDArray, members: NDArray, group_size: int) -> NDArra
 
 def move(centres: Centres, points: NDArray, is_sparse: bool) -> float:
     """Move the centres to `points`, and return the sum of their squared steps."""
-    squares = _move(centres, points, None if is_sparse else centres.factors)
-    if is_sparse:
-        _write_by_columns(points, -2 * centres.frame.scale, centres.factors)
-    return squares
+    if not is_sparse:
+        return _move(centres, points, centres.factors)
+    columns = centres.factors[:, : len(points)]
+    jobs = [
+        partial(_move, centres, points, None),
+        partial(transpose_into, points, -2 * centres.frame.scale, columns),
+    ]
+    return (parallel_map(call, jobs) if points.size > 2**17 else [job() for job in jobs])[0]
 
 
 @kernel
@@ -116,12 +125,3 @@ def _move(centres: Centres, points: NDArray, factors: NDArray | None) -> float:
             centres.group_travelled[group] = (centres.group_travelled[group] + longest) * ROUND_UP
             longest = 0.0
     return squares
-
-
-@kernel
-def _write_by_columns(points: NDArray, factor: float, out: NDArray) -> None:
-    """out = factor * points.T. In pieces, as it has long strides."""
-    for start in range(0, points.shape[1], 64):
-        for k in range(len(points)):
-            for j in range(start, min(start + 64, points.shape[1])):
-                out[np.uint64(j), k] = factor * points[k, np.uint64(j)]

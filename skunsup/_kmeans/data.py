@@ -68,6 +68,10 @@ def _cut_for_sums(rows: Rows, n_clusters: int) -> Rows:
     entries = max(2**17, min(48 * table, max(8 * table, 2**22)))
     entries = max(entries, min(rows.n_entries // 16, rows.affordable_entries))
     n_blocks = 2 * max(1, rows.n_entries // (2 * entries))
+    if (
+        rows.is_sparse and table > 4 * rows.n_entries
+    ):  # A second table would cost more than it saves.
+        n_blocks = 1
     return rows.recut(max(rows.block_rows, -(-n_rows // n_blocks)))
 
 

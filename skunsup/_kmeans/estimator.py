@@ -344,7 +344,8 @@ class LloydKMeans(ClusterMixin, Estimator):
         return self
 
     def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str]:
-        return query_rows(self, X), self._centres(), self.effective_metric_
+        rows, centres = query_rows(self, X), self._centres()
+        return rows.cut_for_product(len(centres)), centres, self.effective_metric_
 
     def _centres(self) -> NDArray:
         """People overwrite `cluster_centers_`, and kernels trust its shape."""

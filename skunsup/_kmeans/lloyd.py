@@ -1,5 +1,6 @@
 """Lloyd's (1982) algorithm: each centre to its rows' mean, each row to its nearest centre."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from skunsup._core import vectors as v
 from skunsup._core.jit import kernel
 from skunsup._core.progress import Advance, silent
 from skunsup._kmeans.empty_clusters import relocate
+from skunsup._kmeans.offsets import by_clusters
 from skunsup._kmeans.partition import Partition
 
 _MOMENTUM = 0.8
@@ -77,7 +79,9 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
 
 def _overshoot(partition: Partition, means: NDArray, earlier: NDArray, small_shift: float) -> bool:
     """Go beyond the means, if they keep drifting one way (O'Donoghue and Candès 2015)."""
-    shift, agreement = _extrapolate(partition.points, means, earlier)
+    shift, agreement = by_clusters(
+        partial(_extrapolate, partition.points, means, earlier), means.shape
+    )
     if shift <= small_shift or agreement <= 0:
         return False
     partition.move(earlier)
@@ -85,10 +89,12 @@ def _overshoot(partition: Partition, means: NDArray, earlier: NDArray, small_shi
 
 
 @kernel
-def _extrapolate(points: NDArray, means: NDArray, earlier: NDArray) -> tuple[float, float]:
+def _extrapolate(
+    points: NDArray, means: NDArray, earlier: NDArray, start: int, stop: int
+) -> tuple[float, float]:
     """Over `earlier`. Return a plain step's products with itself, and with the means' drift."""
     shift = agreement = v.splat(means, 0.0)
-    for k in range(len(means)):
+    for k in range(start, stop):
         for j in range(0, means.shape[1], v.lanes(means)):
             left = means.shape[1] - j
             mean = v.load_first(means, (k, j), left)

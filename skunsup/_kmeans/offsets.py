@@ -1,5 +1,7 @@
 """A row against one centre, in float64: the only part of k-means that knows dense from sparse."""
 
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,10 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Block, add_row, entry, is_dense
 from skunsup._core.distances import squared_distance
 from skunsup._core.jit import by_type, inline, kernel
+from skunsup._core.threads import add, parallel_ranges
 from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store, store_first
+
+_TABLE_ENTRIES = 2**17  # Worth a thread. With text, these tables are larger than the rows.
 
 
 class Sums(NamedTuple):
@@ -21,13 +26,21 @@ class Sums(NamedTuple):
     def means(self, anchors: NDArray, otherwise: NDArray) -> NDArray:
         """Each cluster's mean, or its row of `otherwise` if it is empty."""
         means = np.empty(anchors.shape)
-        _write_means(self, anchors, otherwise, means)
+        by_clusters(partial(_write_means, self, anchors, otherwise, means), means.shape)
         return means
 
 
+def by_clusters(function: Callable[[int, int], Any], shape: tuple[int, ...]) -> Any:
+    """The sum of `function(start, stop)` over the rows of a table the size of the centres."""
+    size = 1 + _TABLE_ENTRIES // shape[1]
+    return reduce(add, parallel_ranges(function, shape[0], size))
+
+
 @kernel
-def _write_means(sums: Sums, anchors: NDArray, otherwise: NDArray, means: NDArray) -> None:
-    for k in range(len(means)):
+def _write_means(
+    sums: Sums, anchors: NDArray, otherwise: NDArray, means: NDArray, start: int, stop: int
+) -> None:
+    for k in range(start, stop):
         present, inverse = sums.n_rows[k] > 0 and sums.mass[k] > 0, 1 / sums.mass[k]
         for j in range(0, means.shape[1], lanes(means)):
             left = means.shape[1] - j

@@ -59,22 +59,31 @@ def _propose(
 
 def _bisect(partition: Partition, chosen: NDArray, rng: np.random.RandomState) -> Splits:
     """A few steps of 2-means within each chosen cluster, all in the same passes."""
-    rows, weights = partition.data.rows, partition.data.weights
-    points, anchors = partition.points, partition.anchors
-    normals, middles = rng.uniform(-1, 1, points.shape), points
+    rows, weights, sums = partition.data.rows, partition.data.weights, partition.sums
+    means, slots = partition.means(), np.where(chosen, chosen.cumsum() - 1, -1)
+    middles, anchors, mass = means[chosen], partition.anchors[chosen], sums.mass[chosen]
+    normals = np.tile(rng.uniform(-1, 1, means.shape[1]), (len(mass), 1))
+    levels = np.einsum("ij,ij->i", normals, middles)
     for _ in range(_SPLIT_STEPS):
-        levels = np.where(chosen, np.einsum("ij,ij->i", normals, middles), np.inf)
-        above = rows.sum(_sum_one_side, partition.bounds, weights, anchors, normals, levels)
-        below = Sums(*map(np.subtract, partition.sums, above))
-        first, second = above.means(anchors, points), below.means(anchors, points)
-        normals, middles = first - second, (first + second) / 2
-    masses = np.array([above.mass, below.mass * (below.n_rows > 0)])
-    return Splits(np.array([first, second]), masses.clip(0))
+        above = rows.sum(_sum_one_side, partition.bounds, weights, slots, anchors, normals, levels)
+        normals = above.means(anchors, middles)
+        normals -= middles
+        # The other part's mean lies opposite, `lever` times as far.
+        below = (mass - above.mass).clip(0) * (above.n_rows < sums.n_rows[chosen])
+        lever = above.mass / np.where(below > 0, below, np.inf)
+        levels = np.einsum("ij,ij->i", normals, middles)
+        levels += np.einsum("ij,ij->i", normals, normals) * (1 - lever) / 2
+    splits = Splits(np.array([means, means]), np.zeros((2, len(means))))
+    splits.means[:, chosen] = middles + normals, middles - normals * lever[:, None]
+    splits.masses[:, chosen] = above.mass, below
+    return splits
 
 
-def _sum_one_side(block: Block, bounds: Bounds, weights: NDArray, *planes: NDArray) -> Sums:
+def _sum_one_side(
+    block: Block, bounds: Bounds, weights: NDArray, slots: NDArray, *planes: NDArray
+) -> Sums:
     sums = no_sums(*planes[0].shape)
-    _tally_above(block, bounds.labels, read_only(weights), *planes, sums)
+    _tally_above(block, bounds.labels, read_only(weights), slots, *planes, sums)
     return sums
 
 
@@ -83,14 +92,15 @@ def _tally_above(
     X: Block,
     labels: NDArray,
     weights: NDArray,
+    slots: NDArray,
     anchors: NDArray,
     normals: NDArray,
     levels: NDArray,
     sums: Sums,
 ) -> None:
     for i in range(len(weights)):
-        k = np.intp(labels[i])
-        if levels[k] < np.inf:
+        k = slots[labels[i]]
+        if k >= 0:
             is_above = row_dot(X, i, normals[k]) > levels[k]
             if is_above | (X.shape[1] < 48):  # Adding zeros to a short row beats a branch.
                 tally(X, i, weights[i] * is_above, anchors, k, sums)

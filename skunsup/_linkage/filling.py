@@ -16,6 +16,7 @@ from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE
 from skunsup._linkage.matrix import Matrix, hold_matrix
 from skunsup._linkage.pairs import Measured, Pairs
 
+_LEAST_WORK = 2**24
 _MIRROR_EFFORT = 100  # Below it, to measure a pair twice is faster than to transpose.
 # Rounded data in few columns is full of ties, which the last bit decides. There the stores take
 # longer than the arithmetic, so distances are rounded step by step as SciPy and R round them.
@@ -41,6 +42,10 @@ def holds_squares(linkage: int, pairs: Pairs) -> bool:
 def whole_matrix(linkage: int, pairs: Pairs) -> Matrix:
     n, size, mirror = pairs.n_rows, pairs.tile, pairs.effort > _MIRROR_EFFORT
     check_entries(linkage, n, n**2)
+    if (
+        mirror and n**2 * pairs.effort > _LEAST_WORK
+    ):  # Enough tiles to share, and to skip nearly half.
+        size = min(size, 48 * -(-n // (6 * 48)))
     rows, costs = np.arange(n), np.empty((n, n))
     targets = [pairs.targets(rows[start : start + size]) for start in range(0, n, size)]
 

@@ -136,7 +136,9 @@ def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list
 
 
 def _by_matrix(code: int, pairs: Pairs, advance: Advance) -> Merges:
-    if code in INVERTING or pairs.n_rows <= SMALL:
+    # Long rows are dear to measure twice, and take more room than their matrix or nearly as much.
+    largest = max(SMALL, pairs.effort * (4 if code in GEOMETRIC else 1))
+    if code in INVERTING or pairs.n_rows <= (largest if pairs.is_squared else SMALL):
         merges = _finish(whole_matrix(code, pairs), advance)
     else:
         merges = chain_on_cached_rows(code, pairs, advance)

@@ -50,6 +50,8 @@ class _RowCache:
         self.matrix, self.pairs, self.names = matrix, pairs, names
         self.usual_rows = int(_USUAL * pairs.n_rows**2 / len(names))
         n_pieces = min(32, 2 + 2 * (len(names) * pairs.effort // _TASK_EFFORT))
+        # Reading long rows takes as long as to measure many against them.
+        self.fewest = min(max(pairs.effort // 16, _FEWEST), _MOST // 2)
         self.piece = math.ceil(len(names) / n_pieces)
         self.targets = [
             pairs.targets(names[start : start + self.piece])
@@ -63,10 +65,9 @@ class _RowCache:
         """Bring in the slot's row, and those of the absent slots that are nearest to `guide`."""
         matrix, free = self.matrix, self._free_homes(guide)
         absent = np.flatnonzero((matrix.homes == ABSENT) & (matrix.sizes > 0))
-        count = _MOST if len(free) >= len(absent) else min(max(len(free) // 16, _FEWEST), _MOST)
+        count = _MOST if len(free) >= len(absent) else min(max(len(free) // 16, self.fewest), _MOST)
         if len(absent) > count:
-            home = matrix.homes[guide]
-            costs = np.zeros(len(absent)) if home == ABSENT else matrix.costs[home][absent]
+            costs = self._costs_from(guide, absent)
             costs[np.searchsorted(absent, slot)] = -np.inf
             # Of tied slots, the chain will ask for the first.
             close = np.flatnonzero(costs <= np.partition(costs, count)[count])
@@ -83,14 +84,20 @@ class _RowCache:
         matrix.costs[homes, absent] = np.inf
         matrix.homes[absent], matrix.updated[absent], self.tenants[homes] = homes, 0, absent
 
+    def _costs_from(self, guide: int, singles: NDArray) -> NDArray:
+        home = self.matrix.homes[guide]
+        return np.zeros(len(singles)) if home == ABSENT else self.matrix.costs[home][singles]
+
     def _free_homes(self, guide: int) -> NDArray:
-        """At least `_FEWEST`, if need be by dropping single rows."""
+        """At least `fewest`, if need be by dropping single rows."""
         matrix = self.matrix
         tenants = self.tenants[: max(self.usual_rows, matrix.counts[1] + _SPARE_ROWS)]
         sizes = np.where(tenants == ABSENT, 0, matrix.sizes[tenants])
-        if np.count_nonzero(sizes == 0) < _FEWEST:
+        if np.count_nonzero(sizes == 0) < self.fewest:
             singles = np.flatnonzero((sizes == 1) & (tenants != guide))
-            dropped = singles[np.argsort(matrix.updated[tenants[singles]])[:_MOST]]
+            # Those that are farthest from where the chain is will be needed last.
+            closeness = -self._costs_from(guide, tenants[singles])
+            dropped = singles[np.argsort(closeness, kind="stable")[:_MOST]]
             matrix.homes[tenants[dropped]], tenants[dropped], sizes[dropped] = ABSENT, ABSENT, 0
         return np.flatnonzero(sizes == 0)
 

@@ -258,7 +258,7 @@ class NNMF(Estimator):
             ``X @ components_``.
         """
         require_fit(self)
-        return rebuilt(self, X, self._checked_components())
+        return rebuilt(self, X, self._checked_components(values=False))
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -380,10 +380,10 @@ class NNMF(Estimator):
         rows = query_rows(self, X, **_DEMANDS)
         return rows.derive(without_zeros, self._beta) if self._beta <= 0 else rows
 
-    def _checked_components(self) -> NDArray:
+    def _checked_components(self, values: bool = True) -> NDArray:
         """`components_`, which users may have replaced."""
         H = np.asarray(self.components_)
-        if H.ndim != 2 or H.shape[1] != self.n_features_in_ or not is_in_range(H, 0):
+        if H.ndim != 2 or H.shape[1] != self.n_features_in_ or (values and not is_in_range(H, 0)):
             raise ValueError(
                 f"components_, of shape {H.shape}, must be finite and non-negative, with "
                 f"{self.n_features_in_} columns."

@@ -17,7 +17,7 @@ from skunsup._pca.deflation import deflate
 from skunsup._pca.gram import decompose_gram
 from skunsup._pca.operators import SparseWide, Tall, Wide
 from skunsup._pca.orthogonal import orthonormalise
-from skunsup._pca.route import Route, choose_route
+from skunsup._pca.route import Route, choose_route, gram_dtype
 from skunsup._pca.scatter import column_moments, scatter
 from skunsup._pca.spectrum import Effort, Goal, Pairs, full_precision, n_leading, resolved
 
@@ -32,6 +32,7 @@ class Axes(NamedTuple):
     rank: int  # So many leading axes stand above the rounding errors of the input.
     columns: Columns
     n_iter: int
+    eps: float | None = None  # The precision of the values, if it is not that of the input.
 
 
 def principal_axes(
@@ -64,7 +65,9 @@ def principal_axes(
 
     gram = None
     if route == Route("gram", transposed=False):
-        moments, gram = scatter(rows, centre, rows.dtype)
+        moments, gram = scatter(
+            rows, centre, gram_dtype(rows, None if share else count, effort.tol)
+        )
     else:
         moments = column_moments(rows, centre)
     columns = root_of or describe(moments, rows.shape[0], eps, scale)
@@ -93,10 +96,10 @@ def principal_axes(
             ConvergenceWarning,
             stacklevel=2,
         )
-    return _as_axes(pairs, unit, columns, effort.n_iter)
+    return _as_axes(pairs, unit, columns, effort)
 
 
-def _as_axes(pairs: Pairs, unit: float, columns: Columns, n_iter: int) -> Axes:
+def _as_axes(pairs: Pairs, unit: float, columns: Columns, effort: Effort) -> Axes:
     values = np.sqrt(np.maximum(pairs.values, 0)) * unit
     real = columns.stand_out(values, pairs.vectors)
     # The rounding errors of large columns can outweigh a true axis of small ones, yet go after it.
@@ -104,7 +107,16 @@ def _as_axes(pairs: Pairs, unit: float, columns: Columns, n_iter: int) -> Axes:
     components, values = pairs.vectors[order], np.minimum.accumulate(values[order])
     components *= signs(components)[:, None]
     rank = int(real.sum())
-    return Axes(components, values, columns.mean, columns.total_squares, rank, columns, n_iter)
+    return Axes(
+        components,
+        values,
+        columns.mean,
+        columns.total_squares,
+        rank,
+        columns,
+        effort.n_iter,
+        effort.eps,
+    )
 
 
 def _through_rows(tall: Tall, solver: str, goal: Goal, effort: Effort) -> Pairs:

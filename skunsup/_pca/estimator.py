@@ -221,8 +221,8 @@ class DeflationPCA(Postponing, Estimator):
         scores : ndarray or Dask array of shape (n_samples, n_components_)
         """
         rows, model = query_rows(self, X, allow_nan=True), self._model()
-        scores = Scores(model, rows, self.whiten)
-        return rows.fill(scores, tail=(len(model.components),), dtype=rows.dtype)
+        scores, k = Scores(model, rows, self.whiten), len(model.components)
+        return rows.cut_for_product(k).fill(scores, tail=(k,), dtype=rows.dtype)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """The rows that have these scores, in the units of the fitted table.
@@ -258,7 +258,7 @@ class DeflationPCA(Postponing, Estimator):
         rows, model = query_rows(self, X, allow_nan=True), self._model()
         axes = model.components[: model.rank if self.whiten else None]
         errors = SquaredErrors(model, axes, model.scale, rows, rows.dtype)
-        return rows.fill(write, errors, tail=(), dtype=rows.dtype)
+        return rows.cut_for_product(2 * len(axes)).fill(write, errors, tail=(), dtype=rows.dtype)
 
     @fitted
     def score_samples(self, X: ArrayLike) -> NDArray:
@@ -273,7 +273,7 @@ class DeflationPCA(Postponing, Estimator):
         -------
         log_likelihoods : ndarray or Dask array of shape (n_samples,)
         """
-        rows = query_rows(self, X, allow_nan=True)
+        rows = query_rows(self, X, allow_nan=True).cut_for_product(2 * self.rank_)
         return rows.fill(write, LogLikelihoods(self._model(), rows), tail=(), dtype=rows.dtype)
 
     @fitted
@@ -291,7 +291,7 @@ class DeflationPCA(Postponing, Estimator):
         -------
         log_likelihood : float
         """
-        rows = query_rows(self, X, allow_nan=True)
+        rows = query_rows(self, X, allow_nan=True).cut_for_product(2 * self.rank_)
         return rows.sum(add_up, LogLikelihoods(self._model(), rows)) / rows.shape[0]
 
     @fitted

@@ -63,7 +63,8 @@ def _unexplained(rows: Rows, mean: np.ndarray, axes: Axes, absent: float) -> flo
     if axes.rank < len(values) or len(values) >= min(columns.n_rows - 1, rows.shape[1]):
         return absent
     left = axes.total_squares - float(values @ values)
-    if resolved(left, columns.eps * axes.total_squares, full_precision(columns.eps)):
+    error = min(axes.eps or 1, columns.eps) * axes.total_squares + (columns.rounding**2).sum()
+    if resolved(left, error, full_precision(columns.eps)):
         return left
 
     # The difference has cancelled, so measure the residuals, from axes sharpened by a power step.

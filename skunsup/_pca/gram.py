@@ -39,6 +39,7 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, effort: Effort) -> Pair
         pairs = leading_pairs(gram.upper, goal)
     clear = _n_clear(pairs, gram, table.floor, effort.tol)
     if clear == len(pairs.values) and not in_memory.ran_out:
+        effort.eps = None if few else float(np.finfo(gram.dtype).eps)
         return pairs
     if not in_memory.ran_out and _spans_table(pairs, clear, gram, table, effort):
         pairs.values[clear:] = 0

@@ -21,7 +21,7 @@ class Model:
         self, mean: NDArray, scale: NDArray, components: NDArray, variances: NDArray, noise: float
     ) -> None:
         self.mean, self.scale = read_only(mean, float), read_only(scale, float)
-        self.given_mean = mean
+        self.given_mean, self.is_scaled = mean, bool(np.count_nonzero(scale != 1))
         self.components, self.rank = components, len(variances)
         self.variances, self.noise = variances, noise
         self.unit = float(variances[0] if self.rank else noise) ** 0.5 or 1.0

@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
 from skunsup._core.products import multiply, pack
+from skunsup._core.projection import project
 from skunsup._core.rows import Rows
-from skunsup._core.slabs import make_slab, project
+from skunsup._core.slabs import make_slab
 from skunsup._pca.kernels import split_rows, standardise
 from skunsup._pca.model import Model
 
@@ -18,17 +19,17 @@ class Scores:
     """`transform`: missing entries first take their expected values."""
 
     def __init__(self, model: Model, rows: Rows, whiten: bool) -> None:
-        self.model, self.weights = model, read_only(1 / model.scale)
-        self.matrix = model.components.T
+        self.model, self.matrix = model, model.components.T
         if whiten:
             self.matrix = self.matrix * model.deviations(-1)
+        weights = read_only(1 / model.scale) if model.is_scaled else 1.0
         if rows.is_sparse:
-            self.of_sparse = _SparseProduct(model.mean, self.weights, self.matrix, rows)
-        else:
-            self.axes = read_only(self.matrix.T, rows.dtype)
-            self.frame: tuple[NDArray, Any] = model.mean, self.weights
-            if rows.dtype == np.float32 and _is_only_a_shift_in_float32(model):
-                self.frame = read_only(model.mean, np.float32), 1.0
+            self.of_sparse = _SparseProduct(model.mean, weights, self.matrix, rows)
+            return
+        # A float32 difference has the same bits without a detour through float64.
+        is_single = not model.is_scaled and rows.dtype == model.given_mean.dtype == np.float32
+        self.frame = read_only(model.given_mean) if is_single else model.mean, weights
+        self.axes = read_only(self.matrix.T, rows.dtype)
 
     def __call__(self, block: Block, out: NDArray) -> None:
         if isinstance(block, Csr):
@@ -127,8 +128,8 @@ def add_up(block: Block, measure: SquaredErrors | LogLikelihoods) -> float:
 class _SparseProduct:
     """((block - mean) * weights) @ matrix. It is centred afterwards, which takes float64."""
 
-    def __init__(self, mean: NDArray, weights: NDArray, matrix: NDArray, rows: Rows) -> None:
-        self.matrix = matrix * weights[:, None] if np.count_nonzero(weights != 1) else matrix
+    def __init__(self, mean: NDArray, weights: Any, matrix: NDArray, rows: Rows) -> None:
+        self.matrix = matrix * weights[:, None] if np.ndim(weights) else matrix
         self.frame = read_only(mean @ self.matrix), read_only(np.ones(matrix.shape[1]))
         # A few rows touch too little of a large matrix to pay for packing all of it.
         self.panels = pack(self.matrix, float) if rows.n_entries + 256 > len(matrix) else None
@@ -140,11 +141,6 @@ class _SparseProduct:
             block = block._replace(indices=read_only(np.arange(len(block.data)), np.int32))
         multiply(block, panels, product)
         standardise(read_only(product), *self.frame, out)
-
-
-def _is_only_a_shift_in_float32(model: Model) -> bool:
-    """Then float32 rows are centred to the same bits without a detour through float64."""
-    return model.given_mean.dtype == np.float32 and not np.count_nonzero(model.scale != 1)
 
 
 def _dense_rows(block: Block, mask: NDArray) -> Iterator[tuple[NDArray, NDArray]]:

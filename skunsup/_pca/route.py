@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from skunsup._core.memory import check_room
 from skunsup._core.rows import Rows
 from skunsup._pca.deflation import block_width
@@ -30,6 +32,14 @@ def choose_route(rows: Rows, count: int | None, solver: str) -> Route:
     job = f"PCA of {n_rows:,} rows and {n_features:,} columns"
     check_room(8 * entries, job, "Ask for fewer components, with solver='auto'.")
     return Route(solver, transposed)
+
+
+def gram_dtype(rows: Rows, count: int | None, tol: float) -> np.dtype:
+    """float64 at once, if float32 would probably lose the last components and be repeated."""
+    n_rows, size = rows.shape
+    chance = 2 * (count or size // 20) / size
+    is_worth_it = tol < 1e-4 and chance * (n_rows + 30 * size) > n_rows  # 30: LAPACK's share.
+    return np.dtype(np.float64) if is_worth_it else rows.dtype
 
 
 def _faster_solver(rows: Rows, size: int, count: int) -> str:

@@ -50,6 +50,7 @@ class Effort:
     def __init__(self, tol: float, max_iter: int, random_state: Any, advance: Advance) -> None:
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
         self.n_iter, self.ran_out, self._advance = 0, False, advance
+        self.eps: float | None = None  # Of the Gram matrix, if the values came straight from one.
 
     @cached_property
     def rng(self) -> np.random.RandomState:

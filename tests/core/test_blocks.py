@@ -5,12 +5,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skunsup._core.blocks import as_block, cut_block, read_only
 from skunsup._core.extent import Extent, block_extent
 from skunsup._core.products import padded_zeros
+from skunsup._core.projection import project
 from skunsup._core.rebuilding import rebuild
 from skunsup._core.rows import LocalRows
-from skunsup._core.slabs import project
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 7, 3), (8, 8, 8), (9, 17, 16), (49, 31, 17), (129, 33, 33), (390, 65, 2)]
+SHAPES += [(1, 70, 40), (4, 9000, 35), (37, 131, 4)]
 
 
 def assert_close(actual, expected, dtype):
@@ -54,10 +55,11 @@ def test_project_matches_numpy(rng, dtype, n, p, k, order):
 
 
 @pytest.mark.parametrize("row", [0, 12, 31, 32, 69])
-def test_a_missing_entry_in_any_row_is_reported(rng, row):
-    X, ones = rng.random((70, 9)), read_only(np.ones(9))
+@pytest.mark.parametrize("p", [9, 130])
+def test_a_missing_entry_in_any_row_is_reported(rng, row, p):
+    X, ones = rng.random((70, p)), read_only(np.ones(p))
     X[row, -1] = np.nan
-    assert project(read_only(X), ones, ones, read_only(np.zeros((2, 9))), np.empty((70, 2)))
+    assert project(read_only(X), ones, ones, read_only(np.zeros((2, p))), np.empty((70, 2)))
 
 
 @pytest.mark.parametrize(("n", "p", "k"), SHAPES)

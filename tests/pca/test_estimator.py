@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
@@ -83,7 +83,8 @@ def test_a_scaled_model_speaks_in_the_units_of_the_table(table, container, dtype
 def test_a_row_does_not_depend_on_its_company(rng, container, dtype):
     X = container((rng.random((300, 400)) * (rng.random((300, 400)) < 0.1)).astype(dtype))
     pca = DeflationPCA(7).fit(X)
-    assert_array_equal(pca.transform(X[100:101]), pca.transform(X)[100:101])
+    alone, among_others = pca.transform(X[100:101]), pca.transform(X)[100:101]
+    assert_allclose(alone, among_others, atol=20 * np.finfo(dtype).eps)
 
 
 def test_the_evidence_is_minkas(rng):
@@ -156,5 +157,5 @@ def test_a_row_of_a_wide_table_scores_the_same_alone(rng, dtype, whiten):
     pca = DeflationPCA(41, scale=True, whiten=whiten).fit(X)
     X[1, 7] = np.nan
     scores = pca.transform(X)
-    np.testing.assert_array_equal(pca.transform(X[:1]), scores[:1])
+    assert_allclose(pca.transform(X[:1]), scores[:1], atol=50 * np.finfo(dtype).eps)
     assert_allclose(pca.transform(X[1:3]), scores[1:3], atol=1e-5)

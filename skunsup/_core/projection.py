@@ -1,0 +1,79 @@
+"""Centred rows times a few axes: the `transform` of PCA and of ICA."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core import vectors as v
+from skunsup._core.blocks import row_dot
+from skunsup._core.jit import kernel
+from skunsup._core.slabs import (
+    Slab,
+    line_up,
+    make_slab,
+    multiply_slab,
+    spread,
+    turn,
+    write_products,
+)
+from skunsup._core.threads import parallel_ranges
+
+_FEW = 4  # Rows that would leave a slab nearly empty, or axes that do not repay turning it.
+_LONG_ROW = 128
+_AXES_ENTRIES = 2**18  # For a thread.
+
+
+def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArray) -> bool:
+    """out = ((X - centre) * weights) @ axes.T, in the precision of `axes`. Whether any is NaN."""
+    n_rows, n_features = X.shape
+    if n_rows > _FEW and (len(axes) > _FEW or n_features < _LONG_ROW):
+        slab = make_slab(n_features, len(axes), axes.dtype)
+        return _by_slabs(X, centre, weights, axes, slab, out)
+
+    def some_axes(start: int, stop: int) -> bool:
+        scratch = np.empty((n_rows if n_rows <= _FEW else 1, n_features), axes.dtype)
+        return _by_dots(X, centre, weights, axes, start, stop, scratch, out)
+
+    return any(parallel_ranges(some_axes, len(axes), _FEW + _AXES_ENTRIES // n_features))
+
+
+@kernel
+def _by_slabs(
+    X: NDArray, centre: NDArray, weights: Any, axes: NDArray, slab: Slab, out: NDArray
+) -> bool:
+    like, nan_lanes = v.wide(axes), 0
+    for start in range(0, len(X), v.lanes(like)):
+        rows = slab.rows[: line_up(slab, start, len(X))]
+        turn(X, rows, centre, weights, slab)
+        multiply_slab(axes, 0, len(axes), slab)
+        write_products(slab.products, out, start, len(rows))
+        first = v.load(slab.products, (0, 0), like)
+        nan_lanes |= v.bits(first != first)
+    return nan_lanes != 0
+
+
+@kernel
+def _by_dots(
+    X: NDArray,
+    centre: NDArray,
+    weights: Any,
+    axes: NDArray,
+    start: int,
+    stop: int,
+    scratch: NDArray,
+    out: NDArray,
+) -> bool:
+    """For the axes from `start` to `stop`, and as many rows at a time as `scratch` has."""
+    like, has_nan = v.splat(centre, 0.0), False
+    for first in range(0, len(X), len(scratch)):
+        for r in range(len(scratch)):
+            for j in range(0, X.shape[1], v.lanes(like)):
+                left = X.shape[1] - j
+                x = v.load_first(X, (first + r, j), left, like) - v.load_first(centre, j, left)
+                v.store_first(scratch, (r, j), left, x * spread(weights, j, like))
+        for k in range(start, stop):
+            for r in range(len(scratch)):
+                out[first + r, k] = product = row_dot(axes, k, scratch[r])
+                has_nan |= product != product
+    return has_nan

@@ -1,0 +1,41 @@
+"""Distances from a few rows, which are measured before the centres could be laid out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.blocks import Block, read_only
+from skunsup._core.jit import kernel
+from skunsup._core.rows import Rows
+from skunsup._core.tables import float_type
+from skunsup._kmeans.offsets import squared_offset
+
+_FEW_ROWS = 24
+
+
+class Points(NamedTuple):
+    points: NDArray
+    norms: NDArray  # Squared. Only sparse rows need them.
+
+    def squares(self, block: Block) -> NDArray:
+        """The squared distance from each row to each point."""
+        squares = np.empty((block.shape[0], len(self.points)))
+        _measure_all(block, self.points, self.norms, squares)
+        return squares
+
+
+def are_few(rows: Rows) -> bool:
+    return rows.shape[0] <= _FEW_ROWS or rows.n_entries < rows.shape[1]
+
+
+def as_points(points: NDArray, is_sparse: bool) -> Points:
+    points = read_only(points, np.float64 if is_sparse else float_type(points.dtype))
+    return Points(points, np.vecdot(points, points) if is_sparse else np.empty(0))
+
+
+@kernel
+def _measure_all(X: Block, points: NDArray, norms: NDArray, out: NDArray) -> None:
+    for k in range(len(points)):
+        for i in range(len(out)):
+            out[i, k] = squared_offset(X, i, points, norms, k)
