@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import product
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -144,9 +145,9 @@ def grid_search(subject: Subject, n_rows: int, n_jobs: int, model: Model) -> Cal
     return partial(search.fit, table(n_rows))
 
 
-def selection(subject: Subject, tool: str, arguments: dict, model: Model) -> Callable:
+def selection(subject: Subject, tool: str, n_rows: int, model: Model) -> Callable:
     function = resolve_name(f"skunsup.model_selection:{tool}")
-    return partial(function, subject.build(model), table(1_000), **arguments)
+    return partial(function, subject.build(model), table(n_rows), **TOOLS[tool])
 
 
 TOOLS = {
@@ -182,5 +183,5 @@ def cases(name: str) -> Iterator[Case]:
         if name != "tsne":  # scikit-learn's cannot place held-out rows, so cannot be searched.
             yield case(f"GridSearchCV {some_rows} n_jobs={n_jobs}", grid_search, some_rows, n_jobs)
     if subject.size == "n_clusters":
-        for tool, arguments in TOOLS.items():
-            yield case(tool, selection, tool, arguments)
+        for tool, n in product(TOOLS, {1_000, max(1_000, some_rows // 5)}):
+            yield case(f"{tool} {n}", selection, tool, n)

@@ -1,13 +1,14 @@
 """The linear map that makes the data uncorrelated and of unit variance."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.rows import Rows
-from skunsup._pca.driver import principal_axes
+from skunsup._pca.driver import Axes, principal_axes
 
 # The share of the variance below which what whitening drops is lost in rounding.
 _NOISE_FLOORS = {"float32": 2e-6, "float64": 1e-12}
@@ -37,7 +38,8 @@ def principal_whitening(
     pca = principal_axes(rows, min(n_components or n_features, *rows.shape), rng=rng)
     if pca.rank == 0:
         raise ValueError("X is constant, so it has no sources to separate.")
-    k = n_components or pca.rank
+    rank, precision = _real_rank(rows, pca)
+    k = n_components or rank
     if k > pca.rank:
         raise ValueError(
             f"n_components={k} is more than the rank of the centred X, which is {pca.rank} "
@@ -56,8 +58,24 @@ def principal_whitening(
             f"{rows.dtype}. Rescale X towards 1, or convert it to float64."
         )
     variance = pca.total_squares / n_samples
-    dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[rows.dtype.name] * variance)
+    dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[precision] * variance)
     return Whitening(pca.mean, axes, deviations, float(dropped / max(n_features - k, 1)))
+
+
+def _real_rank(rows: Rows, pca: Axes) -> tuple[int, str]:
+    """A float32 recording that was widened to float64 still has float32's rounding errors."""
+    if rows.dtype == np.float64:
+        single = replace(pca.columns, eps=float(np.finfo(np.float32).eps))
+        rank = int(single.stand_out(pca.singular_values, pca.components).cumprod().sum())
+        if 0 < rank < pca.rank and not rows.sum(_n_too_fine):
+            return rank, "float32"
+    return pca.rank, rows.dtype.name
+
+
+def _n_too_fine(block: NDArray) -> int:
+    """How many values float32 cannot hold."""
+    with np.errstate(over="ignore"):
+        return int(np.count_nonzero(block.astype(np.float32) != block))
 
 
 def no_whitening(rows: Rows) -> Whitening:

@@ -36,7 +36,7 @@ class Scores:
             self.of_sparse(block, out)
         elif not project(block, *self.frame, self.axes, out):
             return
-        for chosen, rows in _dense_rows(block, np.isnan(out[:, :1])):
+        for chosen, rows in _dense_rows(block, np.isnan(out[:, :1]).ravel()):
             out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
 
 

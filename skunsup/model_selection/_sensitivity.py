@@ -1,5 +1,6 @@
 """How far the clusterings under different settings agree."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 
@@ -112,10 +112,26 @@ def cluster_sensitivity(
     found = run_jobs(cluster_group, jobs, n_jobs=n_jobs, verbose=verbose, unit="fit")
     labels = np.concatenate(found)[np.concatenate(list(groups.values())).argsort()]
 
-    agreement = np.ones((len(settings), len(settings)))
-    for i, j in combinations(range(len(settings)), 2):
-        agreement[i, j] = agreement[j, i] = adjusted_rand_score(labels[i], labels[j])
-    return SensitivityResult(settings, labels, agreement)
+    return SensitivityResult(settings, labels, adjusted_rand_indices(labels))
+
+
+def adjusted_rand_indices(labelings: NDArray) -> NDArray:
+    """Between each two (Hubert and Arabie 1985). scikit-learn's would take longer than the fits."""
+
+    def pairs_within(codes: NDArray) -> int:
+        is_compact = codes.max() < 4 * len(codes)
+        sizes = np.bincount(codes) if is_compact else np.unique_counts(codes).counts
+        return int(sizes @ (sizes - 1)) // 2
+
+    coded = [np.unique_inverse(labels).inverse_indices for labels in labelings]
+    own, n_pairs = [pairs_within(codes) for codes in coded], math.comb(labelings.shape[1], 2)
+    indices = np.ones((len(coded), len(coded)))
+    for i, j in combinations(range(len(coded)), 2):
+        shared = pairs_within(coded[i] * (coded[j].max() + 1) + coded[j])
+        if not shared == own[i] == own[j]:
+            chance, most = 2 * own[i] * own[j], n_pairs * (own[i] + own[j])
+            indices[i, j] = indices[j, i] = (2 * n_pairs * shared - chance) / (most - chance)
+    return indices
 
 
 def last_step_prefix(estimator: BaseEstimator) -> str:

@@ -153,6 +153,14 @@ def test_rank_deficient_data_gives_the_ranks_worth_of_sources(mix, rng, dtype, d
             fit(X, n_components=too_many)
 
 
+def test_the_rounding_of_a_widened_float32_recording_is_no_source(mix, rng):
+    X = mix(uniform=1, channels=4).X.astype(np.float32)
+    X = (X - X.mean(axis=1, keepdims=True)).astype(np.float64)
+    assert fit(X).n_components_ == 3
+    assert fit(X, n_components=4).n_components_ == 4
+    assert fit(X + 1e-7 * rng.laplace(size=(len(X), 1))).n_components_ == 4  # Finer than float32.
+
+
 @pytest.mark.parametrize(
     ("dtype", "unit"),
     [*[(np.float64, u) for u in (1e-140, 1e-6, 1e6, 1e140)], ("f4", 1e-30), ("f4", 1e30)],

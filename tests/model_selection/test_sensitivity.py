@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
@@ -11,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 from skunsup import LinkageClustering, LloydKMeans
 from skunsup.datasets import load_usarrests
 from skunsup.model_selection import cluster_sensitivity
+from skunsup.model_selection._sensitivity import adjusted_rand_indices
 
 
 @pytest.mark.parametrize("tree", [LinkageClustering(2), AgglomerativeClustering()])
@@ -65,3 +68,11 @@ def test_a_step_that_works_in_place_spoils_neither_the_rows_nor_other_settings(r
     result = cluster_sensitivity(model, X, {"scale": [StandardScaler(copy=False), None]})
     assert (before == X).all()
     assert result.agreement[0, 1] < 0.2
+
+
+@given(st.integers(0, 2**31), st.integers(1, 200))
+def test_agreement_is_scikit_learns_adjusted_rand_index(seed, n):
+    rng = np.random.default_rng(seed)
+    labels = np.array([np.arange(n), *(rng.integers(-1, k, n) for k in (0, 0, 2, 3, n, n))])
+    expected = [[adjusted_rand_score(a, b) for b in labels] for a in labels]
+    np.testing.assert_allclose(adjusted_rand_indices(labels), expected, atol=1e-12)
