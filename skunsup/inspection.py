@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import check_scalar
 
-from skunsup.model_selection._steps import fitted_steps, is_clusterer
+from skunsup._steps import fitted_steps, is_clusterer
 
 __all__ = ["TopFeatures", "top_features"]
 

@@ -1,4 +1,4 @@
-"""A block of rows as kernels see it, and all that differs between dense and sparse rows."""
+"""A block of rows as kernels see it, and the primitives that serve dense and sparse rows."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -112,6 +112,12 @@ def as_dense(block: Block) -> NDArray:
 
 def stored_values(block: Block) -> NDArray:
     return block.data if isinstance(block, Csr) else block
+
+
+def with_values(block: Block, values: NDArray) -> Block:
+    """A block with the same stored positions."""
+    values = read_only(values)
+    return block._replace(data=values) if isinstance(block, Csr) else values
 
 
 def is_dense(block_type: Any) -> bool:

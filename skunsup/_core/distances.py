@@ -1,11 +1,11 @@
 """Euclidean distances: frames in which products do not cancel, and the exact measurement."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.extent import power_of_two_above
 from skunsup._core.jit import inline
 from skunsup._core.vectors import (
     fma,
@@ -26,7 +26,7 @@ class Frame(NamedTuple):
 
 def make_frame(origin: NDArray, radius: float) -> Frame:
     """A frame for data within about `radius` of `origin`."""
-    return Frame(np.array(origin, np.float64), math.ldexp(1.0, -math.frexp(radius)[1]))
+    return Frame(np.array(origin, np.float64), 1 / power_of_two_above(radius))
 
 
 @inline

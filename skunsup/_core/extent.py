@@ -33,7 +33,11 @@ class Extent:
     @property
     def unit(self) -> float:
         """A power of two near the largest magnitude. Dividing by it is exact."""
-        return math.ldexp(0.5, math.frexp(self.magnitude)[1])
+        return power_of_two_above(self.magnitude) / 2
+
+
+def power_of_two_above(size: float) -> float:
+    return math.ldexp(1.0, math.frexp(size)[1])
 
 
 class Demands(NamedTuple):

@@ -139,7 +139,7 @@ def _add_transposed_product(A: Block, W: NDArray, out: NDArray) -> Any:
                 for column in range(0, W.shape[1], lanes(like)):
                     sums = product_tile(left.T, tile_rows(start, n_features), right, column)
                     for r in range(min(TILE_ROWS, n_features - start)):
-                        _accumulate(out, start + r, column, sums[r])
+                        accumulate(out, start + r, column, sums[r])
 
     def sparse(A: Block, W: NDArray, out: NDArray) -> None:
         for i in range(A.shape[0]):
@@ -147,12 +147,12 @@ def _add_transposed_product(A: Block, W: NDArray, out: NDArray) -> Any:
                 w = load(W, (i, column), wide(W))
                 for position in range(A.indptr[i], A.indptr[i + 1]):
                     j, value = entry(A, i, position)
-                    _accumulate(out, j, column, w * value)
+                    accumulate(out, j, column, w * value)
 
     return dense if is_dense(A) else sparse
 
 
 @inline
-def _accumulate(out: NDArray, i: int, column: int, x: Any) -> None:
+def accumulate(out: NDArray, i: int, column: int, x: Any) -> None:
     x = convert(x, out)
     store(out, (i, column), x + load(out, (i, column), x))

@@ -1,7 +1,7 @@
 """The one operation that drivers are written against: apply a step to each block of rows.
 
-A step is a function `step(block, *args)`. To run on a Dask worker it must stand at module level,
-and change nothing but the state that `update` hands it. Wherever an argument is a `PerBlock`, the
+A step is a function `step(block, *args)`. To run on a Dask worker it must pickle, and
+change nothing but the state that `update` hands it. Wherever an argument is a `PerBlock`, the
 step receives its own block's part.
 """
 
@@ -42,7 +42,7 @@ class Rows(ABC):
     shape: tuple[int, int]
     dtype: np.dtype
     is_sparse: bool
-    n_entries: int  # That the input stores.
+    n_entries: int  # That the input stores. Of sparse Dask chunks, all are counted.
     block_rows: int
     in_memory: bool  # False for memory maps and Dask arrays.
     extent: Extent  # Of the input's values. Validation sets it for a fit.

@@ -83,6 +83,13 @@ def parallel_ranges(function: Callable[[int, int], Result], n: int, size: int) -
     return parallel_map(lambda start: function(start, min(start + size, n)), range(0, n, size))
 
 
+def sum_over_ranges(function: Callable[[int, int], Any], n: int, size: int) -> Any:
+    """Like `parallel_ranges`, for results that are added up."""
+    if n <= size:
+        return function(0, n)
+    return parallel_sum(lambda start: function(start, min(start + size, n)), range(0, n, size))
+
+
 def add(first: Any, second: Any) -> Any:
     """Add two results: tuples field by field, None as nothing, and all else by `+`."""
     if first is None or second is None:

@@ -321,12 +321,6 @@ def prefetch(e: _Emitter) -> Any:
     return e.context.get_dummy_value()
 
 
-@_returns(lambda x, position: x.dtype)
-def lane(e: _Emitter) -> Any:
-    """lane(x, position): one lane, as a scalar."""
-    return e.builder.extract_element(*e.values)
-
-
 @_returns(_first_vector)
 def fma(e: _Emitter) -> Any:
     """fma(x, y, z): x * y + z."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import Block, Csr, as_table, read_only
+from skunsup._core.blocks import Block, Csr, as_table, read_only, stored_values, with_values
 from skunsup._core.products import aligned_zeros, multiply, pack
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.threads import parallel_ranges
@@ -99,14 +99,12 @@ def in_blocks(rows: Rows, n_atoms: int) -> Rows:
 
 
 def cast(block: Block, dtype: DTypeLike) -> Block:
-    if isinstance(block, Csr):
-        return block._replace(data=read_only(block.data, dtype))
-    return read_only(block, dtype)
+    return with_values(block, stored_values(block).astype(dtype, copy=False))
 
 
 def squared_lengths(block: Block) -> NDArray:
     if isinstance(block, Csr):
-        return as_table(block._replace(data=block.data**2)).sum(axis=1)
+        return as_table(with_values(block, block.data**2)).sum(axis=1)
     return np.einsum("ij,ij->i", block, block)
 
 

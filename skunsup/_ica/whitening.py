@@ -49,17 +49,15 @@ def principal_whitening(
     # With scikit-learn's signs, a `w_init` means the same here as there.
     axes = pca.components[:k] * np.where(pca.components[:k, :1] < -1e-6, -1, 1)
     deviations = pca.singular_values[:k] / math.sqrt(n_samples)
-    limits = np.finfo(rows.dtype)
-    if deviations[-1] < 1e3 * float(limits.tiny) or rows.extent.magnitude > 1e-6 * float(
-        limits.max
-    ):
+    smallest, largest = float(np.finfo(rows.dtype).tiny), float(np.finfo(rows.dtype).max)
+    if deviations[-1] < 1e3 * smallest or rows.extent.magnitude > 1e-6 * largest:
         raise ValueError(
             f"The values of X, up to {rows.extent.magnitude:.3g}, would make the model overflow "
             f"{rows.dtype}. Rescale X towards 1, or convert it to float64."
         )
-    variance = pca.total_squares / n_samples
+    variance = pca.columns.total_squares / n_samples
     dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[precision] * variance)
-    return Whitening(pca.mean, axes, deviations, float(dropped / max(n_features - k, 1)))
+    return Whitening(pca.columns.mean, axes, deviations, float(dropped / max(n_features - k, 1)))
 
 
 def _real_rank(rows: Rows, pca: Axes) -> tuple[int, str]:

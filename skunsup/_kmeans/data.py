@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from skunsup._core.blocks import Block, as_block, as_table, read_only
-from skunsup._core.extent import Extent
+from skunsup._core.extent import power_of_two_above
 from skunsup._core.metrics import Metric, prepare
 from skunsup._core.rows import PerBlock, Rows
 
@@ -32,7 +32,7 @@ def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype
         weights, unit, size = rows.keep(_ones), 1.0, float(n_rows)
     else:
         given = checked_weights(sample_weight, n_rows)
-        unit = Extent(0, given.max(), False).unit
+        unit = power_of_two_above(given.max() / 2)
         weights = rows.split(given / unit)
         size = max(float(np.count_nonzero(given)), float((given / unit).sum()) * unit)
     blank_mass = 0.0
@@ -64,15 +64,13 @@ def is_blank(block: Block) -> NDArray:
 
 def _cut_for_sums(rows: Rows, n_clusters: int) -> Rows:
     """Large blocks: a late pass does little for a row, and each block returns a table of sums."""
-    n_rows, table = rows.shape[0], n_clusters * rows.shape[1]
-    entries = max(2**17, min(48 * table, max(8 * table, 2**22)))
-    entries = max(entries, min(rows.n_entries // 16, rows.affordable_entries))
+    table = n_clusters * rows.shape[1]
+    if rows.is_sparse and table > 4 * rows.n_entries:  # A second one would cost more than it saves.
+        return rows.recut(rows.shape[0])
+    for_sums = min(48 * table, max(8 * table, 2**22))
+    entries = max(2**17, for_sums, min(rows.n_entries // 16, rows.affordable_entries))
     n_blocks = 2 * max(1, rows.n_entries // (2 * entries))
-    if (
-        rows.is_sparse and table > 4 * rows.n_entries
-    ):  # A second table would cost more than it saves.
-        n_blocks = 1
-    return rows.recut(max(rows.block_rows, -(-n_rows // n_blocks)))
+    return rows.recut(max(rows.block_rows, -(-rows.shape[0] // n_blocks)))
 
 
 def _unit_rows(block: Block) -> Block:

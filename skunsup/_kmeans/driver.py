@@ -5,11 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.extent import block_extent
 from skunsup._core.progress import Advance, silent
-from skunsup._kmeans.data import Data
-from skunsup._kmeans.lloyd import Clustering, Run, Stopping, lloyd, publish
+from skunsup._core.rows import LocalRows
+from skunsup._kmeans.data import Data, weigh
+from skunsup._kmeans.lloyd import Run, Stopping, lloyd
 from skunsup._kmeans.partition import Partition, Spread, spread_of
+from skunsup._kmeans.queries import nearest
 from skunsup._kmeans.refine import refine
+from skunsup._kmeans.result import Clustering, publish
 
 
 def kmeans(
@@ -47,3 +51,12 @@ def _by_size(partition: Partition) -> NDArray:
     """Clusters of equal size go by their centres, so that the seed does not show in the order."""
     ramp = np.sqrt(np.arange(2, partition.points.shape[1] + 2))
     return np.lexsort((partition.points @ ramp, -partition.mass))
+
+
+def rough_cells(X: NDArray, sample: NDArray, n_cells: int, n_steps: int) -> tuple[NDArray, NDArray]:
+    """Centres from a few steps on a shuffled sample of X, and each row's nearest one."""
+    rows = LocalRows(sample)
+    rows.extent = rows.sum(block_extent)
+    data = weigh(rows, None, n_cells, metric="euclidean", dtype=rows.dtype)
+    centres = kmeans(data, sample[:n_cells].astype(np.float64), max_iter=n_steps, tol=0).centres
+    return centres, nearest(LocalRows(X), centres)

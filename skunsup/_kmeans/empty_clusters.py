@@ -66,6 +66,5 @@ def _far_rows(
     squares = row_squares(block, bounds, weights, centres)
     far = np.flatnonzero((squares > rounding) & (squares >= np.unique(squares)[-n:][0]))
     keys = row_keys(block, direction)[far]
-    return _Candidates(squares[far], keys, weights[far], start + far, bounds.labels[far]).farthest(
-        n
-    )
+    candidates = _Candidates(squares[far], keys, weights[far], start + far, bounds.labels[far])
+    return candidates.farthest(n)

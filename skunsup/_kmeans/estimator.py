@@ -22,9 +22,9 @@ from skunsup._core.validation import is_dask_array, query_rows, training_rows
 from skunsup._kmeans import queries
 from skunsup._kmeans.data import Data, checked_weights, weigh
 from skunsup._kmeans.driver import kmeans
-from skunsup._kmeans.lloyd import Clustering
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.partition import Spread
+from skunsup._kmeans.result import Clustering
 from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
 
 _STARTS = {
@@ -366,5 +366,5 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]  # ClusterMixin clears it.
         return tags

@@ -14,6 +14,7 @@ from skunsup._kmeans.offsets import by_clusters
 from skunsup._kmeans.partition import Partition
 
 _MOMENTUM = 0.8
+_UNSETTLED = -1  # In place of the rows that moved, where the centres are not yet their means.
 
 
 class Stopping(NamedTuple):
@@ -29,27 +30,17 @@ class Run(NamedTuple):
     converged: bool
 
 
-class Clustering(NamedTuple):
-    centres: NDArray
-    residuals: NDArray  # Each cluster's exact mean, less its centre.
-    labels: Any
-    sizes: NDArray
-    inertia: float
-    n_iter: int
-    converged: bool
-
-
 def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -> Run:
     """Iterate in place. Iterations are counted, and `tol` is meant, as in scikit-learn."""
     per_feature = stopping.tol / partition.points.shape[1]
-    small_shift, n_moved, n_recounts = per_feature * stopping.variance, -1, 0
+    small_shift, n_moved, n_recounts = per_feature * stopping.variance, _UNSETTLED, 0
     means: Any = None
     for n_iter in range(1, stopping.max_iter + 1):
         earlier, means, empty = means, partition.means(), partition.empty_clusters()
         # Only plain steps are sure to end, so they get half of the iterations.
         may_hurry = stopping.hurry and n_iter < stopping.max_iter // 2 and n_moved > 0
         if may_hurry and not len(empty) and _overshoot(partition, means, earlier, small_shift):
-            n_moved = partition.assign() or -1  # No labels are stable until the centres are means.
+            n_moved = partition.assign() or _UNSETTLED
             advance()
             continue
         relocated = len(empty) > 0 and relocate(partition, means, empty)
@@ -70,7 +61,7 @@ def lloyd(partition: Partition, stopping: Stopping, advance: Advance = silent) -
             continue
         if n_moved or n_recounts > 3 or (_next_gains(partition) <= 1e-12 * inertias).all():
             return Run(inertias, n_iter, True)
-        n_moved = -1
+        n_moved = _UNSETTLED
     # On data with no clusters, rows trade places long after the inertia has stopped falling.
     inertias = partition.recount()
     negligible = _next_gains(partition).sum() <= stopping.tol / 10 * inertias.sum()
@@ -92,7 +83,10 @@ def _overshoot(partition: Partition, means: NDArray, earlier: NDArray, small_shi
 def _extrapolate(
     points: NDArray, means: NDArray, earlier: NDArray, start: int, stop: int
 ) -> tuple[float, float]:
-    """Over `earlier`. Return a plain step's products with itself, and with the means' drift."""
+    """Write the centres beyond the means into `earlier`.
+
+    Return a plain step's products with itself, and with the means' drift since `earlier`.
+    """
     shift = agreement = v.splat(means, 0.0)
     for k in range(start, stop):
         for j in range(0, means.shape[1], v.lanes(means)):
@@ -109,15 +103,3 @@ def _next_gains(partition: Partition) -> NDArray:
     """By how much each cluster's inertia would fall if its centre moved to its mean."""
     steps = partition.representable(partition.means()) - partition.points
     return np.einsum("ij,ij->i", steps, steps) * partition.mass
-
-
-def publish(partition: Partition, run: Run, order: NDArray) -> Clustering:
-    """The result in the user's units, with the clusters in this order."""
-    data = partition.data
-    sizes, inertia = partition.mass[order] * data.unit, float(run.inertias.sum()) * data.unit
-    if data.spherical:
-        sizes[0], inertia = sizes[0] + data.blank_mass, inertia / 2 + float(data.blank_mass)
-    labels = partition.labels(np.argsort(order).astype(np.int32))
-    centres = partition.points[order]
-    residuals = partition.means()[order] - centres
-    return Clustering(centres, residuals, labels, sizes, inertia, run.n_iter, run.converged)

@@ -1,7 +1,7 @@
-"""A row against one centre, in float64: the only part of k-means that knows dense from sparse."""
+"""A row against one centre, in float64, and the clusters' sums."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Block, add_row, entry, is_dense
 from skunsup._core.distances import squared_distance
 from skunsup._core.jit import by_type, inline, kernel
-from skunsup._core.threads import add, parallel_ranges
+from skunsup._core.threads import sum_over_ranges
 from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store, store_first
 
 _TABLE_ENTRIES = 2**17  # Worth a thread. With text, these tables are larger than the rows.
@@ -32,8 +32,7 @@ class Sums(NamedTuple):
 
 def by_clusters(function: Callable[[int, int], Any], shape: tuple[int, ...]) -> Any:
     """The sum of `function(start, stop)` over the rows of a table the size of the centres."""
-    size = 1 + _TABLE_ENTRIES // shape[1]
-    return reduce(add, parallel_ranges(function, shape[0], size))
+    return sum_over_ranges(function, shape[0], 1 + _TABLE_ENTRIES // shape[1])
 
 
 @kernel

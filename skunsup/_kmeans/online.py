@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.empty_clusters import relocate
 from skunsup._kmeans.exchange import Splits, carry_out, cheapest_merges, exchanges
-from skunsup._kmeans.lloyd import Clustering, Run, publish
+from skunsup._kmeans.lloyd import Run
 from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.result import Clustering, publish
 
 
 class History(NamedTuple):

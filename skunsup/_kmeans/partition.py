@@ -96,10 +96,8 @@ def spread_of(data: Data) -> Spread:
         sums, squares = data.rows.sum(_recount, None, data.weights, start, (start**2).sum(axis=1))
         if not sums.mass[0]:
             raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
-        mean, mean_square = (
-            sums.means(anchors_at(start, data.rows.is_sparse), start),
-            squares[0] / sums.mass[0],
-        )
+        mean = sums.means(anchors_at(start, data.rows.is_sparse), start)
+        mean_square = squares[0] / sums.mass[0]
         variance = mean_square - np.square(mean - start).sum()
         if variance > 1e-4 * mean_square:  # Else it has cancelled, so measure again from the mean.
             break

@@ -18,7 +18,7 @@ TINY = np.float32(1e-33)  # More than float32 loses where squares underflow.
 
 
 class Heat(NamedTuple):
-    """Scratch space. All distances are squared, and in the centres' frame."""
+    """Scratch space. Distances are in the centres' frame, and squared, all but `BOUND`."""
 
     slab: Slab  # Its products are -2 x.c
     lanes: NDArray  # (7, HEAT): per row, the quantities named below
@@ -39,7 +39,7 @@ def make_heat(block: Block, centres: Centres) -> Heat:
 @inline
 def screen(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> None:
     """For each row, the nearest of these centres, bounds on its distance, and one on the next's."""
-    norms = multiply(X, rows, centres, first, stop, heat)
+    norms = fill_products(X, rows, centres, first, stop, heat)
     least = second = v.splat(norms, np.inf)
     nearest = v.splat(norms, 0.0)
     for k in range(stop - first):
@@ -101,7 +101,9 @@ def _error(n_terms: int) -> float:
 
 
 @by_type
-def multiply(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> Any:
+def fill_products(
+    X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat
+) -> Any:
     """Fill the products and the errors, and return the rows' squared norms."""
 
     def dense(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> Any:

@@ -110,9 +110,8 @@ def _greedy(
         scratch = affected, np.empty(_POOL), closest[pool]
         n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)
         seeds += list(wanted[:n_picked])
-    return points_at(
-        rows, np.resize(seeds, n_clusters)
-    ), weights @ closest / weights.sum() * unit**2
+    cost = weights @ closest / weights.sum() * unit**2
+    return points_at(rows, np.resize(seeds, n_clusters)), cost
 
 
 @kernel

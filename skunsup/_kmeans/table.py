@@ -13,7 +13,7 @@ from skunsup._core.rows import Rows
 from skunsup._core.slabs import line_up, write_products
 from skunsup._kmeans.centres import Centres, fixed_centres
 from skunsup._kmeans.offsets import squared_offset
-from skunsup._kmeans.screening import Heat, make_heat, multiply
+from skunsup._kmeans.screening import Heat, fill_products, make_heat
 
 
 def rough_distances(rows: Rows, points: NDArray, unit: float) -> Any:
@@ -39,7 +39,7 @@ def _measure_slab(X: Block, rows: NDArray, centres: Centres, factor: float, heat
     """From products. The distances that have lost too many digits are measured directly."""
     products, n_clusters = heat.slab.products, len(centres.points)
     trusted, tiny = (2.0**-7, 1e-30) if v.is_single(products) else (2.0**-12, 1e-300)
-    norms = multiply(X, rows, centres, 0, n_clusters, heat)
+    norms = fill_products(X, rows, centres, 0, n_clusters, heat)
     for k in range(n_clusters):
         both = norms + centres.framed_norms[k]
         squares = v.load(products, (k, 0), norms) + both

@@ -13,7 +13,8 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_memory
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.metrics import METRIC_CONSTRAINTS, Metric, fit_metric, prepare
+from skunsup._core.metric_params import METRIC_CONSTRAINTS, fit_metric
+from skunsup._core.metrics import Metric, prepare
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import HasMethods, Interval, StrOptions
 from skunsup._core.validation import query_rows, training_rows

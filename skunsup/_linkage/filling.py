@@ -42,10 +42,8 @@ def holds_squares(linkage: int, pairs: Pairs) -> bool:
 def whole_matrix(linkage: int, pairs: Pairs) -> Matrix:
     n, size, mirror = pairs.n_rows, pairs.tile, pairs.effort > _MIRROR_EFFORT
     check_entries(linkage, n, n**2)
-    if (
-        mirror and n**2 * pairs.effort > _LEAST_WORK
-    ):  # Enough tiles to share, and to skip nearly half.
-        size = min(size, 48 * -(-n // (6 * 48)))
+    if mirror and n**2 * pairs.effort > _LEAST_WORK:
+        size = min(size, 48 * -(-n // (6 * 48)))  # Enough tiles to share, and to skip nearly half.
     rows, costs = np.arange(n), np.empty((n, n))
     targets = [pairs.targets(rows[start : start + size]) for start in range(0, n, size)]
 

@@ -63,9 +63,8 @@ class Solver(ABC):
 
     def penalty(self) -> float:
         _, on_codes, on_components = self.objective
-        return self.rows.states().sum(_penalty, self.codes, on_codes) + on_components.of(
-            self.components.last
-        )
+        of_codes = self.rows.states().sum(_penalty, self.codes, on_codes)
+        return of_codes + on_components.of(self.components.last)
 
     def estimate(self) -> Estimate:
         return Estimate(self.components.last.copy(), self.evidence)

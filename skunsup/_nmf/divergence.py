@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, Csr, entry, read_only, stored_values
+from skunsup._core.blocks import Block, Csr, entry, read_only, stored_values, with_values
 from skunsup._core.elementary import exp, log
 from skunsup._core.held_out import half_squared_error
 from skunsup._core.jit import inline, kernel
@@ -56,12 +56,6 @@ def padded(W: NDArray) -> NDArray:
     result = padded_zeros(len(W), W.shape[1], W.dtype)
     result[:, : W.shape[1]] = W
     return result
-
-
-def with_values(block: Block, values: NDArray) -> Block:
-    """A block with the same stored positions."""
-    values = read_only(values)
-    return block._replace(data=values) if isinstance(block, Csr) else values
 
 
 def predict(block: Block, W: NDArray, components: Packed) -> NDArray:

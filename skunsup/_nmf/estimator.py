@@ -22,14 +22,11 @@ from skunsup._core.validation import query_rows, training_rows
 from skunsup._nmf import driver, starts
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.descent import Estimate
-from skunsup._nmf.layout import cut_for
+from skunsup._nmf.layout import checked_for_zeros, cut_for, in_unit, refuse_zeros
 from skunsup._nmf.objective import (
     NAMED_BETAS,
     Objective,
     Penalty,
-    in_unit,
-    refuse_zeros,
-    without_zeros,
     working_unit,
 )
 from skunsup._nmf.score import score
@@ -378,7 +375,7 @@ class NNMF(Estimator):
 
     def _query(self, X: Any) -> Rows:
         rows = query_rows(self, X, **_DEMANDS)
-        return rows.derive(without_zeros, self._beta) if self._beta <= 0 else rows
+        return rows.derive(checked_for_zeros, self._beta) if self._beta <= 0 else rows
 
     def _checked_components(self, values: bool = True) -> NDArray:
         """`components_`, which users may have replaced."""

@@ -17,7 +17,7 @@ from skunsup._core.products import (
     padded_zeros,
     panel_width,
 )
-from skunsup._core.threads import add, parallel_ranges
+from skunsup._core.threads import sum_over_ranges
 from skunsup._core.vectors import Vector, fma, lanes, load, maximum, store, wide
 from skunsup._nmf.descent import Factor, Solver, half_powers
 from skunsup._nmf.divergence import Packed, imputed, pack_components
@@ -32,6 +32,7 @@ class Hals(Solver):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        self._piece_size = _piece_size(*self.components.ahead.shape)
         self.gram = _gram(self.components.ahead)
 
     def widen(self) -> None:
@@ -53,8 +54,7 @@ class Hals(Solver):
             XtW[:, :k] += self.past.Ht @ self.past.evidence
             evidence = evidence + self.past.evidence
         update = functools.partial(self._update_components, XtW, evidence, momentum)
-        pieces = parallel_ranges(update, n_features, _piece_size(n_features, k))
-        self.gram, linear = functools.reduce(add, pieces)
+        self.gram, linear = sum_over_ranges(update, n_features, self._piece_size)
         loss += 0.5 * np.vdot(evidence, self.gram) + linear
         self.evidence = evidence
         return loss if has_missing else loss + self.size

@@ -1,8 +1,9 @@
-"""How the rows are cut into blocks. It follows from the table, never from the thread count."""
+"""The rows as the solvers want them: in their unit, and cut by the table's size alone."""
 
 import math
 
-from skunsup._core.blocks import as_dense
+from skunsup._core.blocks import Block, as_dense, as_table, stored_values
+from skunsup._core.extent import Extent
 from skunsup._core.products import TILE_ROWS
 from skunsup._core.rows import Rows
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
@@ -41,3 +42,33 @@ def cut_for(rows: Rows, beta: float, k: int, *, coding: bool = False) -> Rows:
     size = math.ceil(n_rows / (n_blocks + n_blocks % 2 if n_pieces > 1 else n_blocks))
     rows = rows.recut(size + -size % TILE_ROWS if size > TILE_ROWS else size)
     return rows if coding or densify else rows.held()
+
+
+def in_unit(rows: Rows, unit: float) -> Rows:
+    if unit == 1:
+        return rows
+    scaled = rows.derive(_divided, unit)
+    if hasattr(rows, "extent"):
+        low, high = rows.extent.low / unit, rows.extent.high / unit
+        scaled.extent = Extent(low, high, rows.extent.has_missing)
+    return scaled
+
+
+def _divided(block: Block, unit: float) -> Block:
+    # In two steps, since the inverse of a unit may not fit in float32.
+    return as_table(block) * unit**-0.5 * unit**-0.5
+
+
+def refuse_zeros(block: Block, beta: float) -> None:
+    values = stored_values(block)
+    if values.size < math.prod(block.shape) or not values.all():
+        raise ValueError(
+            "When beta_loss <= 0 and X contains zeros, the loss is infinite. With beta_loss="
+            f"{beta:g}, add a small value to X or mark its zeros as NaN; or use a positive "
+            "beta_loss."
+        )
+
+
+def checked_for_zeros(block: Block, beta: float) -> Block:
+    refuse_zeros(block, beta)
+    return block

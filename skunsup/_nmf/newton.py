@@ -97,14 +97,14 @@ def _warm_up(row: Row, n: int, beta: float) -> None:
     for e in range(n):
         row.scratch[e], row.y[e] = 0.0 if beta == KULLBACK_LEIBLER else 1.0, 0.0
     for a in range(k):
-        row.w[a], row.goal[a], row.members[a] = 1.0, 0.0, a
-    _project(row.atoms, row.members, row.scratch, n, k, row.target)
+        row.w[a], row.goal[a] = 1.0, 0.0
+    _project(row.atoms, row.scratch, n, row.target)
     for step in range(1 if beta == FROBENIUS else min(2 * k - 1, _MOST_WARM_UPS)):
         _predict(row, row.w, row.trial_y, n)
         for e in range(0, n, lanes(like)):
             y = maximum(load(row.trial_y, e, like), LEAST_PREDICTION)
             store(row.pull, e, load(row.x, e, like) / y)
-        _project(row.atoms, row.members, row.pull, n, k, row.gradient)
+        _project(row.atoms, row.pull, n, row.gradient)
         for a in range(k):
             ratio = row.gradient[a] / (row.target[a] + row.linear[a] + 1e-100)
             # Every other update goes three times as far, and the next mends any overshoot.
@@ -152,9 +152,7 @@ def _evaluate(row: Row, n: int, beta: float) -> Any:
 def _quadratic_model(row: Row, n: int) -> None:
     """The gradient, and the Hessian among the codes that are positive or pulled up."""
     k, w, n_members = len(row.atoms), row.w, 0
-    for a in range(k):
-        row.members[a] = a
-    _project(row.atoms, row.members, row.pull, n, k, row.gradient)
+    _project(row.atoms, row.pull, n, row.gradient)
     for a in range(k):
         row.gradient[a] = row.linear[a] + row.ridge[a] * w[a] - row.gradient[a]
         for b in range(k):
@@ -203,14 +201,11 @@ def _hessian_tile(row: Row, n: int, left: Any, right: Any) -> None:
 
 
 @inline
-def _project(
-    atoms: NDArray, members: NDArray, v: NDArray, n: int, n_members: int, out: NDArray
-) -> None:
-    """out = atoms @ v, for the first members, four at a time."""
-    last = n_members - 1
-    for first in range(0, n_members, 4):
-        a, b = members[first], members[min(first + 1, last)]
-        c, d = members[min(first + 2, last)], members[min(first + 3, last)]
+def _project(atoms: NDArray, v: NDArray, n: int, out: NDArray) -> None:
+    """out = atoms @ v, four rows at a time."""
+    last = len(atoms) - 1
+    for a in range(0, len(atoms), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         sa = sb = sc = sd = wide(v)
         for e in range(0, n, lanes(sa)):
             x = load(v, e, sa)

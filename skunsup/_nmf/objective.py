@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, as_table, stored_values
 from skunsup._core.extent import Extent
-from skunsup._core.rows import Rows
 
 FROBENIUS, KULLBACK_LEIBLER, ITAKURA_SAITO = 2.0, 1.0, 0.0
 NAMED_BETAS = {
@@ -67,33 +65,3 @@ def working_unit(extent: Extent, beta: float) -> float:
     """
     exponent = math.log2(extent.unit)
     return 1.0 if abs(exponent) * max(abs(beta), 2) <= 32 else 4.0 ** (exponent // 2)
-
-
-def in_unit(rows: Rows, unit: float) -> Rows:
-    if unit == 1:
-        return rows
-    scaled = rows.derive(_divided, unit)
-    if hasattr(rows, "extent"):
-        low, high = rows.extent.low / unit, rows.extent.high / unit
-        scaled.extent = Extent(low, high, rows.extent.has_missing)
-    return scaled
-
-
-def _divided(block: Block, unit: float) -> Block:
-    # In two steps, since the inverse of a unit may not fit in float32.
-    return as_table(block) * unit**-0.5 * unit**-0.5
-
-
-def refuse_zeros(block: Block, beta: float) -> None:
-    values = stored_values(block)
-    if values.size < math.prod(block.shape) or not values.all():
-        raise ValueError(
-            "When beta_loss <= 0 and X contains zeros, the loss is infinite. With beta_loss="
-            f"{beta:g}, add a small value to X or mark its zeros as NaN; or use a positive "
-            "beta_loss."
-        )
-
-
-def without_zeros(block: Block, beta: float) -> Block:
-    refuse_zeros(block, beta)
-    return block

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from skunsup._core.blocks import Block, Csr, as_table, stored_values
+from skunsup._core.blocks import Block, Csr, as_table, stored_values, with_values
 from skunsup._core.products import multiply, pack
 from skunsup._core.rows import Rows
 from skunsup._nmf.descent import Start
-from skunsup._nmf.divergence import with_values
 from skunsup._pca.driver import principal_axes
 
 _SVD_TOLERANCE = 1e-2  # Half of each singular vector is thrown away anyway.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from skunsup._core.blocks import as_table
+from skunsup._core.extent import power_of_two_above
 from skunsup._core.progress import Advance, silent
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.signs import signs
@@ -27,8 +28,6 @@ MAX_ITER = 5000
 class Axes(NamedTuple):
     components: NDArray  # Orthonormal rows in float64, ordered and signed.
     singular_values: NDArray
-    mean: NDArray  # Zeros, if the table was not centred.
-    total_squares: float
     rank: int  # So many leading axes stand above the rounding errors of the input.
     columns: Columns
     n_iter: int
@@ -46,16 +45,16 @@ def principal_axes(
     scale: bool = False,
     solver: str = "auto",
     start: Axes | None = None,
-    root_of: Columns | None = None,
+    stands_for: Columns | None = None,
     advance: Advance = silent,
 ) -> Axes:
     """The leading axes: a number of them, enough for a share of the variance below 1, or all.
 
     `tol` is the relative residual allowed on each, and 0 asks for the precision of the input. The
-    axes of `start` are kept, if they belong to this table. With `root_of`, the rows are not
+    axes of `start` are kept, if they belong to this table. With `stands_for`, the rows are not
     centred, and stand for a table that has their Gram matrix and those columns.
     """
-    eps = root_of.eps if root_of else float(np.finfo(rows.dtype).eps)
+    eps = stands_for.eps if stands_for else float(np.finfo(rows.dtype).eps)
     effort = Effort(max(tol, full_precision(eps)), max_iter, rng, advance)
     share = n_components if n_components and n_components < 1 else None
     count = int(n_components) if n_components and not share else min(rows.shape)
@@ -70,9 +69,9 @@ def principal_axes(
         )
     else:
         moments = column_moments(rows, centre)
-    columns = root_of or describe(moments, rows.shape[0], eps, scale)
+    columns = stands_for or describe(moments, rows.shape[0], eps, scale)
     total = columns.total_squares
-    unit = math.ldexp(1, math.frexp(math.sqrt(total))[1])  # The solvers see values near 1.
+    unit = power_of_two_above(math.sqrt(total))  # The solvers see values near 1.
     weights = (columns.squares > 0) / (unit * columns.scale)
     tall = Tall(rows, moments, weights, floor=(columns.least_rounding / unit) ** 2)
     goal = Goal(count, share * total / unit**2 if share else math.inf)
@@ -84,7 +83,7 @@ def principal_axes(
         pairs = decompose_gram(gram.weighted(weights), tall, goal, effort)
     elif route.transposed:
         pairs = _through_rows(tall, route.solver, goal, effort)
-    elif start and math.isclose(start.total_squares, total, rel_tol=1e-6):
+    elif start and math.isclose(start.columns.total_squares, total, rel_tol=1e-6):
         kept = Pairs((start.singular_values / unit) ** 2, start.components)
         pairs = _extend(kept, tall, goal, effort)
     else:
@@ -107,16 +106,7 @@ def _as_axes(pairs: Pairs, unit: float, columns: Columns, effort: Effort) -> Axe
     components, values = pairs.vectors[order], np.minimum.accumulate(values[order])
     components *= signs(components)[:, None]
     rank = int(real.sum())
-    return Axes(
-        components,
-        values,
-        columns.mean,
-        columns.total_squares,
-        rank,
-        columns,
-        effort.n_iter,
-        effort.eps,
-    )
+    return Axes(components, values, rank, columns, effort.n_iter, effort.eps)
 
 
 def _through_rows(tall: Tall, solver: str, goal: Goal, effort: Effort) -> Pairs:

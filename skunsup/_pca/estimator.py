@@ -388,7 +388,7 @@ class DeflationPCA(Postponing, Estimator):
         wide_enough = _holding(squares[: self.rank_] / freedom, dtype)
         self.singular_values_ = axes.singular_values.astype(wide_enough)
         self.explained_variance_ = (squares / freedom).astype(wide_enough)
-        self.explained_variance_ratio_ = (squares / (axes.total_squares or 1)).astype(dtype)
+        self.explained_variance_ratio_ = (squares / (columns.total_squares or 1)).astype(dtype)
         n_dropped = n_features - self.n_components_
         self.noise_variance_ = fit.dropped_squares / (freedom * n_dropped) if n_dropped else 0.0
         self.n_iter_ = axes.n_iter
@@ -397,7 +397,7 @@ class DeflationPCA(Postponing, Estimator):
         """The fitted components that stand above rounding error."""
         columns, rank = Columns(**self._columns), self.rank_
         components, values = self.components_[:rank], self.singular_values_[:rank].astype(float)
-        return Axes(components, values, columns.mean, columns.total_squares, rank, columns, 0)
+        return Axes(components, values, rank, columns, 0)
 
     def _start(self) -> Axes | None:
         if not self.warm_start or self.n_components == "mle" or not hasattr(self, "rank_"):

@@ -26,15 +26,17 @@ class Fit(NamedTuple):
 def fit_rows(rows: Rows, size: Size, **options: Any) -> Fit:
     """`options` are those of `principal_axes`."""
     axes = principal_axes(rows, _to_find(size), **options)
-    return _keep(axes, size, _unexplained(rows, axes.mean, axes, 0.0))
+    return _keep(axes, size, _unexplained(rows, axes.columns.mean, axes, 0.0))
 
 
 def fit_summary(summary: Summary, size: Size, **options: Any) -> Fit:
     columns, n_features = summary.columns, len(summary.columns.mean)
     wanted = min(columns.n_rows, n_features) if size is None else _to_find(size) or n_features
     rows = summary.rows(at_least=int(wanted))
-    axes = principal_axes(rows, wanted, centre=False, root_of=columns, **options)
-    return _keep(axes, size, _unexplained(rows, 0 * axes.mean, axes, summary.dropped_squares))
+    axes = principal_axes(rows, wanted, centre=False, stands_for=columns, **options)
+    return _keep(
+        axes, size, _unexplained(rows, np.zeros(n_features), axes, summary.dropped_squares)
+    )
 
 
 def _to_find(size: Size) -> float | None:
@@ -62,8 +64,8 @@ def _unexplained(rows: Rows, mean: np.ndarray, axes: Axes, absent: float) -> flo
     values, columns = axes.singular_values, axes.columns
     if axes.rank < len(values) or len(values) >= min(columns.n_rows - 1, rows.shape[1]):
         return absent
-    left = axes.total_squares - float(values @ values)
-    error = min(axes.eps or 1, columns.eps) * axes.total_squares + (columns.rounding**2).sum()
+    left = columns.total_squares - float(values @ values)
+    error = min(axes.eps or 1, columns.eps) * columns.total_squares + (columns.rounding**2).sum()
     if resolved(left, error, full_precision(columns.eps)):
         return left
 

@@ -31,17 +31,17 @@ def suits_lanczos(size: int, count: int) -> bool:
 def decompose_gram(gram: Gram, table: Table, goal: Goal, effort: Effort) -> Pairs:
     """The leading eigenpairs of the table's Gram matrix."""
     effort.count_pass()
-    in_memory = Effort(effort.tol, table.size, effort.random_state, silent)
+    stored_effort = Effort(effort.tol, table.size, effort.random_state, silent)
     few = suits_lanczos(table.size, goal.count)
     if few:
-        pairs = deflate(_Stored(gram.whole(), table.floor), goal, in_memory)
+        pairs = deflate(_Stored(gram.whole(), table.floor), goal, stored_effort)
     else:
         pairs = leading_pairs(gram.upper, goal)
     clear = _n_clear(pairs, gram, table.floor, effort.tol)
-    if clear == len(pairs.values) and not in_memory.ran_out:
+    if clear == len(pairs.values) and not stored_effort.ran_out:
         effort.eps = None if few else float(np.finfo(gram.dtype).eps)
         return pairs
-    if not in_memory.ran_out and _spans_table(pairs, clear, gram, table, effort):
+    if not stored_effort.ran_out and _spans_table(pairs, clear, gram, table, effort):
         pairs.values[clear:] = 0
         return pairs
     if few:

@@ -1,4 +1,4 @@
-"""Centring, and the Gram matrix of a block of rows."""
+"""What PCA does to a block of rows: centre it, split it along axes, and add up its products."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.blocks import Csr, entry
 from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, product_tile, tile_rows
+from skunsup._core.products import TILE_ROWS, accumulate, product_tile, tile_rows
 from skunsup._core.slabs import Slab, line_up, multiply_slab, turn, write_products
 from skunsup._core.vectors import (
     convert,
@@ -104,8 +104,7 @@ def add_dense_gram(
                         prefetch(out, (start + r, column + j))
                 products = product_tile(transposed, tile_rows(start, len(out)), tile, column)
                 for r in range(min(TILE_ROWS, len(out) - start)):
-                    x = convert(products[r], out)
-                    store(out, (start + r, column), x + load(out, (start + r, column), x))
+                    accumulate(out, start + r, column, products[r])
                     prefetch(X, (first + depth, ahead))  # The next tile, a line at a time.
                     ahead = min(ahead + line, depth * X.shape[1])
 

@@ -82,7 +82,7 @@ def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple
     (n_rows, n_features), table = table.shape, table.held()
     start = principal_axes(table.derive(np.nan_to_num), count, rng=effort.rng, tol=1e-6)
     mean, variances = np.zeros(n_features), start.singular_values**2 / n_rows
-    gaussian = _most_likely(start.components, variances, start.total_squares / n_rows, 0.0)
+    gaussian = _most_likely(start.components, variances, start.columns.total_squares / n_rows, 0.0)
     basis = _search_space(gaussian.axes.T)
     likelihood = -np.inf
     for _ in range(effort.max_iter):

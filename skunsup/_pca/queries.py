@@ -61,10 +61,8 @@ class _Residuals:
         if isinstance(block, Csr):
             return self._split_sparse(block)
         scores = np.empty((len(block), len(self.axes)), self.onto.dtype, order="F")
-        slab, squares = (
-            make_slab(block.shape[1], len(self.axes), scores.dtype),
-            np.empty(len(block)),
-        )
+        slab = make_slab(block.shape[1], len(self.axes), scores.dtype)
+        squares = np.empty(len(block))
         frame = self.model.mean, self.model.weights, self.metric
         split_rows(block, frame, self.onto, self.back, slab, scores, squares)
         return scores, squares

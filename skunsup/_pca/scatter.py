@@ -1,4 +1,4 @@
-"""The Gram matrix of a table's columns, from one pass."""
+"""The Gram matrix of a table's columns."""
 
 from typing import NamedTuple
 
@@ -107,10 +107,8 @@ def _dense_gram(
     block: NDArray, origin: NDArray, size: int, dtype: np.dtype
 ) -> tuple[NDArray, NDArray]:
     n_rows, n_features = block.shape
-    padded, depth = (
-        n_features + -n_features % panel_width(dtype),
-        _TILE_DEPTH if size else GROUP_ROWS,
-    )
+    padded = n_features + -n_features % panel_width(dtype)
+    depth = _TILE_DEPTH if size else GROUP_ROWS
     # An odd number of cache lines in a row spreads a column over the whole cache.
     tile = aligned_zeros((min(n_rows, depth), padded + 64 // dtype.itemsize), dtype)
     sums = aligned_zeros((2 + size, padded + 8), np.float64)

@@ -5,14 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.extent import Extent
 from skunsup._core.metrics import Metric, distances, prepare
 from skunsup._core.progress import Advance, silent
-from skunsup._core.rows import LocalRows
 from skunsup._core.threads import parallel_map
-from skunsup._kmeans.data import weigh
-from skunsup._kmeans.driver import kmeans
-from skunsup._kmeans.queries import nearest
+from skunsup._kmeans.driver import rough_cells
 from skunsup._tsne.heaps import Neighbours, no_neighbours
 from skunsup._tsne.search import build_index, rows_at_a_time, search_all, search_cells
 
@@ -30,7 +26,9 @@ def search_near_cells(
 
     Rows look in as many cells as hold the share `RECALL` of a sample's exact neighbours.
     """
-    centres, cells = _make_cells(Y, rng)
+    n_cells = math.isqrt(len(Y))
+    sample = Y[rng.permutation(len(Y))[: _SAMPLE_PER_CELL * n_cells]]
+    centres, cells = rough_cells(Y, sample, n_cells, _LLOYD_STEPS)
     index = build_index(Y, cells, len(centres))
 
     trial = rng.permutation(len(X))[:_TRIAL_ROWS]
@@ -58,17 +56,6 @@ def search_near_cells(
     short = np.flatnonzero(np.isinf(found.distances[:, 0]))  # Their cells held fewer than k rows.
     found.indices[short], found.distances[short] = search_all(X[short], short, index, k)
     return found
-
-
-def _make_cells(Y: NDArray, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
-    """Rough centres, and each row's nearest one."""
-    n_cells = math.isqrt(len(Y))
-    sample = LocalRows(Y[rng.permutation(len(Y))[: _SAMPLE_PER_CELL * n_cells]])
-    sample.extent = Extent(float(Y.min()), float(Y.max()), False)
-    data = weigh(sample, None, n_cells, metric="euclidean", dtype=sample.dtype)
-    start = sample.table[:n_cells].astype(np.float64)
-    centres = kmeans(data, start, max_iter=_LLOYD_STEPS, tol=0).centres
-    return centres, nearest(LocalRows(Y), centres)
 
 
 def _gaps(X: NDArray, centres: NDArray) -> NDArray:

@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.metrics import METRIC_CONSTRAINTS, Metric, fit_metric
+from skunsup._core.metric_params import METRIC_CONSTRAINTS, fit_metric
+from skunsup._core.metrics import Metric
 from skunsup._core.progress import progress_bar
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.validation import query_rows, training_rows

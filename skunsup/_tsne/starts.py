@@ -45,9 +45,11 @@ def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -
     rows.extent = Extent(float(table.min()), float(table.max()), False)
     axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
     if sparse.issparse(table):
-        scores = table @ axes.components.T - axes.mean @ axes.components.T
+        scores = table @ axes.components.T - axes.columns.mean @ axes.components.T
     else:
-        scores = np.vstack(rows.collect(lambda block: (block - axes.mean) @ axes.components.T))
+        scores = np.vstack(
+            rows.collect(lambda block: (block - axes.columns.mean) @ axes.components.T)
+        )
     scores /= np.abs(scores).max() or 1
     return _shaken(scores * (_SPREAD / (scores[:, 0].std() or 1)), n_components)
 

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
 from skunsup._core.tables import to_table
+from skunsup._steps import fit_through, metric_of, takes_pairs
 from skunsup.model_selection._indices import spread_of
 from skunsup.model_selection._refit import (
     RandomState,
@@ -21,7 +22,6 @@ from skunsup.model_selection._refit import (
     seeded_steps,
     size_parameter,
 )
-from skunsup.model_selection._steps import fit_through, metric_of, takes_pairs
 
 MAX_SPARSE_ENTRIES = 20_000_000
 DECISIVE = 5  # Standard errors.

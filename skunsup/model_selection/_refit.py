@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from skunsup.model_selection._steps import check_clusterer, steps_of
+from skunsup._steps import check_clusterer, steps_of
 
 RandomState: TypeAlias = int | np.random.RandomState | None
 

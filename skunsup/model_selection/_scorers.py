@@ -8,6 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 
+from skunsup._steps import (
+    check_clusterer,
+    fitted_steps,
+    metric_of,
+    takes_pairs,
+    transform_through,
+)
 from skunsup.model_selection._indices import (
     EUCLIDEAN,
     as_float_rows,
@@ -17,13 +24,6 @@ from skunsup.model_selection._indices import (
     held_out_silhouettes,
     is_trivial,
     silhouettes,
-)
-from skunsup.model_selection._steps import (
-    check_clusterer,
-    fitted_steps,
-    metric_of,
-    takes_pairs,
-    transform_through,
 )
 
 # Finite even when squared: minus infinity would make a search's standard deviations NaN.

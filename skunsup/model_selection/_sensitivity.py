@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 
+from skunsup._steps import fit_through
 from skunsup.model_selection._refit import (
     RandomState,
     draw_seeds,
@@ -20,7 +21,6 @@ from skunsup.model_selection._refit import (
     run_jobs,
     seeded_steps,
 )
-from skunsup.model_selection._steps import fit_through
 
 
 class SensitivityResult(NamedTuple):

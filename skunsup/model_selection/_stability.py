@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array, check_scalar
 
+from skunsup._steps import fit_through, steps_of, takes_pairs
 from skunsup.model_selection._refit import (
     RandomState,
     draw_seeds,
@@ -17,7 +18,6 @@ from skunsup.model_selection._refit import (
     seeded_steps,
     size_parameter,
 )
-from skunsup.model_selection._steps import fit_through, steps_of, takes_pairs
 
 
 class StabilityResult(NamedTuple):

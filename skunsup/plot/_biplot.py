@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
+from skunsup._steps import fitted_steps, is_clusterer, transform_through
 from skunsup.inspection import directions_of, names_entering, numbered_features
-from skunsup.model_selection._steps import fitted_steps, is_clusterer, transform_through
 from skunsup.plot._canvas import INK, axes_for
 from skunsup.plot._groups import PALETTE
 from skunsup.plot._inputs import (

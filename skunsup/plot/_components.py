@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
+from skunsup._steps import fitted_steps
 from skunsup.inspection import Patterns, patterns_of
-from skunsup.model_selection._steps import fitted_steps
 from skunsup.plot._canvas import (
     AS_TYPED,
     INK,

@@ -13,7 +13,7 @@ from scipy.cluster.hierarchy import is_valid_linkage
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
-from skunsup.model_selection._steps import fitted_steps
+from skunsup._steps import fitted_steps
 from skunsup.plot._canvas import (
     AS_TYPED,
     INK,

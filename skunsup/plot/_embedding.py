@@ -11,13 +11,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from skunsup import DeflationPCA
-from skunsup.inspection import names_entering
-from skunsup.model_selection._steps import (
+from skunsup._steps import (
     fitted_steps,
     is_clusterer,
     takes_pairs,
     transform_through,
 )
+from skunsup.inspection import names_entering
 from skunsup.plot._canvas import axes_for
 from skunsup.plot._inputs import (
     chosen_pair,

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from skunsup.model_selection._steps import is_clusterer
+from skunsup._steps import is_clusterer
 from skunsup.plot._groups import check_one_each, is_missing
 
 MAX_ROW_NAMES = 100

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skunsup.model_selection._steps import fitted_steps
+from skunsup._steps import fitted_steps
 from skunsup.plot._canvas import axes_for
 from skunsup.plot._groups import PALETTE
 from skunsup.plot._inputs import last_reduction

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
-from skunsup.model_selection._steps import fitted_steps, transform_through
+from skunsup._steps import fitted_steps, transform_through
 from skunsup.plot._curves import stack_curves
 from skunsup.plot._groups import PALETTE, check_one_each
 from skunsup.plot._inputs import chosen, component_names

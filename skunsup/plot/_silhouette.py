@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from skunsup.model_selection._indices import as_float_rows, is_trivial, silhouettes
-from skunsup.model_selection._steps import (
+from skunsup._steps import (
     check_clusterer,
     fitted_steps,
     metric_of,
     transform_through,
 )
+from skunsup.model_selection._indices import as_float_rows, is_trivial, silhouettes
 from skunsup.plot._canvas import (
     AS_TYPED,
     INK,

@@ -5,7 +5,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics import pairwise_distances
 
-from skunsup._core.metrics import distances, fit_metric, prepare
+from skunsup._core.metric_params import fit_metric
+from skunsup._core.metrics import distances, prepare
 from skunsup._core.precomputed import check_distance_matrix
 
 TUNED = ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation", "hamming"]

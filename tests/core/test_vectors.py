@@ -26,7 +26,7 @@ def arithmetic(x, out):
     b /= v.sqrt(abs(a))
     b += v.where((a > 0) & ~(a >= 1), -a, 3) + v.minimum(a, 0.5) * v.maximum(a, v.iota(a))
     v.store(out, 0, b)
-    return v.total(a), v.smallest(a), v.largest(a), v.lowest_bit(v.bits(a == v.lane(a, 1)))
+    return v.total(a), v.smallest(a), v.largest(a), v.lowest_bit(v.bits(a == x[1]))
 
 
 @kernel
