@@ -1,7 +1,7 @@
 """The cases of the sweep: each is one call, made the same way of ours and of scikit-learn's."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import product
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-from .subjects import SUBJECTS, Model, Subject, synthetic
+from .subjects import SUBJECTS, Model, Subject, synthetic, synthetic_text
 
 N_COLUMNS = 24
 TRAINING_ROWS = 500  # For the models whose other calls are timed.
@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     call_rows: int
     methods: list[str]
     options: list[dict]
+    shapes: list[tuple[int, int, int, str]]  # Other tables: rows, columns, K and form.
 
 
 CLUSTERER = ["transform", "predict", "score"]
@@ -37,12 +38,25 @@ PLANS = {
         call_rows=1_000_000,
         methods=[*FACTORISER, "partial_fit"],
         options=[{"whiten": True}, {"n_components": 0.9}],
+        shapes=[
+            (20_000, 2_000, 500, "float32"),
+            (1_000, 30_000, 10, "float32"),
+            (200_000, 100, 100, "float32"),
+            (100_000, 2_000, 20, "text"),
+        ],
     ),
     "kmeans": Plan(
         fit_rows=1_000_000,
         call_rows=1_000_000,
         methods=[*CLUSTERER, "partial_fit"],
         options=[{"init": "random"}, {"n_init": 3}, {"n_clusters": 2}],
+        shapes=[
+            (20_000, 1_536, 10, "float32"),
+            (50_000, 64, 500, "float32"),
+            (10_000, 10, 3, "float64"),
+            (100_000, 5_000, 10, "text"),
+            (5_000, 100_000, 50, "text"),
+        ],
     ),
     "linkage": Plan(
         fit_rows=5_000,
@@ -54,6 +68,7 @@ PLANS = {
             {"linkage": "complete", "metric": "manhattan"},
             {"linkage": "average", "metric": "chebyshev"},
         ],
+        shapes=[(4_000, 1_000, 5, "float32"), (300, 20_000, 5, "float64")],
     ),
     "nmf": Plan(
         fit_rows=30_000,
@@ -64,24 +79,32 @@ PLANS = {
             {"alpha_W": 1e-3, "l1_ratio": 0.5},
             {"init": "random"},
         ],
+        shapes=[
+            (3_000, 1_000, 10, "float64"),
+            (100, 10_000, 4, "float64"),
+            (30_000, 5_000, 10, "text"),
+        ],
     ),
     "dictionary": Plan(
         fit_rows=2_000,
         call_rows=2_000,
         methods=[*FACTORISER, "partial_fit"],
         options=[{"n_components": 48}, {"positive_dict": True}],
+        shapes=[(500, 400, 30, "float64")],
     ),
     "ica": Plan(
         fit_rows=300_000,
         call_rows=1_000_000,
         methods=FACTORISER,
         options=[{"algorithm": "deflation"}, {"fun": "exp"}, {"fun": "cube"}],
+        shapes=[(2_000, 500, 20, "float64"), (1_000_000, 3, 3, "float64")],
     ),
     "tsne": Plan(
         fit_rows=1_000,
         call_rows=2_000,
         methods=["transform"],
         options=[{"n_components": 3}, {"metric": "cosine"}],
+        shapes=[(1_500, 784, 2, "float32")],
     ),
 }
 
@@ -124,6 +147,28 @@ def call(subject: Subject, method: str, n_rows: int, form: str, model: Model) ->
     X = table(n_rows, form)
     if method == "inverse_transform":
         X = np.resize(estimator.transform(table(100, form)), (n_rows, subject.k))
+    return partial(getattr(estimator, method), X)
+
+
+@lru_cache(maxsize=1)
+def shaped_table(n_rows: int, n_columns: int, form: str) -> Any:
+    if form == "text":
+        return synthetic_text(n_rows, n_columns)
+    return FORMS[form](synthetic(n_rows, n_columns, n_sources=min(40, n_columns)))
+
+
+@lru_cache(maxsize=1)
+def shaped_model(subject: Subject, shape: tuple, model: Model) -> Any:
+    return shaped_call(subject, shape, "fit", shape[0], model)()
+
+
+def shaped_call(subject: Subject, shape: tuple, method: str, n_rows: int, model: Model) -> Callable:
+    X = shaped_table(*shape[:2], shape[3])[:n_rows]
+    if method == "fit":
+        return partial(subject.build(model, **{subject.size: shape[2]}).fit, X)
+    estimator = shaped_model(subject, shape, model)
+    if method == "inverse_transform":
+        X = np.ascontiguousarray(estimator.transform(X))
     return partial(getattr(estimator, method), X)
 
 
@@ -177,6 +222,15 @@ def cases(name: str) -> Iterator[Case]:
         for form in forms:
             for n in 1, 100, plan.call_rows:
                 yield case(f"{method} {n} {form}", call, method, n, form, peer=peer)
+
+    for shape in plan.shapes:
+        n_rows, label = shape[0], "{}x{} K={} {}".format(*shape)
+        yield case(f"fit {label}", shaped_call, shape, "fit", n_rows)
+        for method in "transform", "predict", "inverse_transform":
+            is_too_large = method == "inverse_transform" and shape[3] == "text"
+            if hasattr(subject.peer(), method) and not is_too_large:
+                for n in sorted({1, 100, n_rows}):
+                    yield case(f"{method} {n} of {label}", shaped_call, shape, method, n)
 
     yield case(f"Pipeline {some_rows}", pipeline, some_rows)
     for n_jobs in 1, 2:

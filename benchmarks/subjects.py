@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 SEEDED = {"random_state": 0}
 
@@ -79,3 +80,12 @@ def synthetic(n_rows: int, n_columns: int, n_sources: int = 12) -> NDArray:
     sources = rng.exponential(size=(n_rows, n_sources)) ** 2 / 4
     sources[np.arange(n_rows), rng.integers(n_sources, size=n_rows)] += 3
     return sources @ mixing + rng.uniform(0, 0.5, size=(n_rows, n_columns))
+
+
+def synthetic_text(n_rows: int, n_words: int, length: int = 60) -> sparse.csr_matrix:
+    """Weights of words that follow Zipf's law, from another first word in each of 20 topics."""
+    rng = np.random.default_rng(0)
+    firsts = rng.integers(20, size=(n_rows, 1)) * (n_words // 20)
+    words = (firsts + rng.zipf(1.3, (n_rows, length)) % n_words) % n_words
+    rows = np.arange(n_rows).repeat(length)
+    return sparse.csr_matrix((rng.random(len(rows)), (rows, words.ravel())), (n_rows, n_words))

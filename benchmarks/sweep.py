@@ -1,16 +1,24 @@
 """Time every call that users make beside scikit-learn's, and print the ratios, worst first.
 
 A pattern picks cases by their labels, such as `kmeans`, `pca*sparse` or `"predict 1 "`.
+For large arrays, the last column is the time just to read the input and write the result.
 """
 
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .calls import Case, cases
 from .harness import NoResult, best_seconds, command_line, describe, in_child, seconds, select
 from .subjects import SUBJECTS, Model
 
-BUDGET = 0.05  # Seconds of repeats of each call.
+BUDGET = 0.1  # Seconds of repeats of each call.
+LARGE = 2**22  # Bytes.
 LONG = 0.3  # Seconds beyond which a peer's first call is as good as a warm one.
 
 
@@ -18,6 +26,7 @@ class Timing(NamedTuple):
     label: str
     ours: float | str  # Seconds, or what went wrong.
     peer: float | str
+    memory: float | str = ""
 
     @property
     def ratio(self) -> float:
@@ -45,6 +54,35 @@ def time_cases(name: str, labels: set[str], ours: bool) -> dict[str, float | str
     }
 
 
+def time_memory(name: str, labels: set[str]) -> dict[str, float]:
+    """For queries that move a lot of bytes: the time to move them, on all cores."""
+    times = {}
+    with ThreadPoolExecutor(n_cores := os.cpu_count()) as pool:
+
+        def move(X: NDArray, result: NDArray) -> None:
+            list(pool.map(np.max, np.array_split(X.ravel(), n_cores)))
+            list(
+                pool.map(
+                    lambda part: part.fill(1),
+                    np.array_split(np.empty_like(result.ravel()), n_cores),
+                )
+            )
+
+        for case in cases(name):
+            if case.label in labels and case.label.split()[1] in (
+                "transform",
+                "inverse_transform",
+                "predict",
+            ):
+                call = case.prepare(case.ours)
+                if (
+                    isinstance(X := call.args[0], np.ndarray)
+                    and X.nbytes + (result := call()).nbytes > LARGE
+                ):
+                    times[case.label] = best_seconds(partial(move, X, result), BUDGET)
+    return times
+
+
 def format_time(time: float | str) -> str:
     return f"  {time[:60]}" if isinstance(time, str) else f"{1e3 * time:12.3f}"
 
@@ -57,15 +95,16 @@ def main() -> None:
         try:
             # Apart, since BLAS and OpenMP threads keep a core busy for a while after a call.
             ours, peer = (in_child(time_cases, name, set(labels), side) for side in (True, False))
-            timings += [Timing(label, ours[label], peer[label]) for label in ours]
+            memory = in_child(time_memory, name, {k for k in peer if isinstance(peer[k], float)})
+            timings += [Timing(k, ours[k], peer[k], memory.get(k, "")) for k in ours]
         except NoResult as reason:
             timings.append(Timing(name, str(reason), ""))
 
-    print(f"{'ratio':>7}  {'call':54}{'our ms':>12}{'peer ms':>12}")
+    print(f"{'ratio':>7}  {'call':60}{'our ms':>12}{'peer ms':>12}{'memory ms':>12}")
     for timing in sorted(timings, key=lambda timing: timing.ratio):
-        times = format_time(timing.ours) + format_time(timing.peer)
+        times = "".join(map(format_time, timing[1:]))
         ratio = f"{timing.ratio:.2f}" if 0 < timing.ratio < math.inf else "-"
-        print(f"{ratio:>7}  {timing.label:54}{times}")
+        print(f"{ratio:>7}  {timing.label:60}{times}")
 
 
 if __name__ == "__main__":
