@@ -37,6 +37,7 @@ def _is_small_block(X: Any, axes: NDArray) -> bool:
         type(X) is np.ndarray
         and X.shape[1:] == axes.shape[:1]
         and 0 < len(X) * axes.shape[1] * (len(axes) + _STORE_WORK) < 2 * _SMALL_WORK
+        and len(axes) > 0
         and X.dtype in FLOATS
         and X.flags.carray
         and is_in_range(X)

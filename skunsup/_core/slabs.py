@@ -100,6 +100,6 @@ def write_products(products: NDArray, out: Any, start: int, n_rows: int) -> Any:
 
     def by_columns(products: NDArray, out: NDArray, start: int, n_rows: int) -> None:
         for k in range(out.shape[1]):
-            v.store_first(out, (start, k), n_rows, v.load(products, (k, 0), v.wide(products)))
+            v.store_first(out.T, (k, start), n_rows, v.load(products, (k, 0), v.wide(products)))
 
     return by_rows if out.layout == "C" else by_columns

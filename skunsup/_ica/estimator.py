@@ -17,6 +17,7 @@ from skunsup._core.progress import progress_bar
 from skunsup._core.rebuilding import rebuilt
 from skunsup._core.seeds import seeded
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
+from skunsup._core.tables import float_type
 from skunsup._core.validation import query_rows, training_rows
 from skunsup._ica import model, sources
 from skunsup._ica.contrasts import NAMES, make_contrast
@@ -221,7 +222,11 @@ class FastICAEstimator(Estimator):
             One source in each column. It is lazy for a Dask array.
         """
         rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
-        mean, components = self._unmixing(np.result_type(rows.dtype, self.components_))
+        components = np.asarray(self.components_)
+        if components.shape[1:] != rows.shape[1:]:  # People overwrite it, and kernels trust it.
+            raise ValueError(f"components_ of shape {components.shape} does not fit X. Fit again.")
+        dtype = np.result_type(rows.dtype, float_type(components.dtype))
+        mean, components = self._mean(rows.shape[1], dtype), read_only(components, dtype)
         return rows.fill(
             model.unmix_block, mean, components, tail=(len(components),), dtype=rows.dtype
         )
@@ -240,8 +245,8 @@ class FastICAEstimator(Estimator):
             ``X @ mixing_.T + mean_``. It is lazy for a Dask array.
         """
         require_fit(self)
-        mean = read_only(np.broadcast_to(self.mean_, len(self.mixing_)), float)
-        return rebuilt(self, X, self.mixing_.T, mean=mean)
+        axes = np.asarray(self.mixing_).T
+        return rebuilt(self, X, axes, mean=self._mean(axes.shape[1], np.float64))
 
     @fitted
     def remove(self, X: ArrayLike, components: ArrayLike) -> NDArray:
@@ -294,15 +299,11 @@ class FastICAEstimator(Estimator):
         surprise = self._power_weights[used] @ powers[used] + squares / (2 * self._noise_variance)
         return float(self._log_constant - surprise / rows.shape[0])
 
-    def _unmixing(self, dtype: DTypeLike) -> tuple[NDArray, NDArray]:
-        """People overwrite `mean_` and `components_`, and kernels trust their shapes."""
-        mean, components = read_only(self.mean_, dtype), read_only(self.components_, dtype)
-        if not mean.shape == components.shape[1:] == (self.n_features_in_,):
-            raise ValueError(
-                f"mean_ and components_ must have {self.n_features_in_} columns, as the fitted "
-                "table had. Fit the estimator again."
-            )
-        return mean, components
+    def _mean(self, n_features: int, dtype: DTypeLike) -> NDArray:
+        mean = np.ravel(self.mean_)
+        return read_only(
+            mean if len(mean) == n_features else np.broadcast_to(mean, n_features), dtype
+        )
 
     def _checked_start(self, n_components: int) -> NDArray | None:
         if self.w_init is None:

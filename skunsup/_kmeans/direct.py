@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, read_only
+from skunsup._core import vectors as v
+from skunsup._core.blocks import Block, Csr, read_only
 from skunsup._core.jit import kernel
 from skunsup._core.rows import Rows
 from skunsup._core.tables import float_type
@@ -16,12 +17,12 @@ _FEW_ROWS = 24
 
 class Points(NamedTuple):
     points: NDArray
-    norms: NDArray  # Squared. Only sparse rows need them.
 
     def squares(self, block: Block) -> NDArray:
         """The squared distance from each row to each point."""
         squares = np.empty((block.shape[0], len(self.points)))
-        _measure_all(block, self.points, self.norms, squares)
+        norms = np.empty(len(self.points) if isinstance(block, Csr) else 0)
+        _measure_all(block, self.points, norms, squares)
         return squares
 
 
@@ -30,12 +31,17 @@ def are_few(rows: Rows) -> bool:
 
 
 def as_points(points: NDArray, is_sparse: bool) -> Points:
-    points = read_only(points, np.float64 if is_sparse else float_type(points.dtype))
-    return Points(points, np.vecdot(points, points) if is_sparse else np.empty(0))
+    return Points(read_only(points, np.float64 if is_sparse else float_type(points.dtype)))
 
 
 @kernel
 def _measure_all(X: Block, points: NDArray, norms: NDArray, out: NDArray) -> None:
     for k in range(len(points)):
+        if len(norms):  # Added up as in `Centres`, since their last bits can decide a tie.
+            sums = v.splat(norms, 0.0)
+            for j in range(0, points.shape[1], v.lanes(sums)):
+                x = v.load_first(points, (k, j), points.shape[1] - j, sums)
+                sums = v.fma(x, x, sums)
+            norms[k] = v.total(sums)
         for i in range(len(out)):
             out[i, k] = squared_offset(X, i, points, norms, k)

@@ -61,6 +61,8 @@ class Model:
         A column that dwarfs the noise is shrunk, so that its noise is `FLOOR` of its variance.
         """
         axes, variances, noise = self.gaussian
+        if not np.isfinite(axes).all():
+            raise ValueError("components_ holds NaN or infinity. Fit the estimator again.")
         if self.rank:  # The axes of a float32 fit are not orthogonal enough to solve with.
             axes = orthonormalise(axes.T).T
         signal = np.maximum(variances - noise, 0)

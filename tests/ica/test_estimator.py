@@ -248,3 +248,14 @@ def test_scores_at_the_edge_are_numbers(mix):
     assert -np.inf < fit(X).score(X * 1e100) < -1e99
     dead = np.column_stack([X[:, 0], np.zeros(len(X))])
     assert np.isfinite(fit(dead, whiten=False, w_init=np.eye(2), algorithm="deflation").score(dead))
+
+
+def test_an_overwritten_mean_is_broadcast(mix):
+    X = mix().X
+    ica = fit(X)
+    ica.mean_ = 0
+    assert_allclose(sources := ica.transform(X), X @ ica.components_.T, atol=1e-9)
+    assert_allclose(ica.inverse_transform(sources), X, atol=1e-9)
+    ica.components_ = ica.components_[:, 1:]
+    with pytest.raises(ValueError, match=r"components_ of shape .* does not fit X"):
+        ica.transform(X)

@@ -251,3 +251,16 @@ def test_a_cosine_stream_equals_one_fit_even_with_empty_documents(blobs):
         model.partial_fit(batch)
     assert_allclose(model.cluster_centers_, LloydKMeans(1, metric="cosine").fit(X).cluster_centers_)
     assert_array_equal(model.cluster_sizes_, [302])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_few_rows_get_the_labels_that_they_get_among_many(dtype, metric):
+    X = sparse.random_array((300, 501), density=0.02, random_state=0, format="csr", dtype=dtype)
+    X = sparse.csr_array(X.multiply(np.arange(501) < 500))
+    # With no word in common, a row is as far from every centre, but for rounding.
+    new = sparse.vstack([sparse.eye_array(1, 501, k=500, dtype=dtype), X], "csr")
+    for seed in range(10):
+        model = LloydKMeans(8, metric=metric, random_state=seed).fit(X)
+        for rows in new, new.toarray():
+            assert_array_equal(model.predict(rows[:5]), model.predict(rows)[:5])
+            assert_allclose(model.transform(rows[:5]), model.transform(rows)[:5], rtol=1e-4)

@@ -146,6 +146,9 @@ def test_overwritten_components_are_used_if_they_fit(table):
     scores = pca.transform(table)
     pca.components_ = -pca.components_[:2]
     assert_allclose(pca.transform(table), -scores[:, :2])
+    pca.components_[0, 0] = np.nan
+    with pytest.raises(ValueError, match="components_ holds NaN"):
+        pca.transform(table)
     pca.components_ = pca.components_[:, :5]
     with pytest.raises(ValueError, match="must have 12 columns"):
         pca.transform(table)
