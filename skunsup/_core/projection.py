@@ -9,12 +9,12 @@ from skunsup._core import vectors as v
 from skunsup._core.blocks import row_dot
 from skunsup._core.jit import kernel
 from skunsup._core.slabs import (
+    CACHED_DEPTH,
     Slab,
     line_up,
     make_slab,
-    multiply_slab,
+    multiply_rows,
     spread,
-    turn,
     write_products,
 )
 from skunsup._core.threads import parallel_ranges
@@ -28,7 +28,7 @@ def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArr
     """out = ((X - centre) * weights) @ axes.T, in the precision of `axes`. Whether any is NaN."""
     n_rows, n_features = X.shape
     if n_rows > _FEW and (len(axes) > _FEW or n_features < _LONG_ROW):
-        slab = make_slab(n_features, len(axes), axes.dtype)
+        slab = make_slab(min(n_features, CACHED_DEPTH), len(axes), axes.dtype)
         return _by_slabs(X, centre, weights, axes, slab, out)
 
     def some_axes(start: int, stop: int) -> bool:
@@ -45,8 +45,7 @@ def _by_slabs(
     like, nan_lanes = v.wide(axes), 0
     for start in range(0, len(X), v.lanes(like)):
         rows = slab.rows[: line_up(slab, start, len(X))]
-        turn(X, rows, centre, weights, slab)
-        multiply_slab(axes, 0, len(axes), slab)
+        multiply_rows(X, rows, centre, weights, axes, slab)
         write_products(slab.products, out, start, len(rows))
         first = v.load(slab.products, (0, 0), like)
         nan_lanes |= v.bits(first != first)

@@ -12,9 +12,10 @@ from skunsup._core.products import TILE_ROWS, panel_width, product_tile, tile_ro
 from skunsup._core.validation import code_rows
 from skunsup._core.vectors import fma, lanes, load_first, prefetch, store, store_first, wide
 
-_PANEL_ROWS = 10 * TILE_ROWS  # Rows that share one copy of a panel.
+_PANEL_ROWS = 20 * TILE_ROWS  # Rows that share one copy of the panels.
+_CACHED_DEPTH = 192  # Of all panels together.
 # In multiplications: too little for a thread, too much for Ctrl-C, and an entry of the result.
-_SMALL_WORK, _MOST_WORK, _STORE_WORK = 2**22, 2**26, 16
+_SMALL_WORK, _MOST_WORK, _STORE_WORK = 2**23, 2**26, 16
 
 
 def rebuilt(
@@ -45,33 +46,37 @@ def _is_small_block(X: Any, axes: NDArray) -> bool:
 
 
 def _write(codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any) -> None:
-    panel = np.empty((len(axes), panel_width(out.dtype)), out.dtype)
-    rebuild(codes, np.ascontiguousarray(axes, out.dtype), scale, mean, panel, out)
+    width = panel_width(out.dtype)
+    n_panels = min(-(-out.shape[1] // width), 1 + _CACHED_DEPTH // len(axes))
+    panels = np.empty((n_panels, len(axes), width), out.dtype)
+    rebuild(codes, np.ascontiguousarray(axes, out.dtype), scale, mean, panels, out)
 
 
 @kernel
 def rebuild(
-    codes: Block, axes: NDArray, scale: Any, mean: Any, panel: NDArray, out: NDArray
+    codes: Block, axes: NDArray, scale: Any, mean: Any, panels: NDArray, out: NDArray
 ) -> None:
-    """out = codes @ axes * scale + mean, where None is left out. `panel` is scratch."""
+    """out = codes @ axes * scale + mean, where None is left out. `panels` is scratch."""
     (n_rows, n_features), like = out.shape, wide(out)
     if n_rows == 1 and len(axes) > 16:  # Reading the axes in panels would take twice as long.
         _rebuild_one(codes, axes, scale, mean, out[0])
         return
     for first in range(0, n_rows, _PANEL_ROWS):
-        for j in range(0, n_features, lanes(like)):
-            left = n_features - j
-            factors = like + 1 if scale is None else load_first(scale, j, left, like)
-            offsets = like if mean is None else load_first(mean, j, left, like)
-            for k in range(len(axes)):
-                store(panel, (k, 0), load_first(axes, (k, j), left, like))
+        for begin in range(0, n_features, len(panels) * lanes(like)):
+            columns = range(begin, min(begin + len(panels) * lanes(like), n_features), lanes(like))
+            for panel, j in enumerate(columns):
+                for k in range(len(axes)):
+                    store(panels, (panel, k, 0), load_first(axes, (k, j), n_features - j, like))
             for start in range(first, min(first + _PANEL_ROWS, n_rows), TILE_ROWS):
                 rows = tile_rows(start, n_rows)
-                sums = product_tile(codes, rows, panel, 0)
-                for r in range(TILE_ROWS):
-                    prefetch(out, (rows[r], j + lanes(like)))
-                    prefetch(out, (rows[r], j + lanes(like) + lanes(out)))
-                    store_first(out, (rows[r], j), left, fma(sums[r], factors, offsets))
+                for panel, j in enumerate(columns):
+                    left, sums = n_features - j, product_tile(codes, rows, panels[panel], 0)
+                    factors = like + 1 if scale is None else load_first(scale, j, left, like)
+                    offsets = like if mean is None else load_first(mean, j, left, like)
+                    for r in range(TILE_ROWS):
+                        prefetch(out, (rows[r], j + 2 * lanes(like)))
+                        prefetch(out, (rows[r], j + 2 * lanes(like) + lanes(out)))
+                        store_first(out, (rows[r], j), left, fma(sums[r], factors, offsets))
 
 
 @inline

@@ -14,19 +14,21 @@ from skunsup._core import vectors as v
 from skunsup._core.jit import by_type, inline
 from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width, product_tile, tile_rows
 
+CACHED_DEPTH = 1024  # Columns of a slab that stay in the cache.
+
 
 class Slab(NamedTuple):
     """Scratch space, in the precision of the products."""
 
     rows: NDArray  # Their indices, and then those of the next slab, to prefetch.
     across: NDArray  # A few columns, before they are turned.
-    down: NDArray  # (n_features, slab's rows)
+    down: NDArray  # (depth, slab's rows)
     products: NDArray  # (n_factors, slab's rows)
 
 
-def make_slab(n_features: int, n_factors: int, dtype: DTypeLike, n_across: int = 1) -> Slab:
+def make_slab(depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1) -> Slab:
     n_rows = panel_width(dtype)
-    width, depth = n_across + -n_across % (n_rows // 2), n_features + -n_features % (n_rows // 2)
+    width, depth = n_across + -n_across % (n_rows // 2), depth + -depth % (n_rows // 2)
     height = n_factors + TILE_ROWS + -(n_factors + TILE_ROWS) % n_rows
     space = aligned_zeros((width + depth + height, n_rows), dtype)
     across = space[:width].reshape(n_rows, width)
@@ -41,26 +43,38 @@ def line_up(slab: Slab, start: int, stop: int) -> int:
 
 
 @inline
-def turn(X: NDArray, rows: NDArray, centre: NDArray, weights: Any, slab: Slab) -> Any:
-    """Fill the slab with `(X[rows] - centre) * weights`, computed in the precision of `centre`.
+def multiply_rows(
+    X: NDArray, rows: NDArray, centre: NDArray, weights: Any, factors: NDArray, slab: Slab
+) -> Any:
+    """Fill the products of `factors` with `(X[rows] - centre) * weights`, as many columns at a time
+    as the slab is deep. Return those rows' squared lengths. Spare lanes hold anything.
 
-    Return the rows' squared lengths. `weights` may be a scalar. Spare lanes hold anything.
+    The rows are centred in the precision of `centre`. `weights` may be a scalar.
     """
-    n_features, squares = X.shape[1], v.wide(slab.down)
-    like = v.convert(v.splat(slab.down, 0.0), centre)
-    for j in range(0, n_features, v.lanes(like)):
-        left = n_features - j
-        middle, factors = v.load_first(centre, j, left, like), spread(weights, j, like)
-        for r in range(len(rows)):
-            # The hardware does not follow so many rows at once.
-            for line in range(0, v.lanes(like), 16 if v.is_single(X) else 8):
-                v.prefetch(X, (slab.rows[v.lanes(squares) + r], j + line))
-            x = v.load_first(X, (rows[r], j), left, like)
-            v.store(slab.across, (r, 0), (x - middle) * factors)
-        transpose(slab.across, slab.down[j:])
-        for column in range(j, min(j + v.lanes(like), n_features)):
-            x = v.load(slab.down, (column, 0), squares)
+    squares, like = v.wide(slab.down), v.convert(v.splat(slab.down, 0.0), centre)
+    for begin in range(0, X.shape[1], len(slab.down)):
+        part = factors[:, begin : begin + len(slab.down)]
+        end = begin + part.shape[1]
+        # What will take this part's place. The hardware does not follow so many rows at once.
+        is_last = end == X.shape[1]
+        upcoming = slab.rows[len(slab.across) :] if is_last else rows
+        ahead = -begin if is_last else len(slab.down)
+        for j in range(begin, end, v.lanes(like)):
+            middle, scale = v.load_first(centre, j, end - j, like), spread(weights, j, like)
+            for r in range(len(rows)):
+                for line in range(0, v.lanes(like), 16 if v.is_single(X) else 8):
+                    v.prefetch(X, (upcoming[r], j + ahead + line))
+                x = v.load_first(X, (rows[r], j), end - j, like)
+                v.store(slab.across, (r, 0), (x - middle) * scale)
+            transpose(slab.across, slab.down[j - begin :])
+        for j in range(end - begin):
+            x = v.load(slab.down, (j, 0), squares)
             squares = v.fma(x, x, squares)
+        for k in range(0, len(factors), TILE_ROWS):
+            tile = product_tile(part, tile_rows(k, len(factors)), slab.down, 0)
+            for r in range(TILE_ROWS):
+                earlier = v.load(slab.products, (k + r, 0), squares)
+                v.store(slab.products, (k + r, 0), tile[r] + earlier if begin else tile[r])
     return squares
 
 
@@ -77,14 +91,6 @@ def transpose(source: NDArray, target: NDArray) -> None:
     for j in range(0, source.shape[1], v.lanes(source)):
         for i in range(0, len(source), v.lanes(source)):
             v.store_rows(target, (j, i), v.load_transposed(source, (i, j)))
-
-
-@inline
-def multiply_slab(factors: NDArray, first: int, stop: int, slab: Slab) -> None:
-    """The products of these rows of `factors` with the slab's rows."""
-    for k in range(first, stop, TILE_ROWS):
-        tile = product_tile(factors, tile_rows(k, stop), slab.down, 0)
-        v.store_rows(slab.products, (k - first, 0), tile)
 
 
 @by_type

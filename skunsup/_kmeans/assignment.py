@@ -21,6 +21,7 @@ from skunsup._kmeans.screening import HEAT, LANES, TINY, Heat
 _BATCH = 8192  # Rows that are searched together: enough to fill the heats of many groups.
 _CACHED_BYTES = 2**19
 _PRODUCTS_PER_CALL = 2**33  # Ctrl-C has to wait for a kernel to return.
+_DECIDED = -np.inf
 _NO_WEIGHTS = read_only(np.empty(0))
 # For each pattern of half a register's lanes: the lanes that are set, and then their number.
 _HALF = LANES // 2
@@ -39,12 +40,14 @@ class Bounds(NamedTuple):
 class _Search(NamedTuple):
     """Scratch space for a batch of rows."""
 
-    reach: NDArray  # The old upper bound, or minus infinity where the bounds hold.
     queue: NDArray  # The rows that have to search the current group.
-    winner: NDArray  # The nearest centre so far,
-    low: NDArray  # whose squared distance is at least this,
-    high: NDArray  # and at most this.
-    runner_up: NDArray  # A lower bound for the rest of the winner's group.
+    winner: NDArray  # The nearest centre so far.
+    limits: NDArray  # The four rows named below.
+
+
+# The old upper bound, or minus infinity where the bounds hold; the least and the most that the
+# winner's squared distance can be; and a lower bound for the rest of the winner's group.
+_REACH, _LOW, _HIGH, _RUNNER_UP = range(4)
 
 
 def no_bounds(block: Block, n_groups: int) -> Bounds:
@@ -62,8 +65,9 @@ def assign(
     is_plain = len(bounds.lower) == 1 and isinstance(block, np.ndarray)
     batch = HEAT * max(16, _CACHED_BYTES // (HEAT * block[0].nbytes)) if is_plain else _BATCH
     size = min(len(bounds.labels), batch, _BATCH) + LANES
-    floats, integers = np.empty((4, size), np.float32), np.empty((2, size), np.int32)
-    search = _Search(floats[0], integers[0].view(np.uint32), integers[1], *floats[1:])
+    search = _Search(
+        np.empty(size, np.uint32), np.empty(size, np.int32), np.empty((4, size), np.float32)
+    )
     sums = no_sums(len(anchors) if len(weights) else 0, block.shape[1])
     heat = s.make_heat(block, centres)
     step = _BATCH * max(1, _PRODUCTS_PER_CALL // (_BATCH * anchors.size))
@@ -74,7 +78,7 @@ def assign(
 
 def first_bounds(block: Block, centres: Centres) -> Bounds:
     """Assign rows that have no bounds yet, and keep no sums."""
-    bounds = no_bounds(block, len(centres.group_travelled))
+    bounds = no_bounds(block, centres.n_groups)
     assign(block, bounds, _NO_WEIGHTS, centres, centres.points)
     return bounds
 
@@ -92,14 +96,15 @@ def _assign(
     begin: int,
     end: int,
 ) -> int:
-    n_moved, batch = 0, len(search.low) - LANES
+    n_moved, batch = 0, len(search.winner) - LANES
+    n_clusters, squared_scale = len(centres.points), centres.frame.scale * centres.frame.scale
     for start in range(begin, end, batch):
         stop = min(start + batch, end)
-        _test_bounds(bounds, centres, search, start, stop)
+        _test_bounds(bounds, centres.travelled, search, start, stop)
         for group in range(len(bounds.lower)):
             first = group * centres.group_size
-            last = min(first + centres.group_size, len(centres.points))
-            lower, travelled = bounds.lower[group], centres.group_travelled[group]
+            last = min(first + centres.group_size, n_clusters)
+            lower, travelled = bounds.lower[group], centres.travelled[n_clusters + group]
             n_queued = _queue(bounds.labels, lower, travelled, first, last, search, start, stop)
             for position in range(0, n_queued, HEAT):
                 rows = search.queue[position : min(position + HEAT, n_queued)]
@@ -107,15 +112,27 @@ def _assign(
                     search.queue, position + HEAT, n_queued - position - HEAT, v.wide(search.queue)
                 )
                 v.store(heat.slab.rows, HEAT, upcoming)
-                s.screen(X, rows, centres, first, last, heat)
+                norms = s.fill_products(X, rows, centres, first, last, heat)
+                s.screen(norms, heat.slab.products, centres.framed_norms[first:last], heat.lanes)
                 for r in range(len(rows)):
+                    i = np.intp(rows[r])
                     lower[rows[r]] = (heat.lanes[s.BOUND, r] + travelled) * ROUND_DOWN
-                    _challenge(X, np.intp(rows[r]), start, centres, first, last, heat, r, search)
+                    limit = _challenge(search, i - start, first, heat.lanes, r)
+                    if limit != _DECIDED:
+                        earlier = np.intp(search.winner[i - start])
+                        winner, least = s.settle(
+                            X, i, centres, first, last, heat, r, earlier, limit
+                        )
+                        _record(
+                            search, i - start, winner, least * squared_scale, heat.lanes[s.LOW, r]
+                        )
         for i in range(start, stop, LANES):
             winners = v.load(search.winner, i - start)
             if not v.bits(winners >= 0):
                 continue
-            moved = _renew_bounds(bounds, centres, search, i, i - start)
+            moved = _renew_bounds(
+                bounds, centres.travelled, centres.group_size, search, i, i - start
+            )
             while moved and len(weights):
                 row = i + v.lowest_bit(moved)
                 moved &= moved - 1
@@ -130,18 +147,20 @@ def _assign(
 
 
 @inline
-def _test_bounds(bounds: Bounds, centres: Centres, search: _Search, start: int, stop: int) -> None:
+def _test_bounds(
+    bounds: Bounds, travelled: NDArray, search: _Search, start: int, stop: int
+) -> None:
     for i in range(start, stop, LANES):
         labels = v.load(bounds.labels, i)
-        reach = v.load(bounds.upper, i) + v.gather(centres.travelled, v.maximum(labels, 0))
+        reach = v.load(bounds.upper, i) + v.gather(travelled, v.maximum(labels, 0))
         others = unknown = v.splat(reach, np.inf)
         for group in range(len(bounds.lower)):
-            lower = v.load(bounds.lower, (group, i)) - centres.group_travelled[group]
+            lower = v.load(bounds.lower, (group, i)) - travelled[group - len(bounds.lower)]
             others = v.minimum(others, lower)
-        v.store(search.reach, i - start, v.where(others <= reach, reach, -np.inf))
+        v.store(search.limits, (_REACH, i - start), v.where(others <= reach, reach, -np.inf))
         v.store(search.winner, i - start, v.splat(labels, -1))
-        v.store(search.low, i - start, unknown)
-        v.store(search.high, i - start, unknown)
+        v.store(search.limits, (_LOW, i - start), unknown)
+        v.store(search.limits, (_HIGH, i - start), unknown)
 
 
 @inline
@@ -158,7 +177,7 @@ def _queue(
     """List the rows in doubt whose centre is, or may have to be, in this group. No branches."""
     n_queued, like = 0, v.convert(v.splat(np.float64, 0.0), np.int32)
     for i in range(start, stop, LANES):
-        reach, own = v.load(search.reach, i - start), v.load(labels, i)
+        reach, own = v.load(search.limits, (_REACH, i - start)), v.load(labels, i)
         is_home = (own >= first) & (own < last) & (reach > -np.inf)
         wanted = v.bits(is_home | (v.load(lower, i) - travelled <= reach))
         for half in range(0, LANES, _HALF):
@@ -169,47 +188,44 @@ def _queue(
 
 
 @inline
-def _challenge(
-    X: Block,
-    i: int,
-    start: int,
-    centres: Centres,
-    first: int,
-    last: int,
-    heat: Heat,
-    r: int,
-    search: _Search,
-) -> None:
-    """Let the group's nearest centre challenge row i's winner so far."""
-    low, high, second = heat.lanes[s.LOW, r], heat.lanes[s.HIGH, r], heat.lanes[s.SECOND, r]
-    slot, spare = np.uint64(i - start), np.uint64(len(search.low) - 1)
-    wins, loses = (high < search.low[slot]) & (high < second), low > search.high[slot]
+def _challenge(search: _Search, place: int, first: int, lanes: NDArray, r: int) -> float:
+    """Let the group's nearest centre challenge a row's winner so far.
+
+    Return `_DECIDED`, or where it is too close, the most that the least squared distance can be.
+    """
+    low, high, second = lanes[s.LOW, r], lanes[s.HIGH, r], lanes[s.SECOND, r]
+    limits, slot, spare = search.limits, np.uint64(place), np.uint64(len(search.winner) - 1)
+    wins, loses = (high < limits[_LOW, slot]) & (high < second), low > limits[_HIGH, slot]
     target = slot if wins else spare  # Writing to a spare slot saves a branch that is hard to call.
-    search.winner[target] = first + np.intp(heat.lanes[s.NEAREST, r])
-    search.low[target], search.high[target], search.runner_up[target] = low, high, second
+    search.winner[target] = first + np.intp(lanes[s.NEAREST, r])
+    limits[_LOW, target], limits[_HIGH, target], limits[_RUNNER_UP, target] = low, high, second
     if wins != loses:
-        return
-    limit = search.high[slot] if search.high[slot] < high else high
-    winner, least = s.settle(
-        X, i, centres, first, last, heat, r, np.intp(search.winner[slot]), limit
-    )
-    if winner >= first:
-        search.winner[slot], search.runner_up[slot] = winner, low
-    least *= centres.frame.scale * centres.frame.scale
-    search.low[slot], search.high[slot] = least * ROUND_DOWN - TINY, least * ROUND_UP + TINY
+        return _DECIDED
+    return limits[_HIGH, slot] if limits[_HIGH, slot] < high else high
 
 
 @inline
-def _renew_bounds(bounds: Bounds, centres: Centres, search: _Search, i: int, slot: int) -> int:
+def _record(search: _Search, slot: int, winner: int, squared: float, runner_up: float) -> None:
+    """A winner that has been measured. `runner_up` holds if it is a new one."""
+    if winner != search.winner[slot]:
+        search.winner[slot], search.limits[_RUNNER_UP, slot] = winner, runner_up
+    search.limits[_LOW, slot] = squared * ROUND_DOWN - TINY
+    search.limits[_HIGH, slot] = squared * ROUND_UP + TINY
+
+
+@inline
+def _renew_bounds(
+    bounds: Bounds, travelled: NDArray, group_size: int, search: _Search, i: int, slot: int
+) -> int:
     """For the rows from i that were searched. Return those whose centre changed, as bits."""
     winners = v.load(search.winner, slot)
-    travelled = v.gather(centres.travelled, v.maximum(winners, 0))
-    upper = v.sqrt(v.load(search.high, slot)) * ROUND_UP - travelled * ROUND_DOWN
+    own = v.gather(travelled, v.maximum(winners, 0))
+    upper = v.sqrt(v.load(search.limits, (_HIGH, slot))) * ROUND_UP - own * ROUND_DOWN
     v.store(bounds.upper, i, v.where(winners < 0, v.load(bounds.upper, i), upper))
-    runner_up = v.sqrt(v.maximum(v.load(search.runner_up, slot), 0.0))
+    runner_up = v.sqrt(v.maximum(v.load(search.limits, (_RUNNER_UP, slot)), 0.0))
     for group in range(len(bounds.lower)):
-        first = group * centres.group_size
-        is_home = (winners >= first) & (winners < first + centres.group_size)
-        lower = (runner_up + centres.group_travelled[group]) * ROUND_DOWN
+        first = group * group_size
+        is_home = (winners >= first) & (winners < first + group_size)
+        lower = (runner_up + travelled[group - len(bounds.lower)]) * ROUND_DOWN
         v.store(bounds.lower, (group, i), v.where(is_home, lower, v.load(bounds.lower, (group, i))))
     return v.bits((winners >= 0) & (winners != v.load(bounds.labels, i)))

@@ -29,8 +29,13 @@ class Centres(NamedTuple):
     factors: NDArray  # -2 times the points in the frame; transposed for sparse rows
     framed_norms: NDArray  # (K,)
     group_size: int
-    travelled: NDArray  # (K,) float32: the length of each centre's path so far, in the frame
-    group_travelled: NDArray  # (n_groups,) float32: the same, for each step's fastest member
+    # In float32 and in the frame: the length of each centre's path so far, and then that of
+    # each group's, which goes with its fastest member at every step.
+    travelled: NDArray
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.travelled) - len(self.points)
 
 
 def arrange(
@@ -53,8 +58,7 @@ def arrange(
         aligned_zeros((n_features, padded) if rows.is_sparse else points.shape, dtype),
         np.empty(n_clusters, dtype),
         group_size,
-        np.zeros(n_clusters, np.float32),
-        np.zeros(n_groups, np.float32),
+        np.zeros(n_clusters + n_groups, np.float32),
     )
     ordered = points[numbers] if n_groups > 1 else points
     move(centres, np.require(ordered, np.float64, ["C", "W"]), rows.is_sparse)
@@ -121,7 +125,7 @@ def _move(centres: Centres, points: NDArray, factors: NDArray | None) -> float:
             squares, longest = squares + v.total(steps), step if step > longest else longest
             centres.travelled[k] = (centres.travelled[k] + step) * ROUND_UP
         if (k + 1) % centres.group_size == 0 or k + 1 == n_clusters:
-            group = k // centres.group_size
-            centres.group_travelled[group] = (centres.group_travelled[group] + longest) * ROUND_UP
+            group = n_clusters + k // centres.group_size
+            centres.travelled[group] = (centres.travelled[group] + longest) * ROUND_UP
             longest = 0.0
     return squares

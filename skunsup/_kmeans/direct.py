@@ -1,5 +1,6 @@
 """Distances from a few rows, which are measured before the centres could be laid out."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from skunsup._core.blocks import Block, Csr, read_only
 from skunsup._core.jit import kernel
 from skunsup._core.rows import Rows
 from skunsup._core.tables import float_type
-from skunsup._kmeans.offsets import squared_offset
+from skunsup._kmeans.offsets import by_clusters, squared_offset
 
 _FEW_ROWS = 24
 
@@ -22,7 +23,7 @@ class Points(NamedTuple):
         """The squared distance from each row to each point."""
         squares = np.empty((block.shape[0], len(self.points)))
         norms = np.empty(len(self.points) if isinstance(block, Csr) else 0)
-        _measure_all(block, self.points, norms, squares)
+        by_clusters(partial(_measure_all, block, self.points, norms, squares), self.points.shape)
         return squares
 
 
@@ -35,8 +36,10 @@ def as_points(points: NDArray, is_sparse: bool) -> Points:
 
 
 @kernel
-def _measure_all(X: Block, points: NDArray, norms: NDArray, out: NDArray) -> None:
-    for k in range(len(points)):
+def _measure_all(
+    X: Block, points: NDArray, norms: NDArray, out: NDArray, start: int, stop: int
+) -> None:
+    for k in range(start, stop):
         if len(norms):  # Added up as in `Centres`, since their last bits can decide a tie.
             sums = v.splat(norms, 0.0)
             for j in range(0, points.shape[1], v.lanes(sums)):

@@ -60,7 +60,7 @@ def _squared_distances(some: NDArray, points: NDArray) -> NDArray:
     if len(some) * points.size < _FEW_TERMS:
         return cdist(some, points, "sqeuclidean")
     unit = np.float64(np.abs(points).max() or 1.0)
-    return (rough_distances(LocalRows(some), points, unit) * unit) ** 2
+    return (rough_distances(LocalRows(points), some, unit) * unit) ** 2
 
 
 def exchanges(gains: NDArray, merges: Merges) -> Iterator[Exchange]:

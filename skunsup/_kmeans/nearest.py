@@ -22,7 +22,8 @@ def _write_nearest(X: Block, centres: Centres, heat: Heat, out: NDArray) -> None
     n_clusters, like = len(centres.points), v.wide(np.float32)
     for start in range(0, len(out), HEAT):
         rows = heat.slab.rows[: line_up(heat.slab, start, len(out))]
-        s.screen(X, rows, centres, 0, n_clusters, heat)
+        norms = s.fill_products(X, rows, centres, 0, n_clusters, heat)
+        s.screen(norms, heat.slab.products, centres.framed_norms, heat.lanes)
         v.store_first(out, start, len(rows), v.load(heat.lanes, (s.NEAREST, 0), like))
         is_clear = v.load(heat.lanes, (s.HIGH, 0), like) < v.load(heat.lanes, (s.SECOND, 0), like)
         doubtful = v.bits(~is_clear & (v.iota(like) < len(rows)))

@@ -28,7 +28,7 @@ class Partition:
         n_groups = min(-(-len(points) // 30), affordable, 64)
         self.centres = arrange(self.representable(points), rows, data.radius, n_groups)
         self.points = self.centres.points
-        self.bounds = rows.keep(no_bounds, len(self.centres.group_travelled))
+        self.bounds = rows.keep(no_bounds, self.centres.n_groups)
         self.anchors, self.sums = anchors_at(self.points, rows.is_sparse), no_sums(*points.shape)
         self.assign()
 

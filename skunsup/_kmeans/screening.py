@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, Csr, entry, is_dense
 from skunsup._core.jit import by_type, inline
-from skunsup._core.slabs import Slab, make_slab, multiply_slab, transpose, turn
+from skunsup._core.slabs import CACHED_DEPTH, Slab, make_slab, multiply_rows, transpose
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.offsets import squared_offset
 
@@ -32,30 +32,29 @@ def make_heat(block: Block, centres: Centres) -> Heat:
     if isinstance(block, Csr):  # Sparse rows are multiplied first, and then turned.
         slab = make_slab(0, size, dtype, n_across=size)
     else:
-        slab = make_slab(block.shape[1], size, dtype)
+        slab = make_slab(min(block.shape[1], CACHED_DEPTH), size, dtype)
     return Heat(slab, np.zeros((7, len(slab.across)), dtype))
 
 
 @inline
-def screen(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> None:
-    """For each row, the nearest of these centres, bounds on its distance, and one on the next's."""
-    norms = fill_products(X, rows, centres, first, stop, heat)
+def screen(norms: Any, products: NDArray, framed_norms: NDArray, lanes: NDArray) -> None:
+    """After `fill_products`: each row's nearest centre, and bounds on it and the next."""
     least = second = v.splat(norms, np.inf)
     nearest = v.splat(norms, 0.0)
-    for k in range(stop - first):
-        value = v.load(heat.slab.products, (k, 0), norms) + centres.framed_norms[first + k]
+    for k in range(len(framed_norms)):
+        value = v.load(products, (k, 0), norms) + framed_norms[k]
         second = v.minimum(second, v.maximum(least, value))
         nearest = v.where(value < least, k, nearest)
         least = v.minimum(least, value)
     norms = v.where(norms < 1e30, norms, np.nan)  # Overflow. NaN rules nothing out.
-    error = v.load(heat.lanes, (ERROR, 0), norms)
+    error = v.load(lanes, (ERROR, 0), norms)
     low = lower_bound(least, norms, error)
-    v.store(heat.lanes, (NORM, 0), norms)
-    v.store(heat.lanes, (NEAREST, 0), nearest)
-    v.store(heat.lanes, (LOW, 0), low)
-    v.store(heat.lanes, (HIGH, 0), least + norms + error * (least + norms + norms) + TINY)
-    v.store(heat.lanes, (SECOND, 0), lower_bound(second, norms, error))
-    v.store(heat.lanes, (BOUND, 0), v.sqrt(v.maximum(low, 0.0)))
+    v.store(lanes, (NORM, 0), norms)
+    v.store(lanes, (NEAREST, 0), nearest)
+    v.store(lanes, (LOW, 0), low)
+    v.store(lanes, (HIGH, 0), least + norms + error * (least + norms + norms) + TINY)
+    v.store(lanes, (SECOND, 0), lower_bound(second, norms, error))
+    v.store(lanes, (BOUND, 0), v.sqrt(v.maximum(low, 0.0)))
 
 
 @inline
@@ -107,8 +106,8 @@ def fill_products(
     """Fill the products and the errors, and return the rows' squared norms."""
 
     def dense(X: Block, rows: NDArray, centres: Centres, first: int, stop: int, heat: Heat) -> Any:
-        norms = turn(X, rows, centres.frame.origin, centres.frame.scale, heat.slab)
-        multiply_slab(centres.factors, first, stop, heat.slab)
+        (origin, scale), factors = centres.frame, centres.factors[first:stop]
+        norms = multiply_rows(X, rows, origin, scale, factors, heat.slab)
         v.store(heat.lanes, (ERROR, 0), v.splat(norms, _error(X.shape[1])))
         return norms
 

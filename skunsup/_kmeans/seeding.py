@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skunsup._core import vectors as v
 from skunsup._core.blocks import Block
-from skunsup._core.jit import inline, kernel
+from skunsup._core.jit import kernel
 from skunsup._core.rows import Rows
 from skunsup._kmeans.assignment import first_bounds
 from skunsup._kmeans.centres import Centres, arrange
@@ -101,14 +101,16 @@ def _greedy(
     """The seeds, and the mean squared distance to the nearest. Draws go through rows in `order`."""
     rows, n_trials = rows.held(), min(2 + int(math.log(n_clusters)), 5)
     seeds = list(order[at_quantiles(weights[order], rng.random_sample(1))])
-    closest = np.square(rough_distances(rows, points_at(rows, seeds), unit)[:, 0], dtype=np.float64)
-    picks, affected = np.empty(_PICKS, np.intp), np.empty(len(weights), np.intp)
+    # Twice, since a single row of distances would have another layout.
+    closest = np.square(
+        rough_distances(rows, points_at(rows, 2 * seeds), unit)[0], dtype=np.float64
+    )
+    picks = np.empty(_PICKS, np.intp)
     while len(seeds) < n_clusters and (masses := weights * closest).any():
         pool = order[at_quantiles(masses[order], rng.random_sample(_POOL))]
         distances = rough_distances(rows, points_at(rows, pool), unit)
-        wanted = picks[: n_clusters - len(seeds)]
-        scratch = affected, np.empty(_POOL), closest[pool]
-        n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, *scratch)
+        wanted, gains = picks[: n_clusters - len(seeds)], np.full(_POOL, np.inf)
+        n_picked = _pick(distances, weights, closest, pool, n_trials, wanted, gains, closest[pool])
         seeds += list(wanted[:n_picked])
     cost = weights @ closest / weights.sum() * unit**2
     return points_at(rows, np.resize(seeds, n_clusters)), cost
@@ -122,51 +124,38 @@ def _pick(
     pool: NDArray,
     n_trials: int,
     picks: NDArray,
-    affected: NDArray,
     gains: NDArray,
     closest_at_draw: NDArray,
 ) -> int:
-    """Pick the candidates that lower the inertia most, while the pool is worth `n_trials` draws."""
-    n_affected = len(weights)
-    for i in range(n_affected):
-        affected[i] = i
+    """Pick the candidates that lower the inertia most, while the pool is worth `n_trials` draws.
+
+    Gains only fall, so a candidate whose last one is too small need not be measured again.
+    """
+    n_rows, like = len(weights), v.wide(closest)
     for n_picked in range(len(picks)):
-        fresh = 0.0
+        fresh, best, to_beat = 0.0, 0, -1.0
         for c in range(_POOL):
             fresh += closest[pool[c]] / closest_at_draw[c]
-            gains[c] = 0.0
         if fresh < n_trials:
             return n_picked
-        n_affected = _add_gains(distances, weights, closest, affected[:n_affected], gains)
-        best = 0
         for c in range(_POOL):
-            # Two lone rows tie, and rounding must not choose between them.
-            if gains[c] > gains[best] * (1 + 1e-4):
-                best = c
+            if gains[c] > to_beat:
+                sums = like
+                for i in range(0, n_rows, v.lanes(like)):
+                    distance = v.load_first(distances, (c, i), n_rows - i, like)
+                    gain = v.load_first(closest, i, n_rows - i, like) - distance * distance
+                    sums = v.fma(
+                        v.maximum(gain, 0.0), v.load_first(weights, i, n_rows - i, like), sums
+                    )
+                gains[c] = v.total(sums)
+            if gains[c] > to_beat:  # By a margin: two lone rows tie, and rounding must not choose.
+                best, to_beat = c, gains[c] * (1 + 1e-4)
         picks[n_picked] = pool[best]
-        for position in range(n_affected):
-            i = affected[position]
-            distance = np.float64(distances[i, best])
-            closest[i] = min(closest[i], distance * distance)
+        for i in range(0, n_rows, v.lanes(like)):
+            distance = v.load_first(distances, (best, i), n_rows - i, like)
+            least = v.minimum(distance * distance, v.load_first(closest, i, n_rows - i, like))
+            v.store_first(closest, i, n_rows - i, least)
     return len(picks)
-
-
-@inline
-def _add_gains(
-    distances: NDArray, weights: NDArray, closest: NDArray, affected: NDArray, gains: NDArray
-) -> int:
-    """Add up each candidate's gain, and drop from `affected` the rows that none would win."""
-    n_kept = 0
-    for position in range(len(affected)):
-        i, any_gain = affected[position], 0
-        for c in range(0, _POOL, v.lanes(gains)):
-            distance = v.load(distances, (i, c), gains)
-            gain = v.maximum(closest[i] - distance * distance, 0.0)
-            v.store(gains, c, v.fma(gain, weights[i], v.load(gains, c)))
-            any_gain |= v.bits(gain > 0)
-        affected[n_kept] = i
-        n_kept += any_gain != 0
-    return n_kept
 
 
 def random_rows(data: Data, spread: Spread, n_clusters: int, rng: np.random.RandomState) -> NDArray:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from skunsup._core.blocks import Csr, entry
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, accumulate, product_tile, tile_rows
-from skunsup._core.slabs import Slab, line_up, multiply_slab, turn, write_products
+from skunsup._core.slabs import Slab, line_up, multiply_rows, write_products
 from skunsup._core.vectors import (
     convert,
     fma,
@@ -56,13 +56,12 @@ def split_rows(
     """Each standardised row's coordinates along some axes, and the squared length of the rest.
 
     `frame` is the centre, the weights, and the factors that the rest is measured with. `onto` and
-    `back` are the axes, as rows and as columns.
+    `back` are the axes, as rows and as columns. The slab must be as deep as the rows are long.
     """
     (centre, weights, metric), n_features, like = frame, X.shape[1], wide(onto)
     for start in range(0, len(X), lanes(like)):
         rows = slab.rows[: line_up(slab, start, len(X))]
-        turn(X, rows, centre, weights, slab)
-        multiply_slab(onto, 0, len(onto), slab)
+        multiply_rows(X, rows, centre, weights, onto, slab)
         write_products(slab.products, scores, start, len(rows))
         sums = convert(like, squares)
         for j in range(0, n_features, TILE_ROWS):

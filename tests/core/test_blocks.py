@@ -11,7 +11,7 @@ from skunsup._core.rows import LocalRows
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 7, 3), (8, 8, 8), (9, 17, 16), (49, 31, 17), (129, 33, 33), (390, 65, 2)]
-SHAPES += [(1, 70, 40), (4, 9000, 35), (37, 131, 4)]
+SHAPES += [(1, 70, 40), (4, 9000, 35), (37, 131, 4), (40, 530, 7)]
 
 
 def assert_close(actual, expected, dtype):
@@ -66,5 +66,12 @@ def test_a_missing_entry_in_any_row_is_reported(rng, row, p):
 def test_rebuild_matches_numpy(rng, dtype, container, n, p, k):
     codes, axes = rng.standard_normal((n, k)).clip(0).astype(dtype), rng.random((k, p), dtype)
     (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
-    rebuild(as_block(container(codes)), axes, scale, mean, padded_zeros(k, 1, dtype), out)
+    rebuild(
+        as_block(container(codes)),
+        axes,
+        scale,
+        mean,
+        padded_zeros(2 * k, 1, dtype).reshape(2, k, -1),
+        out,
+    )
     assert_close(out, codes.astype(float) @ axes * scale + mean, dtype)
