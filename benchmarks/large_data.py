@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .harness import NoResult, command_line, in_child, seconds, select
+from .harness import NoResult, best_seconds, command_line, in_child, select
 from .subjects import SUBJECTS, Model, synthetic
 
 N_COLUMNS, CHUNK_ROWS = 256, 2**17
+BUDGET = 5  # Seconds in which repeats of a fit may start.
 FIVE = "pca", "kmeans", "nmf", "dictionary", "ica"
 DASK_ML = {"pca": Model("dask_ml.decomposition:PCA"), "kmeans": Model("dask_ml.cluster:KMeans")}
 
@@ -27,7 +28,7 @@ def write_table(path: Path, gigabytes: float) -> None:
 def fit_seconds(name: str, model: Model, X, warm_up) -> float:
     build = partial(SUBJECTS[name].build, model)
     build().fit(warm_up)
-    return seconds(lambda: build().fit(X))
+    return best_seconds(lambda: build().fit(X), BUDGET)
 
 
 def in_memory(name: str, path: Path) -> float:

@@ -21,7 +21,7 @@ from skunsup._core.threads import parallel_ranges
 
 _FEW = 4  # Rows that would leave a slab nearly empty, or axes that do not repay turning it.
 _LONG_ROW = 128
-_AXES_ENTRIES = 2**18  # For a thread.
+_AXES_ENTRIES = 2**20  # For a thread.
 
 
 def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArray) -> bool:

@@ -1,5 +1,6 @@
 """`inverse_transform` of every linear model: rows from their codes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from skunsup._core.blocks import FLOATS, Block, add_row, entry, span
 from skunsup._core.extent import is_in_range
 from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, panel_width, product_tile, tile_rows
+from skunsup._core.threads import allowed_threads, parallel_ranges
 from skunsup._core.validation import code_rows
 from skunsup._core.vectors import fma, lanes, load_first, prefetch, store, store_first, wide
 
@@ -24,12 +26,12 @@ def rebuilt(
     """`X @ axes * scale + mean`. It uses no BLAS, so a method that calls it needs no `@fitted`."""
     if _is_small_block(X, axes):  # Cutting it into blocks would take longer than the product.
         out = np.empty((len(X), axes.shape[1]), X.dtype)
-        _write(X, out, axes, scale, mean)
+        _write_columns(X, out, axes, scale, mean, 0, out.shape[1])
         return out
     rows = code_rows(estimator, X, len(axes))
     work = rows.shape[0] * max(axes.shape[1], 16) * (len(axes) + _STORE_WORK)
     n_blocks = min(work // _SMALL_WORK, max(16, work // _MOST_WORK)) or 1
-    rows = rows.evenly_cut(max(-(-rows.shape[0] // n_blocks), 4 * TILE_ROWS))
+    rows = rows.evenly_cut(max(-(-rows.shape[0] // n_blocks), _PANEL_ROWS))
     return rows.fill(_write, axes, scale, mean, tail=axes.shape[1:], dtype=rows.dtype)
 
 
@@ -46,31 +48,48 @@ def _is_small_block(X: Any, axes: NDArray) -> bool:
 
 
 def _write(codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any) -> None:
+    """Threads that have no other rows to work on share the columns."""
+    n_parts = min(1 + out.size * (len(axes) + _STORE_WORK) // _SMALL_WORK, allowed_threads())
+    size = -(-out.shape[1] // n_parts)
+    write = partial(_write_columns, codes, out, axes, scale, mean)
+    parallel_ranges(write, out.shape[1], size + -size % panel_width(out.dtype))
+
+
+def _write_columns(
+    codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any, start: int, stop: int
+) -> None:
     width = panel_width(out.dtype)
-    n_panels = min(-(-out.shape[1] // width), 1 + _CACHED_DEPTH // len(axes))
+    n_panels = min(-(-(stop - start) // width), 1 + _CACHED_DEPTH // len(axes))
     panels = np.empty((n_panels, len(axes), width), out.dtype)
-    rebuild(codes, np.ascontiguousarray(axes, out.dtype), scale, mean, panels, out)
+    rebuild(codes, np.ascontiguousarray(axes, out.dtype), scale, mean, panels, out, start, stop)
 
 
 @kernel
 def rebuild(
-    codes: Block, axes: NDArray, scale: Any, mean: Any, panels: NDArray, out: NDArray
+    codes: Block,
+    axes: NDArray,
+    scale: Any,
+    mean: Any,
+    panels: NDArray,
+    out: NDArray,
+    begin: int,
+    end: int,
 ) -> None:
-    """out = codes @ axes * scale + mean, where None is left out. `panels` is scratch."""
-    (n_rows, n_features), like = out.shape, wide(out)
-    if n_rows == 1 and len(axes) > 16:  # Reading the axes in panels would take twice as long.
-        _rebuild_one(codes, axes, scale, mean, out[0])
+    """out = codes @ axes * scale + mean, from column `begin` to `end`. None is left out."""
+    n_rows, like = len(out), wide(out)
+    if n_rows == 1 and len(axes) > 16:
+        _rebuild_one(codes, axes, scale, mean, out[0], begin, end)
         return
     for first in range(0, n_rows, _PANEL_ROWS):
-        for begin in range(0, n_features, len(panels) * lanes(like)):
-            columns = range(begin, min(begin + len(panels) * lanes(like), n_features), lanes(like))
+        for part in range(begin, end, len(panels) * lanes(like)):
+            columns = range(part, min(part + len(panels) * lanes(like), end), lanes(like))
             for panel, j in enumerate(columns):
                 for k in range(len(axes)):
-                    store(panels, (panel, k, 0), load_first(axes, (k, j), n_features - j, like))
+                    store(panels, (panel, k, 0), load_first(axes, (k, j), end - j, like))
             for start in range(first, min(first + _PANEL_ROWS, n_rows), TILE_ROWS):
                 rows = tile_rows(start, n_rows)
                 for panel, j in enumerate(columns):
-                    left, sums = n_features - j, product_tile(codes, rows, panels[panel], 0)
+                    left, sums = end - j, product_tile(codes, rows, panels[panel], 0)
                     factors = like + 1 if scale is None else load_first(scale, j, left, like)
                     offsets = like if mean is None else load_first(mean, j, left, like)
                     for r in range(TILE_ROWS):
@@ -80,12 +99,15 @@ def rebuild(
 
 
 @inline
-def _rebuild_one(codes: Block, axes: NDArray, scale: Any, mean: Any, out: NDArray) -> None:
-    for j in range(len(out)):
+def _rebuild_one(
+    codes: Block, axes: NDArray, scale: Any, mean: Any, out: NDArray, begin: int, end: int
+) -> None:
+    """To read many axes in panels would take twice as long."""
+    for j in range(np.uint64(begin), np.uint64(end)):
         out[j] = 0
-    start, stop = span(codes, 0)
+    (start, stop), columns, sums = span(codes, 0), axes[:, begin:end], out[begin:end]
     for position in range(start, stop):
         k, code = entry(codes, 0, position)
-        add_row(axes, k, code, out)
-    for j in range(len(out)):
+        add_row(columns, k, code, sums)
+    for j in range(np.uint64(begin), np.uint64(end)):
         out[j] = out[j] * (1 if scale is None else scale[j]) + (0 if mean is None else mean[j])

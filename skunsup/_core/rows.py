@@ -24,7 +24,7 @@ Step = Callable[..., Any]
 _N_BLOCKS = 16
 _BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _CACHED_ENTRIES = 2**18
-_LEAST_WORK = 2**21  # Multiplications that are worth a thread.
+_LEAST_WORK = 2**22  # Multiplications that are worth a thread.
 _ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
 
 
@@ -101,11 +101,13 @@ class Rows(ABC):
 
     def cut_for_product(self, n_columns: int) -> Self:
         """For a product with so many columns: blocks that stay cached, and keep threads busy."""
-        n_pieces = min(self.n_entries * n_columns // _LEAST_WORK, _N_BLOCKS) & ~1
-        size = -(-self.shape[0] // n_pieces) if n_pieces else self.shape[0]
-        if not self.is_sparse:
-            size = min(size, 192 + _CACHED_ENTRIES // self.shape[1])
-        return self.recut(size + -size % 32) if size < min(self.shape[0], self.block_rows) else self
+        work = self.n_entries * (n_columns + 16) * (4 if self.is_sparse else 1)
+        if work < 2 * _LEAST_WORK:
+            return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
+        size = -(-self.shape[0] // (min(work // _LEAST_WORK, _N_BLOCKS) & ~1))
+        most = self.block_rows if self.is_sparse else 192 + _CACHED_ENTRIES // self.shape[1]
+        size = min(size, most)
+        return self.recut(size + -size % 32)
 
     @property
     def affordable_entries(self) -> int:
@@ -207,9 +209,10 @@ class LocalRows(Rows):
         return taken
 
     def in_any_order(self) -> Rows:
-        if self.is_sparse or self.table.flags.c_contiguous or not self.table.flags.f_contiguous:
+        if self.is_sparse or self.shape[0] <= self.block_rows or not self.table.flags.forc:
             return self
-        return LocalRows(self.table.T.reshape(-1, 1), self._table_dtype)
+        values = self.table.ravel("K")[:, None]
+        return LocalRows(values, self._table_dtype).evenly_cut(_BLOCK_ENTRIES[1] // 2)
 
     def resident(self) -> Self:
         if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES[1]:

@@ -53,7 +53,7 @@ def scatter(rows: Rows, centre: bool, dtype: DTypeLike) -> tuple[Moments, Gram]:
         return moments, gram
 
     size = n_features**2
-    rows = in_large_blocks(rows, max(8 * size, min(64 * size, rows.affordable_entries)))
+    rows = in_large_blocks(rows, max(2**18, 8 * size, min(64 * size, rows.affordable_entries)))
     smallest, largest = _SAFE_IN_FLOAT32
     if dtype == np.float32 and rows.extent.magnitude < largest:
         moments, gram = _dense_scatter(rows, centre, rows.dtype)

@@ -66,12 +66,7 @@ def test_a_missing_entry_in_any_row_is_reported(rng, row, p):
 def test_rebuild_matches_numpy(rng, dtype, container, n, p, k):
     codes, axes = rng.standard_normal((n, k)).clip(0).astype(dtype), rng.random((k, p), dtype)
     (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
-    rebuild(
-        as_block(container(codes)),
-        axes,
-        scale,
-        mean,
-        padded_zeros(2 * k, 1, dtype).reshape(2, k, -1),
-        out,
-    )
+    panels = padded_zeros(2 * k, 1, dtype).reshape(2, k, -1)
+    for columns in (0, p // 2), (p // 2, p):
+        rebuild(as_block(container(codes)), axes, scale, mean, panels, out, *columns)
     assert_close(out, codes.astype(float) @ axes * scale + mean, dtype)
