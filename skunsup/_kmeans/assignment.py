@@ -108,24 +108,20 @@ def _assign(
             n_queued = _queue(bounds.labels, lower, travelled, first, last, search, start, stop)
             for position in range(0, n_queued, HEAT):
                 rows = search.queue[position : min(position + HEAT, n_queued)]
-                upcoming = v.load_first(
-                    search.queue, position + HEAT, n_queued - position - HEAT, v.wide(search.queue)
-                )
+                ahead = position + HEAT
+                upcoming = v.load_first(search.queue, ahead, n_queued - ahead, v.wide(rows))
                 v.store(heat.slab.rows, HEAT, upcoming)
                 norms = s.fill_products(X, rows, centres, first, last, heat)
                 s.screen(norms, heat.slab.products, centres.framed_norms[first:last], heat.lanes)
                 for r in range(len(rows)):
-                    i = np.intp(rows[r])
+                    row = np.intp(rows[r])
+                    slot, low = row - start, heat.lanes[s.LOW, r]
                     lower[rows[r]] = (heat.lanes[s.BOUND, r] + travelled) * ROUND_DOWN
-                    limit = _challenge(search, i - start, first, heat.lanes, r)
+                    limit = _challenge(search, slot, first, heat.lanes, r)
                     if limit != _DECIDED:
-                        earlier = np.intp(search.winner[i - start])
-                        winner, least = s.settle(
-                            X, i, centres, first, last, heat, r, earlier, limit
-                        )
-                        _record(
-                            search, i - start, winner, least * squared_scale, heat.lanes[s.LOW, r]
-                        )
+                        best = np.intp(search.winner[slot])
+                        best, least = s.settle(X, row, centres, first, last, heat, r, best, limit)
+                        _record(search, slot, best, least * squared_scale, low)
         for i in range(start, stop, LANES):
             winners = v.load(search.winner, i - start)
             if not v.bits(winners >= 0):
