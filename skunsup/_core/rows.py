@@ -24,7 +24,7 @@ Step = Callable[..., Any]
 _N_BLOCKS = 16
 _BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _CACHED_ENTRIES = 2**18
-_LEAST_WORK = 2**22  # Multiplications that are worth a thread.
+_LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
 _ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
 
 
@@ -106,7 +106,7 @@ class Rows(ABC):
             return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
         size = -(-self.shape[0] // (min(work // _LEAST_WORK, _N_BLOCKS) & ~1))
         most = self.block_rows if self.is_sparse else 192 + _CACHED_ENTRIES // self.shape[1]
-        size = min(size, most)
+        size = min(size, most, 1 + self.shape[0] * _MOST_WORK // work)
         return self.recut(size + -size % 32)
 
     @property

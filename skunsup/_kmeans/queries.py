@@ -44,9 +44,9 @@ def mean_separation(
 
 
 def _targets(points: NDArray, rows: Rows, dtype: DTypeLike) -> Centres | Points:
-    return (
-        as_points(points, rows.is_sparse) if are_few(rows) else fixed_centres(points, rows, dtype)
-    )
+    if are_few(rows):
+        return as_points(points, rows.is_sparse)
+    return fixed_centres(points, rows, dtype)
 
 
 def _in_metric(rows: Rows, metric: str) -> tuple[Rows, bool]:
