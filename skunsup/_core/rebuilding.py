@@ -12,7 +12,7 @@ from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.threads import allowed_threads, parallel_ranges
 from skunsup._core.validation import code_rows
-from skunsup._core.vectors import fma, lanes, load_first, prefetch, store, store_first, wide
+from skunsup._core.vectors import fma, lanes, load_first, store, store_first, wide
 
 _PANEL_ROWS = 20 * TILE_ROWS  # Rows that share one copy of the panels.
 _CACHED_DEPTH = 192  # Of all panels together.
@@ -93,8 +93,6 @@ def rebuild(
                     factors = like + 1 if scale is None else load_first(scale, j, left, like)
                     offsets = like if mean is None else load_first(mean, j, left, like)
                     for r in range(TILE_ROWS):
-                        prefetch(out, (rows[r], j + 2 * lanes(like)))
-                        prefetch(out, (rows[r], j + 2 * lanes(like) + lanes(out)))
                         store_first(out, (rows[r], j), left, fma(sums[r], factors, offsets))
 
 

@@ -14,7 +14,7 @@ from skunsup._core.threads import parallel_ranges
 from skunsup._dictionary.active_set import STRIDE, write_codes
 from skunsup._dictionary.batches import rows_within
 
-_BLOCK_ROWS = 48, 2048
+_BLOCK_ROWS = 48, 480  # With more, a Dask worker maps fresh pages for every block's scratch.
 _BLOCK_CORRELATIONS = 2**16  # They stay in the cache beside the Gram matrix.
 _BLOCK_ENTRIES = 2**18
 _FEW_ATOMS = 32  # Their product reads an entry so seldom that a converted copy does not pay.
