@@ -19,9 +19,14 @@ Handle = Any
 
 
 class Graph:
-    """New tasks, which may refer to each other and to the chunks of the `sources`."""
+    """New tasks, which may refer to each other and to the chunks of the `sources`.
 
-    def __init__(self, *sources: da.Array) -> None:
+    Its futures stay in `recent` until the next graph starts. A client sends messages 10 ms apart,
+    so to release them any sooner would hold that graph back.
+    """
+
+    def __init__(self, sources: tuple[da.Array, ...], recent: list[Handle]) -> None:
+        self._recent = recent
         self._sources, self._name = sources, f"skunsup-{uuid4().hex}"
         self._tasks: dict[Any, Any] = {}
 
@@ -34,7 +39,9 @@ class Graph:
     def start(self, tasks: list[Handle]) -> list[Handle]:
         """Run the tasks. A cluster keeps the results, and Dask's threads return them."""
         schedule = dask.base.get_scheduler(cls=da.Array)
-        return list(schedule(self._whole(), [task.key for task in tasks], sync=False))
+        handles = list(schedule(self._whole(), [task.key for task in tasks], sync=False))
+        self._recent[:] = filter(_is_future, [*handles, *self._tasks.values()])
+        return handles
 
     def compute(self, tasks: list[Handle]) -> list[Any]:
         return fetch(self.start(tasks))

@@ -67,6 +67,7 @@ class DaskRows(Rows):
         sizes = np.array(array.chunks[0])
         self._chunks = [chunk for chunk, size in zip(chunks_of(array), sizes, strict=True) if size]
         self._sources: tuple[da.Array, ...] = (array,)  # Whose graph makes the chunks.
+        self._recent: list[Handle] = []
         self._edges = np.append(0, sizes[sizes > 0].cumsum())
         self._table_dtype = self.dtype
         self._layout = sizes[sizes > 0], array.shape[1], self.is_sparse
@@ -80,14 +81,14 @@ class DaskRows(Rows):
         chunks = [persisted.get(chunk.key) for chunk in self._chunks]
         if None in chunks:
             # Under keys of our own: later graphs may fuse X's keys into other tasks.
-            graph = Graph(*self._sources)
+            graph = self._graph()
             chunks = graph.start([graph.add(to_table, chunk) for chunk in self._chunks])
         return self._with(_chunks=chunks, _sources=(), _bundles=deal_out(client, chunks, _SECTION))
 
     def held(self) -> Self:
         if not (self._derivations and self.has_room_for(self.shape[1], self.dtype)):
             return self
-        graph = Graph(*self._sources)
+        graph = self._graph()
         return self._with(
             _chunks=graph.start(self._per_chunk(graph, _whole)),
             _sources=(),
@@ -106,16 +107,16 @@ class DaskRows(Rows):
         return self._with(_chunks=chunks, _sources=(), _derivations=(), _layout=(sizes, 0, False))
 
     def sum(self, step: Step, *args: Any) -> Any:
-        graph = Graph(*self._sources)
+        graph = self._graph()
         parcels = self._per_bundle(graph, _sum, step, *args)
         return _total(graph.compute(self._partial_sums(graph, parcels)))
 
     def keep(self, step: Step, *args: Any) -> PerBlock:
-        graph = Graph(*self._sources)
+        graph = self._graph()
         return PerBlock(graph.start(self._per_bundle(graph, _keep, step, *args)))
 
     def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
-        graph = Graph(*self._sources)
+        graph = self._graph()
         parcels = self._per_bundle(graph, _update, step, state, *args)
         sums = self._partial_sums(graph, [graph.add(_results_alone, parcel) for parcel in parcels])
         handles = graph.start(parcels + sums)
@@ -124,13 +125,13 @@ class DaskRows(Rows):
         return total
 
     def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
-        graph = Graph(*self._sources)
+        graph = self._graph()
         return graph.as_array(self._per_chunk(graph, function, *args), self._cuts(tail), dtype)
 
     def split(self, values: Any) -> PerBlock:
         cuts, is_lazy = self._cuts(values.shape[1:]), isinstance(values, da.Array)
         values = values.rechunk(cuts) if is_lazy else da.from_array(values, cuts, name=False)
-        graph, pieces = Graph(values), chunks_of(values)
+        graph, pieces = Graph((values,), self._recent), chunks_of(values)
         tasks = [
             graph.add(_split, self.block_rows, bundle, *[pieces[c] for c in bundle])
             for bundle in self._bundles
@@ -142,7 +143,7 @@ class DaskRows(Rows):
         return PerBlock([_Parcel({c: starts[c] for c in bundle}) for bundle in self._bundles])
 
     def take(self, indices: NDArray) -> LocalRows:
-        indices, graph = np.asarray(indices, np.intp), Graph(*self._sources)
+        indices, graph = np.asarray(indices, np.intp), self._graph()
         owners = self._edges.searchsorted(indices, side="right") - 1
         order, places = owners.argsort(kind="stable"), indices - self._edges[owners]
         wanted = np.split(order, owners[order].searchsorted(np.arange(1, len(self._chunks))))
@@ -154,6 +155,9 @@ class DaskRows(Rows):
         ]
         positions = np.concatenate([wanted[c] for group in groups for c in group])
         return _open(_stack(graph.compute(tasks))[positions.argsort()], *self._recipe())
+
+    def _graph(self) -> Graph:
+        return Graph(self._sources, self._recent)
 
     def _recipe(self) -> tuple[Any, ...]:
         return self._table_dtype, self.block_rows, self._derivations
