@@ -18,6 +18,7 @@ from .harness import NoResult, best_seconds, command_line, describe, in_child, s
 from .subjects import SUBJECTS, Model
 
 BUDGET = 0.1  # Seconds of repeats of each call.
+QUERIES = "transform", "inverse_transform", "predict"
 LARGE = 2**22  # Bytes.
 LONG = 0.3  # Seconds beyond which a peer's first call is as good as a warm one.
 
@@ -54,32 +55,23 @@ def time_cases(name: str, labels: set[str], ours: bool) -> dict[str, float | str
     }
 
 
+def move_bytes(pool: ThreadPoolExecutor, X: NDArray, result: NDArray) -> None:
+    """Read X, and write a new array of the result's size."""
+    fresh = np.empty_like(result.ravel())
+    list(pool.map(np.max, np.array_split(X.ravel(), os.cpu_count())))
+    list(pool.map(lambda part: part.fill(1), np.array_split(fresh, os.cpu_count())))
+
+
 def time_memory(name: str, labels: set[str]) -> dict[str, float]:
     """For queries that move a lot of bytes: the time to move them, on all cores."""
+    queries = [c for c in cases(name) if c.label in labels and c.label.split()[1] in QUERIES]
     times = {}
-    with ThreadPoolExecutor(n_cores := os.cpu_count()) as pool:
-
-        def move(X: NDArray, result: NDArray) -> None:
-            list(pool.map(np.max, np.array_split(X.ravel(), n_cores)))
-            list(
-                pool.map(
-                    lambda part: part.fill(1),
-                    np.array_split(np.empty_like(result.ravel()), n_cores),
-                )
-            )
-
-        for case in cases(name):
-            if case.label in labels and case.label.split()[1] in (
-                "transform",
-                "inverse_transform",
-                "predict",
-            ):
-                call = case.prepare(case.ours)
-                if (
-                    isinstance(X := call.args[0], np.ndarray)
-                    and X.nbytes + (result := call()).nbytes > LARGE
-                ):
-                    times[case.label] = best_seconds(partial(move, X, result), BUDGET)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for case in queries:
+            call = case.prepare(case.ours)
+            X = call.args[0]
+            if isinstance(X, np.ndarray) and X.nbytes + (result := call()).nbytes > LARGE:
+                times[case.label] = best_seconds(partial(move_bytes, pool, X, result), BUDGET)
     return times
 
 

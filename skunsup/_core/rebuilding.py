@@ -25,10 +25,11 @@ def rebuilt(
 ) -> Any:
     """`X @ axes * scale + mean`. It uses no BLAS, so a method that calls it needs no `@fitted`."""
     if _is_small_block(X, axes):  # Cutting it into blocks would take longer than the product.
-        out = np.empty((len(X), axes.shape[1]), X.dtype)
+        axes, out = np.ascontiguousarray(axes, X.dtype), np.empty((len(X), axes.shape[1]), X.dtype)
         _write_columns(X, out, axes, scale, mean, 0, out.shape[1])
         return out
     rows = code_rows(estimator, X, len(axes))
+    axes = np.ascontiguousarray(axes, rows.dtype)
     work = rows.shape[0] * max(axes.shape[1], 16) * (len(axes) + _STORE_WORK)
     n_blocks = min(work // _SMALL_WORK, max(16, work // _MOST_WORK)) or 1
     rows = rows.evenly_cut(max(-(-rows.shape[0] // n_blocks), _PANEL_ROWS))
@@ -61,7 +62,7 @@ def _write_columns(
     width = panel_width(out.dtype)
     n_panels = min(-(-(stop - start) // width), 1 + _CACHED_DEPTH // len(axes))
     panels = np.empty((n_panels, len(axes), width), out.dtype)
-    rebuild(codes, np.ascontiguousarray(axes, out.dtype), scale, mean, panels, out, start, stop)
+    rebuild(codes, axes, scale, mean, panels, out, start, stop)
 
 
 @kernel

@@ -186,8 +186,6 @@ class LocalRows(Rows):
         return parallel_sum(partial(self._on_block, step, args), range(len(self._starts)))
 
     def keep(self, step: Step, *args: Any) -> PerBlock:
-        if self.shape[0] <= self.block_rows:
-            return PerBlock([self._on_block(step, args, 0)])
         return PerBlock(parallel_map(partial(self._on_block, step, args), range(len(self._starts))))
 
     def update(self, step: Step, state: PerBlock, *args: Any) -> Any:

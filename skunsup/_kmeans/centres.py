@@ -72,8 +72,10 @@ def fixed_centres(points: NDArray, rows: Rows, dtype: DTypeLike) -> Centres:
 
 def _frame_around(points: NDArray, radius: float, is_sparse: bool) -> Frame:
     """About the point of median length, so that a far one does not take it away from the others."""
-    middle = np.einsum("ij,ij->i", points, points).argsort()[len(points) // 2]
-    origin = np.zeros(points.shape[1]) if is_sparse else points[middle]
+    if is_sparse:
+        origin = np.zeros(points.shape[1])
+    else:
+        origin = points[np.einsum("ij,ij->i", points, points).argsort()[len(points) // 2]]
     return make_frame(origin, max(radius, points.max(), -points.min()))
 
 
