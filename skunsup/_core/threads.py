@@ -3,11 +3,11 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from skunsup._core.blas import BlasHold
+from skunsup._core.crew import Crew
 from skunsup._core.sklearn_private import effective_n_threads
 
 Item = TypeVar("Item")
@@ -20,7 +20,7 @@ class _Process:
     """What all fits in a process share: the pool, and the hold on BLAS."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="skunsup")
+        self.crew = Crew()
         self.blas = BlasHold()
 
 
@@ -125,12 +125,7 @@ def _run_in_order(
         finally:
             waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
 
-    # The caller works as well, so a short job never waits for a thread to wake.
-    helpers = [_process.pool.submit(copy_context().run, work) for _ in range(n_threads - 1)]
-    work()  # If it raises, as on Ctrl-C, nobody waits for the helpers to finish their last item.
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    _process.crew.share(work, n_threads - 1)
 
 
 def _pop(stack: list[int]) -> int | None:

@@ -321,6 +321,12 @@ def prefetch(e: _Emitter) -> Any:
     return e.context.get_dummy_value()
 
 
+@_returns(lambda array, index: array.dtype)
+def peek(e: _Emitter) -> Any:
+    """peek(array, index): an integer that another thread may write, read afresh each time."""
+    return e.builder.load_atomic(e.pointer([e.cast(1, types.intp)], _INT64(1)), "monotonic", 8)
+
+
 @_returns(_first_vector)
 def fma(e: _Emitter) -> Any:
     """fma(x, y, z): x * y + z."""
