@@ -144,13 +144,23 @@ class _Emitter:
         layout = self.types[0].layout
         return cgutils.get_item_pointer2(context, builder, data, shape, strides, layout, index)
 
-    def partial_access(self, stored: Vector) -> tuple[Any, Any]:
-        """The address and mask of the first lanes, whose count is the call's third argument."""
-        count, lanes = self.cast(2, types.intp), _INT64(stored.lanes)
-        count = self.builder.select(self.builder.icmp_signed("<", count, lanes), count, lanes)
-        limit = self.broadcast(self.builder.trunc(count, _INT32), stored.lanes)
-        mask = self.builder.icmp_signed("<", limit.type([*range(stored.lanes)]), limit)
-        return self.address(stored, count), mask
+    def partial_access(self, stored: Vector, whole: Any, masked: Any) -> list[tuple[Any, Any]]:
+        """Emit `whole(address)` or `masked(address, mask)`, by the call's count of lanes.
+
+        A mask would serve for both, but AMD's processors prefetch nothing for a masked access, and
+        NEON takes it lane by lane. Return each branch's result and block.
+        """
+        builder, count, lanes = self.builder, self.cast(2, types.intp), _INT64(stored.lanes)
+        is_whole, results = builder.icmp_signed(">=", count, lanes), []
+        address = self.address(stored, builder.select(is_whole, lanes, count))
+        with builder.if_else(is_whole) as (then, otherwise):
+            with then:
+                results.append((whole(address), builder.block))
+            with otherwise:
+                limit = self.broadcast(builder.trunc(count, _INT32), stored.lanes)
+                mask = builder.icmp_signed("<", limit.type([*range(stored.lanes)]), limit)
+                results.append((masked(address, mask), builder.block))
+        return results
 
 
 def _suffix(vector: Vector) -> str:
@@ -233,8 +243,15 @@ def load(e: _Emitter) -> Any:
 def load_first(e: _Emitter) -> Any:
     """load_first(array, index, count[, like]): at most `count` entries, then zeros."""
     stored = Vector(e.types[0].dtype, e.result.lanes)
-    (address, mask), kind = e.partial_access(stored), e.llvm(stored)
-    value = e.call(f"masked.load.{_suffix(stored)}.p0", kind, address, _INT32(1), mask, kind(None))
+    kind, name = e.llvm(stored), f"masked.load.{_suffix(stored)}.p0"
+    branches = e.partial_access(
+        stored,
+        lambda address: e.builder.load(address, align=1),
+        lambda address, mask: e.call(name, kind, address, _INT32(1), mask, kind(None)),
+    )
+    value = e.builder.phi(kind)
+    for branch in branches:
+        value.add_incoming(*branch)
     return e.convert(value, stored.dtype, e.result)
 
 
@@ -250,9 +267,12 @@ def store(e: _Emitter) -> Any:
 def store_first(e: _Emitter) -> Any:
     """store_first(array, index, count, x): at most `count` lanes."""
     stored = Vector(e.types[0].dtype, e.types[3].lanes)
-    address, mask = e.partial_access(stored)
-    name = f"masked.store.{_suffix(stored)}.p0"
-    e.call(name, ir.VoidType(), e.cast(3, stored), address, _INT32(1), mask)
+    x, name = e.cast(3, stored), f"masked.store.{_suffix(stored)}.p0"
+    e.partial_access(
+        stored,
+        lambda address: e.builder.store(x, address, align=1),
+        lambda address, mask: e.call(name, ir.VoidType(), x, address, _INT32(1), mask),
+    )
     return e.context.get_dummy_value()
 
 
