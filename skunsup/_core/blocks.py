@@ -63,7 +63,7 @@ def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
     return Csr(
         read_only(table.data[first:last], dtype),
         read_only(table.indices[first:last], np.int32),
-        read_only(table.indptr[start : stop + 1] - first, np.int64),
+        read_only(np.subtract(table.indptr[start : stop + 1], first, dtype=np.int64)),
         (int(stop - start), int(table.shape[1])),
     )
 

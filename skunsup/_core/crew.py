@@ -19,6 +19,7 @@ from skunsup._core.jit import kernel
 from skunsup._core.vectors import peek
 
 _PATIENCE = 40_000  # Looks at a flag, which take about 0.2 ms in all.
+_HEAD_START = 2_000  # For the caller to reach its kernel. To ask for a held GIL is to fall asleep.
 
 
 class _Job:
@@ -38,7 +39,7 @@ class _Job:
         self._running.release()
 
     def wait(self) -> None:
-        _watch(self.done, 0, _NOBODY)
+        _watch(self.done, 0, _NOBODY, 0)
         self._running.acquire()
         if self._error:
             raise self._error
@@ -57,7 +58,7 @@ class Crew:
     def share(self, work: Callable[[], None], n_helpers: int) -> None:
         """Run `work` here, and on the helpers that arrive before it ends."""
         if not _watch.signatures:  # A fork would hang if a helper were left compiling.
-            _watch(_NOBODY, 1, _NOBODY)
+            _watch(_NOBODY, 1, _NOBODY, 0)
         jobs = [_Job(work) for _ in range(n_helpers)]
         self._jobs.extend(jobs)
         for _ in range(n_helpers - len(self._awake)):
@@ -83,7 +84,7 @@ class Crew:
             done = self._run_next()
             self._awake.add(me)
             n_calls = int(self._n_calls[0])
-            is_called = _watch(self._n_calls, -1 if self._jobs else n_calls, done)
+            is_called = _watch(self._n_calls, -1 if self._jobs else n_calls, done, _HEAD_START)
             self._awake.remove(me)
 
     def _run_next(self) -> NDArray:
@@ -96,11 +97,16 @@ class Crew:
 
 
 @kernel
-def _watch(flag: NDArray, value: int, done: NDArray) -> bool:
-    """Set `done`, now that the GIL is free for whoever waits. Return whether `flag` changes."""
+def _watch(flag: NDArray, value: int, done: NDArray, delay: int) -> bool:
+    """Set `done`, now that the GIL is free for whoever waits. Return whether `flag` changes.
+
+    It returns `delay` turns after the change.
+    """
     done[0], idling = 1, 1.0
     for _ in range(_PATIENCE):
         if peek(flag, 0) != value:
             break
         idling = math.sqrt(idling + 2)  # A slow chain, which leaves the core to its other thread.
+    for _ in range(delay):
+        idling = math.sqrt(idling + 2)
     return idling > 0 and peek(flag, 0) != value

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from skunsup._core import vectors as v
 from skunsup._core.blocks import row_dot
+from skunsup._core.extent import SAFE_SQUARE
 from skunsup._core.jit import kernel
 from skunsup._core.slabs import (
-    CACHED_DEPTH,
     Slab,
+    cached_depth,
     line_up,
     make_slab,
     multiply_rows,
@@ -25,10 +26,13 @@ _AXES_ENTRIES = 2**20  # For a thread.
 
 
 def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArray) -> bool:
-    """out = ((X - centre) * weights) @ axes.T, in the precision of `axes`. Whether any is NaN."""
+    """out = ((X - centre) * weights) @ axes.T, in the precision of `axes`.
+
+    Return whether X needs checking: some row's squared length or first product is NaN or huge.
+    """
     n_rows, n_features = X.shape
     if n_rows > _FEW and (len(axes) > _FEW or n_features < _LONG_ROW):
-        slab = make_slab(min(n_features, CACHED_DEPTH), len(axes), axes.dtype)
+        slab = make_slab(cached_depth(n_features), len(axes), axes.dtype)
         return _by_slabs(X, centre, weights, axes, slab, out)
 
     def some_axes(start: int, stop: int) -> bool:
@@ -42,14 +46,13 @@ def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArr
 def _by_slabs(
     X: NDArray, centre: NDArray, weights: Any, axes: NDArray, slab: Slab, out: NDArray
 ) -> bool:
-    like, nan_lanes = v.wide(axes), 0
+    like, suspects = v.wide(axes), 0
     for start in range(0, len(X), v.lanes(like)):
         rows = slab.rows[: line_up(slab, start, len(X))]
-        multiply_rows(X, rows, centre, weights, axes, slab)
+        squares = multiply_rows(X, rows, centre, weights, axes, slab)
         write_products(slab.products, out, start, len(rows))
-        first = v.load(slab.products, (0, 0), like)
-        nan_lanes |= v.bits(first != first)
-    return nan_lanes != 0
+        suspects |= v.bits(~(squares + abs(v.load(slab.products, (0, 0), like)) < SAFE_SQUARE))
+    return suspects != 0
 
 
 @kernel
@@ -64,15 +67,16 @@ def _by_dots(
     out: NDArray,
 ) -> bool:
     """For the axes from `start` to `stop`, and as many rows at a time as `scratch` has."""
-    like, has_nan = v.splat(centre, 0.0), False
+    like, is_suspect = v.splat(centre, 0.0), False
     for first in range(0, len(X), len(scratch)):
         for r in range(len(scratch)):
             for j in range(0, X.shape[1], v.lanes(like)):
                 left = X.shape[1] - j
                 x = v.load_first(X, (first + r, j), left, like) - v.load_first(centre, j, left)
                 v.store_first(scratch, (r, j), left, x * spread(weights, j, like))
+            is_suspect |= not row_dot(scratch, r, scratch[r]) < SAFE_SQUARE
         for k in range(start, stop):
             for r in range(len(scratch)):
                 out[first + r, k] = product = row_dot(axes, k, scratch[r])
-                has_nan |= product != product
-    return has_nan
+                is_suspect |= product != product
+    return is_suspect

@@ -14,7 +14,7 @@ from skunsup._core import vectors as v
 from skunsup._core.jit import by_type, inline
 from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width, product_tile, tile_rows
 
-CACHED_DEPTH = 1024  # Columns of a slab that stay in the cache.
+_PART = 64  # Columns of a long row that are turned together, and stay in the first cache.
 
 
 class Slab(NamedTuple):
@@ -24,6 +24,10 @@ class Slab(NamedTuple):
     across: NDArray  # A few columns, before they are turned.
     down: NDArray  # (depth, slab's rows)
     products: NDArray  # (n_factors, slab's rows)
+
+
+def cached_depth(n_features: int) -> int:
+    return n_features if n_features <= 3 * _PART else _PART
 
 
 def make_slab(depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1) -> Slab:
@@ -67,9 +71,9 @@ def multiply_rows(
                 x = v.load_first(X, (rows[r], j), end - j, like)
                 v.store(slab.across, (r, 0), (x - middle) * scale)
             transpose(slab.across, slab.down[j - begin :])
-        for j in range(end - begin):
-            x = v.load(slab.down, (j, 0), squares)
-            squares = v.fma(x, x, squares)
+        for j in range(0, end - begin, 2):  # In pairs, to wait for half as many sums.
+            x, y = v.load(slab.down, (j, 0), squares), v.load(slab.down, (j + 1, 0), squares)
+            squares += v.fma(x, x, y * y)
         for k in range(0, len(factors), TILE_ROWS):
             tile = product_tile(part, tile_rows(k, len(factors)), slab.down, 0)
             for r in range(TILE_ROWS):
@@ -102,10 +106,13 @@ def write_products(products: NDArray, out: Any, start: int, n_rows: int) -> Any:
             for top in range(0, n_rows, v.lanes(products)):
                 square = v.load_transposed(products, (k, top))
                 for r in range(min(v.lanes(products), n_rows - top)):
+                    v.prefetch(out, (start + n_rows + top + r, k))
                     v.store_first(out, (start + top + r, k), out.shape[1] - k, square[r])
 
     def by_columns(products: NDArray, out: NDArray, start: int, n_rows: int) -> None:
         for k in range(out.shape[1]):
+            v.prefetch(out.T, (k, start + 2 * n_rows))
+            v.prefetch(out.T, (k, start + 2 * n_rows + v.lanes(products)))
             v.store_first(out.T, (k, start), n_rows, v.load(products, (k, 0), v.wide(products)))
 
     return by_rows if out.layout == "C" else by_columns

@@ -1,6 +1,7 @@
 """From the containers that people hold their data in to an array or a canonical CSR matrix."""
 
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -11,8 +12,10 @@ from sklearn.utils import check_array
 
 from skunsup._core.blocks import read_only
 from skunsup._core.jit import kernel
+from skunsup._core.threads import parallel_ranges
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_THREAD_ENTRIES = 2**18
 
 
 def float_type(dtype: Any) -> np.dtype:
@@ -51,7 +54,7 @@ def _canonical_csr(X: Any) -> Any:
     if X.ndim != 2:
         raise ValueError(f"Expected 2D input, got sparse input of shape {X.shape}. Reshape it.")
     is_csr = X.format == "csr" and (len(X.indptr), len(X.data)) == (X.shape[0] + 1, len(X.indices))
-    if is_csr and _is_canonical(read_only(X.indptr), read_only(X.indices), X.shape[1]):
+    if is_csr and _is_canonical(X):
         return X if isinstance(X, sparse.csr_array) else sparse.csr_array(X)
     # A new object on the same buffers: SciPy's checks write flags, and conversions trust indices.
     try:
@@ -70,11 +73,21 @@ def _canonical_csr(X: Any) -> Any:
     return X
 
 
-@kernel
-def _is_canonical(indptr: NDArray, indices: NDArray, n_columns: int) -> bool:
+def _is_canonical(X: Any) -> bool:
     """Whether each row's indices are in range and rising. SciPy's checks take five passes."""
-    if indptr[0] != 0 or indptr[len(indptr) - 1] != len(indices):
+    indptr, indices, n_rows = read_only(X.indptr), read_only(X.indices), X.shape[0]
+    if indptr[0] != 0 or indptr[-1] != len(indices):
         return False
+    size = 1 + n_rows // (1 + len(indices) // _THREAD_ENTRIES)
+    return all(parallel_ranges(partial(_are_rising, indptr, indices, X.shape[1]), n_rows, size))
+
+
+@kernel
+def _are_rising(indptr: NDArray, columns: NDArray, n_columns: int, begin: int, end: int) -> bool:
+    first = indptr[begin]
+    if not 0 <= first <= indptr[end] <= len(columns):
+        return False
+    indices = columns[first : indptr[end]]
     n_outside: Any = 0
     n_falls = 0
     for position in range(len(indices)):
@@ -82,11 +95,11 @@ def _is_canonical(indptr: NDArray, indices: NDArray, n_columns: int) -> bool:
     for position in range(len(indices) - 1):
         n_falls += indices[position + 1] <= indices[position]
     last = len(indices) - 1
-    for i in range(1, len(indptr)):  # With no branch on a row's length, which is hard to predict.
-        start, place = indptr[i], np.uint64(max(min(indptr[i], last), 1))
-        n_outside += start < indptr[i - 1]
+    for i in range(begin, end):  # With no branch on a row's length, which is hard to predict.
+        start, stop = indptr[np.uint64(i)] - first, indptr[np.uint64(i + 1)] - first
+        n_outside += stop < start
         if last > 0:  # Indices may fall where a new row starts.
-            is_new_row = (indptr[i - 1] < start) & (start <= last)
+            place, is_new_row = np.uint64(max(min(stop, last), 1)), (start < stop) & (stop <= last)
             n_falls -= is_new_row & (indices[place] <= indices[place - np.uint64(1)])
     return n_outside == 0 and n_falls == 0
 

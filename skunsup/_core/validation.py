@@ -44,13 +44,19 @@ def training_rows(
     return rows
 
 
-def query_rows(estimator: Any, X: Any, *, dtype: DTypeLike | None = None, **demands: bool) -> Rows:
+def query_rows(estimator: Any, X: Any, **demands: bool) -> Rows:
     """Rows for a fitted estimator. Each block is checked as it is used, while in the cache."""
-    rows, wanted = _open(estimator, X, dtype, **demands)
+    rows, wanted = unchecked_rows(estimator, X, **demands)
+    return rows.derive(checked_block, wanted)
+
+
+def unchecked_rows(estimator: Any, X: Any, **demands: bool) -> tuple[Rows, Demands]:
+    """For a step that notices wrong values as it works, and then calls `check_block`."""
+    rows, wanted = _open(estimator, X, None, **demands)
     if isinstance(X, np.ndarray) and rows.shape[1] != estimator.n_features_in_:
         rows.sum(check_block, wanted)  # scikit-learn names wrong values before a wrong width.
     _match_columns(estimator, X, rows.shape[1], reset=False)
-    return rows.derive(checked_block, wanted)
+    return rows, wanted
 
 
 def code_rows(estimator: Any, codes: Any, n_components: int) -> Rows:

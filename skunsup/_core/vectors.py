@@ -84,10 +84,9 @@ class _Emitter:
             instruction = "sext" if new.bitwidth > old.bitwidth else "trunc"
         return getattr(self.builder, instruction)(value, self.llvm(target))
 
-    def shuffle(self, value: Any, order: Any) -> Any:
-        return self.builder.shuffle_vector(
-            value, value, ir.VectorType(_INT32, len(order))([*order])
-        )
+    def shuffle(self, value: Any, order: Any, second: Any = None) -> Any:
+        positions = ir.VectorType(_INT32, len(order))([*order])
+        return self.builder.shuffle_vector(value, second or value, positions)
 
     def broadcast(self, scalar: Any, lanes: int) -> Any:
         single = ir.VectorType(scalar.type, 1)(ir.Undefined)
@@ -281,11 +280,18 @@ def load_transposed(e: _Emitter) -> Any:
     """load_transposed(array, (i, j)): the columns of the square of one register's side there."""
     vector, n = e.result.dtype, e.result.count
     rows = [e.builder.load(e.address(vector, _INT64(n), down), align=1) for down in range(n)]
-    zipped = [position // 2 + n * (position % 2) for position in range(2 * n)]
-    halves = ir.VectorType(_INT32, n)(zipped[:n]), ir.VectorType(_INT32, n)(zipped[n:])
-    for _ in range(n.bit_length() - 1):
-        pairs = zip(rows, rows[n // 2 :], strict=False)
-        rows = [e.builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+    # Shuffles within 16 bytes, and of whole 16 bytes, are the cheap ones on every processor.
+    m = 128 // vector.dtype.bitwidth
+    zips = [[i - i % m + h + i % m // 2 + n * (i % 2) for i in range(n)] for h in (0, m // 2)]
+    unzips = [[2 * i - i % m + h for i in range(n)] for h in (0, m)]
+    for first in range(0, n, m):
+        for _ in range(m.bit_length() - 1):
+            pairs = [(rows[i], rows[i + m // 2]) for i in range(first, first + m // 2)]
+            rows[first : first + m] = [e.shuffle(x, order, y) for x, y in pairs for order in zips]
+    for first in range(m):
+        for _ in range((n // m).bit_length() - 1):
+            pairs = [(rows[i], rows[i + m]) for i in range(first, n, 2 * m)]
+            rows[first::m] = [e.shuffle(x, order, y) for order in unzips for x, y in pairs]
     return e.context.make_tuple(e.builder, e.result, rows)
 
 
@@ -367,7 +373,7 @@ def rough_reciprocal(e: _Emitter) -> Any:
     halves = [e.shuffle(x, range(first, first + 16)) for first in (0, 16)]
     kind, every_lane = halves[0].type, ir.IntType(16)(-1)
     low, high = (e.call("x86.avx512.rcp14.ps.512", kind, h, kind(None), every_lane) for h in halves)
-    return e.builder.shuffle_vector(low, high, ir.VectorType(_INT32, 32)([*range(32)]))
+    return e.shuffle(low, range(32), high)
 
 
 @_returns(_first_vector)

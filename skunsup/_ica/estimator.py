@@ -18,7 +18,7 @@ from skunsup._core.rebuilding import rebuilt
 from skunsup._core.seeds import seeded
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
 from skunsup._core.tables import float_type
-from skunsup._core.validation import query_rows, training_rows
+from skunsup._core.validation import query_rows, training_rows, unchecked_rows
 from skunsup._ica import model, sources
 from skunsup._ica.contrasts import NAMES, make_contrast
 from skunsup._ica.driver import ALGORITHMS
@@ -221,14 +221,14 @@ class FastICAEstimator(Estimator):
         sources : ndarray of shape (n_samples, n_components)
             One source in each column. It is lazy for a Dask array.
         """
-        rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
+        rows, demands = unchecked_rows(self, X, allow_sparse=False)
         components = np.asarray(self.components_)
         if components.shape[1:] != rows.shape[1:]:  # People overwrite it, and kernels trust it.
             raise ValueError(f"components_ of shape {components.shape} does not fit X. Fit again.")
         dtype = np.result_type(rows.dtype, float_type(components.dtype))
         mean, components = self._mean(rows.shape[1], dtype), read_only(components, dtype)
-        return rows.fill(
-            model.unmix_block, mean, components, tail=(len(components),), dtype=rows.dtype
+        return rows.cut_for_product(len(components)).fill(
+            model.unmix_block, mean, components, demands, tail=(len(components),), dtype=rows.dtype
         )
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.extent import Demands, check_block
 from skunsup._core.projection import project
 from skunsup._core.signs import signs
 from skunsup._ica.sources import POWERS, are_unidentifiable, fit_densities, power_sums
@@ -32,8 +33,11 @@ def likelihood_terms(moments: NDArray, whitening: Whitening, scale: float) -> tu
     return weights, float(constant + log_volume - noise)
 
 
-def unmix_block(block: NDArray, out: NDArray, mean: NDArray, components: NDArray) -> None:
-    project(block, mean, 1.0, components, out)
+def unmix_block(
+    block: NDArray, out: NDArray, mean: NDArray, components: NDArray, demands: Demands
+) -> None:
+    if project(block, mean, 1.0, components, out):
+        check_block(block, demands)
 
 
 def remove_from_block(

@@ -12,13 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.extent import LARGEST
+from skunsup._core.extent import LARGEST, Demands
 from skunsup._core.progress import progress_bar
 from skunsup._core.rows import LocalRows, Rows
 from skunsup._core.seeds import seeded
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._core.tables import to_table
-from skunsup._core.validation import is_dask_array, query_rows, training_rows
+from skunsup._core.validation import is_dask_array, training_rows, unchecked_rows
 from skunsup._kmeans import queries
 from skunsup._kmeans.data import Data, checked_weights, weigh
 from skunsup._kmeans.driver import kmeans
@@ -278,9 +278,9 @@ class LloydKMeans(ClusterMixin, Estimator):
         score : float
             From 0 to 1; higher is better. One cluster scores 0.
         """
-        rows, centres, metric = self._query(X)
+        rows, centres, metric, demands = self._query(X)
         weights = None if sample_weight is None else checked_weights(sample_weight, rows.shape[0])
-        return queries.mean_separation(rows, centres, metric, self.cluster_sizes_, weights)
+        return queries.mean_separation(rows, centres, metric, demands, self.cluster_sizes_, weights)
 
     def _cluster(self, rows: Rows, sample_weight: Any, *, largest_first: bool) -> Clustering:
         if rows.shape[0] < self.n_clusters:
@@ -343,9 +343,9 @@ class LloydKMeans(ClusterMixin, Estimator):
         self.n_iter_, self._residuals = clustering.n_iter, clustering.residuals
         return self
 
-    def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str]:
-        rows, centres = query_rows(self, X), self._centres()
-        return rows.cut_for_product(len(centres)), centres, self.effective_metric_
+    def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str, Demands]:
+        (rows, demands), centres = unchecked_rows(self, X), self._centres()
+        return rows.cut_for_product(len(centres)), centres, self.effective_metric_, demands
 
     def _centres(self) -> NDArray:
         """People overwrite `cluster_centers_`, and kernels trust its shape."""

@@ -1,12 +1,13 @@
 """New rows against fitted centres."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import Block
 from skunsup._core.cluster_score import separation
+from skunsup._core.extent import SAFE_SQUARE, Demands, check_block, checked_block
 from skunsup._core.rows import Rows
 from skunsup._kmeans.centres import Centres, fixed_centres
 from skunsup._kmeans.data import directions, is_blank
@@ -17,71 +18,80 @@ from skunsup._kmeans.table import write_distances
 _TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
 
 
-def nearest(rows: Rows, points: NDArray, metric: str = "euclidean") -> Any:
+class _Targets(NamedTuple):
+    centres: Centres | Points
+    spherical: bool
+    demands: Demands | None  # If the rows are still to be checked.
+
+    def check(self, block: Block, squares: float) -> None:
+        """After a kernel has added up the rows' squared lengths in the frame."""
+        assert isinstance(self.centres, Centres)
+        scale = self.centres.frame.scale
+        if self.demands and not squares / scale / scale < SAFE_SQUARE:
+            check_block(block, self.demands)
+
+
+def nearest(
+    rows: Rows, points: NDArray, metric: str = "euclidean", demands: Demands | None = None
+) -> Any:
     """The index of each row's nearest point; the lowest, in a tie."""
-    centres = _targets(points, rows, np.float32)
-    rows, spherical = _in_metric(rows, metric)
-    return rows.fill(_write_nearest, centres, spherical, tail=(), dtype=np.int32)
+    rows, targets = _prepare(rows, points, metric, demands, np.float32)
+    return rows.fill(_write_nearest, targets, tail=(), dtype=np.int32)
 
 
-def distances(rows: Rows, points: NDArray, metric: str) -> Any:
-    rows, spherical = _in_metric(rows, metric)
-    centres = _targets(points, rows, rows.dtype)
-    return rows.fill(_write_distances, centres, spherical, tail=(len(points),), dtype=rows.dtype)
+def distances(rows: Rows, points: NDArray, metric: str, demands: Demands | None = None) -> Any:
+    rows, targets = _prepare(rows, points, metric, demands, rows.dtype)
+    return rows.fill(_write_distances, targets, tail=(len(points),), dtype=rows.dtype)
 
 
 def mean_separation(
-    rows: Rows, points: NDArray, metric: str, sizes: NDArray, weights: NDArray | None
+    rows: Rows,
+    points: NDArray,
+    metric: str,
+    demands: Demands,
+    sizes: NDArray,
+    weights: NDArray | None,
 ) -> float:
-    rows, spherical = _in_metric(rows, metric)
     rows = rows.recut(min(rows.block_rows, max(48, _TABLE_ENTRIES // len(points))))
-    points, sizes = points[sizes > 0], sizes[sizes > 0]
+    rows, targets = _prepare(rows, points[sizes > 0], metric, demands, rows.dtype)
     shares = None if weights is None else rows.split(weights / weights.max())
-    total, mass = rows.sum(
-        _separation, _targets(points, rows, rows.dtype), spherical, sizes, shares
-    )
+    total, mass = rows.sum(_separation, targets, sizes[sizes > 0], shares)
     return float(total / mass)
 
 
-def _targets(points: NDArray, rows: Rows, dtype: DTypeLike) -> Centres | Points:
-    if are_few(rows):
-        return as_points(points, rows.is_sparse)
-    return fixed_centres(points, rows, dtype)
+def _prepare(
+    rows: Rows, points: NDArray, metric: str, demands: Demands | None, dtype: DTypeLike
+) -> tuple[Rows, _Targets]:
+    spherical, few = metric == "cosine", are_few(rows)
+    if demands and (spherical or few or rows.is_sparse):  # These would stumble over a NaN.
+        rows, demands = rows.derive(checked_block, demands), None
+    centres = as_points(points, rows.is_sparse) if few else fixed_centres(points, rows, dtype)
+    return directions(rows) if spherical else rows, _Targets(centres, spherical, demands)
 
 
-def _in_metric(rows: Rows, metric: str) -> tuple[Rows, bool]:
-    return (directions(rows), True) if metric == "cosine" else (rows, False)
-
-
-def _write_nearest(block: Block, out: NDArray, centres: Centres | Points, spherical: bool) -> None:
-    if isinstance(centres, Points):
-        out[:] = centres.squares(block).argmin(axis=1)
+def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:
+    if isinstance(targets.centres, Points):
+        out[:] = targets.centres.squares(block).argmin(axis=1)
     else:
-        write_nearest(block, out, centres)
-    if spherical:
+        targets.check(block, write_nearest(block, out, targets.centres))
+    if targets.spherical:
         out[is_blank(block)] = 0
 
 
-def _write_distances(
-    block: Block, out: NDArray, centres: Centres | Points, spherical: bool
-) -> None:
-    if isinstance(centres, Points):
-        np.sqrt(centres.squares(block), out=out)
+def _write_distances(block: Block, out: NDArray, targets: _Targets) -> None:
+    if isinstance(targets.centres, Points):
+        np.sqrt(targets.centres.squares(block), out=out)
     else:
-        write_distances(block, out, centres)
-    if spherical:
+        targets.check(block, write_distances(block, out, targets.centres))
+    if targets.spherical:
         out *= out / 2
         out[is_blank(block)] = 1
 
 
 def _separation(
-    block: Block,
-    centres: Centres | Points,
-    spherical: bool,
-    sizes: NDArray,
-    weights: NDArray | None,
+    block: Block, targets: _Targets, sizes: NDArray, weights: NDArray | None
 ) -> tuple[float, float]:
     table = np.empty((block.shape[0], len(sizes)), block.dtype, order="F")
-    _write_distances(block, table, centres, spherical)
+    _write_distances(block, table, targets)
     terms = separation(table, sizes)
     return (terms.sum(), len(terms)) if weights is None else (terms @ weights, weights.sum())

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, Csr, entry, is_dense
 from skunsup._core.jit import by_type, inline
-from skunsup._core.slabs import CACHED_DEPTH, Slab, make_slab, multiply_rows, transpose
+from skunsup._core.slabs import Slab, cached_depth, make_slab, multiply_rows, transpose
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.offsets import squared_offset
 
@@ -32,7 +32,7 @@ def make_heat(block: Block, centres: Centres) -> Heat:
     if isinstance(block, Csr):  # Sparse rows are multiplied first, and then turned.
         slab = make_slab(0, size, dtype, n_across=size)
     else:
-        slab = make_slab(min(block.shape[1], CACHED_DEPTH), size, dtype)
+        slab = make_slab(cached_depth(block.shape[1]), size, dtype)
     return Heat(slab, np.zeros((7, len(slab.across)), dtype))
 
 

@@ -25,18 +25,21 @@ def rough_distances(rows: Rows, points: NDArray, unit: float) -> NDArray:
     return distances
 
 
-def write_distances(block: Block, out: NDArray, centres: Centres, factor: float = 1.0) -> None:
-    _write_distances(block, centres, factor, make_heat(block, centres), out)
+def write_distances(block: Block, out: NDArray, centres: Centres, factor: float = 1.0) -> float:
+    """Return the rows' sum of squares in the frame."""
+    return _write_distances(block, centres, factor, make_heat(block, centres), out)
 
 
 @kernel
-def _write_distances(X: Block, centres: Centres, factor: float, heat: Heat, out: NDArray) -> None:
+def _write_distances(X: Block, centres: Centres, factor: float, heat: Heat, out: NDArray) -> float:
     """From products. The distances that have lost too many digits are measured directly."""
     products, n_clusters = heat.slab.products, len(centres.points)
+    all_norms = v.wide(products)
     trusted, tiny = (2.0**-7, 1e-30) if v.is_single(products) else (2.0**-12, 1e-300)
     for start in range(0, len(out), products.shape[1]):
         n_rows = line_up(heat.slab, start, len(out))
         norms = fill_products(X, heat.slab.rows[:n_rows], centres, 0, n_clusters, heat)
+        all_norms += norms
         for k in range(n_clusters):
             both = norms + centres.framed_norms[k]
             squares = v.load(products, (k, 0), norms) + both
@@ -48,3 +51,4 @@ def _write_distances(X: Block, centres: Centres, factor: float, heat: Heat, out:
                 squared = squared_offset(X, start + r, centres.points, centres.norms, k)
                 products[k, r] = math.sqrt(squared) * factor
         write_products(products, out, start, n_rows)
+    return v.total(all_norms)

@@ -14,7 +14,7 @@ from skunsup._core.rebuilding import rebuilt
 from skunsup._core.rows import Rows
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
 from skunsup._core.threads import own_threads
-from skunsup._core.validation import query_rows, training_rows
+from skunsup._core.validation import query_rows, training_rows, unchecked_rows
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
 from skunsup._pca.fitting import Fit, Size, fit_rows, fit_summary
@@ -220,8 +220,8 @@ class DeflationPCA(Postponing, Estimator):
         -------
         scores : ndarray or Dask array of shape (n_samples, n_components_)
         """
-        rows, model = query_rows(self, X, allow_nan=True), self._model()
-        scores, k = Scores(model, rows, self.whiten), len(model.components)
+        (rows, demands), model = unchecked_rows(self, X, allow_nan=True), self._model()
+        scores, k = Scores(model, rows, demands, self.whiten), len(model.components)
         return rows.cut_for_product(k).fill(scores, tail=(k,), dtype=rows.dtype)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:

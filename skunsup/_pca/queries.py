@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
+from skunsup._core.extent import Demands, check_block
 from skunsup._core.products import multiply, pack
 from skunsup._core.projection import project
 from skunsup._core.rows import Rows
@@ -18,8 +19,8 @@ from skunsup._pca.model import Model
 class Scores:
     """`transform`: missing entries first take their expected values."""
 
-    def __init__(self, model: Model, rows: Rows, whiten: bool) -> None:
-        self.model, self.matrix = model, model.components.T
+    def __init__(self, model: Model, rows: Rows, demands: Demands, whiten: bool) -> None:
+        self.model, self.matrix, self.demands = model, model.components.T, demands
         if whiten:
             self.matrix = self.matrix * model.deviations(-1)
         weights = read_only(1 / model.scale) if model.is_scaled else 1.0
@@ -32,10 +33,11 @@ class Scores:
         self.axes = read_only(self.matrix.T, rows.dtype)
 
     def __call__(self, block: Block, out: NDArray) -> None:
+        if not isinstance(block, Csr) and not project(block, *self.frame, self.axes, out):
+            return
+        check_block(block, self.demands)
         if isinstance(block, Csr):
             self.of_sparse(block, out)
-        elif not project(block, *self.frame, self.axes, out):
-            return
         for chosen, rows in _dense_rows(block, np.isnan(out[:, :1]).ravel()):
             out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
 

@@ -68,5 +68,5 @@ def test_rebuild_matches_numpy(rng, dtype, container, n, p, k):
     (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
     panels = padded_zeros(2 * k, 1, dtype).reshape(2, k, -1)
     for columns in (0, p // 2), (p // 2, p):
-        rebuild(as_block(container(codes)), axes, scale, mean, panels, out, *columns)
+        rebuild(as_block(container(codes)), axes, scale, mean, panels, out, 0, len(out), *columns)
     assert_close(out, codes.astype(float) @ axes * scale + mean, dtype)
