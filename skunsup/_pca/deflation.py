@@ -37,7 +37,7 @@ class Operator(Protocol):
 def block_width(is_sparse: bool, dtype: DTypeLike, count: int) -> int:
     """Dense products take a whole panel for the price of one vector. Sparse ones gain less."""
     if is_sparse:
-        return 2 if count < 8 else 4 if count < 16 else 8 if count < 256 else 16
+        return 4 if count < 16 else 8 if count < 256 else 16
     return 128 // np.dtype(dtype).itemsize
 
 

@@ -12,6 +12,7 @@ from skunsup._pca.operators import product_work
 from skunsup._pca.scatter import n_stored
 
 _LARGEST_GRAM = 6000  # Unless the components themselves are about as large.
+_PASS_WORK = 1.5e7  # What a Lanczos step costs beside its product.
 
 
 class Route(NamedTuple):
@@ -53,7 +54,8 @@ def _faster_solver(rows: Rows, size: int, count: int) -> str:
         gram = 100 * stored**2 * size / (rows.shape[0] * rows.shape[1])
     else:
         gram = stored * size * rows.dtype.itemsize / 8
-    n_vectors = 12 * block_width(rows.is_sparse, rows.dtype, count) + 5 * count
-    gram += size**2 * (1000 + 8 * n_vectors if suits_lanczos(size, count) else 10 * size)
+    width = block_width(rows.is_sparse, rows.dtype, count)
+    n_vectors = 12 * width + 5 * count
+    gram += size**2 * (1000 + 8 * n_vectors if suits_lanczos(size, count) else 8 * size)
     product = product_work(rows) * (1 if rows.in_memory else 3)  # A disk or a cluster is slow.
-    return "gram" if gram < n_vectors * product else "deflation"
+    return "gram" if gram < n_vectors * (product + _PASS_WORK / width) else "deflation"

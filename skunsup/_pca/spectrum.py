@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from sklearn.utils import check_random_state
 
 from skunsup._core.progress import Advance
+from skunsup._pca.bisection import largest_eigenvalues
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -92,22 +93,24 @@ def all_pairs(matrix: NDArray) -> Pairs:
 
 
 def leading_pairs(matrix: NDArray, goal: Goal) -> Pairs:
-    """Like `all_pairs`, but only the vectors that the goal needs are computed.
-
-    LAPACK's own driver for this finds each value by bisection, which costs more than all by QR.
-    """
+    """Like `all_pairs`, but only the pairs that the goal needs are computed."""
     size = len(matrix)
-    if size < 16 or (goal.total == math.inf and goal.count > size // 3):
-        pairs = all_pairs(matrix)
-        return pairs.first(goal.size(pairs.values))
+    if size >= 16 and (goal.total < math.inf or goal.count <= size // 3):
+        if pairs := _few_pairs(matrix, goal, size // 3):
+            return pairs
+    pairs = all_pairs(matrix)
+    return pairs.first(goal.size(pairs.values))
+
+
+def _few_pairs(matrix: NDArray, goal: Goal, most: int) -> Pairs | None:
+    """By inverse iteration on the tridiagonal form. None where that is slow or fails."""
+    size = len(matrix)
     reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, lower=1, lwork=16 * size)
-    values, no_values = lapack.dsterf(diagonal, beside)
+    values = largest_eigenvalues(diagonal, beside, min(goal.count, most))
     count = goal.size(values[::-1])
-    if count > size // 3 or no_values or values[-count] <= EPS * values[-1]:
-        return all_pairs(matrix).first(count)
+    if count > most or values[-count] <= 4 * EPS * values[-1]:
+        return None
     one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
-    vectors, no_vectors = lapack.dstein(diagonal, beside, values[-count:], *one_block)
-    if no_vectors:
-        return all_pairs(matrix).first(count)
+    vectors, n_failures = lapack.dstein(diagonal, beside, values[-count:], *one_block)
     vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, vectors[1:], 64 * size)[0]
-    return Pairs(values[::-1][:count], vectors.T[::-1])
+    return None if n_failures else Pairs(values[::-1][:count], vectors.T[::-1])

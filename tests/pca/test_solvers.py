@@ -13,6 +13,7 @@ from skunsup import DeflationPCA
 from skunsup._core import memory
 from skunsup._core.signs import signs
 from skunsup._core.validation import training_rows
+from skunsup._pca.bisection import largest_eigenvalues
 from skunsup._pca.driver import principal_axes
 from skunsup._pca.orthogonal import orthonormalise
 from skunsup._pca.spectrum import Goal, leading_pairs
@@ -176,3 +177,17 @@ def test_one_faint_component_among_many_null_ones(with_spectrum, container, shap
     pca = DeflationPCA().fit(container(with_spectrum(*shape, values)))
     assert pca.rank_ == np.count_nonzero(values)
     assert_allclose(pca.singular_values_[:4], values, rtol=1e-4, atol=1e-14)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1.0, 1e200])
+@pytest.mark.parametrize("kind", ["random", "split", "zero diagonal", "zero"])
+def test_bisection_matches_lapack(rng, kind, scale):
+    diagonal, beside = rng.integers(-3, 4, 70).astype(float), rng.normal(size=69)
+    if kind in ("split", "zero"):  # Whole numbers make pivots that are exactly zero.
+        beside[:: 2 if kind == "split" else 1] = 0
+    if kind.startswith("zero"):
+        diagonal[:] = 0
+    expected = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1))
+    for count in 1, 37, 70:
+        found = largest_eigenvalues(diagonal * scale, beside * scale, count)
+        assert_allclose(found / scale, expected[-count:], rtol=0, atol=3e-14)
