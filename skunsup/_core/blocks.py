@@ -45,7 +45,10 @@ Block: TypeAlias = Any  # A C-ordered array or a Csr.
 def read_only(array: Any, dtype: DTypeLike | None = None) -> NDArray:
     """A C-ordered view, or else a copy. Each layout and flag would compile a kernel again."""
     array = np.ascontiguousarray(array, dtype)
-    view = array.view() if array.flags.aligned else array.copy()
+    flags = array.flags
+    if flags.aligned and not flags.writeable:
+        return array
+    view = array.view() if flags.aligned else array.copy()
     view.setflags(write=False)
     return view
 

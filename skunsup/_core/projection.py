@@ -18,11 +18,12 @@ from skunsup._core.slabs import (
     spread,
     write_products,
 )
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.threads import parallel_ranges, scratch
 
 _FEW = 4  # Rows that would leave a slab nearly empty, or axes that do not repay turning it.
 _LONG_ROW = 128
 _AXES_ENTRIES = 2**20  # For a thread.
+_slab = scratch(make_slab)
 
 
 def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArray) -> bool:
@@ -32,12 +33,12 @@ def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArr
     """
     n_rows, n_features = X.shape
     if n_rows > _FEW and (len(axes) > _FEW or n_features < _LONG_ROW):
-        slab = make_slab(cached_depth(n_features), len(axes), axes.dtype)
+        slab = _slab(cached_depth(n_features), len(axes), axes.dtype)
         return _by_slabs(X, centre, weights, axes, slab, out)
 
     def some_axes(start: int, stop: int) -> bool:
-        scratch = np.empty((n_rows if n_rows <= _FEW else 1, n_features), axes.dtype)
-        return _by_dots(X, centre, weights, axes, start, stop, scratch, out)
+        centred = np.empty((n_rows if n_rows <= _FEW else 1, n_features), axes.dtype)
+        return _by_dots(X, centre, weights, axes, start, stop, centred, out)
 
     return any(parallel_ranges(some_axes, len(axes), _FEW + _AXES_ENTRIES // n_features))
 
@@ -63,20 +64,20 @@ def _by_dots(
     axes: NDArray,
     start: int,
     stop: int,
-    scratch: NDArray,
+    centred: NDArray,
     out: NDArray,
 ) -> bool:
-    """For the axes from `start` to `stop`, and as many rows at a time as `scratch` has."""
+    """For the axes from `start` to `stop`, and as many rows at a time as `centred` has."""
     like, is_suspect = v.splat(centre, 0.0), False
-    for first in range(0, len(X), len(scratch)):
-        for r in range(len(scratch)):
+    for first in range(0, len(X), len(centred)):
+        for r in range(len(centred)):
             for j in range(0, X.shape[1], v.lanes(like)):
                 left = X.shape[1] - j
                 x = v.load_first(X, (first + r, j), left, like) - v.load_first(centre, j, left)
-                v.store_first(scratch, (r, j), left, x * spread(weights, j, like))
-            is_suspect |= not row_dot(scratch, r, scratch[r]) < SAFE_SQUARE
+                v.store_first(centred, (r, j), left, x * spread(weights, j, like))
+            is_suspect |= not row_dot(centred, r, centred[r]) < SAFE_SQUARE
         for k in range(start, stop):
-            for r in range(len(scratch)):
-                out[first + r, k] = product = row_dot(axes, k, scratch[r])
+            for r in range(len(centred)):
+                out[first + r, k] = product = row_dot(axes, k, centred[r])
                 is_suspect |= product != product
     return is_suspect

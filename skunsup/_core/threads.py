@@ -1,5 +1,6 @@
 """One pool of threads for serial kernels, with results that do not depend on its size."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -55,6 +56,22 @@ class own_threads:  # A class, as `contextmanager` would add a tenth to a small 
     def __exit__(self, *error: object) -> None:
         _allowed.reset(self._token)
         self._blas.release(self._found)
+
+
+def scratch(make: Callable[..., Result]) -> Callable[..., Result]:
+    """Give each thread its last result again, if the arguments are the same.
+
+    NumPy lets go of the GIL to make zeros, and a thread that has to ask for it back falls asleep.
+    """
+    last = threading.local()
+
+    @functools.wraps(make)
+    def reuse(*args: Any) -> Result:
+        if getattr(last, "args", None) != args:
+            last.made, last.args = make(*args), args
+        return last.made
+
+    return reuse
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, read_only
 from skunsup._core.jit import inline, kernel
+from skunsup._core.threads import scratch
 from skunsup._kmeans import screening as s
 from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
 from skunsup._kmeans.offsets import Sums, no_sums, tally
@@ -63,17 +64,26 @@ def assign(
     """Update the labels. Return the change in the sums, and how many weighted rows have moved."""
     # One group fills its heats from few rows, which are then still in the cache to be summed.
     is_plain = len(bounds.lower) == 1 and isinstance(block, np.ndarray)
-    batch = HEAT * max(16, _CACHED_BYTES // (HEAT * block[0].nbytes)) if is_plain else _BATCH
-    size = min(len(bounds.labels), batch, _BATCH) + LANES
-    search = _Search(
-        np.empty(size, np.uint32), np.empty(size, np.int32), np.empty((4, size), np.float32)
+    batch = (
+        HEAT * max(16, _CACHED_BYTES // (HEAT * block.shape[1] * block.itemsize))
+        if is_plain
+        else _BATCH
     )
+    search = _search(min(batch, _BATCH) + LANES)
     sums = no_sums(len(anchors) if len(weights) else 0, block.shape[1])
     heat = s.make_heat(block, centres)
     step = _BATCH * max(1, _PRODUCTS_PER_CALL // (_BATCH * anchors.size))
     arguments = block, bounds, read_only(weights), centres, anchors, sums, search, heat
-    n_rows = block.shape[0]
-    return sums, sum(_assign(*arguments, i, min(i + step, n_rows)) for i in range(0, n_rows, step))
+    n_rows, n_moved = block.shape[0], 0
+    for start in range(0, n_rows, step):
+        n_moved += _assign(*arguments, start, min(start + step, n_rows))
+    return sums, n_moved
+
+
+@scratch
+def _search(size: int) -> _Search:
+    limits = np.empty((4, size), np.float32)
+    return _Search(np.empty(size, np.uint32), np.empty(size, np.int32), limits)
 
 
 def first_bounds(block: Block, centres: Centres) -> Bounds:

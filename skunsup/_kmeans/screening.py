@@ -9,6 +9,7 @@ from skunsup._core import vectors as v
 from skunsup._core.blocks import Block, Csr, entry, is_dense
 from skunsup._core.jit import by_type, inline
 from skunsup._core.slabs import Slab, cached_depth, make_slab, multiply_rows, transpose
+from skunsup._core.threads import scratch
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.offsets import squared_offset
 
@@ -28,11 +29,14 @@ NORM, ERROR, NEAREST, LOW, HIGH, SECOND, BOUND = range(7)
 
 
 def make_heat(block: Block, centres: Centres) -> Heat:
-    size, dtype = centres.group_size, centres.factors.dtype
-    if isinstance(block, Csr):  # Sparse rows are multiplied first, and then turned.
-        slab = make_slab(0, size, dtype, n_across=size)
-    else:
-        slab = make_slab(cached_depth(block.shape[1]), size, dtype)
+    depth = 0 if isinstance(block, Csr) else cached_depth(block.shape[1])
+    return _heat(depth, centres.group_size, centres.factors.dtype)
+
+
+@scratch
+def _heat(depth: int, size: int, dtype: np.dtype) -> Heat:
+    # Sparse rows have no depth: they are multiplied first, and then turned.
+    slab = make_slab(depth, size, dtype, n_across=1 if depth else size)
     return Heat(slab, np.zeros((7, len(slab.across)), dtype))
 
 

@@ -95,9 +95,9 @@ def all_pairs(matrix: NDArray) -> Pairs:
 def leading_pairs(matrix: NDArray, goal: Goal) -> Pairs:
     """Like `all_pairs`, but only the pairs that the goal needs are computed."""
     size = len(matrix)
-    if size >= 16 and (goal.total < math.inf or goal.count <= size // 3):
-        if pairs := _few_pairs(matrix, goal, size // 3):
-            return pairs
+    may_be_few = size >= 16 and (goal.total < math.inf or goal.count <= size // 3)
+    if may_be_few and (pairs := _few_pairs(matrix, goal, size // 3)):
+        return pairs
     pairs = all_pairs(matrix)
     return pairs.first(goal.size(pairs.values))
 
