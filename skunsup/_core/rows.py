@@ -24,7 +24,7 @@ Step = Callable[..., Any]
 _N_BLOCKS = 16
 _BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _CACHED_ENTRIES = 2**18
-_LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
+LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
 _ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
 
 
@@ -99,13 +99,21 @@ class Rows(ABC):
         n_blocks = -(-self.shape[0] // most_rows)
         return self.recut(-(-self.shape[0] // (n_blocks + n_blocks % 2 if n_blocks > 1 else 1)))
 
+    def product_work(self, n_columns: int) -> int:
+        """Of a product with so many columns, in multiplications, and with the reading."""
+        return self.n_entries * (n_columns + 16) * (4 if self.is_sparse else 1)
+
     def cut_for_product(self, n_columns: int) -> Self:
         """For a product with so many columns: blocks that stay cached, and keep threads busy."""
-        work = self.n_entries * (n_columns + 16) * (4 if self.is_sparse else 1)
-        if work < 2 * _LEAST_WORK:
+        work = self.product_work(n_columns)
+        if work < 2 * LEAST_WORK:
             return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
-        size = -(-self.shape[0] // (min(work // _LEAST_WORK, _N_BLOCKS) & ~1))
-        most = self.block_rows if self.is_sparse else 192 + _CACHED_ENTRIES // self.shape[1]
+        # Each further block has the threads wait for the GIL once more.
+        size = -(-self.shape[0] // (min(work // (4 * LEAST_WORK), _N_BLOCKS) & ~1 or 2))
+        if self.is_sparse:
+            most = 1 + self.shape[0] * _BLOCK_ENTRIES[1] // self.n_entries
+        else:
+            most = 192 + _CACHED_ENTRIES // self.shape[1]
         size = min(size, most, 1 + self.shape[0] * _MOST_WORK // work)
         return self.recut(size + -size % 32)
 

@@ -23,11 +23,10 @@ from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, 
 from skunsup._linkage.matrix import hold_matrix
 from skunsup._linkage.pairs import Given, Measured, Pairs
 from skunsup._linkage.rounds import merge_in_rounds
-from skunsup._linkage.row_cache import chain_on_cached_rows
+from skunsup._linkage.row_cache import SMALL, chain_on_cached_rows
 from skunsup._linkage.spanning_tree import kruskal, spanning_tree
 from skunsup._linkage.sparse_centres import hold_sparse_centres
 
-SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
 LAST_CENTRES = 256  # Go into a matrix.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 

@@ -19,6 +19,7 @@ from skunsup._linkage.filling import check_entries, fill
 from skunsup._linkage.matrix import ABSENT, Matrix, hold_matrix
 from skunsup._linkage.pairs import Pairs
 
+SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
 _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
 _USUAL = 0.24  # Of n ** 2 entries. Only unions may touch more of the buffer.
 _SPARE_ROWS = 64
@@ -29,7 +30,7 @@ _FEWEST, _MOST = 2, 48  # Rows measured together.
 def chain_on_cached_rows(linkage: int, pairs: Pairs, advance: Advance) -> Merges:
     n, parts = pairs.n_rows, []
     # At most half the rows are in live unions, and by then the columns have shrunk once.
-    n_entries = math.ceil(_SHRINK / 2 * n + _SPARE_ROWS + 1) * n
+    n_entries = max(math.ceil(_SHRINK / 2 * n + _SPARE_ROWS + 1) * n, _usual_entries(n))
     check_entries(linkage, n, n_entries)
     buffer, names = np.empty(n_entries), np.arange(n)
     matrix = hold_matrix(linkage, _as_rows(buffer, n), np.ones(n), np.full(n, ABSENT))
@@ -48,7 +49,7 @@ class _RowCache:
 
     def __init__(self, matrix: Matrix, pairs: Pairs, names: NDArray) -> None:
         self.matrix, self.pairs, self.names = matrix, pairs, names
-        self.usual_rows = int(_USUAL * pairs.n_rows**2 / len(names))
+        self.usual_rows = _usual_entries(pairs.n_rows) // len(names)
         n_pieces = min(32, 2 + 2 * (len(names) * pairs.effort // _TASK_EFFORT))
         # Reading long rows takes as long as to measure many against them.
         self.fewest = min(max(pairs.effort // 16, _FEWEST), _MOST // 2)
@@ -100,6 +101,10 @@ class _RowCache:
             dropped = singles[np.argsort(closeness, kind="stable")[:_MOST]]
             matrix.homes[tenants[dropped]], tenants[dropped], sizes[dropped] = ABSENT, ABSENT, 0
         return np.flatnonzero(sizes == 0)
+
+
+def _usual_entries(n_rows: int) -> int:
+    return max(int(_USUAL * n_rows**2), min(n_rows, SMALL) ** 2)
 
 
 def _as_rows(buffer: NDArray, width: int) -> NDArray:

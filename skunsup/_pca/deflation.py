@@ -101,13 +101,13 @@ class Lanczos:
         """
         wanted = least = goal.size(np.empty(0))
         self._reserve(wanted)
-        work = 0.0
+        work, patience = 0.0, 20
         while True:
             coupling = self._extend()
             full = self.size + max(self.block.shape[1], 1) > len(self.sizes)
             tired = self.effort.n_iter >= self.effort.max_iter
             work += self.width * (self.operator.work + 8 * self.operator.size * self.size)
-            if self.size < least or not (full or tired or work > 20 * self.size**3):
+            if self.size < least or not (full or tired or work > patience * self.size**3):
                 continue  # A look at the Ritz pairs would cost more than the steps since the last.
             work = 0.0
             projected = self.projected[: self.size, : self.size]
@@ -117,6 +117,7 @@ class Lanczos:
             top = abs(ritz.values[0])
             rounding = EPS * (top + 4 * np.sqrt(top * largest)) + self.operator.floor
             allowed = self.effort.tol * np.abs(ritz.values) + rounding
+            patience = 20 if (residuals <= 1e4 * allowed).all() else 80
             converged = self.size == self.room or (residuals <= allowed).all()
             if wanted <= self.size and (converged or tired):
                 self.effort.ran_out |= not converged
