@@ -128,11 +128,15 @@ def table(n_rows: int, form: str = "float64") -> Any:
     return synthetic(n_rows, N_COLUMNS) if form == "float64" else FORMS[form](table(n_rows))
 
 
-def fit(subject: Subject, n_rows: int, form: str, options: dict, model: Model) -> Callable:
+def built(subject: Subject, model: Model, options: dict) -> Any:
     estimator = subject.build(model, **options)
     if "beta_loss" in options and "solver" in estimator.get_params():
         estimator.set_params(solver="mu")  # scikit-learn's default solver refuses other losses.
-    return partial(estimator.fit, table(n_rows, form))
+    return estimator
+
+
+def fit(subject: Subject, n_rows: int, form: str, options: dict, model: Model) -> Callable:
+    return partial(built(subject, model, options).fit, table(n_rows, form))
 
 
 @cache

@@ -88,10 +88,10 @@ def seconds(call: Callable) -> float:
     return perf_counter() - start
 
 
-def best_seconds(call: Callable, budget: float) -> float:
-    """The shortest of as many calls as start within `budget` seconds, and at least one."""
+def best_seconds(call: Callable, budget: float, at_least: int = 1) -> float:
+    """The shortest of as many calls as start within `budget` seconds."""
     deadline = perf_counter() + budget
-    best = seconds(call)
+    best = min(seconds(call) for _ in range(at_least))
     while perf_counter() < deadline:
         best = min(best, seconds(call))
     return best

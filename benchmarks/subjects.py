@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 SEEDED = {"random_state": 0}
 
@@ -34,6 +35,21 @@ class Subject:
         return model(**{self.size: self.k} | params)
 
 
+class Idle(BaseEstimator):
+    """It does nothing, to show what a Pipeline or a search costs by itself."""
+
+    def __init__(self, n_components: int = 2, n_clusters: int = 2) -> None:
+        self.n_components, self.n_clusters = n_components, n_clusters
+
+    def fit(self, X: Any, y: None = None) -> "Idle":
+        self.labels_ = np.zeros(1, int)
+        return self
+
+    def score(self, X: Any, y: None = None) -> float:
+        return 0.0
+
+
+IDLE = Model("benchmarks.subjects:Idle", {})
 DECOMPOSITION = "sklearn.decomposition:"
 MINI_BATCH_DICTIONARY = Model(
     DECOMPOSITION + "MiniBatchDictionaryLearning",
