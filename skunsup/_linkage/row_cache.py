@@ -67,6 +67,7 @@ class _RowCache:
         matrix, free = self.matrix, self._free_homes(guide)
         absent = np.flatnonzero((matrix.homes == ABSENT) & (matrix.sizes > 0))
         count = _MOST if len(free) >= len(absent) else min(max(len(free) // 16, self.fewest), _MOST)
+        count -= count % TILE_ROWS if count > TILE_ROWS else 0  # A part of a tile costs a whole.
         if len(absent) > count:
             costs = self._costs_from(guide, absent)
             costs[np.searchsorted(absent, slot)] = -np.inf
@@ -81,7 +82,7 @@ class _RowCache:
                 fill(matrix.linkage, self.pairs, sources, targets, matrix.costs, homes, column)
 
         work = max(len(absent), TILE_ROWS) * self.piece * self.pairs.effort
-        parallel_ranges(task, len(self.targets), 1 + _TASK_EFFORT // work)
+        parallel_ranges(task, len(self.targets), 1 + _TASK_EFFORT // (4 * work))
         matrix.costs[homes, absent] = np.inf
         matrix.homes[absent], matrix.updated[absent], self.tenants[homes] = homes, 0, absent
 

@@ -75,7 +75,7 @@ class Forces:
 
 def _task_size(n_rows: int) -> int:
     """Whole leaves, shared evenly by the threads worth waking. No result depends on it."""
-    n_threads = min(allowed_threads(), 1 + n_rows // 2048)
+    n_threads = min(allowed_threads(), 1 + n_rows // 1280)
     n_tasks = n_threads * math.ceil(n_rows / n_threads / 4096)
     return LEAF * math.ceil(n_rows / n_tasks / LEAF)
 
