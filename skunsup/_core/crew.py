@@ -1,9 +1,10 @@
 """Pool threads that stay awake for a moment after a job, in case another follows.
 
 To wake a thread and then be woken by it takes 60 microseconds, which is a whole iteration of many
-fits. BLAS and OpenMP wait in the same way, but for hundreds of times longer.
+fits. BLAS and OpenMP wait in the same way, but for longer.
 """
 
+import functools
 import math
 import os
 import threading
@@ -18,8 +19,10 @@ from numpy.typing import NDArray
 from skunsup._core.jit import kernel
 from skunsup._core.vectors import peek
 
-_PATIENCE = 40_000  # Looks at a flag, which take about 0.2 ms in all.
+# In turns of `_watch`, of about 5 nanoseconds each.
+_PATIENCE = 40_000
 _HEAD_START = 2_000  # For the caller to reach its kernel. To ask for a held GIL is to fall asleep.
+_UNREAD = np.zeros(1, np.int64)
 
 
 class _Job:
@@ -39,13 +42,10 @@ class _Job:
         self._running.release()
 
     def wait(self) -> None:
-        _watch(self.done, 0, _NOBODY, 0)
+        _watch(self.done, 0, _UNREAD, 0)
         self._running.acquire()
         if self._error:
             raise self._error
-
-
-_NOBODY = np.zeros(1, np.int64)
 
 
 class Crew:
@@ -53,19 +53,22 @@ class Crew:
         self._pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="skunsup")
         self._jobs: deque[_Job] = deque()
         self._n_calls = np.zeros(1, np.int64)
-        self._awake: set[int] = set()
+        self._free: set[object] = set()  # A badge for each idle helper that is awake or waking.
 
     def share(self, work: Callable[[], None], n_helpers: int) -> None:
         """Run `work` here, and on the helpers that arrive before it ends."""
-        if not _watch.signatures:  # A fork would hang if a helper were left compiling.
-            _watch(_NOBODY, 1, _NOBODY, 0)
+        _compile_watch()
         jobs = [_Job(work) for _ in range(n_helpers)]
         self._jobs.extend(jobs)
-        for _ in range(n_helpers - len(self._awake)):
-            self._pool.submit(self._serve)
-        self._n_calls[0] += 1
         try:
-            work()  # If it raises, as on Ctrl-C, nobody waits for the helpers.
+            for _ in range(n_helpers - len(self._free)):
+                self._free.add(badge := object())
+                self._pool.submit(self._serve, badge)
+            self._n_calls[0] += 1
+            work()
+        except BaseException:  # As on Ctrl-C. Nobody waits for the helpers.
+            self._free.clear()  # A badge may have been left without its helper.
+            raise
         finally:
             started = [job for job in jobs if not self._withdraw(job)]
         for job in started:
@@ -78,29 +81,39 @@ class Crew:
             return False
         return True
 
-    def _serve(self) -> None:
-        is_called, me = True, threading.get_ident()
-        while is_called or self._jobs:
-            done = self._run_next()
-            self._awake.add(me)
-            n_calls = int(self._n_calls[0])
-            is_called = _watch(self._n_calls, -1 if self._jobs else n_calls, done, _HEAD_START)
-            self._awake.remove(me)
+    def _serve(self, badge: object) -> None:
+        while True:
+            self._free.discard(badge)
+            job = self._take()
+            if job:
+                job.run()
+            elif self._free:  # One is enough to wait for jobs so short that helpers come too late.
+                return
+            self._free.add(badge)
+            n_calls, done = int(self._n_calls[0]), job.done if job else _UNREAD
+            if not _watch(self._n_calls, -1 if self._jobs else n_calls, done, _HEAD_START):
+                self._free.discard(badge)
+                if not self._jobs:
+                    return
 
-    def _run_next(self) -> NDArray:
+    def _take(self) -> _Job | None:
         try:
-            job = self._jobs.popleft()
+            return self._jobs.popleft()
         except IndexError:
-            return _NOBODY
-        job.run()
-        return job.done
+            return None
+
+
+@functools.cache
+def _compile_watch() -> None:
+    """In the caller. A forked child would hang if a helper had been left compiling."""
+    _watch(_UNREAD, -1, _UNREAD, 0)
 
 
 @kernel
 def _watch(flag: NDArray, value: int, done: NDArray, delay: int) -> bool:
-    """Set `done`, now that the GIL is free for whoever waits. Return whether `flag` changes.
+    """Whether `flag` soon differs from `value`. It returns `delay` turns after it finds out.
 
-    It returns `delay` turns after the change.
+    First it sets `done`, now that the GIL is free for the thread that watches that.
     """
     done[0], idling = 1, 1.0
     for _ in range(_PATIENCE):

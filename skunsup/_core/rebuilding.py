@@ -17,7 +17,6 @@ from skunsup._core.vectors import (
     fma,
     lanes,
     load_first,
-    prefetch,
     store,
     store_first,
     wide,
@@ -112,7 +111,6 @@ def rebuild(
                     factors = like + 1 if scale is None else load_first(scale, j, left, like)
                     offsets = like if mean is None else load_first(mean, j, left, like)
                     for r in range(TILE_ROWS):
-                        prefetch(out, (rows[r] + 2 * TILE_ROWS, j))
                         store_first(out, (rows[r], j), left, fma(sums[r], factors, offsets))
 
 

@@ -6,8 +6,9 @@ from skunsup._core.blocks import as_block, cut_block, read_only
 from skunsup._core.extent import Extent, block_extent
 from skunsup._core.products import padded_zeros
 from skunsup._core.projection import project
-from skunsup._core.rebuilding import rebuild
+from skunsup._core.rebuilding import rebuild, rebuilt
 from skunsup._core.rows import LocalRows
+from skunsup._core.threads import own_threads
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 7, 3), (8, 8, 8), (9, 17, 16), (49, 31, 17), (129, 33, 33), (390, 65, 2)]
@@ -70,3 +71,13 @@ def test_rebuild_matches_numpy(rng, dtype, container, n, p, k):
     for columns in (0, p // 2), (p // 2, p):
         rebuild(as_block(container(codes)), axes, scale, mean, panels, out, 0, len(out), *columns)
     assert_close(out, codes.astype(float) @ axes * scale + mean, dtype)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), [(9_001, 35, 9), (7, 30_001, 20), (1, 60_001, 30)])
+def test_rows_are_rebuilt_alike_however_threads_share_them(rng, dtype, n, p, k):
+    codes, axes = rng.random((n, k), dtype), rng.random((k, p), dtype)
+    with own_threads(1):
+        expected = rebuilt(None, codes, axes)
+    assert_close(expected, codes.astype(float) @ axes, dtype)
+    with own_threads(3):
+        assert_array_equal(rebuilt(None, codes, axes), expected)

@@ -1,15 +1,20 @@
 import datetime
+from functools import partial
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skunsup import NNMF, LloydKMeans
+from skunsup._core import tables
 from skunsup._core.tables import to_table
 
 
@@ -36,6 +41,37 @@ def test_wrong_values_are_refused_by_name(estimator, X, spoil, message):
         estimator.fit(spoil(X))
     with pytest.raises(ValueError, match=message):
         estimator.fit(frame_with(X, 1)).transform(spoil(X))
+
+
+@pytest.mark.parametrize("estimator", ["pca", "kmeans", "ica"], indirect=True)
+@pytest.mark.parametrize("shape", [(3, 8), (70, 8), (70, 300), (40_001, 8)])
+def test_queries_that_check_as_they_go_miss_no_wrong_value(estimator, make_table, dtype, shape):
+    estimator.fit(make_table(400, shape[1]).astype(dtype))
+    X = make_table(*shape).astype(dtype)
+    wrong = {np.inf: "infinity", -np.inf: "infinity"}
+    wrong |= {} if estimator.__sklearn_tags__().input_tags.allow_nan else {np.nan: "NaN"}
+    wrong |= {-1e150: "too large"} if dtype == np.float64 else {}
+    for name in filter(partial(hasattr, estimator), ["transform", "predict", "score"]):
+        query = getattr(estimator, name)
+        expected = query(X)
+        for (value, message), (i, j) in product(wrong.items(), [(0, 0), (-1, shape[1] - 1)]):
+            spoiled = X.copy()
+            spoiled[i, j] = value
+            with pytest.raises(ValueError, match=f"{message}.* column {j}"):
+                query(spoiled)
+        assert_array_equal(query(X), expected)  # Whatever the errors left in scratch space.
+
+
+@given(st.lists(st.lists(st.integers(-1, 6), max_size=4), min_size=1, max_size=9), st.booleans())
+@settings(max_examples=200)
+def test_sparse_rows_are_checked_alike_in_any_pieces(monkeypatch, rows, tidy):
+    rows = [sorted(set(row) & set(range(6))) for row in rows[:-1]] + rows[-1:] if tidy else rows
+    X = sparse.csr_array((len(rows), 6))
+    X.indptr, X.indices = np.cumsum([0, *map(len, rows)]), np.array([*chain(*rows)], np.int64)
+    expected = all(row == sorted(set(row) & set(range(6))) for row in rows)
+    for entries in 1, 4, 100:
+        monkeypatch.setattr(tables, "_THREAD_ENTRIES", entries)
+        assert tables._is_canonical(X) == expected
 
 
 def test_nan_is_refused_or_is_a_missing_value(estimator, X):
