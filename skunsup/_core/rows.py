@@ -96,8 +96,7 @@ class Rows(ABC):
 
     def evenly_cut(self, most_rows: int) -> Self:
         """Like `recut`, in one block or in an even number of equal ones."""
-        n_blocks = -(-self.shape[0] // most_rows)
-        return self.recut(-(-self.shape[0] // (n_blocks + n_blocks % 2 if n_blocks > 1 else 1)))
+        return self.recut(even_share(self.shape[0], most_rows))
 
     def product_work(self, n_columns: int) -> int:
         """Of a product with so many columns, in multiplications, and with the reading."""
@@ -154,6 +153,12 @@ class Rows(ABC):
         changed = object.__new__(type(self))
         changed.__dict__ = {**vars(self), "_held": None, **changes}
         return changed
+
+
+def even_share(n: int, most: int) -> int:
+    """The size of one part, or of an even number of equal ones, that is at most `most`."""
+    n_parts = -(-n // most)
+    return -(-n // (n_parts + n_parts % 2)) if n_parts > 1 else n
 
 
 def default_block_rows(table: Any) -> int:

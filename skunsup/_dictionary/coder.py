@@ -1,6 +1,5 @@
 """Sparse codes of blocks of rows, and their objective."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy import sparse
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only, stored_values, with_values
 from skunsup._core.products import aligned_zeros, multiply, pack
-from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.rows import LocalRows, Rows, even_share
 from skunsup._core.threads import parallel_ranges
 from skunsup._dictionary.active_set import STRIDE, write_codes
 from skunsup._dictionary.batches import rows_within
@@ -90,8 +89,8 @@ def block_rows(rows: Rows, n_atoms: int) -> int:
 
 
 def evened(size: int, n_rows: int) -> int:
-    """At most `size`, for an even number of equal parts, unless the rows are few."""
-    return size if n_rows < size // 4 else math.ceil(n_rows / (2 * math.ceil(n_rows / (2 * size))))
+    """Coding is dear, so a quarter of a part is already worth two threads."""
+    return size if n_rows < size // 4 else even_share(n_rows, min(size, -(-n_rows // 2)))
 
 
 def in_blocks(rows: Rows, n_atoms: int) -> Rows:

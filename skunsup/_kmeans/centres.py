@@ -51,7 +51,7 @@ def arrange(
     n_groups, width = -(-n_clusters // group_size), panel_width(dtype)
     padded = (n_groups - 1) * group_size + -(-group_size // width) * width
     centres = Centres(
-        np.full(points.shape, np.nan),
+        np.array(points[numbers] if n_groups > 1 else points, np.float64, order="C"),
         np.empty(n_clusters),
         numbers,
         Frame(origin, scale),
@@ -60,8 +60,7 @@ def arrange(
         group_size,
         np.zeros(n_clusters + n_groups, np.float32),
     )
-    ordered = points[numbers] if n_groups > 1 else points
-    move(centres, np.require(ordered, np.float64, ["C", "W"]), rows.is_sparse)
+    move(centres, centres.points, rows.is_sparse)  # No step, but it fills in the norms and factors.
     return centres
 
 
@@ -123,7 +122,7 @@ def _move(centres: Centres, points: NDArray, factors: NDArray | None) -> float:
             framed_norm = v.fma(framed, framed, framed_norm)
         centres.norms[k], centres.framed_norms[k] = v.total(norm), v.total(framed_norm)
         step = math.sqrt(v.total(steps)) * scale
-        if step > 0:  # The first placement is from NaN, and is no step.
+        if step > 0:
             squares, longest = squares + v.total(steps), step if step > longest else longest
             centres.travelled[k] = (centres.travelled[k] + step) * ROUND_UP
         if (k + 1) % centres.group_size == 0 or k + 1 == n_clusters:

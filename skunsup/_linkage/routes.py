@@ -41,7 +41,7 @@ def build_tree(
             merges = _along_graph(code, pairs, graph, advance)
         elif code == SINGLE and pairs.n_rows > min(SMALL, pairs.tile):
             merges = _by_spanning_tree(pairs, advance)
-        elif (points := _centre_points(code, pairs)) and pairs.n_rows > _matrix_rows(points):
+        elif (points := _centre_points(code, pairs)) and not _suits_matrix(code, pairs):
             merges = _by_centres(code, points, advance)
         else:
             merges = _by_matrix(code, pairs, advance)
@@ -91,9 +91,14 @@ def _centre_points(code: int, pairs: Pairs) -> Points | None:
     return pairs.points if code in GEOMETRIC or not pairs.is_squared else None
 
 
-def _matrix_rows(points: Points) -> float:
-    """Up to here the matrix is small, or no larger than a few copies of the rows."""
-    return max(SMALL, 4 * points.rows.size / len(points.blank))
+def _suits_matrix(code: int, pairs: Pairs) -> bool:
+    """Whether the matrix is small, or about as large as the rows, which are then dear to measure.
+
+    Centres would take a few copies of the rows.
+    """
+    n_stored = pairs.points.rows.size if isinstance(pairs, Measured) else 0
+    n_copies = 4 if _centre_points(code, pairs) else 1
+    return pairs.n_rows <= SMALL or pairs.n_rows**2 <= n_copies * n_stored
 
 
 def _hold_points(code: int, points: Points, *, in_tree: bool = True) -> Clusters:
@@ -135,9 +140,7 @@ def _thin_centres(centres: Centres, n_left: int, advance: Advance) -> tuple[list
 
 
 def _by_matrix(code: int, pairs: Pairs, advance: Advance) -> Merges:
-    # Long rows are dear to measure twice, and take more room than their matrix or nearly as much.
-    largest = max(SMALL, pairs.effort * (4 if code in GEOMETRIC else 1))
-    if code in INVERTING or pairs.n_rows <= (largest if pairs.is_squared else SMALL):
+    if code in INVERTING or _suits_matrix(code, pairs):
         merges = _finish(whole_matrix(code, pairs), advance)
     else:
         merges = chain_on_cached_rows(code, pairs, advance)

@@ -20,7 +20,7 @@ from skunsup._core.products import (
     pack,
     padded_zeros,
 )
-from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.rows import LocalRows, Rows, even_share
 from skunsup._core.threads import parallel_map, parallel_sum
 from skunsup._pca.kernels import add_sparse_product, standardise
 from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, scatter, sparse_gram
@@ -133,8 +133,7 @@ class Wide:
         (self.size, n_features), self.floor = table.shape, tall.floor
         self.dtype, self.work = np.dtype(np.float64), 4.0 * table.size
         self.is_sparse = False
-        n_slabs = -(-n_features // max(2**18 // self.size, 2 * self.size))
-        width = -(-n_features // (n_slabs + n_slabs % 2 * (n_slabs > 1)))
+        width = even_share(n_features, max(2**18 // self.size, 2 * self.size))
         self._slabs = [slice(start, start + width) for start in range(0, n_features, width)]
 
     def gram(self, dtype: DTypeLike) -> Gram:
