@@ -16,6 +16,7 @@ from skunsup._core.signs import signs
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.deflation import deflate
 from skunsup._pca.gram import decompose_gram
+from skunsup._pca.leaks import without_leaks
 from skunsup._pca.operators import SparseWide, Tall, Wide
 from skunsup._pca.orthogonal import orthonormalise
 from skunsup._pca.route import Route, choose_route, gram_dtype
@@ -88,6 +89,8 @@ def principal_axes(
         pairs = _extend(kept, tall, goal, effort)
     else:
         pairs = deflate(tall, goal, effort)
+    if total and route.solver == "deflation":
+        pairs = without_leaks(pairs, tall, effort)
     if effort.ran_out:
         warnings.warn(
             f"The principal axes have not converged in max_iter={max_iter} passes. Raise max_iter "

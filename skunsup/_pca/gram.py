@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike, NDArray
 from skunsup._core.progress import silent
 from skunsup._core.threads import parallel_map
 from skunsup._pca.deflation import deflate
+from skunsup._pca.leaks import without_leaks
 from skunsup._pca.operators import Table
 from skunsup._pca.orthogonal import pieces
 from skunsup._pca.scatter import Gram
@@ -21,6 +22,7 @@ from skunsup._pca.spectrum import (
 )
 
 _N_PROBES = 16  # They understate a sum of squares tenfold about twice in a million times.
+_MOST_LEAN = 1e-6  # More is a lean towards an axis of mere rounding errors, and means nothing.
 
 
 def suits_lanczos(size: int, count: int) -> bool:
@@ -45,7 +47,7 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, effort: Effort) -> Pair
         pairs.values[clear:] = 0
         return pairs
     if few:
-        return deflate(table, goal, effort)
+        return without_leaks(deflate(table, goal, effort), table, effort)
     if gram.dtype == np.float32 and 4 * clear < 3 * table.size:  # Cheaper than to refine so many.
         return decompose_gram(table.gram(np.float64), table, goal, effort)
     if len(pairs.values) < table.size:
@@ -77,7 +79,7 @@ def _spans_table(pairs: Pairs, clear: int, gram: Gram, table: Table, effort: Eff
 
 def _refine(pairs: Pairs, clear: int, table: Table, goal: Goal, effort: Effort) -> Pairs:
     """Squaring has drowned the small values. Each pass without the large ones recovers more."""
-    values, vectors = pairs
+    (values, vectors), was_stuck = pairs, False
     while clear < goal.size(values[:clear]):
         large, small = vectors[:clear], vectors[clear:]
         back, square = table.products(small.T)
@@ -85,12 +87,15 @@ def _refine(pairs: Pairs, clear: int, table: Table, goal: Goal, effort: Effort) 
 
         # The small vectors lean a little towards the large: take the Schur complement.
         coupling = large @ back
-        lean = coupling / values[:clear, None]
+        is_slight = np.abs(coupling) < _MOST_LEAN * values[:clear, None]
+        lean = np.divide(coupling, values[:clear, None], np.zeros_like(coupling), where=is_slight)
         gram = Gram(square - coupling.T @ lean, square.diagonal(), square.dtype)
         rest = all_pairs(gram.upper)
         large[:], small[:] = large + lean @ small, rest.vectors @ (small - lean.T @ large)
         values[clear:] = rest.values
-        clear += max(1, _n_clear(rest, gram, table.floor, effort.tol))
+        # If the complement has cancelled, the vectors lean less now, and a second pass is sharper.
+        gained = _n_clear(rest, gram, table.floor, effort.tol) or int(was_stuck)
+        clear, was_stuck = clear + gained, not gained
     order = np.argsort(-values, kind="stable")
     order = order[: goal.size(values[order])]
     return Pairs(values[order], vectors[order])

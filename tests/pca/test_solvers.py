@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.linalg import lapack
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
@@ -191,3 +192,22 @@ def test_bisection_matches_lapack(rng, kind, scale):
     for count in 1, 37, 70:
         found = largest_eigenvalues(diagonal * scale, beside * scale, count)
         assert_allclose(found / scale, expected[-count:], rtol=0, atol=3e-14)
+
+
+@pytest.mark.parametrize("solver", ["gram", "deflation"])
+@pytest.mark.parametrize("shape", [(300, 30), (28, 60)])
+@pytest.mark.parametrize("decades", [4, 8, 12])
+def test_dependent_columns_in_distant_units(solver, shape, decades):
+    """The reference is LAPACK's Jacobi SVD, which no scaling of the columns can spoil."""
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        rank, powers = rng.integers(3, 20), rng.random(shape[1])
+        X = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1]))
+        X *= 10 ** (decades * (powers.round() if seed % 2 else powers))
+        centred = X - X.mean(axis=0)
+        tall = centred if shape[0] > shape[1] else centred.T
+        expected = lapack.dgejsv(tall, joba=2, jobu=3, jobv=3)[0][:rank]
+        pca = DeflationPCA(25, solver=solver, random_state=0).fit(X)
+        assert pca.rank_ == rank
+        assert_allclose(pca.singular_values_[:rank], expected, rtol=1e-6)
+        assert_allclose(pca.components_ @ pca.components_.T, np.eye(25), atol=1e-10)
