@@ -185,7 +185,9 @@ class FastICAEstimator(Estimator):
                 else no_whitening(rows)
             )
             start = self._checked_start(len(whitening.axes))
-            signals = Signals(rows, whitening.mean, whitening.matrix, precision)
+            signals = Signals(
+                rows, whitening.mean.astype(whitening.dtype), whitening.matrix, precision
+            )
             W, n_iter, converged = ALGORITHMS[self.algorithm](
                 Objective(signals, contrast, advance),
                 start,
@@ -203,7 +205,7 @@ class FastICAEstimator(Estimator):
         moments = sources.power_means(signals, W)
         if start is None:
             W, moments = model.arranged(W, moments, whitening, n_samples)
-        self._store(whitening, W, moments, n_samples, rows.dtype)
+        self._store(whitening, W, moments, n_samples)
         self.n_iter_ = max(n_iter, 1)
         return self
 
@@ -318,15 +320,8 @@ class FastICAEstimator(Estimator):
             raise ValueError(f"w_init has rank {rank}. Give {n_components} independent rows.")
         return start / abs(start).max()
 
-    def _store(
-        self,
-        whitening: Whitening,
-        W: NDArray,
-        moments: NDArray,
-        n_samples: int,
-        dtype: np.dtype,
-    ) -> None:
-        root_n = math.sqrt(n_samples) if self.whiten else 1.0
+    def _store(self, whitening: Whitening, W: NDArray, moments: NDArray, n_samples: int) -> None:
+        dtype, root_n = whitening.dtype, math.sqrt(n_samples) if self.whiten else 1.0
         scale = 1 / root_n if self.whiten == "arbitrary-variance" else 1.0
         self.components_ = (W @ whitening.matrix * scale).astype(dtype)
         self.mixing_ = (whitening.inverse @ W.T / scale).astype(dtype)

@@ -27,7 +27,7 @@ class SignalBlock(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """`matrix @ (X - mean).T`, in the precision of X, and then rounded to `dtype`."""
+    """`matrix @ (X - mean).T`, in the precision of `mean`, and then rounded to `dtype`."""
 
     mean: NDArray
     matrix: NDArray
@@ -47,9 +47,7 @@ class Signals:
 
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
         self.n_signals, self.n_samples = len(matrix), rows.shape[0]
-        self._projection = Projection(
-            read_only(mean, rows.dtype), read_only(matrix, rows.dtype), dtype
-        )
+        self._projection = Projection(read_only(mean), read_only(matrix, mean.dtype), dtype)
         self._rows, self._kept = _cut(rows, len(matrix)), None
         if rows.has_room_for(len(matrix), dtype):
             self._kept, self._states = self._rows.keep(self._projection.of), self._rows.states()

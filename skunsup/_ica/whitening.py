@@ -13,6 +13,7 @@ from skunsup._pca.driver import Axes, principal_axes
 # The share of the variance below which what whitening drops is lost in rounding.
 _NOISE_FLOORS = {"float32": 2e-6, "float64": 1e-12}
 _WHITE_RANGE = 1e-8, 1e8
+_MOST_CANCELLATION = 1e4  # A white signal's terms over their sum. float32 then keeps three digits.
 
 
 class Whitening(NamedTuple):
@@ -20,6 +21,7 @@ class Whitening(NamedTuple):
     axes: NDArray  # Orthonormal rows.
     deviations: NDArray  # The standard deviation along each axis.
     noise_variance: float  # Per dropped direction.
+    dtype: np.dtype  # That the model needs: the rows', unless its products would cancel in it.
 
     @property
     def matrix(self) -> NDArray:
@@ -57,7 +59,10 @@ def principal_whitening(
         )
     variance = pca.columns.total_squares / n_samples
     dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[precision] * variance)
-    return Whitening(pca.columns.mean, axes, deviations, float(dropped / max(n_features - k, 1)))
+    terms = np.sqrt(axes**2 @ pca.columns.squares) / pca.singular_values[:k]
+    dtype = rows.dtype if terms.max() < _MOST_CANCELLATION else np.dtype(np.float64)
+    noise_variance = float(dropped / max(n_features - k, 1))
+    return Whitening(pca.columns.mean, axes, deviations, noise_variance, dtype)
 
 
 def _real_rank(rows: Rows, pca: Axes) -> tuple[int, str]:
@@ -83,4 +88,4 @@ def no_whitening(rows: Rows) -> Whitening:
             f"{rows.extent.magnitude:.3g}. Use whiten='unit-variance'."
         )
     n_features = rows.shape[1]
-    return Whitening(np.zeros(n_features), np.eye(n_features), np.ones(n_features), 1.0)
+    return Whitening(np.zeros(n_features), np.eye(n_features), np.ones(n_features), 1.0, rows.dtype)

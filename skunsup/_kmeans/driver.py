@@ -15,6 +15,8 @@ from skunsup._kmeans.queries import nearest
 from skunsup._kmeans.refine import refine
 from skunsup._kmeans.result import Clustering, publish
 
+_RENUMBERINGS = 10  # Nearly always, the first moves no row.
+
 
 def kmeans(
     data: Data,
@@ -43,8 +45,20 @@ def kmeans(
             best = partition, run
     assert best is not None
     partition, run = best
-    order = np.argsort(partition.centres.numbers)
-    return publish(partition, run, _by_size(partition) if largest_first else order)
+    if largest_first:
+        run = _number_by_size(partition, run, stopping)
+    return publish(partition, run)
+
+
+def _number_by_size(partition: Partition, run: Run, stopping: Stopping) -> Run:
+    """A row at one distance from two centres follows the lower number, as it will in `predict`."""
+    for tries_left in reversed(range(_RENUMBERINGS)):
+        partition.centres.numbers[_by_size(partition)] = np.arange(len(partition.points))
+        if not partition.assign():
+            break
+        if run.converged and tries_left:
+            run = lloyd(partition, stopping)._replace(n_iter=run.n_iter)
+    return run
 
 
 def _by_size(partition: Partition) -> NDArray:

@@ -44,6 +44,6 @@ def online_step(data: Data, history: History, *, own_start: bool, refine: bool) 
             carry_out(exchange, splits, means, mass)
     partition.jump(means)
     order = np.argsort(numbers)
-    batch = publish(partition, Run(partition.recount(), 1, True), order)
+    batch = publish(partition, Run(partition.recount(), 1, True))
     sizes = batch.sizes + (mass - partition.mass)[order] * data.unit
     return batch._replace(residuals=means[order] - batch.centres, sizes=sizes)

@@ -19,13 +19,14 @@ class Clustering(NamedTuple):
     converged: bool
 
 
-def publish(partition: Partition, run: Run, order: NDArray) -> Clustering:
-    """The result in the user's units, with the clusters in this order."""
-    data = partition.data
+def publish(partition: Partition, run: Run) -> Clustering:
+    """The result in the user's units, with the clusters in the order of their numbers."""
+    data, numbers = partition.data, partition.centres.numbers
+    order = np.argsort(numbers)
     sizes, inertia = partition.mass[order] * data.unit, float(run.inertias.sum()) * data.unit
     if data.spherical:
         sizes[0], inertia = sizes[0] + data.blank_mass, inertia / 2 + float(data.blank_mass)
-    labels = partition.labels(np.argsort(order).astype(np.int32))
+    labels = partition.labels(numbers.astype(np.int32))
     centres = partition.points[order]
     residuals = partition.means()[order] - centres
     return Clustering(centres, residuals, labels, sizes, inertia, run.n_iter, run.converged)

@@ -22,7 +22,6 @@ from skunsup._pca.spectrum import (
 )
 
 _N_PROBES = 16  # They understate a sum of squares tenfold about twice in a million times.
-_MOST_LEAN = 1e-6  # More is a lean towards an axis of mere rounding errors, and means nothing.
 
 
 def suits_lanczos(size: int, count: int) -> bool:
@@ -87,7 +86,8 @@ def _refine(pairs: Pairs, clear: int, table: Table, goal: Goal, effort: Effort) 
 
         # The small vectors lean a little towards the large: take the Schur complement.
         coupling = large @ back
-        is_slight = np.abs(coupling) < _MOST_LEAN * values[:clear, None]
+        # A greater lean is towards an axis of mere rounding errors, and would cost orthogonality.
+        is_slight = np.abs(coupling) < effort.tol**0.5 * values[:clear, None]
         lean = np.divide(coupling, values[:clear, None], np.zeros_like(coupling), where=is_slight)
         gram = Gram(square - coupling.T @ lean, square.diagonal(), square.dtype)
         rest = all_pairs(gram.upper)

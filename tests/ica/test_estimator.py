@@ -259,3 +259,11 @@ def test_an_overwritten_mean_is_broadcast(mix):
     ica.components_ = ica.components_[:, 1:]
     with pytest.raises(ValueError, match=r"components_ of shape .* does not fit X"):
         ica.transform(X)
+
+
+def test_float32_sources_are_white_beside_a_huge_duplicated_channel(rng):
+    X = rng.laplace(size=(500, 3)) @ rng.normal(size=(3, 3)) * [1e9, 1, 1]
+    X = X[:, [0, 1, 2, 0]].astype(np.float32)
+    sources = FastICAEstimator(random_state=0).fit_transform(X)
+    assert sources.dtype == np.float32
+    assert_allclose(np.cov(sources.T, bias=True), np.eye(3), atol=1e-4)

@@ -267,3 +267,15 @@ def test_a_few_rows_get_the_labels_that_they_get_among_many(dtype, metric):
         for rows in new, new.toarray():
             assert_array_equal(model.predict(rows[:5]), model.predict(rows)[:5])
             assert_allclose(model.transform(rows[:5]), model.transform(rows)[:5], rtol=1e-4)
+
+
+@pytest.mark.parametrize("init", STARTS)
+def test_rows_midway_between_centres_get_the_label_that_predict_gives(container, init):
+    for seed in range(150):
+        X = np.random.default_rng(seed).integers(8, size=(12, 1)).astype(float)
+        model = LloydKMeans(3, init=init, n_init=1, refine=False, random_state=seed)
+        labels = model.fit_predict(container(X))
+        assert_array_equal(model.predict(container(X)), labels)
+        means = [X[labels == k].mean(axis=0) for k in range(3)]
+        assert_allclose(model.cluster_centers_, means, atol=1e-12)
+        assert (np.diff(model.cluster_sizes_) <= 0).all()
