@@ -200,7 +200,8 @@ def as_compared(X: NDArray, clusterer: BaseEstimator) -> NDArray:
 def box_around(X: NDArray) -> Box:
     center = X.mean(axis=0)
     left, singular_values, axes = linalg.svd(X - center, full_matrices=False, overwrite_a=True)
-    return Box(center, axes, left.min(axis=0) * singular_values, left.max(axis=0) * singular_values)
+    lengths = np.abs(singular_values)  # LAPACK can give -0.0, which would turn a side inside out.
+    return Box(center, axes, left.min(axis=0) * lengths, left.max(axis=0) * lengths)
 
 
 def cluster_reference(

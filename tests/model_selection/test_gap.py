@@ -144,3 +144,14 @@ def test_refuses_sets_and_names_a_text_column(blobs):
         gap_statistic(LinkageClustering(linkage="average", metric="hamming"), blobs > 2)
     with pytest.raises(ValueError, match="town"):
         gap_statistic(LinkageClustering(), pd.DataFrame({"x": blobs[:, 0], "town": "Ely"}))
+
+
+def test_a_column_of_zeros_of_either_sign_changes_nothing(rng):
+    model = LloydKMeans(random_state=0)
+    for _ in range(10):
+        values = rng.normal(size=(30, 1))
+        signed, plain = (
+            gap_statistic(model, np.c_[zeros, values], [1, 2], 3, random_state=0)
+            for zeros in (0 * values, abs(0 * values))
+        )
+        assert_allclose(signed.gap, plain.gap)
