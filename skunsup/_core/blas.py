@@ -16,31 +16,33 @@ class BlasHold:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._n_holders = 0
+        self._holders: set[int] = set()
         self._process_limits: dict[Any, int] = {}
 
-    def take(self) -> dict[Any, int]:
-        """Return the limits that were lowered, for `release`."""
+    def take(self, found: dict[Any, int]) -> None:
+        """`found` stands for the holder, and receives the limits before they are lowered."""
         with self._lock:
-            found = {library: n for library in _libraries() if (n := library.get_num_threads()) > 1}
-            if not self._n_holders:
+            found |= {blas: n for blas in _libraries() if (n := blas.get_num_threads()) > 1}
+            if not self._holders:
                 self._process_limits = found.copy()
             else:
                 for library in found:  # The others' hold has not reached this thread.
                     self._process_limits.pop(library, None)
-            self._n_holders += 1
+            self._holders.add(id(found))
             for library in found:
                 _set_limit(library, 1)
-        return found
 
     def release(self, found: dict[Any, int]) -> None:
+        """It may be repeated, and may follow a `take` that was cut short."""
         with self._lock:
+            if id(found) not in self._holders:
+                return
             for library, limit in found.items():
                 if library not in self._process_limits:
                     _set_limit(library, limit)
-            self._n_holders -= 1
-            if not self._n_holders:
+            if len(self._holders) == 1:
                 self.restore()
+            self._holders.remove(id(found))
 
     def restore(self) -> None:
         for library, limit in self._process_limits.items():

@@ -22,7 +22,7 @@ from skunsup._core.vectors import peek
 # In turns of `_watch`, of about 5 nanoseconds each.
 _PATIENCE = 40_000
 _HEAD_START = 2_000  # For the caller to reach its kernel. To ask for a held GIL is to fall asleep.
-_UNREAD = np.zeros(1, np.int64)
+_UNREAD = np.zeros(1, np.int64)  # For a `done` that nobody watches.
 
 
 class _Job:
@@ -90,8 +90,10 @@ class Crew:
             elif self._free:  # One is enough to wait for jobs so short that helpers come too late.
                 return
             self._free.add(badge)
-            n_calls, done = int(self._n_calls[0]), job.done if job else _UNREAD
-            if not _watch(self._n_calls, -1 if self._jobs else n_calls, done, _HEAD_START):
+            seen = int(self._n_calls[0])
+            if self._jobs:  # Its call may already be counted.
+                seen -= 1
+            if not _watch(self._n_calls, seen, job.done if job else _UNREAD, _HEAD_START):
                 self._free.discard(badge)
                 if not self._jobs:
                     return

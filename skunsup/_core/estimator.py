@@ -48,7 +48,7 @@ def fitting(method: Method) -> Method:
     def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not get_config()["skip_parameter_validation"]:
             _check_parameters(self)
-        before = vars(self).copy()
+        before, threads = vars(self).copy(), own_threads()
         # For the length of the fit they are Python's, since arithmetic on an np.uint8 wraps around.
         narrow = {
             k: before[k]
@@ -57,10 +57,11 @@ def fitting(method: Method) -> Method:
         }
         vars(self).update({name: int(value) for name, value in narrow.items()})
         try:
-            with own_threads():
+            with threads:
                 return method(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
+            threads.leave()
             raise
         finally:
             vars(self).update(narrow)
@@ -95,7 +96,12 @@ def fitted(method: Method) -> Method:
     @functools.wraps(method)
     def serve(self: Any, *args: Any, **kwargs: Any) -> Any:
         require_fit(self)
-        with own_threads():
-            return method(self, *args, **kwargs)
+        threads = own_threads()
+        try:
+            with threads:
+                return method(self, *args, **kwargs)
+        except BaseException:
+            threads.leave()
+            raise
 
     return cast(Method, serve)

@@ -12,7 +12,7 @@ from skunsup._core.blocks import FLOATS, Block, Csr, stored_values
 from skunsup._core.jit import kernel
 
 LARGEST = 1e145  # Sums of squares of such values, and of their inverses, fit in float64.
-SAFE_SQUARE = 1e280  # A row whose squared length is less needs no other check.
+SAFE_SQUARE = 1e200  # A row whose squared length is less needs no other check.
 
 
 @dataclass(frozen=True)

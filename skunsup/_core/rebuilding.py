@@ -74,6 +74,7 @@ def _write(codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any) -> 
 def _write_part(
     codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any, *part: int
 ) -> None:
+    """`part` is the start and stop of the rows, and then of the columns."""
     width = 2 * REGISTER_BYTES // out.itemsize
     n_panels = min(-(-out.shape[1] // width), 1 + _CACHED_DEPTH // len(axes))
     panels = np.empty((n_panels, len(axes), width), out.dtype)

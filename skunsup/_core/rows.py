@@ -108,7 +108,8 @@ class Rows(ABC):
         if work < 2 * LEAST_WORK:
             return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
         # Each further block has the threads wait for the GIL once more.
-        size = -(-self.shape[0] // (min(work // (4 * LEAST_WORK), _N_BLOCKS) & ~1 or 2))
+        n_pairs = min(max(work // (8 * LEAST_WORK), 1), _N_BLOCKS // 2)
+        size = -(-self.shape[0] // (2 * n_pairs))
         if self.is_sparse:
             most = 1 + self.shape[0] * _BLOCK_ENTRIES[1] // self.n_entries
         else:

@@ -48,14 +48,20 @@ class own_threads:  # A class, as `contextmanager` would add a tenth to a small 
     """
 
     def __init__(self, limit: int | None = None) -> None:
-        self._limit, self._blas = limit or allowed_threads(), _process.blas
+        self._limit, self._before = limit or allowed_threads(), _allowed.get()
+        self._blas = _process.blas
+        self._found: dict[Any, int] = {}
 
     def __enter__(self) -> None:
-        self._found, self._token = self._blas.take(), _allowed.set(self._limit)
+        self._blas.take(self._found)
+        _allowed.set(self._limit)
 
-    def __exit__(self, *error: object) -> None:
-        _allowed.reset(self._token)
+    def leave(self, *error: object) -> None:
+        """Call it again after an error, since Ctrl-C can land within the entry or the exit."""
+        _allowed.set(self._before)
         self._blas.release(self._found)
+
+    __exit__ = leave
 
 
 def scratch(make: Callable[..., Result]) -> Callable[..., Result]:
@@ -131,18 +137,24 @@ def _run_in_order(
 
     def work() -> None:
         nonlocal n_received
+        serial = own_threads(1)
         try:
-            with own_threads(1):
+            with serial:
                 while (position := _pop(waiting)) is not None:
                     finished[position] = function(items[position])
                     with lock:
                         while n_received in finished:
                             receive(finished.pop(n_received))
                             n_received += 1
-        finally:
-            waiting.clear()  # After an error or Ctrl-C, the other threads stop too.
+        except BaseException:
+            waiting.clear()  # The other threads stop too.
+            serial.leave()
+            raise
 
-    _process.crew.share(work, n_threads - 1)
+    try:
+        _process.crew.share(work, n_threads - 1)
+    finally:
+        waiting.clear()  # For a Ctrl-C that lands before the caller has begun its own work.
 
 
 def _pop(stack: list[int]) -> int | None:

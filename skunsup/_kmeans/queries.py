@@ -21,13 +21,14 @@ _TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
 class _Targets(NamedTuple):
     centres: Centres | Points
     spherical: bool
-    demands: Demands | None  # If the rows are still to be checked.
+    demands: Demands | None  # None where the rows have been checked.
 
     def check(self, block: Block, squares: float) -> None:
         """After a kernel has added up the rows' squared lengths in the frame."""
         assert isinstance(self.centres, Centres)
         scale = self.centres.frame.scale
-        if self.demands and not squares / scale / scale < SAFE_SQUARE:
+        is_safe = squares / scale / scale < SAFE_SQUARE  # Never, with a NaN.
+        if self.demands and not is_safe:
             check_block(block, self.demands)
 
 

@@ -33,8 +33,8 @@ def kmeans_plus_plus(
     that a small group far from the others is in it.
     """
     sampler, n_draws = Sampler(data.rows, rng), _sample_size(n_clusters)
-    # For a few seeds, to draw the sample costs as much as to do without.
-    if data.size < min(max(96 // n_clusters, 2), 8) * n_draws and sampler.order is not None:
+    # Few seeds take so few passes that a sample saves time only on a much larger table.
+    if data.size < (8 if n_clusters <= _PICKS else 2) * n_draws and sampler.order is not None:
         order, weights = sampler.order, gathered(data.rows, data.weights)
         rows = data.rows if data.rows.in_memory else data.rows.take(np.arange(len(weights)))
     else:

@@ -23,10 +23,11 @@ def largest_eigenvalues(diagonal: NDArray, beside: NDArray, count: int) -> NDArr
 @kernel
 def _bisect(diagonal: NDArray, beside: NDArray, values: NDArray) -> None:
     """T - x has as many negative pivots as T has eigenvalues below x (Barth et al. 1967)."""
-    size, zeros, largest = len(diagonal), v.wide(values), max(abs(diagonal[0]), _TINY)
+    size, zeros, largest = len(diagonal), v.wide(values), abs(diagonal[0])
     for i in range(size - 1):
         largest = max(largest, max(abs(diagonal[i + 1]), abs(beside[i])))
-    scale = 1 / largest  # So that no square leaves the range of floats.
+    largest *= largest > _TINY
+    scale = 1 / max(largest, _TINY)  # So that no square leaves the range of floats.
     for first in range(0, len(values), v.lanes(zeros)):
         ranks = v.iota(zeros) + (size - len(values) + first)
         x, step = zeros, 3.0  # Gershgorin's bound.

@@ -21,6 +21,8 @@ from skunsup._pca.spectrum import (
     rounding_errors,
 )
 
+_LOOK_WORK = 20  # What the Ritz pairs cost, over the cube of the basis's size.
+
 
 class Operator(Protocol):
     """A Gram matrix, known by its products."""
@@ -101,7 +103,7 @@ class Lanczos:
         """
         wanted = least = goal.size(np.empty(0))
         self._reserve(wanted)
-        work, patience = 0.0, 20
+        work, patience = 0.0, _LOOK_WORK
         while True:
             coupling = self._extend()
             full = self.size + max(self.block.shape[1], 1) > len(self.sizes)
@@ -117,7 +119,8 @@ class Lanczos:
             top = abs(ritz.values[0])
             rounding = EPS * (top + 4 * np.sqrt(top * largest)) + self.operator.floor
             allowed = self.effort.tol * np.abs(ritz.values) + rounding
-            patience = 20 if (residuals <= 1e4 * allowed).all() else 80
+            is_near = (residuals <= 1e4 * allowed).all()
+            patience = _LOOK_WORK * (1 if is_near else 4)
             converged = self.size == self.room or (residuals <= allowed).all()
             if wanted <= self.size and (converged or tired):
                 self.effort.ran_out |= not converged

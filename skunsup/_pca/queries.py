@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.blocks import Block, Csr, as_table, read_only
-from skunsup._core.extent import Demands, check_block
+from skunsup._core.extent import LARGEST, SAFE_SQUARE, Demands, check_block
 from skunsup._core.products import multiply, pack
 from skunsup._core.projection import project
 from skunsup._core.rows import Rows
@@ -24,6 +24,7 @@ class Scores:
         if whiten:
             self.matrix = self.matrix * model.deviations(-1)
         weights = read_only(1 / model.scale) if model.is_scaled else 1.0
+        self.hides_huge = model.is_scaled and model.scale.max() > LARGEST / SAFE_SQUARE**0.5
         if rows.is_sparse:
             self.of_sparse = _SparseProduct(model.mean, weights, self.matrix, rows)
             return
@@ -33,7 +34,8 @@ class Scores:
         self.axes = read_only(self.matrix.T, rows.dtype)
 
     def __call__(self, block: Block, out: NDArray) -> None:
-        if not isinstance(block, Csr) and not project(block, *self.frame, self.axes, out):
+        is_suspect = isinstance(block, Csr) or project(block, *self.frame, self.axes, out)
+        if not (is_suspect or self.hides_huge):
             return
         check_block(block, self.demands)
         if isinstance(block, Csr):

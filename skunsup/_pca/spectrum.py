@@ -107,10 +107,11 @@ def _few_pairs(matrix: NDArray, goal: Goal, most: int) -> Pairs | None:
     size = len(matrix)
     reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, lower=1, lwork=16 * size)
     values = largest_eigenvalues(diagonal, beside, min(goal.count, most))
-    count = goal.size(values[::-1])
+    count = goal.size(values[::-1])  # One more than there are, if they fall short.
     if count > most or values[-count] <= 4 * EPS * values[-1]:
         return None
     one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
     vectors, n_failures = lapack.dstein(diagonal, beside, values[-count:], *one_block)
     vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, vectors[1:], 64 * size)[0]
-    return None if n_failures else Pairs(values[::-1][:count], vectors.T[::-1])
+    failed = n_failures or not np.isfinite(vectors).all()
+    return None if failed else Pairs(values[::-1][:count], vectors.T[::-1])

@@ -211,3 +211,30 @@ def test_dependent_columns_in_distant_units(solver, shape, decades):
         assert pca.rank_ == rank
         assert_allclose(pca.singular_values_[:rank], expected, rtol=1e-6)
         assert_allclose(pca.components_ @ pca.components_.T, np.eye(25), atol=1e-10)
+
+
+@pytest.mark.parametrize("solver", ["gram", "deflation"])
+@pytest.mark.parametrize("shape", [(100, 40), (700, 600)])
+def test_axes_are_orthonormal_where_exactly_nothing_is_left(container, solver, shape):
+    X = np.zeros(shape)
+    X[0, 0] = 1
+    pca = DeflationPCA(3, solver=solver, max_iter=50, random_state=0).fit(container(X))
+    assert pca.rank_ == 1
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(3), atol=1e-12)
+
+
+@pytest.mark.parametrize("solver", ["gram", "deflation"])
+def test_axes_are_orthonormal_down_a_steep_spectrum(rng, solver):
+    left, right = (np.linalg.qr(rng.normal(size=(n, 40)))[0] for n in (200, 40))
+    X = left * 10 ** (-np.arange(40) / 2) @ right
+    axes = DeflationPCA(35, solver=solver, random_state=0).fit(X).components_
+    assert_allclose(axes @ axes.T, np.eye(35), atol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e12, 1e100])
+def test_scaling_hides_no_value_that_is_too_large(rng, unit):
+    X = rng.normal(size=(50, 7)) * unit
+    pca = DeflationPCA(5, scale=True).fit(X)
+    X[-1, -1] = -1e150
+    with pytest.raises(ValueError, match="too large to square"):
+        pca.transform(X)

@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -104,6 +106,38 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threads.parallel_map(step, range(10_000))
     assert len(started) < 10_000
+
+
+def test_an_interrupt_at_any_call_leaves_the_limits_as_found(X):
+    model, before = skunsup.LloydKMeans(2).fit(X), threadpool_info()
+
+    def interrupted(call, countdown):
+        def profile(frame, event, _):  # Signals are handled as calls begin and end.
+            nonlocal countdown
+            is_ours = frame.f_code.co_filename in (threads.__file__, blas.__file__)
+            countdown -= is_ours and event in ("call", "c_return")
+            if countdown == 0:
+                raise KeyboardInterrupt
+
+        sys.setprofile(profile)
+        try:
+            call()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+        return False
+
+    for call in partial(model.predict, X), partial(threads.parallel_map, abs, range(4)):
+        countdown = 1
+        while interrupted(call, countdown):
+            assert threads._allowed.get() == 0
+            countdown += 1
+        assert countdown > 3
+    deadline = time.monotonic() + 60  # A helper may still be on its last item.
+    while threadpool_info() != before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert threadpool_info() == before
 
 
 def test_an_interrupted_fit_leaves_the_last_one_whole(estimator, X, monkeypatch):
