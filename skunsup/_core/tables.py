@@ -61,6 +61,8 @@ def _canonical_csr(X: Any) -> Any:
         if X.format in ("csr", "csc", "bsr"):
             X = getattr(sparse, f"{X.format}_array")((X.data, X.indices, X.indptr), shape=X.shape)
             X.check_format(full_check=True)
+            if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy misses it if the last is not positive.
+                raise ValueError("indptr falls")
         elif X.format == "coo":
             X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
     except ValueError as error:

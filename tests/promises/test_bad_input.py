@@ -74,6 +74,15 @@ def test_sparse_rows_are_checked_alike_in_any_pieces(monkeypatch, rows, tidy):
         assert tables._is_canonical(X) == expected
 
 
+@pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize(("place", "value"), [(-1, 0), (-1, -1), (3, -(2**31)), (3, 2**31 - 1)])
+def test_a_broken_index_pointer_is_refused(X, container, place, value):
+    held = container(X)
+    held.indptr[place] = value
+    with pytest.raises(ValueError, match="index out of range"):
+        LloydKMeans(2).fit(held)
+
+
 def test_nan_is_refused_or_is_a_missing_value(estimator, X):
     if estimator.__sklearn_tags__().input_tags.allow_nan:
         assert np.isfinite(estimator.fit_transform(frame_with(X, np.nan))).all()
