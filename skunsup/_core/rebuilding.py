@@ -58,7 +58,7 @@ def _is_small_block(X: Any, axes: NDArray) -> bool:
 def _write(codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any) -> None:
     """Threads that have no other block to work on share its rows, or else its columns."""
     n_rows, n_columns = out.shape
-    work = (out.nbytes + n_rows * 64) * (len(axes) + _STORE_WORK) + 16 * axes.nbytes
+    work = (out.nbytes + n_rows * 64) * (len(axes) + _STORE_WORK) + 8 * axes.nbytes
     if work < 2 * _THREAD_WORK:
         _write_part(codes, out, axes, scale, mean, 0, n_rows, 0, n_columns)
         return
@@ -96,7 +96,7 @@ def rebuild(
 ) -> None:
     """out = codes @ axes * scale + mean, in these rows and columns. None is left out."""
     like = wide(out)
-    if len(out) == 1 and len(axes) > 16:
+    if len(out) == 1:
         _rebuild_one(codes, axes, scale, mean, out[0], begin, end)
         return
     for first in range(top, bottom, _PANEL_ROWS):
@@ -119,7 +119,7 @@ def rebuild(
 def _rebuild_one(
     codes: Block, axes: NDArray, scale: Any, mean: Any, out: NDArray, begin: int, end: int
 ) -> None:
-    """To read many axes in panels would take twice as long."""
+    """To copy the axes into panels would take longer than to use them."""
     for j in range(np.uint64(begin), np.uint64(end)):
         out[j] = 0
     (start, stop), columns, sums = span(codes, 0), axes[:, begin:end], out[begin:end]

@@ -28,7 +28,7 @@ class Points(NamedTuple):
 
 
 def are_few(rows: Rows) -> bool:
-    return rows.shape[0] <= _FEW_ROWS or rows.n_entries + rows.shape[0] < rows.shape[1]
+    return rows.shape[0] <= _FEW_ROWS or rows.n_entries + rows.shape[0] < 2 * rows.shape[1]
 
 
 def as_points(points: NDArray, is_sparse: bool) -> Points:
