@@ -39,8 +39,11 @@ def build_tree(
     with progress_bar(verbose, "LinkageClustering", pairs.n_rows - 1) as advance:
         if graph is not None:
             merges = _along_graph(code, pairs, graph, advance)
-        elif code == SINGLE and pairs.n_rows > min(SMALL, pairs.tile):
-            merges = _by_spanning_tree(pairs, advance)
+        elif code == SINGLE and (points := _crowded_points(pairs)):
+            tree = boruvka(points.rows, advance)
+            merges = tree._replace(costs=from_squared(tree.costs, points.metric))
+        elif code == SINGLE and pairs.n_rows > min(SMALL // 2, 3 * pairs.tile):
+            merges = _heights(spanning_tree(pairs, advance), pairs.is_squared)
         elif (points := _centre_points(code, pairs)) and not _suits_matrix(code, pairs):
             merges = _by_centres(code, points, advance)
         else:
@@ -59,13 +62,13 @@ def _pairs(X: Any, metric: Metric) -> Pairs:
     return Given(X)
 
 
-def _by_spanning_tree(pairs: Pairs, advance: Advance) -> Merges:
-    if isinstance(pairs, Measured) and (points := pairs.points).is_euclidean:
-        n, d = points.rows.shape
-        if not (sparse.issparse(points.rows) or points.blank.any()) and n > 2 ** (d + 4):
-            tree = boruvka(points.rows, advance)
-            return tree._replace(costs=from_squared(tree.costs, points.metric))
-    return _heights(spanning_tree(pairs, advance), pairs.is_squared)
+def _crowded_points(pairs: Pairs) -> Points | None:
+    """The rows, if they are so many for their columns that a k-d tree pays."""
+    if not isinstance(pairs, Measured) or not (points := pairs.points).is_euclidean:
+        return None
+    n, d = points.rows.shape
+    is_plain = not (sparse.issparse(points.rows) or points.blank.any())
+    return points if is_plain and n > max(min(SMALL, pairs.tile), 2 ** (d + 4)) else None
 
 
 def _along_graph(code: int, pairs: Pairs, graph: Any, advance: Advance) -> Merges:
