@@ -176,6 +176,12 @@ def shaped_call(subject: Subject, shape: tuple, method: str, n_rows: int, model:
     return partial(getattr(estimator, method), X)
 
 
+def queries_of(subject: Subject, form: str) -> list[str]:
+    """Those that the peer has. Text is not rebuilt, as it would be too large."""
+    methods = ["transform", "predict"] + ["inverse_transform"] * (form != "text")
+    return [method for method in methods if hasattr(subject.peer(), method)]
+
+
 def label_free_score(estimator: Any, X: Any, y: None = None) -> float:
     """A score that costs both sides the same, for where scikit-learn's estimator has none."""
     if hasattr(estimator, "labels_"):
@@ -230,11 +236,8 @@ def cases(name: str) -> Iterator[Case]:
     for shape in plan.shapes:
         n_rows, label = shape[0], "{}x{} K={} {}".format(*shape)
         yield case(f"fit {label}", shaped_call, shape, "fit", n_rows)
-        for method in "transform", "predict", "inverse_transform":
-            is_too_large = method == "inverse_transform" and shape[3] == "text"
-            if hasattr(subject.peer(), method) and not is_too_large:
-                for n in sorted({1, 100, n_rows}):
-                    yield case(f"{method} {n} of {label}", shaped_call, shape, method, n)
+        for method, n in product(queries_of(subject, shape[3]), sorted({1, 100, n_rows})):
+            yield case(f"{method} {n} of {label}", shaped_call, shape, method, n)
 
     yield case(f"Pipeline {some_rows}", pipeline, some_rows)
     for n_jobs in 1, 2:

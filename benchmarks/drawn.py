@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .calls import FORMS, Case, built
+from .calls import FORMS, Case, built, queries_of
 from .subjects import SUBJECTS, Model, synthetic, synthetic_text
 
 
@@ -102,8 +102,6 @@ def drawn_cases(name: str, seeds: range) -> Iterator[Case]:
         drawn = draw(name, seed)
         options = LIMITS[name].options[drawn.option].values()
         label = "#{} {}x{} K={} {} {}".format(seed, *drawn) + "".join(f" {o}" for o in options)
-        for method in "fit", "transform", "predict", "inverse_transform":
-            is_too_large = method == "inverse_transform" and drawn.form == "text"
-            if hasattr(subject.peer(), method) and not is_too_large:
-                prepare = partial(drawn_call, name, drawn, method)
-                yield Case(f"{name} {method} {label}", prepare, subject.ours, subject.peer)
+        for method in "fit", *queries_of(subject, drawn.form):
+            prepare = partial(drawn_call, name, drawn, method)
+            yield Case(f"{name} {method} {label}", prepare, subject.ours, subject.peer)

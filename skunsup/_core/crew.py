@@ -12,12 +12,15 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.jit import kernel
 from skunsup._core.vectors import peek
+
+Item = TypeVar("Item")
 
 # In turns of `_watch`, of about 5 nanoseconds each.
 _PATIENCE = 40_000
@@ -84,7 +87,7 @@ class Crew:
     def _serve(self, badge: object) -> None:
         while True:
             self._free.discard(badge)
-            job = self._take()
+            job = take_first(self._jobs)
             if job:
                 job.run()
             elif self._free:  # One is enough to wait for jobs so short that helpers come too late.
@@ -98,11 +101,13 @@ class Crew:
                 if not self._jobs:
                     return
 
-    def _take(self) -> _Job | None:
-        try:
-            return self._jobs.popleft()
-        except IndexError:
-            return None
+
+def take_first(queue: deque[Item]) -> Item | None:
+    """In one step, since another thread may empty the queue after a look at it."""
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
 
 
 @functools.cache

@@ -12,15 +12,7 @@ from skunsup._core.jit import inline, kernel
 from skunsup._core.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.threads import allowed_threads, parallel_ranges
 from skunsup._core.validation import code_rows
-from skunsup._core.vectors import (
-    REGISTER_BYTES,
-    fma,
-    lanes,
-    load_first,
-    store,
-    store_first,
-    wide,
-)
+from skunsup._core.vectors import fma, lanes, load_first, store, store_first, wide
 
 _PANEL_ROWS = 20 * TILE_ROWS  # Rows that share one copy of the panels.
 _CACHED_DEPTH = 192  # Of all panels together.
@@ -75,7 +67,7 @@ def _write_part(
     codes: Block, out: NDArray, axes: NDArray, scale: Any, mean: Any, *part: int
 ) -> None:
     """`part` is the start and stop of the rows, and then of the columns."""
-    width = 2 * REGISTER_BYTES // out.itemsize
+    width = panel_width(out.dtype)
     n_panels = min(-(-out.shape[1] // width), 1 + _CACHED_DEPTH // len(axes))
     panels = np.empty((n_panels, len(axes), width), out.dtype)
     rebuild(codes, axes, scale, mean, panels, out, *part)

@@ -24,7 +24,7 @@ Step = Callable[..., Any]
 _N_BLOCKS = 16
 _BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _CACHED_ENTRIES = 2**18
-LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
+_LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
 _ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
 
 
@@ -98,17 +98,21 @@ class Rows(ABC):
         """Like `recut`, in one block or in an even number of equal ones."""
         return self.recut(even_share(self.shape[0], most_rows))
 
-    def product_work(self, n_columns: int) -> int:
+    def is_quick_product(self, n_columns: int) -> bool:
+        """Whether a product with so many columns is too short to share among threads."""
+        return self._product_work(n_columns) < 2 * _LEAST_WORK
+
+    def _product_work(self, n_columns: int) -> int:
         """Of a product with so many columns, in multiplications, and with the reading."""
         return self.n_entries * (n_columns + 16) * (4 if self.is_sparse else 1)
 
     def cut_for_product(self, n_columns: int) -> Self:
         """For a product with so many columns: blocks that stay cached, and keep threads busy."""
-        work = self.product_work(n_columns)
-        if work < 2 * LEAST_WORK:
+        if self.is_quick_product(n_columns):
             return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
+        work = self._product_work(n_columns)
         # Each further block has the threads wait for the GIL once more.
-        n_pairs = min(max(work // (8 * LEAST_WORK), 1), _N_BLOCKS // 2)
+        n_pairs = min(max(work // (8 * _LEAST_WORK), 1), _N_BLOCKS // 2)
         size = -(-self.shape[0] // (2 * n_pairs))
         if self.is_sparse:
             most = 1 + self.shape[0] * _BLOCK_ENTRIES[1] // self.n_entries

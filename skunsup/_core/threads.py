@@ -3,12 +3,13 @@
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from skunsup._core.blas import BlasHold
-from skunsup._core.crew import Crew
+from skunsup._core.crew import Crew, take_first
 from skunsup._core.sklearn_private import effective_n_threads
 
 Item = TypeVar("Item")
@@ -131,7 +132,7 @@ def _run_in_order(
             receive(function(item))
         return
 
-    waiting = list(reversed(range(len(items))))
+    waiting = deque(range(len(items)))
     finished: dict[int, Result] = {}
     lock, n_received = threading.Lock(), 0
 
@@ -140,7 +141,7 @@ def _run_in_order(
         serial = own_threads(1)
         try:
             with serial:
-                while (position := _pop(waiting)) is not None:
+                while (position := take_first(waiting)) is not None:
                     finished[position] = function(items[position])
                     with lock:
                         while n_received in finished:
@@ -155,10 +156,3 @@ def _run_in_order(
         _process.crew.share(work, n_threads - 1)
     finally:
         waiting.clear()  # For a Ctrl-C that lands before the caller has begun its own work.
-
-
-def _pop(stack: list[int]) -> int | None:
-    try:
-        return stack.pop()
-    except IndexError:
-        return None

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from skunsup._core.blocks import Block, as_block, as_table, read_only
 from skunsup._core.extent import power_of_two_above
 from skunsup._core.metrics import Metric, prepare
-from skunsup._core.rows import LEAST_WORK, PerBlock, Rows
+from skunsup._core.rows import PerBlock, Rows
 
 
 class Data(NamedTuple):
@@ -65,7 +65,7 @@ def is_blank(block: Block) -> NDArray:
 def _cut_for_sums(rows: Rows, n_clusters: int) -> Rows:
     """Large blocks: a late pass does little for a row, and each block returns a table of sums."""
     table = n_clusters * rows.shape[1]
-    is_quick = rows.product_work(n_clusters) < 2 * LEAST_WORK
+    is_quick = rows.is_quick_product(n_clusters)
     if is_quick or (rows.is_sparse and table > 4 * rows.n_entries):  # A second one would not pay.
         return rows.recut(rows.shape[0])
     for_sums = min(48 * table, max(8 * table, 2**22))
