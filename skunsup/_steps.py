@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skunsup._core.metric_params import fit_metric
-from skunsup._core.metrics import Metric
+from skunsup._core.metrics.pairwise import Metric
+from skunsup._core.metrics.params import fit_metric
 
 
 def steps_of(estimator: Any) -> list[BaseEstimator]:

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import inline, kernel
-from skunsup._core.vectors import (
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
     REGISTER_BYTES,
     fma,
     iota,

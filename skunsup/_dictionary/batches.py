@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.data.rows import LocalRows, Rows
 
 _MIN_ROWS = 48
 _ORDERED_AT_ONCE = 2**16  # Rows.

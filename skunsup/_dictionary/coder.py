@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import Block, Csr, as_table, read_only, stored_values, with_values
-from skunsup._core.products import aligned_zeros, multiply, pack
-from skunsup._core.rows import LocalRows, Rows, even_share
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.data.blocks import Block, Csr, as_table, read_only, stored_values, with_values
+from skunsup._core.data.rows import LocalRows, Rows, even_share
+from skunsup._core.linalg.products import multiply, pack
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._dictionary.active_set import STRIDE, write_codes
 from skunsup._dictionary.batches import rows_within
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, Csr, add_row, as_table, entry, row_dot
-from skunsup._core.jit import kernel
-from skunsup._core.products import aligned_zeros
-from skunsup._core.rows import LocalRows, Rows
-from skunsup._core.threads import parallel_sum
+from skunsup._core.data.blocks import Block, Csr, add_row, as_table, entry, row_dot
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.parallel.threads import parallel_sum
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import kernel
 from skunsup._dictionary.batches import Part, rows_within
 from skunsup._dictionary.coder import Coder, block_rows, cast, evened
 

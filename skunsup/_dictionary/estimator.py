@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
-from skunsup._core.moments import Moments
-from skunsup._core.progress import Advance, progress_bar
-from skunsup._core.rebuilding import rebuilt
-from skunsup._core.rows import Rows
-from skunsup._core.seeds import seeded
-from skunsup._core.signs import signs
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.progress import Advance, progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.reconstruction import rebuilt
+from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.data.moments import Moments
+from skunsup._core.data.rows import Rows
+from skunsup._core.data.tables import float_type
+from skunsup._core.linalg.signs import signs
+from skunsup._core.parallel.threads import add
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._core.tables import float_type
-from skunsup._core.threads import add
-from skunsup._core.validation import query_rows, training_rows
 from skunsup._dictionary import transforms
 from skunsup._dictionary.batches import rows_at_hand
 from skunsup._dictionary.coder import Coder, Problem
@@ -138,7 +138,7 @@ class SparseDictionary(Estimator):
         "batch_size": [Interval(Integral, 1, None, closed="left"), None],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "random_state": ["random_state"],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
 
@@ -196,7 +196,7 @@ class SparseDictionary(Estimator):
             settings = self._settings(problem, rng, advance)
             settings = settings._replace(
                 usual_alpha=usual_alpha,
-                dtype=learning_dtype(moments, rows.extent.magnitude, problem.alpha),
+                dtype=learning_dtype(moments, rows.value_range.magnitude, problem.alpha),
             )
             max_rows = int(self.max_iter) * rows.shape[0]
             learned = learn(
@@ -320,8 +320,7 @@ class SparseDictionary(Estimator):
 
     def _generator(self, n_steps: int) -> Generator:
         """With a fixed `random_state`, each call of `partial_fit` still draws other numbers."""
-        with seeded(self.random_state) as rng:
-            return np.random.default_rng([rng.randint(2**31), n_steps])
+        return np.random.default_rng([random_generator(self.random_state).randint(2**31), n_steps])
 
     def _start(self, rows: Rows, rng: Generator) -> tuple[Rows, NDArray]:
         """The rows at hand, and the first atoms."""
@@ -367,7 +366,7 @@ class SparseDictionary(Estimator):
         self.components_, self._usage, self._n_rows, self.n_steps_ = state
         self.alpha_, self._n_nonzero, self._positive_code = problem
         self.n_components_ = len(state.atoms)
-        if rows.extent.magnitude > 0 and not state.usage.any():
+        if rows.value_range.magnitude > 0 and not state.usage.any():
             remedy = f"Lower alpha={self.alpha_:.3g}"
             if self.positive_code and self.positive_dict:
                 remedy += ", or drop positive_code or positive_dict if X is negative"

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.progress import Advance
-from skunsup._core.rows import Rows
+from skunsup._core.base.progress import Advance
+from skunsup._core.data.rows import Rows
 from skunsup._dictionary.batches import Batches, random_rows
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import batch_statistics, descend, unit_rows

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, as_table
+from skunsup._core.data.blocks import Block, as_table
 from skunsup._dictionary.coder import Coder, Problem, cast, squared_lengths
 from skunsup._dictionary.descent import unit_rows
 

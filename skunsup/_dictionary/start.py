@@ -6,10 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, Csr, as_block, as_dense, as_table
-from skunsup._core.memory import check_room
-from skunsup._core.moments import Moments, block_moments
-from skunsup._core.rows import Rows
+from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.moments import Moments, block_moments
+from skunsup._core.data.rows import Rows
 from skunsup._dictionary.batches import random_rows
 from skunsup._dictionary.descent import unit_rows
 
@@ -27,7 +27,7 @@ def typical_moments(rows: Rows, at_hand: Rows) -> Moments:
     peaks = np.sort(sample[sample > 0])
     if len(peaks):
         limit = _GROSS * float(peaks[(len(peaks) - 1) * 49 // 50])
-        if rows.extent.magnitude > limit or len(peaks) < 0.9 * len(sample):
+        if rows.value_range.magnitude > limit or len(peaks) < 0.9 * len(sample):
             return rows.sum(_moments_below, limit)
     return rows.sum(block_moments)
 

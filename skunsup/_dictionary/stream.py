@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.rows import Rows
+from skunsup._core.data.rows import Rows
 from skunsup._dictionary.batches import Batches, random_parts
 from skunsup._dictionary.coder import Coder
 from skunsup._dictionary.descent import batch_statistics, descend, unit_rows

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import Block
-from skunsup._core.held_out import hidden_column_score
-from skunsup._core.rows import Rows
-from skunsup._core.validation import is_dask_array
+from skunsup._core.base.held_out import hidden_column_score
+from skunsup._core.base.validation import is_dask_array
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
 from skunsup._dictionary.coder import Coder, Problem, in_blocks
 
 

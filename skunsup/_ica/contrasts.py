@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.elementary import exp, tanh
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, padded_zeros, product_tile, tile_rows
-from skunsup._core.vectors import fma, iota, lanes, load, splat, store, total, where, wide
+from skunsup._core.data.blocks import read_only
+from skunsup._core.linalg.products import TILE_ROWS, padded_zeros, product_tile, tile_rows
+from skunsup._core.simd.elementary import exp, tanh
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import fma, iota, lanes, load, splat, store, total, where, wide
 from skunsup._ica.signals import SignalBlock
 
 NAMES = "logcosh", "exp", "cube"

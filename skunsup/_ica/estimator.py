@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 
-from skunsup._core.blocks import read_only
-from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
-from skunsup._core.progress import progress_bar
-from skunsup._core.rebuilding import rebuilt
-from skunsup._core.seeds import seeded
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.reconstruction import rebuilt
+from skunsup._core.base.validation import query_rows, training_rows, unchecked_rows
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.tables import float_type
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
-from skunsup._core.tables import float_type
-from skunsup._core.validation import query_rows, training_rows, unchecked_rows
 from skunsup._ica import model, sources
 from skunsup._ica.contrasts import NAMES, make_contrast
 from skunsup._ica.driver import ALGORITHMS
@@ -125,7 +125,7 @@ class FastICAEstimator(Estimator):
         "w_init": ["array-like", None],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
 
@@ -178,7 +178,8 @@ class FastICAEstimator(Estimator):
         is_exacting = self.tol < _SINGLE_PRECISION_TOL or callable(self.fun)
         precision = np.float64 if is_exacting else np.float32
 
-        with seeded(self.random_state) as rng, progress_bar(self.verbose, "ICA passes") as advance:
+        rng = random_generator(self.random_state)
+        with progress_bar(self.verbose, "ICA passes") as advance:
             whitening = (
                 principal_whitening(rows, self.n_components, rng)
                 if self.whiten
@@ -223,14 +224,19 @@ class FastICAEstimator(Estimator):
         sources : ndarray of shape (n_samples, n_components)
             One source in each column. It is lazy for a Dask array.
         """
-        rows, demands = unchecked_rows(self, X, allow_sparse=False)
+        rows, requirements = unchecked_rows(self, X, allow_sparse=False)
         components = np.asarray(self.components_)
         if components.shape[1:] != rows.shape[1:]:  # People overwrite it, and kernels trust it.
             raise ValueError(f"components_ of shape {components.shape} does not fit X. Fit again.")
         dtype = np.result_type(rows.dtype, float_type(components.dtype))
         mean, components = self._mean(rows.shape[1], dtype), read_only(components, dtype)
         return rows.cut_for_product(len(components)).fill(
-            model.unmix_block, mean, components, demands, tail=(len(components),), dtype=rows.dtype
+            model.unmix_block,
+            mean,
+            components,
+            requirements,
+            tail=(len(components),),
+            dtype=rows.dtype,
         )
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:

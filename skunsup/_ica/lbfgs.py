@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import add_row, row_dot
-from skunsup._core.jit import kernel
+from skunsup._core.data.blocks import add_row, row_dot
+from skunsup._core.simd.jit import kernel
 
 _LENGTH = 10
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.extent import Demands, check_block
-from skunsup._core.projection import project
-from skunsup._core.signs import signs
+from skunsup._core.data.value_range import Requirements, check_block
+from skunsup._core.linalg.projection import project
+from skunsup._core.linalg.signs import signs
 from skunsup._ica.sources import POWERS, are_unidentifiable, fit_densities, power_sums
 from skunsup._ica.whitening import Whitening
 
@@ -34,10 +34,10 @@ def likelihood_terms(moments: NDArray, whitening: Whitening, scale: float) -> tu
 
 
 def unmix_block(
-    block: NDArray, out: NDArray, mean: NDArray, components: NDArray, demands: Demands
+    block: NDArray, out: NDArray, mean: NDArray, components: NDArray, requirements: Requirements
 ) -> None:
     if project(block, mean, 1.0, components, out):
-        check_block(block, demands)
+        check_block(block, requirements)
 
 
 def remove_from_block(

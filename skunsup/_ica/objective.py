@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.progress import Advance
+from skunsup._core.base.progress import Advance
 from skunsup._ica.contrasts import Contrast
 from skunsup._ica.signals import Signals
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.products import aligned_zeros
-from skunsup._core.projection import project
-from skunsup._core.rows import Rows, Step
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.rows import Rows, Step
+from skunsup._core.linalg.projection import project
+from skunsup._core.simd.aligned import aligned_zeros
 
 _BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
 _N_BLOCKS = 32

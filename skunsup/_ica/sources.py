@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.vectors import fma, lanes, load_first, splat, sqrt, total
+from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.vectors import fma, lanes, load_first, splat, sqrt, total
 from skunsup._ica.signals import SignalBlock, Signals
 
 # The shapes that a density may take. Past 4, one new row beyond the edge would swamp a score.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.rows import Rows
+from skunsup._core.data.rows import Rows
 from skunsup._pca.driver import Axes, principal_axes
 
 # The share of the variance below which what whitening drops is lost in rounding.
@@ -52,10 +52,10 @@ def principal_whitening(
     axes = pca.components[:k] * np.where(pca.components[:k, :1] < -1e-6, -1, 1)
     deviations = pca.singular_values[:k] / math.sqrt(n_samples)
     smallest, largest = float(np.finfo(rows.dtype).tiny), float(np.finfo(rows.dtype).max)
-    if deviations[-1] < 1e3 * smallest or rows.extent.magnitude > 1e-6 * largest:
+    if deviations[-1] < 1e3 * smallest or rows.value_range.magnitude > 1e-6 * largest:
         raise ValueError(
-            f"The values of X, up to {rows.extent.magnitude:.3g}, would make the model overflow "
-            f"{rows.dtype}. Rescale X towards 1, or convert it to float64."
+            f"The values of X, up to {rows.value_range.magnitude:.3g}, would make the model "
+            f"overflow {rows.dtype}. Rescale X towards 1, or convert it to float64."
         )
     variance = pca.columns.total_squares / n_samples
     dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[precision] * variance)
@@ -82,10 +82,10 @@ def _n_too_fine(block: NDArray) -> int:
 
 
 def no_whitening(rows: Rows) -> Whitening:
-    if not _WHITE_RANGE[0] < rows.extent.magnitude < _WHITE_RANGE[1]:
+    if not _WHITE_RANGE[0] < rows.value_range.magnitude < _WHITE_RANGE[1]:
         raise ValueError(
             "whiten=False needs X of unit variance, but its largest magnitude is "
-            f"{rows.extent.magnitude:.3g}. Use whiten='unit-variance'."
+            f"{rows.value_range.magnitude:.3g}. Use whiten='unit-variance'."
         )
     n_features = rows.shape[1]
     return Whitening(np.zeros(n_features), np.eye(n_features), np.ones(n_features), 1.0, rows.dtype)

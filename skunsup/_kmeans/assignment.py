@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import Block, read_only
-from skunsup._core.jit import inline, kernel
-from skunsup._core.threads import scratch
+from skunsup._core.data.blocks import Block, read_only
+from skunsup._core.parallel.threads import scratch
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import inline, kernel
 from skunsup._kmeans import screening as s
 from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
 from skunsup._kmeans.offsets import Sums, no_sums, tally

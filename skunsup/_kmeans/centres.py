@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import transpose_into
-from skunsup._core.distances import Frame, make_frame
-from skunsup._core.jit import kernel
-from skunsup._core.products import TILE_ROWS, aligned_zeros, panel_width
-from skunsup._core.rows import Rows
-from skunsup._core.threads import parallel_map
+from skunsup._core.data.blocks import transpose_into
+from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.products import TILE_ROWS, panel_width
+from skunsup._core.metrics.euclidean import Frame, make_frame
+from skunsup._core.parallel.threads import parallel_map
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import kernel
 
 ROUND_UP, ROUND_DOWN = np.float32(1 + 4e-7), np.float32(1 - 4e-7)  # Past a few float32 roundings.
 

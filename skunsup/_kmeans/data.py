@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from skunsup._core.blocks import Block, as_block, as_table, read_only
-from skunsup._core.extent import power_of_two_above
-from skunsup._core.metrics import Metric, prepare
-from skunsup._core.rows import PerBlock, Rows
+from skunsup._core.data.blocks import Block, as_block, as_table, read_only
+from skunsup._core.data.rows import PerBlock, Rows
+from skunsup._core.data.value_range import power_of_two_above
+from skunsup._core.metrics.pairwise import Metric, prepare
 
 
 class Data(NamedTuple):
@@ -26,7 +26,7 @@ class Data(NamedTuple):
 
 def weigh(rows: Rows, sample_weight: Any, n_clusters: int, *, metric: str, dtype: np.dtype) -> Data:
     n_rows, spherical = rows.shape[0], metric == "cosine"
-    radius = 1.0 if spherical else rows.extent.magnitude or 1.0
+    radius = 1.0 if spherical else rows.value_range.magnitude or 1.0
     rows = _cut_for_sums(directions(rows) if spherical else rows, n_clusters).held()
     if sample_weight is None:
         weights, unit, size = rows.keep(_ones), 1.0, float(n_rows)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import Block, Csr, read_only
-from skunsup._core.jit import kernel
-from skunsup._core.rows import Rows
-from skunsup._core.tables import float_type
+from skunsup._core.data.blocks import Block, Csr, read_only
+from skunsup._core.data.rows import Rows
+from skunsup._core.data.tables import float_type
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.offsets import by_clusters, squared_offset
 
 _FEW_ROWS = 24

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.extent import block_extent
-from skunsup._core.progress import Advance, silent
-from skunsup._core.rows import LocalRows
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans.data import Data, weigh
 from skunsup._kmeans.lloyd import Run, Stopping, lloyd
 from skunsup._kmeans.partition import Partition, Spread, spread_of
@@ -70,7 +69,6 @@ def _by_size(partition: Partition) -> NDArray:
 def rough_cells(X: NDArray, sample: NDArray, n_cells: int, n_steps: int) -> tuple[NDArray, NDArray]:
     """Centres from a few steps on a shuffled sample of X, and each row's nearest one."""
     rows = LocalRows(sample)
-    rows.extent = rows.sum(block_extent)
     data = weigh(rows, None, n_cells, metric="euclidean", dtype=rows.dtype)
     centres = kmeans(data, sample[:n_cells].astype(np.float64), max_iter=n_steps, tol=0).centres
     return centres, nearest(LocalRows(X), centres)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
+from skunsup._core.data.blocks import Block
 from skunsup._kmeans.assignment import Bounds
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.partition import Partition, row_squares

@@ -11,14 +11,14 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.extent import LARGEST, Demands
-from skunsup._core.progress import progress_bar
-from skunsup._core.rows import LocalRows, Rows
-from skunsup._core.seeds import seeded
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.validation import is_dask_array, training_rows, unchecked_rows
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.data.tables import to_table
+from skunsup._core.data.value_range import LARGEST, Requirements
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._core.tables import to_table
-from skunsup._core.validation import is_dask_array, training_rows, unchecked_rows
 from skunsup._kmeans import queries
 from skunsup._kmeans.data import Data, checked_weights, weigh
 from skunsup._kmeans.driver import kmeans
@@ -111,7 +111,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         "metric": [StrOptions({"euclidean", "cosine"})],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
-        "random_state": ["random_state"],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
 
@@ -203,7 +203,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         if (self.n_clusters, self.metric) != (len(self.cluster_sizes_), self.effective_metric_):
             raise ValueError("n_clusters or metric has changed since the last batch. Call fit.")
         dtype = self.cluster_centers_.dtype
-        if rows.extent.magnitude > float(np.finfo(dtype).max):
+        if rows.value_range.magnitude > float(np.finfo(dtype).max):
             raise ValueError(f"X has values too large for the {dtype} of the earlier batches.")
         centres = self._centres().astype(np.float64)
         data = weigh(rows, sample_weight, len(centres), metric=self.metric, dtype=dtype)
@@ -278,9 +278,11 @@ class LloydKMeans(ClusterMixin, Estimator):
         score : float
             From 0 to 1; higher is better. One cluster scores 0.
         """
-        rows, centres, metric, demands = self._query(X)
+        rows, centres, metric, requirements = self._query(X)
         weights = None if sample_weight is None else checked_weights(sample_weight, rows.shape[0])
-        return queries.mean_separation(rows, centres, metric, demands, self.cluster_sizes_, weights)
+        return queries.mean_separation(
+            rows, centres, metric, requirements, self.cluster_sizes_, weights
+        )
 
     def _cluster(self, rows: Rows, sample_weight: Any, *, largest_first: bool) -> Clustering:
         if rows.shape[0] < self.n_clusters:
@@ -291,7 +293,8 @@ class LloydKMeans(ClusterMixin, Estimator):
         self.effective_metric_ = self.metric
         data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=rows.dtype)
         n_init = (1 if self._has_spread_start() else 10) if self.n_init == "auto" else self.n_init
-        with seeded(self.random_state) as rng, progress_bar(self.verbose, "k-means") as advance:
+        rng = random_generator(self.random_state)
+        with progress_bar(self.verbose, "k-means") as advance:
             start: Any = functools.partial(self._start, rows, data, rng)
             if self._has_given_start():
                 start, n_init = self._checked_start(self.init, rows), 1
@@ -343,9 +346,9 @@ class LloydKMeans(ClusterMixin, Estimator):
         self.n_iter_, self._residuals = clustering.n_iter, clustering.residuals
         return self
 
-    def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str, Demands]:
-        (rows, demands), centres = unchecked_rows(self, X), self._centres()
-        return rows.cut_for_product(len(centres)), centres, self.effective_metric_, demands
+    def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str, Requirements]:
+        (rows, requirements), centres = unchecked_rows(self, X), self._centres()
+        return rows.cut_for_product(len(centres)), centres, self.effective_metric_, requirements
 
     def _centres(self) -> NDArray:
         """People overwrite `cluster_centers_`, and kernels trust its shape."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans.table import rough_distances
 
 _CENTRES_AT_A_TIME = 512

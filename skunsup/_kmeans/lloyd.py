@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.jit import kernel
-from skunsup._core.progress import Advance, silent
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.empty_clusters import relocate
 from skunsup._kmeans.offsets import by_clusters
 from skunsup._kmeans.partition import Partition

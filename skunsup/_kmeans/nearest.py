@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import Block
-from skunsup._core.jit import kernel
-from skunsup._core.slabs import line_up
+from skunsup._core.data.blocks import Block
+from skunsup._core.linalg.transposed_tiles import line_up
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans import screening as s
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.screening import HEAT, Heat

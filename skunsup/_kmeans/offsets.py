@@ -7,11 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, add_row, entry, is_dense
-from skunsup._core.distances import squared_distance
-from skunsup._core.jit import by_type, inline, kernel
-from skunsup._core.threads import sum_over_ranges
-from skunsup._core.vectors import REGISTER_BYTES, fma, lanes, load, load_first, store, store_first
+from skunsup._core.data.blocks import Block, add_row, entry, is_dense
+from skunsup._core.metrics.euclidean import squared_distance
+from skunsup._core.parallel.threads import sum_over_ranges
+from skunsup._core.simd.jit import by_type, inline, kernel
+from skunsup._core.simd.vectors import (
+    REGISTER_BYTES,
+    fma,
+    lanes,
+    load,
+    load_first,
+    store,
+    store_first,
+)
 
 _TABLE_ENTRIES = 2**17  # Worth a thread. With text, these tables are larger than the rows.
 

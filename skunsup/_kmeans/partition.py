@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, read_only
-from skunsup._core.jit import kernel
+from skunsup._core.data.blocks import Block, read_only
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.assignment import Bounds, assign, no_bounds
 from skunsup._kmeans.centres import Centres, arrange, move
 from skunsup._kmeans.data import Data, is_blank

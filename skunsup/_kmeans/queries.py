@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block
-from skunsup._core.cluster_score import separation
-from skunsup._core.extent import SAFE_SQUARE, Demands, check_block, checked_block
-from skunsup._core.rows import Rows
+from skunsup._core.base.cluster_score import separation
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
+from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block, checked_block
 from skunsup._kmeans.centres import Centres, fixed_centres
 from skunsup._kmeans.data import directions, is_blank
 from skunsup._kmeans.direct import Points, are_few, as_points
@@ -21,27 +21,29 @@ _TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
 class _Targets(NamedTuple):
     centres: Centres | Points
     spherical: bool
-    demands: Demands | None  # None where the rows have been checked.
+    requirements: Requirements | None  # None where the rows have been checked.
 
     def check(self, block: Block, squares: float) -> None:
         """After a kernel has added up the rows' squared lengths in the frame."""
         assert isinstance(self.centres, Centres)
         scale = self.centres.frame.scale
         is_safe = squares / scale / scale < SAFE_SQUARE  # Never, with a NaN.
-        if self.demands and not is_safe:
-            check_block(block, self.demands)
+        if self.requirements and not is_safe:
+            check_block(block, self.requirements)
 
 
 def nearest(
-    rows: Rows, points: NDArray, metric: str = "euclidean", demands: Demands | None = None
+    rows: Rows, points: NDArray, metric: str = "euclidean", requirements: Requirements | None = None
 ) -> Any:
     """The index of each row's nearest point; the lowest, in a tie."""
-    rows, targets = _prepare(rows, points, metric, demands, np.float32)
+    rows, targets = _prepare(rows, points, metric, requirements, np.float32)
     return rows.fill(_write_nearest, targets, tail=(), dtype=np.int32)
 
 
-def distances(rows: Rows, points: NDArray, metric: str, demands: Demands | None = None) -> Any:
-    rows, targets = _prepare(rows, points, metric, demands, rows.dtype)
+def distances(
+    rows: Rows, points: NDArray, metric: str, requirements: Requirements | None = None
+) -> Any:
+    rows, targets = _prepare(rows, points, metric, requirements, rows.dtype)
     return rows.fill(_write_distances, targets, tail=(len(points),), dtype=rows.dtype)
 
 
@@ -49,25 +51,25 @@ def mean_separation(
     rows: Rows,
     points: NDArray,
     metric: str,
-    demands: Demands,
+    requirements: Requirements,
     sizes: NDArray,
     weights: NDArray | None,
 ) -> float:
     rows = rows.recut(min(rows.block_rows, max(48, _TABLE_ENTRIES // len(points))))
-    rows, targets = _prepare(rows, points[sizes > 0], metric, demands, rows.dtype)
+    rows, targets = _prepare(rows, points[sizes > 0], metric, requirements, rows.dtype)
     shares = None if weights is None else rows.split(weights / weights.max())
     total, mass = rows.sum(_separation, targets, sizes[sizes > 0], shares)
     return float(total / mass)
 
 
 def _prepare(
-    rows: Rows, points: NDArray, metric: str, demands: Demands | None, dtype: DTypeLike
+    rows: Rows, points: NDArray, metric: str, requirements: Requirements | None, dtype: DTypeLike
 ) -> tuple[Rows, _Targets]:
     spherical, few = metric == "cosine", are_few(rows)
-    if demands and (spherical or few or rows.is_sparse):  # These would stumble over a NaN.
-        rows, demands = rows.derive(checked_block, demands), None
+    if requirements and (spherical or few or rows.is_sparse):  # These would stumble over a NaN.
+        rows, requirements = rows.derive(checked_block, requirements), None
     centres = as_points(points, rows.is_sparse) if few else fixed_centres(points, rows, dtype)
-    return directions(rows) if spherical else rows, _Targets(centres, spherical, demands)
+    return directions(rows) if spherical else rows, _Targets(centres, spherical, requirements)
 
 
 def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:

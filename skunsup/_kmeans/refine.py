@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, read_only, row_dot
-from skunsup._core.jit import kernel
-from skunsup._core.progress import Advance
+from skunsup._core.base.progress import Advance
+from skunsup._core.data.blocks import Block, read_only, row_dot
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.assignment import Bounds
 from skunsup._kmeans.exchange import Splits, carry_out, cheapest_merges, exchanges
 from skunsup._kmeans.lloyd import Run, Stopping, lloyd

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, as_dense, row_dot
-from skunsup._core.jit import kernel
-from skunsup._core.rows import PerBlock, Rows
+from skunsup._core.data.blocks import Block, as_dense, row_dot
+from skunsup._core.data.rows import PerBlock, Rows
+from skunsup._core.simd.jit import kernel
 
 MAX_SORTED = 2**20  # More rows than this are drawn by position, and no per-row array is gathered.
 

@@ -5,11 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import Block, Csr, entry, is_dense
-from skunsup._core.jit import by_type, inline
-from skunsup._core.slabs import Slab, cached_depth, make_slab, multiply_rows, transpose
-from skunsup._core.threads import scratch
+from skunsup._core.data.blocks import Block, Csr, entry, is_dense
+from skunsup._core.linalg.transposed_tiles import (
+    TransposedTile,
+    cached_depth,
+    make_transposed_tile,
+    multiply_rows,
+    transpose,
+)
+from skunsup._core.parallel.threads import scratch
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import by_type, inline
 from skunsup._kmeans.centres import Centres
 from skunsup._kmeans.offsets import squared_offset
 
@@ -21,7 +27,7 @@ TINY = np.float32(1e-33)  # More than float32 loses where squares underflow.
 class Heat(NamedTuple):
     """Scratch space. Distances are in the centres' frame, and squared, all but `BOUND`."""
 
-    slab: Slab  # Its products are -2 x.c
+    slab: TransposedTile  # Its products are -2 x.c
     lanes: NDArray  # (7, HEAT): per row, the quantities named below
 
 
@@ -36,7 +42,7 @@ def make_heat(block: Block, centres: Centres) -> Heat:
 @scratch
 def _heat(depth: int, size: int, dtype: np.dtype) -> Heat:
     # Sparse rows have no depth: they are multiplied first, and then turned.
-    slab = make_slab(depth, size, dtype, n_across=1 if depth else size)
+    slab = make_transposed_tile(depth, size, dtype, n_across=1 if depth else size)
     return Heat(slab, np.zeros((7, len(slab.across)), dtype))
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import Block
-from skunsup._core.jit import kernel
-from skunsup._core.rows import Rows
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.assignment import first_bounds
 from skunsup._kmeans.centres import Centres, arrange
 from skunsup._kmeans.data import Data

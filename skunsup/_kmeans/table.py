@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.blocks import Block
-from skunsup._core.jit import kernel
-from skunsup._core.rows import Rows
-from skunsup._core.slabs import line_up, write_products
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.transposed_tiles import line_up, write_products
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.centres import Centres, fixed_centres
 from skunsup._kmeans.offsets import squared_offset
 from skunsup._kmeans.screening import Heat, fill_products, make_heat

@@ -6,8 +6,8 @@ In each round every component takes its shortest edge to another, so their numbe
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.progress import Advance
+from skunsup._core.base.progress import Advance
+from skunsup._core.simd.jit import kernel
 from skunsup._linkage.dendrogram import Merges, blank_merges, find
 from skunsup._linkage.kdtree import arrange, bound, make_tree, search
 from skunsup._linkage.linkages import GROUP, first_traits

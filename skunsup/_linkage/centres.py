@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.distances import squared_distance
-from skunsup._core.gaps import SQUARED, dense_gaps
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import pack
-from skunsup._core.vectors import fma, lanes, load_first, maximum, minimum, splat, total
+from skunsup._core.data.blocks import read_only
+from skunsup._core.linalg.products import pack
+from skunsup._core.metrics.euclidean import squared_distance
+from skunsup._core.metrics.kernels import SQUARED, dense_gaps
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import fma, lanes, load_first, maximum, minimum, splat, total
 from skunsup._linkage.clusters import cost_between
 from skunsup._linkage.kdtree import (
     HIGH,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import inline, kernel
-from skunsup._core.progress import Advance
+from skunsup._core.base.progress import Advance
+from skunsup._core.simd.jit import inline, kernel
 from skunsup._linkage.clusters import Clusters, merge, nearest, searches_per_call
 from skunsup._linkage.dendrogram import Merges, blank_merges
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from numba import types
 
-from skunsup._core.jit import by_type
+from skunsup._core.simd.jit import by_type
 
 Clusters: TypeAlias = Any
 

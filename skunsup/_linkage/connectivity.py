@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.memory import check_room
-from skunsup._core.tables import to_table
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.tables import to_table
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._linkage.dendrogram import Merges, joined
 from skunsup._linkage.pairs import Pairs
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.jit import inline, kernel
+from skunsup._core.data.blocks import read_only
+from skunsup._core.simd.jit import inline, kernel
 
 
 class Merges(NamedTuple):

@@ -12,12 +12,12 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_memory
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.metric_params import METRIC_CONSTRAINTS, fit_metric
-from skunsup._core.metrics import Metric, prepare
-from skunsup._core.rows import Rows
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public
+from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.data.rows import Rows
+from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._core.metrics.params import METRIC_CONSTRAINTS, fit_metric
 from skunsup._core.sklearn_private import HasMethods, Interval, StrOptions
-from skunsup._core.validation import query_rows, training_rows
 from skunsup._linkage.connectivity import checked_graph, connected_components
 from skunsup._linkage.dendrogram import cut_tree
 from skunsup._linkage.linkages import GEOMETRIC, LINKAGES

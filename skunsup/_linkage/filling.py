@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.gaps import SQUARED, gap_tile
-from skunsup._core.jit import inline, kernel
-from skunsup._core.memory import check_room
-from skunsup._core.products import TILE_ROWS, tile_rows
-from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import fma, lanes, load, sqrt, store_first, wide
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.memory import check_room
+from skunsup._core.linalg.products import TILE_ROWS, tile_rows
+from skunsup._core.metrics.kernels import SQUARED, gap_tile
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import fma, lanes, load, sqrt, store_first, wide
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE
 from skunsup._linkage.matrix import Matrix, hold_matrix
 from skunsup._linkage.pairs import Measured, Pairs

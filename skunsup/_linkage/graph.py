@@ -7,7 +7,7 @@ from numba import types
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.jit import by_type, inline
+from skunsup._core.simd.jit import by_type, inline
 from skunsup._linkage.clusters import Clusters, cost_between, focus, merge
 from skunsup._linkage.dendrogram import Merges
 from skunsup._linkage.linkages import lance_williams

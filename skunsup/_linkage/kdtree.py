@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.gaps import SQUARED, gap_tile
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, padded_zeros, panel_width, tile_rows
-from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import (
+from skunsup._core.data.blocks import read_only
+from skunsup._core.linalg.products import TILE_ROWS, padded_zeros, panel_width, tile_rows
+from skunsup._core.metrics.kernels import SQUARED, gap_tile
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
     bits,
     fma,
     lanes,

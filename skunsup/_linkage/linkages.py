@@ -9,8 +9,8 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from skunsup._core.jit import by_type, inline
-from skunsup._core.vectors import maximum
+from skunsup._core.simd.jit import by_type, inline
+from skunsup._core.simd.vectors import maximum
 
 LINKAGES = "single", "complete", "average", "weighted", "ward", "centroid", "median"
 SINGLE, COMPLETE, AVERAGE, WEIGHTED, WARD, CENTROID, MEDIAN = range(len(LINKAGES))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import inline
-from skunsup._core.vectors import (
+from skunsup._core.simd.jit import inline
+from skunsup._core.simd.vectors import (
     iota,
     lanes,
     load,

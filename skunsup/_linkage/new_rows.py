@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import Block, as_block, as_dense, as_table, read_only
-from skunsup._core.cluster_score import separation
-from skunsup._core.jit import kernel
-from skunsup._core.library_metrics import takes_table
-from skunsup._core.metrics import Points, from_squared, prepare
-from skunsup._core.precomputed import check_distances
-from skunsup._core.rows import Rows
-from skunsup._core.vectors import lanes, load_first, minimum, sqrt, store_first
+from skunsup._core.base.cluster_score import separation
+from skunsup._core.data.blocks import Block, as_block, as_dense, as_table, read_only
+from skunsup._core.data.rows import Rows
+from skunsup._core.metrics.library import takes_table
+from skunsup._core.metrics.pairwise import Points, from_squared, prepare
+from skunsup._core.metrics.precomputed import check_distances
+from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.vectors import lanes, load_first, minimum, sqrt, store_first
 from skunsup._linkage.kdtree import Tree, arrange, make_tree, search
 from skunsup._linkage.linkages import GROUP, first_traits
 from skunsup._linkage.pairs import Measured

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import read_only
-from skunsup._core.jit import kernel
-from skunsup._core.metrics import Points, distances, is_rooted, is_tuned, squared_distances
-from skunsup._core.tables import float_type
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.tables import float_type
+from skunsup._core.metrics.pairwise import Points, distances, is_rooted, is_tuned, squared_distances
+from skunsup._core.simd.jit import kernel
 
 
 class Measured:

@@ -7,8 +7,8 @@ until one of the two merges, and from then on the old cost is a lower bound.
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.progress import Advance
+from skunsup._core.base.progress import Advance
+from skunsup._core.simd.jit import kernel
 from skunsup._linkage.centres import Centres
 from skunsup._linkage.dendrogram import Merges
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.library_metrics import table_distances, takes_table
-from skunsup._core.metrics import Metric, Points, from_squared, prepare
-from skunsup._core.precomputed import check_distance_matrix
-from skunsup._core.progress import Advance, progress_bar
+from skunsup._core.base.progress import Advance, progress_bar
+from skunsup._core.metrics.library import table_distances, takes_table
+from skunsup._core.metrics.pairwise import Metric, Points, from_squared, prepare
+from skunsup._core.metrics.precomputed import check_distance_matrix
 from skunsup._linkage.boruvka import boruvka
 from skunsup._linkage.centres import Centres, hold_centres
 from skunsup._linkage.chain import follow_chain

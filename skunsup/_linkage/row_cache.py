@@ -9,10 +9,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.products import TILE_ROWS
-from skunsup._core.progress import Advance
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.base.progress import Advance
+from skunsup._core.linalg.products import TILE_ROWS
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import kernel
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.dendrogram import Merges, joined
 from skunsup._linkage.filling import check_entries, fill

@@ -7,9 +7,9 @@ the tree so far has it, and few are (after Karger, Klein and Tarjan 1995). So me
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.progress import Advance
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.base.progress import Advance
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import kernel
 from skunsup._linkage.dendrogram import Merges, blank_merges, find, joined
 from skunsup._linkage.pairs import Pairs
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Csr, as_block, entry
-from skunsup._core.jit import inline, kernel
-from skunsup._core.metrics import Points
+from skunsup._core.data.blocks import Csr, as_block, entry
+from skunsup._core.metrics.pairwise import Points
+from skunsup._core.simd.jit import inline, kernel
 from skunsup._linkage.centres import exact_origin
 from skunsup._linkage.clusters import cost_between, focus
 from skunsup._linkage.linkages import (

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import inline
-from skunsup._core.products import padded_zeros
-from skunsup._core.vectors import fma, lanes, load, splat, store
+from skunsup._core.linalg.products import padded_zeros
+from skunsup._core.simd.jit import inline
+from skunsup._core.simd.vectors import fma, lanes, load, splat, store
 
 _LEAST_PIVOT = 1e-12  # Of its diagonal entry. It keeps a step along dependent components finite.
 

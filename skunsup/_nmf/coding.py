@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from skunsup._core.blocks import Block, as_block, as_dense, as_table
-from skunsup._core.jit import kernel
-from skunsup._core.products import multiply, pack, padded_zeros
+from skunsup._core.data.blocks import Block, as_block, as_dense, as_table
+from skunsup._core.linalg.products import multiply, pack, padded_zeros
+from skunsup._core.simd.jit import kernel
 from skunsup._nmf.active_set import Workspace, make_workspace, solve
 from skunsup._nmf.descent import Factor
 from skunsup._nmf.divergence import padded

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, stored_values
-from skunsup._core.progress import Advance, silent
-from skunsup._core.rows import PerBlock, Rows
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.data.blocks import Block, stored_values
+from skunsup._core.data.rows import PerBlock, Rows
 from skunsup._nmf.objective import FROBENIUS, Objective, Penalty
 
 _WINDOW = 10  # Momentum makes single steps uneven, so progress is judged over this many.

@@ -5,12 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, Csr, entry, read_only, stored_values, with_values
-from skunsup._core.elementary import exp, log
-from skunsup._core.held_out import half_squared_error
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, multiply, pack, padded_zeros, product_tile, tile_rows
-from skunsup._core.vectors import (
+from skunsup._core.base.held_out import half_squared_error
+from skunsup._core.data.blocks import Block, Csr, entry, read_only, stored_values, with_values
+from skunsup._core.linalg.products import (
+    TILE_ROWS,
+    multiply,
+    pack,
+    padded_zeros,
+    product_tile,
+    tile_rows,
+)
+from skunsup._core.simd.elementary import exp, log
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
     Vector,
     convert,
     iota,

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
-from skunsup._core.progress import Advance
-from skunsup._core.rows import Rows
+from skunsup._core.base.progress import Advance
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.descent import Descent, Estimate, Factor, Solver, Start, descend, refuse_overflow
 from skunsup._nmf.divergence import divergence

@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
-from skunsup._core.extent import is_in_range
-from skunsup._core.progress import progress_bar
-from skunsup._core.rebuilding import rebuilt
-from skunsup._core.rows import Rows
-from skunsup._core.seeds import seeded
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.reconstruction import rebuilt
+from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.data.rows import Rows
+from skunsup._core.data.tables import float_type
+from skunsup._core.data.value_range import is_in_range
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._core.tables import float_type
-from skunsup._core.validation import query_rows, training_rows
 from skunsup._nmf import driver, starts
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.descent import Estimate
@@ -126,7 +126,7 @@ class NNMF(Estimator):
         "l1_ratio": [Interval(Real, 0, 1, closed="both")],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
 
@@ -311,10 +311,11 @@ class NNMF(Estimator):
         """Learn from a fresh start, and return whether that converged."""
         objective = self._objective(rows)
         recipe = starts.checked_recipe(rows.shape, self.n_components, self.init, W, H)
-        self._beta, self._unit = objective.beta, working_unit(rows.extent, objective.beta)
+        self._beta, self._unit = objective.beta, working_unit(rows.value_range, objective.beta)
         scaled = self._working_rows(rows, recipe.k)
         means = starts.column_means(scaled)
-        with seeded(self.random_state) as rng, progress_bar(self.verbose, "NNMF") as advance:
+        rng = random_generator(self.random_state)
+        with progress_bar(self.verbose, "NNMF") as advance:
             estimate, self.n_iter_, converged = driver.factorise(
                 scaled,
                 starts.make_start(scaled, recipe, self._unit, means, rng),
@@ -388,7 +389,7 @@ class NNMF(Estimator):
         return H
 
     def _warn_if_emptied(self, rows: Rows, sizes: NDArray) -> None:
-        if not sizes.all() and rows.extent.high > 0 and self._objective(rows).is_penalised:
+        if not sizes.all() and rows.value_range.high > 0 and self._objective(rows).is_penalised:
             warnings.warn(
                 f"{np.count_nonzero(sizes == 0)} of the {len(sizes)} components are empty with "
                 f"alpha_W={self.alpha_W} and alpha_H={self.alpha_H!r}. Lower these penalties, or "

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import (
+from skunsup._core.data.blocks import Block
+from skunsup._core.linalg.products import (
     add_transposed_product,
-    aligned_zeros,
     multiply,
     pack,
     padded_zeros,
     panel_width,
 )
-from skunsup._core.threads import sum_over_ranges
-from skunsup._core.vectors import Vector, fma, lanes, load, maximum, store, wide
+from skunsup._core.parallel.threads import sum_over_ranges
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import Vector, fma, lanes, load, maximum, store, wide
 from skunsup._nmf.descent import Factor, Solver, half_powers
 from skunsup._nmf.divergence import Packed, imputed, pack_components
 from skunsup._nmf.layout import MOST_WORK, n_pieces_for
@@ -42,7 +42,7 @@ class Hals(Solver):
     def step(self, momentum: float, *, measure: bool) -> float:
         rows, (_, on_codes, on_components) = self.rows, self.objective
         Ht = self.components.ahead
-        (n_features, k), has_missing = Ht.shape, rows.extent.has_missing
+        (n_features, k), has_missing = Ht.shape, rows.value_range.has_missing
 
         packed = pack_components(Ht, Ht.dtype, rows.is_sparse) if has_missing else None
         panels = packed.Ht if packed else pack(Ht, Ht.dtype)

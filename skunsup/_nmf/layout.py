@@ -2,10 +2,9 @@
 
 import math
 
-from skunsup._core.blocks import Block, as_dense, as_table, stored_values
-from skunsup._core.extent import Extent
-from skunsup._core.products import TILE_ROWS
-from skunsup._core.rows import Rows
+from skunsup._core.data.blocks import Block, as_dense, as_table, stored_values
+from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.products import TILE_ROWS
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
 # Work is counted in multiplications. Less is not worth a thread, and more would delay Ctrl-C.
@@ -47,11 +46,7 @@ def cut_for(rows: Rows, beta: float, k: int, *, coding: bool = False) -> Rows:
 def in_unit(rows: Rows, unit: float) -> Rows:
     if unit == 1:
         return rows
-    scaled = rows.derive(_divided, unit)
-    if hasattr(rows, "extent"):
-        low, high = rows.extent.low / unit, rows.extent.high / unit
-        scaled.extent = Extent(low, high, rows.extent.has_missing)
-    return scaled
+    return rows.derive(_divided, unit)
 
 
 def _divided(block: Block, unit: float) -> Block:

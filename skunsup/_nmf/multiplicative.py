@@ -7,10 +7,11 @@ iteration predicts each entry once, where the classical updates do so twice.
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
-from skunsup._core.jit import kernel
-from skunsup._core.products import add_transposed_product, aligned_zeros, multiply, padded_zeros
-from skunsup._core.rows import Rows
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.products import add_transposed_product, multiply, padded_zeros
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import kernel
 from skunsup._nmf.descent import Estimate, Factor, Solver, Start
 from skunsup._nmf.divergence import Packed, pack_components, padded, slopes
 from skunsup._nmf.objective import KULLBACK_LEIBLER, Objective, Penalty

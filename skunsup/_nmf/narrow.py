@@ -9,10 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import aligned_zeros, panel_width
-from skunsup._core.vectors import Vector, bits, fma, lanes, load, maximum, splat, store, where, wide
+from skunsup._core.data.blocks import read_only
+from skunsup._core.linalg.products import panel_width
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
+    Vector,
+    bits,
+    fma,
+    lanes,
+    load,
+    maximum,
+    splat,
+    store,
+    where,
+    wide,
+)
 from skunsup._nmf.divergence import LEAST_PREDICTION
 from skunsup._nmf.newton import TOLERANCE
 from skunsup._nmf.row_codes import Model, newton_codes

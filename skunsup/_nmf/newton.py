@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from skunsup._core.jit import inline, kernel
-from skunsup._core.vectors import (
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
     bits,
     fma,
     iota,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.extent import Extent
+from skunsup._core.data.value_range import ValueRange
 
 FROBENIUS, KULLBACK_LEIBLER, ITAKURA_SAITO = 2.0, 1.0, 0.0
 NAMED_BETAS = {
@@ -58,10 +58,10 @@ class Objective(NamedTuple):
         return Objective(self.beta, *(penalty.in_unit(unit, self.beta) for penalty in self[1:]))
 
 
-def working_unit(extent: Extent, beta: float) -> float:
+def working_unit(value_range: ValueRange, beta: float) -> float:
     """What to divide X by so that its powers neither overflow nor vanish.
 
     The solvers take the same steps in any unit, so ordinary data is spared the division.
     """
-    exponent = math.log2(extent.unit)
+    exponent = math.log2(value_range.unit)
     return 1.0 if abs(exponent) * max(abs(beta), 2) <= 32 else 4.0 ** (exponent // 2)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, Csr, entry, span
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import padded_zeros
-from skunsup._core.vectors import (
+from skunsup._core.data.blocks import Block, Csr, entry, span
+from skunsup._core.linalg.products import padded_zeros
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
     lanes,
     wide,
 )

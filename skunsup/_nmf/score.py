@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block
-from skunsup._core.held_out import Fold, hidden_column_score
-from skunsup._core.rows import Rows
+from skunsup._core.base.held_out import Fold, hidden_column_score
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.divergence import divergence
 from skunsup._nmf.objective import KULLBACK_LEIBLER, Penalty

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from skunsup._core.blocks import Block, Csr, as_table, stored_values, with_values
-from skunsup._core.products import multiply, pack
-from skunsup._core.rows import Rows
+from skunsup._core.data.blocks import Block, Csr, as_table, stored_values, with_values
+from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.products import multiply, pack
 from skunsup._nmf.descent import Start
 from skunsup._pca.driver import principal_axes
 
@@ -54,7 +54,7 @@ def checked_recipe(shape: tuple[int, int], k: Any, init: str | None, W: Any, H: 
 
 def column_means(rows: Rows) -> NDArray:
     """Without the missing entries. A column that has no others gets zero."""
-    sums, n_missing = rows.sum(_column_sums, rows.extent.has_missing)
+    sums, n_missing = rows.sum(_column_sums, rows.value_range.has_missing)
     return sums / np.maximum(rows.shape[0] - n_missing, 1)
 
 
@@ -157,7 +157,7 @@ def _column_sums(block: Block, has_missing: bool) -> tuple[NDArray, Any]:
 
 
 def _mean_filled(rows: Rows, means: NDArray) -> Rows:
-    return rows.derive(_filled, means.astype(rows.dtype)) if rows.extent.has_missing else rows
+    return rows.derive(_filled, means.astype(rows.dtype)) if rows.value_range.has_missing else rows
 
 
 def _filled(block: Block, means: NDArray) -> Any:

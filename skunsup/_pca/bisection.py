@@ -6,8 +6,8 @@ LAPACK finds them one after another, or all of them by QR, and so waits for ever
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core import vectors as v
-from skunsup._core.jit import kernel
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
 
 _N_HALVINGS = 57  # Past the last bit of the largest.
 _TINY = 1e-300  # In place of a zero beside the diagonal, which a zero pivot would turn into NaN.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.moments import Moments
+from skunsup._core.data.moments import Moments
 from skunsup._pca.spectrum import EPS
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.threads import parallel_map
+from skunsup._core.parallel.threads import parallel_map
 from skunsup._pca.orthogonal import inner, normalise, orthonormalise, pieces, project_out
 from skunsup._pca.spectrum import (
     EPS,

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
-from skunsup._core.blocks import as_table
-from skunsup._core.extent import power_of_two_above
-from skunsup._core.progress import Advance, silent
-from skunsup._core.rows import LocalRows, Rows
-from skunsup._core.signs import signs
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.data.blocks import as_table
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.data.value_range import power_of_two_above
+from skunsup._core.linalg.signs import signs
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.deflation import deflate
 from skunsup._pca.gram import decompose_gram

@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public, require_fit
-from skunsup._core.progress import Advance, progress_bar
-from skunsup._core.rebuilding import rebuilt
-from skunsup._core.rows import Rows
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.progress import Advance, progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.reconstruction import rebuilt
+from skunsup._core.base.validation import query_rows, training_rows, unchecked_rows
+from skunsup._core.data.rows import Rows
+from skunsup._core.parallel.threads import own_threads
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
-from skunsup._core.threads import own_threads
-from skunsup._core.validation import query_rows, training_rows, unchecked_rows
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
 from skunsup._pca.fitting import Fit, Size, fit_rows, fit_summary
@@ -128,7 +129,7 @@ class DeflationPCA(Postponing, Estimator):
         "warm_start": ["boolean"],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
     _results = frozenset(
@@ -177,7 +178,7 @@ class DeflationPCA(Postponing, Estimator):
         rows = training_rows(self, X, min_rows=2, allow_nan=True)
         self._check_size(*rows.shape)
         with progress_bar(self.verbose, "PCA") as advance:
-            if rows.extent.has_missing:
+            if rows.value_range.has_missing:
                 fit = self._fit_incomplete(rows, advance)
             else:
                 options = {**self._options(), "start": self._start(), "scale": self.scale}
@@ -220,8 +221,8 @@ class DeflationPCA(Postponing, Estimator):
         -------
         scores : ndarray or Dask array of shape (n_samples, n_components_)
         """
-        (rows, demands), model = unchecked_rows(self, X, allow_nan=True), self._model()
-        scores, k = Scores(model, rows, demands, self.whiten), len(model.components)
+        (rows, requirements), model = unchecked_rows(self, X, allow_nan=True), self._model()
+        scores, k = Scores(model, rows, requirements, self.whiten), len(model.components)
         return rows.cut_for_product(k).fill(scores, tail=(k,), dtype=rows.dtype)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
@@ -352,7 +353,7 @@ class DeflationPCA(Postponing, Estimator):
             advance()
         seed = self.random_state
         if not isinstance(seed, int):
-            seed = check_random_state(seed).randint(2**31 - 1)
+            seed = random_generator(seed).randint(2**31 - 1)
         return {**self._options(), "size": self.n_components, "rng": seed}
 
     def _finish(self, size: Size = None, **options: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skunsup._core.rows import Rows
+from skunsup._core.data.rows import Rows
 from skunsup._pca.dimension import most_probable_dimension
 from skunsup._pca.driver import Axes, principal_axes
 from skunsup._pca.model import Model

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.progress import silent
-from skunsup._core.threads import parallel_map
+from skunsup._core.base.progress import silent
+from skunsup._core.parallel.threads import parallel_map
 from skunsup._pca.deflation import deflate
 from skunsup._pca.leaks import without_leaks
 from skunsup._pca.operators import Table

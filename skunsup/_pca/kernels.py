@@ -4,11 +4,16 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Csr, entry
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import TILE_ROWS, accumulate, product_tile, tile_rows
-from skunsup._core.slabs import Slab, line_up, multiply_rows, write_products
-from skunsup._core.vectors import (
+from skunsup._core.data.blocks import Csr, entry
+from skunsup._core.linalg.products import TILE_ROWS, accumulate, product_tile, tile_rows
+from skunsup._core.linalg.transposed_tiles import (
+    TransposedTile,
+    line_up,
+    multiply_rows,
+    write_products,
+)
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
     convert,
     fma,
     lanes,
@@ -49,7 +54,7 @@ def split_rows(
     frame: tuple[NDArray, NDArray, NDArray],
     onto: NDArray,
     back: NDArray,
-    slab: Slab,
+    slab: TransposedTile,
     scores: NDArray,
     squares: NDArray,
 ) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
-from skunsup._core.moments import block_moments
-from skunsup._core.rows import Rows
+from skunsup._core.data.moments import block_moments
+from skunsup._core.data.rows import Rows
 from skunsup._pca.columns import describe
 from skunsup._pca.driver import principal_axes
 from skunsup._pca.gaussian import FLOOR, Gaussian, complete

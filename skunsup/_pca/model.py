@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
+from skunsup._core.data.blocks import read_only
 from skunsup._pca.gaussian import FLOOR, Completion, Gaussian, complete
 from skunsup._pca.operators import standardised
 from skunsup._pca.orthogonal import orthonormalise

@@ -11,17 +11,12 @@ from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 from scipy.linalg import blas
 
-from skunsup._core.blocks import Block, Csr, as_table, read_only
-from skunsup._core.moments import Moments
-from skunsup._core.products import (
-    add_transposed_product,
-    aligned_zeros,
-    multiply,
-    pack,
-    padded_zeros,
-)
-from skunsup._core.rows import LocalRows, Rows, even_share
-from skunsup._core.threads import parallel_map, parallel_sum
+from skunsup._core.data.blocks import Block, Csr, as_table, read_only
+from skunsup._core.data.moments import Moments
+from skunsup._core.data.rows import LocalRows, Rows, even_share
+from skunsup._core.linalg.products import add_transposed_product, multiply, pack, padded_zeros
+from skunsup._core.parallel.threads import parallel_map, parallel_sum
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._pca.kernels import add_sparse_product, standardise
 from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, scatter, sparse_gram
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from skunsup._core.threads import parallel_map, parallel_sum
+from skunsup._core.parallel.threads import parallel_map, parallel_sum
 
 _MOST_PIECES = 16
 _PIECE_ENTRIES = 2**18

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Block, Csr, as_table, read_only
-from skunsup._core.extent import LARGEST, SAFE_SQUARE, Demands, check_block
-from skunsup._core.products import multiply, pack
-from skunsup._core.projection import project
-from skunsup._core.rows import Rows
-from skunsup._core.slabs import make_slab
+from skunsup._core.data.blocks import Block, Csr, as_table, read_only
+from skunsup._core.data.rows import Rows
+from skunsup._core.data.value_range import LARGEST, SAFE_SQUARE, Requirements, check_block
+from skunsup._core.linalg.products import multiply, pack
+from skunsup._core.linalg.projection import project
+from skunsup._core.linalg.transposed_tiles import make_transposed_tile
 from skunsup._pca.kernels import split_rows, standardise
 from skunsup._pca.model import Model
 
@@ -19,8 +19,8 @@ from skunsup._pca.model import Model
 class Scores:
     """`transform`: missing entries first take their expected values."""
 
-    def __init__(self, model: Model, rows: Rows, demands: Demands, whiten: bool) -> None:
-        self.model, self.matrix, self.demands = model, model.components.T, demands
+    def __init__(self, model: Model, rows: Rows, requirements: Requirements, whiten: bool) -> None:
+        self.model, self.matrix, self.requirements = model, model.components.T, requirements
         if whiten:
             self.matrix = self.matrix * model.deviations(-1)
         weights = read_only(1 / model.scale) if model.is_scaled else 1.0
@@ -37,7 +37,7 @@ class Scores:
         is_suspect = isinstance(block, Csr) or project(block, *self.frame, self.axes, out)
         if not (is_suspect or self.hides_huge):
             return
-        check_block(block, self.demands)
+        check_block(block, self.requirements)
         if isinstance(block, Csr):
             self.of_sparse(block, out)
         for chosen, rows in _dense_rows(block, np.isnan(out[:, :1]).ravel()):
@@ -65,7 +65,7 @@ class _Residuals:
         if isinstance(block, Csr):
             return self._split_sparse(block)
         scores = np.empty((len(block), len(self.axes)), self.onto.dtype, order="F")
-        slab = make_slab(block.shape[1], len(self.axes), scores.dtype)
+        slab = make_transposed_tile(block.shape[1], len(self.axes), scores.dtype)
         squares = np.empty(len(block))
         frame = self.model.mean, self.model.weights, self.metric
         split_rows(block, frame, self.onto, self.back, slab, scores, squares)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skunsup._core.memory import check_room
-from skunsup._core.rows import Rows
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import Rows
 from skunsup._pca.deflation import block_width
 from skunsup._pca.gram import suits_lanczos
 from skunsup._pca.operators import product_work

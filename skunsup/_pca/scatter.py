@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.blocks import Csr, read_only
-from skunsup._core.moments import Moments, block_moments
-from skunsup._core.products import aligned_zeros, panel_width
-from skunsup._core.rows import Rows
+from skunsup._core.data.blocks import Csr, read_only
+from skunsup._core.data.moments import Moments, block_moments
+from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.products import panel_width
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._pca.kernels import GROUP_ROWS, add_dense_gram, add_sparse_gram
 
 _TILE_DEPTH = 128
@@ -55,7 +56,7 @@ def scatter(rows: Rows, centre: bool, dtype: DTypeLike) -> tuple[Moments, Gram]:
     size = n_features**2
     rows = in_large_blocks(rows, max(2**18, 8 * size, min(64 * size, rows.affordable_entries)))
     smallest, largest = _SAFE_IN_FLOAT32
-    if dtype == np.float32 and rows.extent.magnitude < largest:
+    if dtype == np.float32 and rows.value_range.magnitude < largest:
         moments, gram = _dense_scatter(rows, centre, rows.dtype)
         if gram.sizes.min(where=gram.sizes > 0, initial=np.inf) > n_rows * smallest**2:
             return moments, gram

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy.linalg import lapack
-from sklearn.utils import check_random_state
 
-from skunsup._core.progress import Advance
+from skunsup._core.base.progress import Advance
+from skunsup._core.base.randomness import random_generator
 from skunsup._pca.bisection import largest_eigenvalues
 
 EPS = float(np.finfo(np.float64).eps)
@@ -56,7 +56,7 @@ class Effort:
     @cached_property
     def rng(self) -> np.random.RandomState:
         """Made on first use: seeding one takes as long as a small fit's eigenvectors."""
-        return check_random_state(self.random_state)
+        return random_generator(self.random_state)
 
     def count_pass(self) -> None:
         self.n_iter += 1

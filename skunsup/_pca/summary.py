@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from skunsup._core.blocks import as_dense
-from skunsup._core.moments import Moments
-from skunsup._core.rows import LocalRows, Rows
+from skunsup._core.data.blocks import as_dense
+from skunsup._core.data.moments import Moments
+from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.driver import Axes, principal_axes
 from skunsup._pca.scatter import scatter

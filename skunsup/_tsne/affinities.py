@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.parallel.threads import parallel_ranges
 
 _ENTROPY_TOLERANCE = 1e-5
 _MAX_STEPS = 50

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.vectors import fma, gather_pairs, lanes, load_first, prefetch, splat, total
+from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.vectors import fma, gather_pairs, lanes, load_first, prefetch, splat, total
 
 _AHEAD = 512  # The scattered loads keep the processor from reading far enough ahead itself.
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.metrics import Metric, distances, prepare
-from skunsup._core.progress import Advance, silent
-from skunsup._core.threads import parallel_map
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.metrics.pairwise import Metric, distances, prepare
+from skunsup._core.parallel.threads import parallel_map
 from skunsup._kmeans.driver import rough_cells
 from skunsup._tsne.heaps import Neighbours, no_neighbours
 from skunsup._tsne.search import build_index, rows_at_a_time, search_all, search_cells

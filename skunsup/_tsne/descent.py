@@ -7,10 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.jit import kernel
-from skunsup._core.progress import Advance, silent
-from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import gather, lanes, load_first, maximum, minimum, store_first, where
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.vectors import (
+    gather,
+    lanes,
+    load_first,
+    maximum,
+    minimum,
+    store_first,
+    where,
+)
 from skunsup._tsne.forces import Forces
 
 _EXAGGERATED_STEPS = 125

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.memory import check_room
-from skunsup._core.metrics import Metric, prepare
-from skunsup._core.precomputed import check_distance_matrix, check_distances
-from skunsup._core.progress import Advance, progress_bar
-from skunsup._core.rows import LocalRows
+from skunsup._core.base.progress import Advance, progress_bar
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._core.metrics.precomputed import check_distance_matrix, check_distances
 from skunsup._tsne import placement
 from skunsup._tsne.affinities import conditional_affinities, joint_affinities, neighbours_for
 from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
@@ -110,7 +110,7 @@ def layout_start(
     rng: np.random.RandomState,
 ) -> NDArray:
     """Principal scores, of the rows if there are any, and else of coordinates made for them."""
-    if training.table is not None and not rows.extent.has_missing:
+    if training.table is not None and not rows.value_range.has_missing:
         coordinates = prepare(training.table, metric).rows
     elif training.table is None and not rows.is_sparse:
         coordinates = pivot_coordinates(rows.table, training.distinct)

@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from skunsup._core.blocks import Block, entry, span
-from skunsup._core.jit import inline, kernel
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.blocks import Block, entry, span
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.simd.jit import inline, kernel
 
 _ROUNDING = 1e-4
 

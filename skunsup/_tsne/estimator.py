@@ -7,14 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_array
 
-from skunsup._core.estimator import Estimator, fitted, fitting, public
-from skunsup._core.metric_params import METRIC_CONSTRAINTS, fit_metric
-from skunsup._core.metrics import Metric
-from skunsup._core.progress import progress_bar
+from skunsup._core.base.estimator import Estimator, fitted, fitting, public
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.metrics.pairwise import Metric
+from skunsup._core.metrics.params import METRIC_CONSTRAINTS, fit_metric
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._core.validation import query_rows, training_rows
 from skunsup._tsne.descent import Map, automatic_rate, descend
 from skunsup._tsne.driver import (
     Training,
@@ -121,7 +122,7 @@ class TSNEEmbedding(Estimator):
         "init": [StrOptions({"pca", "random"}), "array-like"],
         **METRIC_CONSTRAINTS,
         "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
+        "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
 
@@ -244,7 +245,7 @@ class TSNEEmbedding(Estimator):
     def _make_map(
         self, rows: Any, training: Training, metric: Metric, init: Any, rate: float | None
     ) -> Map:
-        rng, n_distinct = check_random_state(self.random_state), len(training.distinct)
+        rng, n_distinct = random_generator(self.random_state), len(training.distinct)
         with progress_bar(self.verbose, "t-SNE neighbours", n_distinct) as advance:
             P = training_affinities(rows.table, training, metric, self.perplexity_, rng, advance)
         if not isinstance(init, str):

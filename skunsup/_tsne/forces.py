@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.products import aligned_zeros
-from skunsup._core.threads import allowed_threads, parallel_ranges
+from skunsup._core.parallel.threads import allowed_threads, parallel_ranges
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._tsne.attraction import attract, coordinate_pairs, padded_places
 from skunsup._tsne.repulsion import repulsion
 from skunsup._tsne.tree import LEAF, build_tree, kd_order, measure_tree

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.precomputed import check_distances
+from skunsup._core.metrics.precomputed import check_distances
 
 _N_SAMPLED = 200
 

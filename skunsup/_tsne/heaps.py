@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import Block, entry, span
-from skunsup._core.jit import inline, kernel
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.data.blocks import Block, entry, span
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import inline, kernel
 
 
 class Neighbours(NamedTuple):

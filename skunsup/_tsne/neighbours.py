@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.blocks import as_block
-from skunsup._core.metrics import Points, distances, from_squared
-from skunsup._core.progress import Advance, silent
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.data.blocks import as_block
+from skunsup._core.metrics.pairwise import Points, distances, from_squared
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._tsne.cells import search_near_cells
 from skunsup._tsne.heaps import Neighbours, no_neighbours, offer, scrambled
 from skunsup._tsne.search import build_index, scan, search_all

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.progress import Advance, silent
-from skunsup._core.threads import parallel_ranges
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.attraction import padded_places
 from skunsup._tsne.heaps import Neighbours

@@ -9,10 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.distances import Frame
-from skunsup._core.jit import inline, kernel
-from skunsup._core.products import aligned_zeros, panel_width, product_tile
-from skunsup._core.vectors import convert, fma, lanes, load, load_first, store_first, total, wide
+from skunsup._core.linalg.products import panel_width, product_tile
+from skunsup._core.metrics.euclidean import Frame
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import (
+    convert,
+    fma,
+    lanes,
+    load,
+    load_first,
+    store_first,
+    total,
+    wide,
+)
 
 _UNDERFLOW = 1e-34  # More than float32 can lose where squares vanish.
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.blocks import read_only
-from skunsup._core.distances import Frame, make_frame, squared_distance
-from skunsup._core.jit import kernel
-from skunsup._core.products import TILE_ROWS, panel_width, tile_rows
-from skunsup._core.progress import Advance, silent
-from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import bits, lanes, lowest_bit, wide
+from skunsup._core.base.progress import Advance, silent
+from skunsup._core.data.blocks import read_only
+from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
+from skunsup._core.metrics.euclidean import Frame, make_frame, squared_distance
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.vectors import bits, lanes, lowest_bit, wide
 from skunsup._tsne.heaps import Neighbours, no_neighbours, offer, replace_farthest, scrambled
 from skunsup._tsne.screen import Screen, lower_bounds, make_screen, place_row
 

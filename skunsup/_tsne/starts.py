@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.extent import LARGEST, Extent
-from skunsup._core.rows import LocalRows
-from skunsup._core.tables import float_type
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.data.tables import float_type
+from skunsup._core.data.value_range import LARGEST
 from skunsup._pca.driver import principal_axes
 
 _SPREAD = 1e-4
@@ -42,7 +42,6 @@ def _gap_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
 def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:
     """The leading principal scores."""
     rows = LocalRows(table, float_type(table.dtype))
-    rows.extent = Extent(float(table.min()), float(table.max()), False)
     axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
     if sparse.issparse(table):
         scores = table @ axes.components.T - axes.columns.mean @ axes.components.T

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.jit import kernel
-from skunsup._core.products import aligned_zeros, panel_width
-from skunsup._core.threads import parallel_ranges
-from skunsup._core.vectors import (
+from skunsup._core.linalg.products import panel_width
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.vectors import (
     fma,
     iota,
     lanes,

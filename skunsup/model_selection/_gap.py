@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
-from skunsup._core.tables import to_table
+from skunsup._core.data.tables import to_table
 from skunsup._steps import fit_through, metric_of, takes_pairs
 from skunsup.model_selection._indices import spread_of
 from skunsup.model_selection._refit import (

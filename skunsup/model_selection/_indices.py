@@ -13,10 +13,10 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms
 
-from skunsup._core.metrics import Metric, distances, prepare
-from skunsup._core.precomputed import check_distance_matrix
-from skunsup._core.tables import to_table
-from skunsup._core.threads import own_threads, parallel_ranges
+from skunsup._core.data.tables import to_table
+from skunsup._core.metrics.pairwise import Metric, distances, prepare
+from skunsup._core.metrics.precomputed import check_distance_matrix
+from skunsup._core.parallel.threads import own_threads, parallel_ranges
 
 EUCLIDEAN = Metric("euclidean", {})
 BLOCK_ENTRIES = 2**20

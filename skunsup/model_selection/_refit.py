@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
+from skunsup._core.base.randomness import random_generator
 from skunsup._steps import check_clusterer, steps_of
 
 RandomState: TypeAlias = int | np.random.RandomState | None
@@ -18,7 +18,7 @@ RandomState: TypeAlias = int | np.random.RandomState | None
 
 def draw_seeds(random_state: RandomState, count: int) -> list[int]:
     """One seed for each job, drawn beforehand so that no result depends on `n_jobs`."""
-    return check_random_state(random_state).randint(2**31 - 1, size=count).tolist()
+    return random_generator(random_state).randint(2**31 - 1, size=count).tolist()
 
 
 def seeded_steps(estimator: BaseEstimator, seed: int) -> list[BaseEstimator]:

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skunsup._core.blocks import as_block, cut_block, read_only
-from skunsup._core.extent import Extent, block_extent
-from skunsup._core.products import padded_zeros
-from skunsup._core.projection import project
-from skunsup._core.rebuilding import rebuild, rebuilt
-from skunsup._core.rows import LocalRows
-from skunsup._core.threads import own_threads
+from skunsup._core.base.reconstruction import rebuild, rebuilt
+from skunsup._core.data.blocks import as_block, cut_block, read_only
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.data.value_range import ValueRange, block_range
+from skunsup._core.linalg.products import padded_zeros
+from skunsup._core.linalg.projection import project
+from skunsup._core.parallel.threads import own_threads
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 7, 3), (8, 8, 8), (9, 17, 16), (49, 31, 17), (129, 33, 33), (390, 65, 2)]
@@ -34,16 +34,16 @@ def test_the_extent_sees_each_position(dtype, n):
     for position in range(n):
         X = np.full((1, n), 2, dtype)
         X[0, position] = 3
-        assert block_extent(as_block(X)) == Extent(2 if n > 1 else 3, 3, False)
-        assert block_extent(as_block(-X)) == Extent(-3, -2 if n > 1 else -3, False)
+        assert block_range(as_block(X)) == ValueRange(2 if n > 1 else 3, 3, False)
+        assert block_range(as_block(-X)) == ValueRange(-3, -2 if n > 1 else -3, False)
         X[0, position] = np.nan
-        expected = Extent(2, 2, True) if n > 1 else Extent(np.inf, -np.inf, True)
-        assert block_extent(as_block(X)) == expected
+        expected = ValueRange(2, 2, True) if n > 1 else ValueRange(np.inf, -np.inf, True)
+        assert block_range(as_block(X)) == expected
 
 
 def test_any_order_has_all_the_values(rng):
     X = np.asfortranarray(rng.standard_normal((30_001, 7)))
-    assert LocalRows(X).in_any_order().sum(block_extent) == Extent(X.min(), X.max(), False)
+    assert LocalRows(X).in_any_order().sum(block_range) == ValueRange(X.min(), X.max(), False)
 
 
 @pytest.mark.parametrize(("n", "p", "k"), SHAPES)

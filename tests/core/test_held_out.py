@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from skunsup._core.blocks import as_dense
-from skunsup._core.held_out import fold_numbers, hidden_column_score
-from skunsup._core.rows import LocalRows
+from skunsup._core.base.held_out import fold_numbers, hidden_column_score
+from skunsup._core.data.blocks import as_dense
+from skunsup._core.data.rows import LocalRows
 
 
 def least_squares(components, block):

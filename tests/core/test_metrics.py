@@ -5,9 +5,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics import pairwise_distances
 
-from skunsup._core.metric_params import fit_metric
-from skunsup._core.metrics import distances, prepare
-from skunsup._core.precomputed import check_distance_matrix
+from skunsup._core.metrics.pairwise import distances, prepare
+from skunsup._core.metrics.params import fit_metric
+from skunsup._core.metrics.precomputed import check_distance_matrix
 
 TUNED = ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation", "hamming"]
 containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

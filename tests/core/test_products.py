@@ -3,11 +3,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from skunsup._core import products
-from skunsup._core.blocks import add_row, as_block, row_dot
-from skunsup._core.jit import kernel
-from skunsup._core.moments import block_moments
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.blocks import add_row, as_block, row_dot
+from skunsup._core.data.moments import block_moments
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.linalg import products
+from skunsup._core.simd.jit import kernel
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 7, 15), (6, 8, 16), (7, 17, 33), (49, 33, 31), (131, 3, 65)]

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skunsup._core import vectors as v
-from skunsup._core.elementary import exp, log, tanh
-from skunsup._core.jit import kernel
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.elementary import exp, log, tanh
+from skunsup._core.simd.jit import kernel
 
 pytestmark = pytest.mark.kernels
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from sklearn.linear_model import LassoLars, orthogonal_mp
 
-from skunsup._core.blocks import as_block
+from skunsup._core.data.blocks import as_block
 from skunsup._dictionary.coder import Coder, Problem
 
 pytestmark = pytest.mark.kernels

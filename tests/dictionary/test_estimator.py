@@ -9,8 +9,8 @@ from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
 
 from skunsup import SparseDictionary
-from skunsup._core.dask_rows import DaskRows
-from skunsup._core.held_out import fold_numbers
+from skunsup._core.base.held_out import fold_numbers
+from skunsup._core.data.dask_rows import DaskRows
 from skunsup._dictionary import batches, start
 
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from skunsup._core.blocks import as_block
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.blocks import as_block
+from skunsup._core.data.rows import LocalRows
 from skunsup._dictionary import descent
 from skunsup._dictionary.batches import Batches, random_parts
 from skunsup._dictionary.coder import Coder, Problem

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.rows import LocalRows
 from skunsup._ica.contrasts import make_contrast
 from skunsup._ica.lbfgs import Memory
 from skunsup._ica.signals import Signals

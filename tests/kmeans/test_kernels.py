@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from skunsup import LloydKMeans
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans.data import Data
 from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.queries import distances, nearest

@@ -14,8 +14,8 @@ from sklearn.metrics.pairwise import cosine_distances
 from sklearn.preprocessing import normalize
 
 from skunsup import LloydKMeans
-from skunsup._core.rows import LocalRows
-from skunsup._core.validation import training_rows
+from skunsup._core.base.validation import training_rows
+from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans import sampling
 from skunsup._kmeans.data import weigh
 from skunsup._kmeans.driver import kmeans

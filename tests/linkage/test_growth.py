@@ -10,7 +10,7 @@ from scipy.cluster import hierarchy
 from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
-from skunsup._core import memory
+from skunsup._core.data import memory
 from skunsup._linkage import centres, chain, closest_first, row_cache
 
 N = 6000

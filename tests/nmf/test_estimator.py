@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from skunsup import NNMF
-from skunsup._core.held_out import fold_numbers
+from skunsup._core.base.held_out import fold_numbers
 
 both_solvers = pytest.mark.parametrize("beta", [2, 1])
 three_losses = pytest.mark.parametrize("beta", [2, 1, 0])

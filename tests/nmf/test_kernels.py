@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from skunsup._core.blocks import as_block, as_dense
+from skunsup._core.data.blocks import as_block, as_dense
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.descent import Factor
 from skunsup._nmf.divergence import imputed, pack_components, slopes

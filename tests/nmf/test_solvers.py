@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from skunsup import NNMF
-from skunsup._core.blocks import stored_values
-from skunsup._core.validation import training_rows
+from skunsup._core.base.validation import training_rows
+from skunsup._core.data.blocks import stored_values
 from skunsup._nmf.descent import Start, descend
 from skunsup._nmf.hals import Hals
 from skunsup._nmf.layout import cut_for

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skunsup._core.blocks import read_only
-from skunsup._core.extent import Extent
-from skunsup._core.rows import LocalRows
-from skunsup._core.slabs import make_slab
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.linalg.transposed_tiles import make_transposed_tile
 from skunsup._pca import kernels
 from skunsup._pca.operators import Tall, standardised
 from skunsup._pca.scatter import column_moments, scatter
@@ -27,7 +26,6 @@ def assert_close(actual, expected, dtype):
 def test_gram_matrix_and_products_match_numpy(rng, dtype, container, n, p, k, centre):
     X = half_empty(rng, n, p, dtype)
     rows = LocalRows(container(X))
-    rows.extent = Extent(X.min(), X.max(), False)
     mean = X.mean(axis=0, dtype=float) * centre
     expected = (X - mean).T @ (X - mean)
 
@@ -52,6 +50,6 @@ def test_kernels_on_standardised_rows_match_numpy(rng, dtype, n, p, k):
 
     both = read_only(axes, dtype), read_only(axes.T, dtype)
     scores, squares = np.empty((n, k), dtype), np.empty(n)
-    kernels.split_rows(X, frame, *both, make_slab(p, k, dtype), scores, squares)
+    kernels.split_rows(X, frame, *both, make_transposed_tile(p, k, dtype), scores, squares)
     assert_close(scores, rows @ axes.T, dtype)
     assert_close(squares, (((rows - rows @ axes.T @ axes) * metric) ** 2).sum(axis=1), dtype)

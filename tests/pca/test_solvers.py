@@ -11,9 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from skunsup import DeflationPCA
-from skunsup._core import memory
-from skunsup._core.signs import signs
-from skunsup._core.validation import training_rows
+from skunsup._core.base.validation import training_rows
+from skunsup._core.data import memory
+from skunsup._core.linalg.signs import signs
 from skunsup._pca.bisection import largest_eigenvalues
 from skunsup._pca.driver import principal_axes
 from skunsup._pca.orthogonal import orthonormalise

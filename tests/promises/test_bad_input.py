@@ -14,8 +14,8 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skunsup import NNMF, LloydKMeans
-from skunsup._core import tables
-from skunsup._core.tables import to_table
+from skunsup._core.data import tables
+from skunsup._core.data.tables import to_table
 
 
 def frame_with(X, value):

@@ -17,7 +17,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 from skunsup import NNMF, DeflationPCA, LloydKMeans
-from skunsup._core.dask_rows import DaskRows
+from skunsup._core.data.dask_rows import DaskRows
 
 the_five = pytest.mark.parametrize(
     "estimator", ["pca", "kmeans", "nmf", "dictionary", "ica"], indirect=True

@@ -18,8 +18,8 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import skunsup
-from skunsup._core import blas, threads
-from skunsup._core.rows import LocalRows
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.parallel import blas, threads
 
 FIRST_FIT = """
 import numpy, skunsup
@@ -73,7 +73,7 @@ def test_the_pool_keeps_to_the_limit_and_uses_all_of_it(monkeypatch):
 
 def test_blas_limits_that_belong_to_threads_are_each_restored(monkeypatch):
     class Library(threading.local):
-        num_threads = 4
+        internal_api, num_threads = "mkl", 4
 
         def get_num_threads(self):
             return self.num_threads

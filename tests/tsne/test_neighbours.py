@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances
 
-from skunsup._core.metric_params import fit_metric
-from skunsup._core.metrics import prepare
+from skunsup._core.metrics.pairwise import prepare
+from skunsup._core.metrics.params import fit_metric
 from skunsup._tsne import neighbours
 from skunsup._tsne.neighbours import (
     graph_neighbours,

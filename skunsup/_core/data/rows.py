@@ -1,0 +1,325 @@
+"""The one operation that drivers are written against: apply a step to each block of rows.
+
+A step is a function `step(block, *args)`. To run on a Dask worker it must pickle, and
+change nothing but the state that `update` hands it. Wherever an argument is a `PerBlock`, the
+step receives its own block's part.
+"""
+
+import functools
+import math
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from skunsup._core.data.blocks import Block, as_block, cut_block
+from skunsup._core.data.value_range import ValueRange, block_range
+from skunsup._core.parallel.planner import PYTHON_CALL, STREAMED, plan
+from skunsup._core.parallel.threads import add, parallel_map, parallel_sum
+
+Step = Callable[..., Any]
+
+_N_BLOCKS = 16
+_BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
+_LARGE_BLOCK_ENTRIES = 2**22
+_CACHED_ENTRIES = 2**18
+_LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
+_ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
+
+
+@dataclass
+class PerBlock:
+    """Values that stay with their blocks. They fit only rows that are cut in the same way."""
+
+    parts: list[Any]
+
+
+class Rows(ABC):
+    """A table, wherever it is stored, as read-only blocks of float32 or float64."""
+
+    table: Any
+    shape: tuple[int, int]
+    dtype: np.dtype
+    is_sparse: bool
+    n_entries: int  # That the input stores. Of sparse Dask chunks, all are counted.
+    block_rows: int
+    in_memory: bool  # False for memory maps and Dask arrays.
+    _derivations: tuple[Any, ...] = ()
+    _held: list[Block] | None = None
+    _in_turn = False  # Whether the blocks are visited one after another, each with all threads.
+
+    @cached_property
+    def value_range(self) -> ValueRange:
+        return self.in_any_order().sum(block_range)
+
+    @abstractmethod
+    def sum(self, step: Step, *args: Any) -> Any:
+        """The sum of the steps' small results, in block order (see `threads.add`)."""
+
+    @abstractmethod
+    def keep(self, step: Step, *args: Any) -> PerBlock:
+        """The steps' results, left with their blocks."""
+
+    @abstractmethod
+    def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
+        """Like `sum`, for a `step(block, state, *args)` that writes into its state's arrays."""
+
+    @abstractmethod
+    def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """A result of shape `(n_rows, *tail)` from `function(local_rows, *args)`.
+
+        For a Dask array it is lazy, with one call per chunk.
+        """
+
+    @abstractmethod
+    def split(self, values: Any) -> PerBlock:
+        """An array with one entry per row, as each block's part."""
+
+    @abstractmethod
+    def starts(self) -> PerBlock:
+        """The index of each block's first row."""
+
+    @abstractmethod
+    def take(self, indices: NDArray) -> "LocalRows":
+        """These rows, brought into memory."""
+
+    def derive(
+        self, step: Step, *args: Any, width: int | None = None, dtype: DTypeLike | None = None
+    ) -> Self:
+        """Rows whose blocks are `step(block, *args)`, made on each use. It acts row by row."""
+        derived = self._with(
+            shape=(self.shape[0], width or self.shape[1]),
+            dtype=np.dtype(dtype or self.dtype),
+            _derivations=(*self._derivations, (step, args, width, dtype)),
+        )
+        vars(derived).pop("value_range", None)
+        return derived
+
+    def recut(self, block_rows: int) -> Self:
+        """The same rows in blocks of another size, which must not depend on the thread count."""
+        return self._with(block_rows=max(1, block_rows), _in_turn=False)
+
+    def planned(self, row_cost: float = 0, *, block_cost: float = 0, row_entries: int = 0) -> Self:
+        """In blocks that threads work on side by side, each calling the step from Python.
+
+        The costs are in the planner's nanoseconds, besides reading the rows and calling the step.
+        `row_entries` is how many temporary values the step makes for each row.
+        """
+        entries = self.entries_per_row
+        cost, overhead = row_cost + STREAMED * entries, block_cost + PYTHON_CALL
+        most = int(_BLOCK_ENTRIES[1] / (entries + row_entries))
+        return self.recut(plan(self.shape[0], cost, overhead=overhead, most=most).size)
+
+    def in_large_blocks(self, *, row_entries: int = 0) -> Self:
+        """In few blocks, visited in turn, for steps whose `parallel_kernel`s share out the rows.
+
+        A table that needs no converting is one block, unless the step makes `row_entries` temporary
+        values for each row.
+        """
+        entries = row_entries + (0 if self._is_ready() else self.entries_per_row)
+        n_blocks = max(1, math.ceil(self.shape[0] * entries / _LARGE_BLOCK_ENTRIES))
+        return self._with(block_rows=-(-self.shape[0] // n_blocks), _in_turn=True)
+
+    @property
+    def entries_per_row(self) -> float:
+        return max(self.n_entries / self.shape[0], 1)
+
+    def _is_ready(self) -> bool:
+        """Whether a block is a view of the table."""
+        return False
+
+    def evenly_cut(self, most_rows: int) -> Self:
+        """Like `recut`, in one block or in an even number of equal ones."""
+        return self.recut(even_share(self.shape[0], most_rows))
+
+    def is_quick_product(self, n_columns: int) -> bool:
+        """Whether a product with so many columns is too short to share among threads."""
+        return self._product_work(n_columns) < 2 * _LEAST_WORK
+
+    def _product_work(self, n_columns: int) -> int:
+        """Of a product with so many columns, in multiplications, and with the reading."""
+        return self.n_entries * (n_columns + 16) * (4 if self.is_sparse else 1)
+
+    def cut_for_product(self, n_columns: int) -> Self:
+        """For a product with so many columns: blocks that stay cached, and keep threads busy."""
+        if self.is_quick_product(n_columns):
+            return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
+        work = self._product_work(n_columns)
+        # Each further block has the threads wait for the GIL once more.
+        n_pairs = min(max(work // (8 * _LEAST_WORK), 1), _N_BLOCKS // 2)
+        size = -(-self.shape[0] // (2 * n_pairs))
+        if self.is_sparse:
+            most = 1 + self.shape[0] * _BLOCK_ENTRIES[1] // self.n_entries
+        else:
+            most = 192 + _CACHED_ENTRIES // self.shape[1]
+        size = min(size, most, 1 + self.shape[0] * _MOST_WORK // work)
+        return self.recut(size + -size % 32)
+
+    @property
+    def affordable_entries(self) -> int:
+        """Of a block, for a step that has no use for the cache. It may have to be converted."""
+        return min(max(self.n_entries // 64, _BLOCK_ENTRIES[1]), 4 * _BLOCK_ENTRIES[1])
+
+    def in_any_order(self) -> "Rows":
+        """The table's values, in whichever rows are quickest to read."""
+        return self
+
+    @abstractmethod
+    def resident(self) -> Self:
+        """For a fit: convert a small table once, and leave a Dask array on workers with room."""
+
+    def held(self) -> Self:
+        """For many passes: convert or derive the blocks once, if there is room for them."""
+        return self
+
+    def has_room_for(self, width: int, dtype: DTypeLike) -> bool:
+        """Whether so many values for each row may be kept, beside the table."""
+        return self.in_memory or 16 * self.shape[0] * width <= self.n_entries
+
+    def states(self) -> Self:
+        """For steps that take no block, but only its state. The table is not read."""
+        return self._with(shape=(self.shape[0], 0))
+
+    def collect(self, step: Step, *args: Any) -> list[Any]:
+        """The steps' small results, in block order."""
+        return self.sum(partial(_listed, step), *args)
+
+    def fill(self, step: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
+        """A result of shape `(n_rows, *tail)`, which `step(block, out, *args)` writes."""
+        return self.apply(_fill, step, tail, dtype, *args, tail=tail, dtype=dtype)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = object.__new__(type(self))
+        changed.__dict__ = {**vars(self), "_held": None, **changes}
+        return changed
+
+
+def even_share(n: int, most: int) -> int:
+    """The size of one part, or of an even number of equal ones, that is at most `most`."""
+    n_parts = -(-n // most)
+    return -(-n // (n_parts + n_parts % 2)) if n_parts > 1 else n
+
+
+def default_block_rows(table: Any) -> int:
+    if table.size < 2 * _BLOCK_ENTRIES[0]:
+        return -(-max(1, table.shape[0]) // _ROW_MULTIPLE) * _ROW_MULTIPLE
+    entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))
+    n_blocks = table.size // entries
+    n_blocks += n_blocks % 2
+    return -(-max(1, table.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
+
+
+def _listed(step: Step, *args: Any) -> list[Any]:
+    return [step(*args)]
+
+
+def _copy(block: NDArray, out: NDArray) -> None:
+    out[:] = block
+
+
+def _fill(rows: Rows, step: Step, tail: tuple[int, ...], dtype: DTypeLike, *args: Any) -> NDArray:
+    out = np.empty((rows.shape[0], *tail), dtype)
+    rows.update(step, rows.split(out), *args)
+    return out
+
+
+class LocalRows(Rows):
+    """An array of any type and layout, a memory map, or a canonical CSR matrix."""
+
+    def __init__(self, table: Any, dtype: DTypeLike | None = None) -> None:
+        self.table, self.shape, self.n_entries = table, table.shape, table.size
+        self.dtype = self._table_dtype = np.dtype(dtype or table.dtype)
+        self.is_sparse, self.in_memory = not isinstance(table, np.ndarray), not _is_mapped(table)
+        self.block_rows = default_block_rows(table)
+
+    def whole(self) -> Block:
+        """All the rows as one block."""
+        return self._make_block(0, self.shape[0])
+
+    def sum(self, step: Step, *args: Any) -> Any:
+        if self.shape[0] <= self.block_rows:
+            return self._on_block(step, args, 0)
+        on_block, numbers = partial(self._on_block, step, args), range(len(self._starts))
+        if self._in_turn:
+            return functools.reduce(add, map(on_block, numbers))
+        return parallel_sum(on_block, numbers)
+
+    def keep(self, step: Step, *args: Any) -> PerBlock:
+        on_block, numbers = partial(self._on_block, step, args), range(len(self._starts))
+        return PerBlock(
+            [*map(on_block, numbers)] if self._in_turn else parallel_map(on_block, numbers)
+        )
+
+    def update(self, step: Step, state: PerBlock, *args: Any) -> Any:
+        return self.sum(step, state, *args)
+
+    def apply(self, function: Step, *args: Any, tail: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return function(self, *args)
+
+    def split(self, values: Any) -> PerBlock:
+        return PerBlock([values[start : start + self.block_rows] for start in self._starts])
+
+    def starts(self) -> PerBlock:
+        return PerBlock(list(self._starts))
+
+    def take(self, indices: NDArray) -> "LocalRows":
+        taken = LocalRows(self.table[indices], self._table_dtype)
+        taken.shape, taken.dtype = (len(indices), self.shape[1]), self.dtype
+        taken._derivations = self._derivations
+        return taken
+
+    def in_any_order(self) -> Rows:
+        if self.is_sparse or self._derivations or not self.table.flags.forc:
+            return self
+        return LocalRows(self.table.ravel("K")[:, None], self._table_dtype).planned()
+
+    def resident(self) -> Self:
+        if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES[1]:
+            return self
+        return self._with(table=cut_block(self.table, 0, self.shape[0], self._table_dtype))
+
+    def held(self) -> Self:
+        if self._held is not None or not self.in_memory:
+            return self
+        if self._in_turn and not self.is_sparse and not self._is_ready():
+            tail, dtype = self.shape[1:], self.dtype
+            table = self.planned().fill(_copy, tail=tail, dtype=dtype)
+            converted = self._with(table=table, _table_dtype=dtype, _derivations=())
+            return converted.in_large_blocks().held()
+        return self._with(_held=self.keep(lambda block: block).parts)
+
+    def _is_ready(self) -> bool:
+        table = self.table
+        is_laid_out = (
+            table.indices.dtype == np.int32 if self.is_sparse else table.flags.c_contiguous
+        )
+        return is_laid_out and table.dtype == self._table_dtype and not self._derivations
+
+    @property
+    def _starts(self) -> range:
+        return range(0, self.shape[0], self.block_rows)
+
+    def _make_block(self, start: int, stop: int) -> Block:
+        block = cut_block(self.table, start, min(stop, self.shape[0]), self._table_dtype)
+        for step, args, *_ in self._derivations:
+            if (derived := step(block, *args)) is not block:
+                block = as_block(derived)
+        return block
+
+    def _on_block(self, step: Step, args: tuple[Any, ...], b: int) -> Any:
+        start, own = b * self.block_rows, [a.parts[b] if type(a) is PerBlock else a for a in args]
+        if not self.shape[1]:
+            return step(*own)
+        block = self._held[b] if self._held else self._make_block(start, start + self.block_rows)
+        return step(block, *own)
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)

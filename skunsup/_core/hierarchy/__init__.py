@@ -1,0 +1,1 @@
+"""Spanning trees, dendrograms and their cuts."""

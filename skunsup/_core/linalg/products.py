@@ -1,0 +1,150 @@
+"""Matrix products for dense and sparse rows, and the register tile that they are built on."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from skunsup._core.data.blocks import Block, entry, is_dense
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import by_type, inline, kernel
+from skunsup._core.simd.vectors import (
+    REGISTER_BYTES,
+    convert,
+    fma,
+    lanes,
+    load,
+    prefetch,
+    store,
+    store_first,
+    wide,
+)
+
+TILE_ROWS = 6  # Twelve registers of sums: enough to hide latency, and few enough for AVX2.
+_DEPTH = 32  # Rows of a transposed product that are read side by side.
+_AHEAD = 32  # Columns. The hardware does not prefetch so many rows at once.
+
+
+def panel_width(dtype: DTypeLike) -> int:
+    """The lanes of `wide(dtype)`."""
+    return 2 * REGISTER_BYTES // np.dtype(dtype).itemsize
+
+
+def padded_zeros(n_rows: int, n_columns: int, dtype: DTypeLike) -> NDArray:
+    """Aligned zeros, with the columns rounded up to whole panels."""
+    return aligned_zeros((n_rows, n_columns + -n_columns % panel_width(dtype)), dtype)
+
+
+def pack(B: NDArray, dtype: DTypeLike) -> NDArray:
+    """The columns of B in zero-padded panels, of shape (n_panels, len(B), panel_width)."""
+    width, (depth, n_columns) = panel_width(dtype), B.shape
+    n_whole, n_left = divmod(n_columns, width)
+    panels = aligned_zeros((n_whole + (n_left > 0), depth, width), dtype)
+    if n_whole:
+        panels[:n_whole] = B[:, : n_whole * width].reshape(depth, n_whole, width).swapaxes(0, 1)
+    if n_left:
+        panels[-1, :, :n_left] = B[:, -n_left:]
+    return panels
+
+
+@inline
+def tile_rows(start: int, stop: int) -> Any:
+    """The six rows from `start`. Past `stop` the last one repeats, so tails need no other code."""
+    last = stop - 1
+    return (
+        start,
+        min(start + 1, last),
+        min(start + 2, last),
+        min(start + 3, last),
+        min(start + 4, last),
+        min(start + 5, last),
+    )
+
+
+@inline
+def _sparse_row_product(A: Block, i: int, B: NDArray, column: int) -> Any:
+    sums = wide(B)
+    for position in range(A.indptr[i], A.indptr[i + 1]):
+        k, value = entry(A, i, position)
+        sums = fma(value, load(B, (k, column), sums), sums)
+    return sums
+
+
+@by_type
+def product_tile(A: Block, rows: Any, B: NDArray, column: int) -> Any:
+    """Any six rows of A times the panel of B from `column`: six `wide(B)` vectors."""
+
+    def dense(A: Block, rows: Any, B: NDArray, column: int) -> Any:
+        i0, i1, i2, i3, i4, i5 = rows
+        s0 = s1 = s2 = s3 = s4 = s5 = wide(B)
+        for k in range(A.shape[1]):
+            b = load(B, (k, column), s0)
+            s0, s1, s2 = fma(A[i0, k], b, s0), fma(A[i1, k], b, s1), fma(A[i2, k], b, s2)
+            s3, s4, s5 = fma(A[i3, k], b, s3), fma(A[i4, k], b, s4), fma(A[i5, k], b, s5)
+        return s0, s1, s2, s3, s4, s5
+
+    def sparse(A: Block, rows: Any, B: NDArray, column: int) -> Any:
+        return (
+            _sparse_row_product(A, rows[0], B, column),
+            _sparse_row_product(A, rows[1], B, column),
+            _sparse_row_product(A, rows[2], B, column),
+            _sparse_row_product(A, rows[3], B, column),
+            _sparse_row_product(A, rows[4], B, column),
+            _sparse_row_product(A, rows[5], B, column),
+        )
+
+    return dense if is_dense(A) else sparse
+
+
+@kernel
+def multiply(A: Block, panels: NDArray, out: NDArray) -> None:
+    """out = A @ B in the precision of `panels = pack(B, dtype)`. `out` may be padded or not."""
+    n_rows, width = A.shape[0], lanes(wide(panels))
+    for first in range(0, n_rows, 8 * TILE_ROWS):
+        for panel in range(len(panels)):
+            column = panel * width
+            for start in range(first, min(first + 8 * TILE_ROWS, n_rows), TILE_ROWS):
+                rows = tile_rows(start, n_rows)
+                sums = product_tile(A, rows, panels[panel], 0)
+                for r in range(TILE_ROWS):
+                    store_first(out, (rows[r], column), out.shape[1] - column, sums[r])
+
+
+@kernel
+def add_transposed_product(A: Block, W: NDArray, out: NDArray) -> None:
+    """out += A.T @ W, where W comes from `padded_zeros` and `out` has as many columns.
+
+    Products are in W's precision. With a float64 `out`, long float32 sums lose nothing.
+    """
+    _add_transposed_product(A, W, out)
+
+
+@by_type
+def _add_transposed_product(A: Block, W: NDArray, out: NDArray) -> Any:
+    def dense(A: Block, W: NDArray, out: NDArray) -> None:
+        (n_rows, n_features), like = A.shape, wide(W)
+        for first in range(0, n_rows, _DEPTH):
+            left, right = A[first : first + _DEPTH], W[first : first + _DEPTH]
+            for start in range(0, n_features, TILE_ROWS):
+                for i in range(len(left)):
+                    prefetch(left, (i, start + _AHEAD))
+                for column in range(0, W.shape[1], lanes(like)):
+                    sums = product_tile(left.T, tile_rows(start, n_features), right, column)
+                    for r in range(min(TILE_ROWS, n_features - start)):
+                        accumulate(out, start + r, column, sums[r])
+
+    def sparse(A: Block, W: NDArray, out: NDArray) -> None:
+        for i in range(A.shape[0]):
+            for column in range(0, W.shape[1], lanes(wide(W))):
+                w = load(W, (i, column), wide(W))
+                for position in range(A.indptr[i], A.indptr[i + 1]):
+                    j, value = entry(A, i, position)
+                    accumulate(out, j, column, w * value)
+
+    return dense if is_dense(A) else sparse
+
+
+@inline
+def accumulate(out: NDArray, i: int, column: int, x: Any) -> None:
+    x = convert(x, out)
+    store(out, (i, column), x + load(out, (i, column), x))

@@ -1,0 +1,1 @@
+"""Pairwise distances of every kind."""

@@ -1,0 +1,1 @@
+"""Compilation, and the explicit vectors that kernels are written in."""
