@@ -10,14 +10,13 @@ from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.pairwise import Metric, prepare
-from skunsup._core.metrics.precomputed import check_distance_matrix, check_distances
+from skunsup._core.metrics.precomputed import check_distance_matrix, check_new_distances
 from skunsup._tsne import placement
 from skunsup._tsne.affinities import conditional_affinities, joint_affinities, neighbours_for
 from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
 from skunsup._tsne.given_distances import (
     check_edges,
     check_graph,
-    check_not_a_graph,
     count_neighbours,
     edges_to_groups,
 )
@@ -61,8 +60,6 @@ def group_rows(rows: LocalRows, metric: Metric) -> Training:
     keys = row_keys(rows, precomputed)
     first = first_coincident_rows(rows, keys) if precomputed else first_equal_rows(keys)
     distinct, groups = np.unique(first, return_inverse=True)
-    if precomputed and not rows.is_sparse:
-        check_not_a_graph(rows.table, distinct)
     table = None if precomputed else rows.table[distinct].astype(rows.dtype, copy=False)
     order = keys.argsort()
     return Training(distinct, groups, keys[order], groups[order], table)
@@ -151,7 +148,7 @@ def _query_neighbours(
         queries, reference = prepare(X[new], metric), prepare(training.table, metric)
         return neighbours_among(queries, reference, k, nobody, advance)
     if not sparse.issparse(X):
-        check_distances(X)
+        check_new_distances(X, training.distinct)
         return matrix_neighbours(X, new, training.distinct, k, nobody, advance)
     check_edges(X, np.diff(X.indptr))
     return graph_neighbours(edges_to_groups(X, new, training.groups), k, nobody, advance)

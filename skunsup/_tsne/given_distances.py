@@ -8,8 +8,6 @@ from scipy import sparse
 
 from skunsup._core.metrics.precomputed import check_distances
 
-_N_SAMPLED = 200
-
 
 def check_graph(graph: Any) -> None:
     if graph.shape[0] != graph.shape[1]:
@@ -34,17 +32,6 @@ def count_neighbours(graph: Any) -> NDArray:
     counts = np.diff(graph.indptr)
     on_diagonal = graph.indices == np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     return counts - np.bincount(graph.indices[on_diagonal], minlength=len(counts))
-
-
-def check_not_a_graph(D: NDArray, distinct: NDArray) -> None:
-    """Refuse a dense matrix in which zero stands for a missing edge."""
-    sample = distinct[:: 1 + len(distinct) // _N_SAMPLED]
-    pairs = D[np.ix_(sample, sample)][np.triu_indices(len(sample), 1)]
-    if np.sum(pairs <= 0) > max(len(pairs) / 2, len(sample)):
-        raise ValueError(
-            f"About {np.mean(pairs <= 0):.0%} of the precomputed distances between different rows "
-            "are 0. If that stands for 'not a neighbour', pass scipy.sparse.csr_array(X)."
-        )
 
 
 def edges_to_groups(graph: Any, rows: NDArray, groups: NDArray) -> sparse.csr_array:

@@ -4,6 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics import pairwise_distances
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 
 from skunsup._core.metrics.pairwise import distances, prepare
 from skunsup._core.metrics.params import fit_metric
@@ -113,3 +115,38 @@ def test_precomputed_faults_pass_only_as_rounding(rng, unit, where, message):
     D[where] += sign * 0.01 * unit
     with pytest.raises(ValueError, match=message):
         check_distance_matrix(D)
+
+
+@pytest.mark.parametrize(("n", "k"), [(20, 4), (60, 14), (60, 35), (700, 5), (700, 400)])
+@pytest.mark.parametrize("n_features", [2, 40])
+def test_a_graph_that_was_made_dense_is_refused(rng, n, k, n_features):
+    X = rng.normal(size=(n, n_features)) + 3 * rng.integers(3, size=(n, 1))
+    nearest = kneighbors_graph(X, k, mode="distance")
+    within = radius_neighbors_graph(X, np.quantile(pdist(X), k / n), mode="distance")
+    repeated = kneighbors_graph(X[np.arange(n) // 2], k, mode="distance")
+    for graph in nearest, nearest.maximum(nearest.T), within, repeated.maximum(repeated.T):
+        with pytest.raises(ValueError, match="distances between different rows are 0"):
+            check_distance_matrix(graph.toarray())
+
+
+@pytest.mark.parametrize("n", [8, 60, 500])
+def test_true_zeros_are_accepted(rng, n):
+    X = rng.normal(size=(n, 3))
+    answers = np.where(rng.random((n, 4)) < 0.15, np.nan, rng.integers(3, size=(n, 4)))
+    answers[:, 0] = rng.integers(2, size=n)
+    for D in [
+        np.zeros((n, n)),
+        squareform(pdist(X[rng.choice(3, n, p=[0.9, 0.05, 0.05])])),
+        squareform(pdist(X > 1.3, "jaccard")),
+        squareform(pdist(X) // 1),
+        squareform(np.maximum(pdist(X) - 1, 0)),
+        pairwise_distances(answers, metric="nan_euclidean").round(6),
+    ]:
+        check_distance_matrix(D)
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+def test_float32_rounding_is_accepted_in_either_type(rng, dtype, offset):
+    D = 1 - cosine_similarity(np.float32(rng.normal(offset, size=(100, 300)))).astype(dtype)
+    assert D.min() < 0
+    check_distance_matrix(D)

@@ -274,6 +274,9 @@ def test_a_graph_that_was_made_dense_is_refused():
     graph = kneighbors_graph(X, 30, mode="distance")
     with pytest.raises(ValueError, match=r"distances between different rows are 0.*csr_array"):
         TSNEEmbedding(metric="precomputed").fit(graph.maximum(graph.T).toarray())
+    fit = TSNEEmbedding(metric="precomputed").fit(graph)
+    with pytest.raises(ValueError, match="distances between different rows are 0"):
+        fit.transform(graph[:5].toarray() * 1.1)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
