@@ -1,29 +1,33 @@
 """What every estimator does around its own methods."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from skunsup._core.data.value_range import LARGEST, is_in_range
 from skunsup._core.parallel.threads import own_threads
 from skunsup._core.sklearn_private import validate_parameter_constraints
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer that takes sparse input and keeps float32. It needs `_n_features_out`."""
 
-    @classmethod
-    @functools.cache
-    def _get_param_names(cls) -> list[str]:
-        # A search reads the signature several times for each fit, which is dearer than a small one.
-        return super()._get_param_names()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that is newer than the pickle gets its default."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        super().__setstate__(defaults | state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -32,7 +36,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return tags
 
 
-def public(cls: Any) -> Any:
+def public(cls: Class) -> Class:
     """Name the class as users import it, so that pickles survive when its file moves."""
     cls.__module__ = "skunsup"
     return cls
@@ -45,16 +49,14 @@ def fitting(method: Method) -> Method:
     """
 
     @functools.wraps(method)
-    def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def fit(self: Estimator, *args: Any, **kwargs: Any) -> Any:
+        parameters = self.get_params(deep=False)
         if not get_config()["skip_parameter_validation"]:
-            _check_parameters(self)
+            constraints = self._parameter_constraints
+            validate_parameter_constraints(constraints, parameters, type(self).__name__)
         before, threads = vars(self).copy(), own_threads()
-        # For the length of the fit they are Python's, since arithmetic on an np.uint8 wraps around.
-        narrow = {
-            k: before[k]
-            for k in self._parameter_constraints
-            if isinstance(before.get(k), np.integer)
-        }
+        # Arithmetic on an np.uint8 wraps around, so the fit sees Python's integers.
+        narrow = {name: v for name, v in parameters.items() if isinstance(v, np.integer)}
         vars(self).update({name: int(value) for name, value in narrow.items()})
         try:
             with threads:
@@ -69,32 +71,15 @@ def fitting(method: Method) -> Method:
     return cast(Method, fit)
 
 
-def _check_parameters(estimator: Any) -> None:
-    """As `_validate_params`, which would be a tenth of a small fit if it did not remember."""
-    for name, value in vars(estimator).items():
-        if name in estimator._parameter_constraints:
-            is_simple = value is None or type(value) in (bool, int, float, str)
-            check: Any = _check_simple if is_simple else _check_parameter
-            check(type(estimator), name, value)
-
-
-def _check_parameter(cls: Any, name: str, value: Any) -> None:
-    validate_parameter_constraints(cls._parameter_constraints, {name: value}, cls.__name__)
-
-
-_check_simple = functools.lru_cache(maxsize=1024, typed=True)(_check_parameter)
-
-
-def require_fit(estimator: Any) -> None:
-    if not hasattr(estimator, "n_features_in_"):
-        check_is_fitted(estimator, "n_features_in_")
+def require_fit(estimator: Estimator) -> None:
+    check_is_fitted(estimator, "n_features_in_")
 
 
 def fitted(method: Method) -> Method:
     """For methods that need a fitted estimator."""
 
     @functools.wraps(method)
-    def serve(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def serve(self: Estimator, *args: Any, **kwargs: Any) -> Any:
         require_fit(self)
         threads = own_threads()
         try:
@@ -105,3 +90,40 @@ def fitted(method: Method) -> Method:
             raise
 
     return cast(Method, serve)
+
+
+def check_unchanged(name: str, earlier: object, now: object) -> None:
+    """For `partial_fit`: refuse a new value of a parameter that the earlier batches depend on."""
+    if now != earlier:
+        raise ValueError(
+            f"{name} has changed since the last batch, from {earlier!r} to {now!r}. "
+            "Set it back, or call fit to start again."
+        )
+
+
+def fitted_array(
+    estimator: Estimator,
+    name: str,
+    shape: tuple[int | None, ...],
+    *,
+    finite: bool = False,
+    non_negative: bool = False,
+) -> NDArray:
+    """A fitted attribute, checked because users may overwrite it and kernels trust its shape.
+
+    None in `shape` is any length but 0. To check the values costs a pass over them.
+    """
+    array = np.asarray(getattr(estimator, name))
+    fits = array.ndim == len(shape) and all(
+        length > 0 if wanted is None else length == wanted
+        for length, wanted in zip(array.shape, shape, strict=True)
+    )
+    if not fits:
+        fault = f"of shape {array.shape} does not fit: it must be {shape}".replace("None", "any")
+    elif array.dtype.kind not in "biuf":
+        fault = f"must hold real numbers, not {array.dtype}"
+    elif (finite or non_negative) and not is_in_range(array, 0 if non_negative else -LARGEST):
+        fault = "must be finite and non-negative" if non_negative else "must be finite"
+    else:
+        return array
+    raise ValueError(f"{name} {fault}. Assign such an array, or fit again.")
