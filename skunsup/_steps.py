@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeAlias
 
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -11,8 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from skunsup._core.metrics.pairwise import Metric
 from skunsup._core.metrics.params import fit_metric
 
+Table: TypeAlias = NDArray | sparse.csr_array
 
-def steps_of(estimator: Any) -> list[BaseEstimator]:
+
+def steps_of(estimator: BaseEstimator | str | None) -> list[BaseEstimator]:
     """The estimators that the data passes through, in order. A search stands for its winner."""
     if estimator is None or isinstance(estimator, str):  # A "passthrough" step.
         return []
@@ -28,13 +32,13 @@ def fitted_steps(estimator: BaseEstimator) -> list[BaseEstimator]:
     return steps_of(estimator)
 
 
-def transform_through(steps: Sequence[BaseEstimator], X: Any) -> Any:
+def transform_through(steps: Sequence[BaseEstimator], X: ArrayLike) -> Any:
     for step in steps:
         X = step.transform(X if getattr(step, "copy", True) else deepcopy(X))
     return X
 
 
-def fit_through(steps: Sequence[BaseEstimator], X: Any) -> Any:
+def fit_through(steps: Sequence[BaseEstimator], X: ArrayLike) -> Any:
     for step in steps:
         X = step.fit_transform(X)
     return X
@@ -60,7 +64,7 @@ def takes_pairs(clusterer: BaseEstimator) -> bool:
     return any(isinstance(value, str) and value.startswith("precomputed") for value in settings)
 
 
-def metric_of(clusterer: BaseEstimator, X: Any) -> Metric:
+def metric_of(clusterer: BaseEstimator, X: ArrayLike) -> Metric:
     """The clusterer's distance. What it estimates from data comes from its fit, or else from X."""
     if hasattr(clusterer, "effective_metric_params_"):
         return Metric(clusterer.effective_metric_, clusterer.effective_metric_params_)

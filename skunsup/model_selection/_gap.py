@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
+from skunsup._core.base.randomness import Seed
 from skunsup._core.data.tables import to_table
+from skunsup._core.linalg.signs import signs
 from skunsup._steps import fit_through, metric_of, takes_pairs
-from skunsup.model_selection._indices import spread_of
+from skunsup.model_selection._indices import dispersion
 from skunsup.model_selection._refit import (
-    RandomState,
     draw_seeds,
     partitions,
     run_jobs,
@@ -24,7 +25,8 @@ from skunsup.model_selection._refit import (
 )
 
 MAX_SPARSE_ENTRIES = 20_000_000
-DECISIVE = 5  # Standard errors.
+OVERRULING_MARGIN = 5  # In standard errors.
+TIE = 1e-4  # Singular values this close, relatively, may differ by float32's rounding alone.
 DISCRETE_METRICS = (
     "dice",
     "hamming",
@@ -70,12 +72,12 @@ class Box(NamedTuple):
 
 def gap_statistic(
     estimator: BaseEstimator,
-    X: Any,
+    X: ArrayLike,
     n_clusters: Iterable[int] = range(1, 11),
     n_references: int = 20,
     *,
     n_jobs: int | None = None,
-    random_state: RandomState = None,
+    random_state: Seed = None,
     verbose: bool = False,
 ) -> GapResult:
     """Find whether there are clusters at all, and how many.
@@ -101,7 +103,7 @@ def gap_statistic(
         How many references to draw; at least 2.
     n_jobs : int, default=None
         How many references to cluster at once, as in joblib. The result does not depend on it.
-    random_state : int, RandomState instance or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the references, and any step that has no seed of its own.
     verbose : bool, default=False
         Show a progress bar.
@@ -129,43 +131,49 @@ def gap_statistic(
     sizes = checked_sizes(n_clusters)
     seed, *reference_seeds = draw_seeds(random_state, 1 + n_references)
     *earlier, clusterer = seeded_steps(estimator, seed)
-    free_the_size(clusterer)
-    X = absorb_metric(clusterer, checked_rows(fit_through(earlier, X), sizes))
+    prepare_for_references(clusterer)
+    rows = apply_metric(clusterer, checked_rows(fit_through(earlier, X), sizes))
 
-    observed = log_dispersions(clusterer, X, sizes)
-    box = box_around(as_compared(X, clusterer))
-    jobs = [(clusterer, box, len(X), X.dtype, sizes, seed) for seed in reference_seeds]
-    expected = run_jobs(cluster_reference, jobs, n_jobs=n_jobs, verbose=verbose, unit="reference")
+    observed = log_dispersions(clusterer, rows, sizes)
+    box = bounding_box(normalize_for_metric(rows, clusterer))
+    jobs = [(clusterer, box, len(rows), rows.dtype, sizes, seed) for seed in reference_seeds]
+    expected = run_jobs(cluster_reference, jobs, n_jobs=n_jobs, verbose=verbose, label="References")
 
+    # gap(K) = mean log W_K(reference) - log W_K(X)
     gap = np.mean(expected, axis=0) - observed
     std_error = np.std(expected, axis=0, ddof=1) * math.sqrt(1 + 1 / n_references)
-    return GapResult(np.array(sizes), gap, std_error, sizes[first_sufficient(gap, std_error)])
+    return GapResult(
+        np.array(sizes), gap, std_error, sizes[one_standard_error_rule(gap, std_error)]
+    )
 
 
-def first_sufficient(gap: NDArray, std_error: NDArray) -> int:
-    """The position that the one-standard-error rule chooses.
+def one_standard_error_rule(gap: NDArray, std_error: NDArray) -> int:
+    """The first k with gap[k] >= gap[k + 1] - std_error[k + 1], and no far higher gap later.
 
-    The paper's rule looks one step ahead. With many evenly spread clusters the gap dips before it
-    climbs, and that alone would answer "none". So a far higher gap further on overrules a stop.
+    The paper has only the first condition. With many evenly spread clusters the gap falls before
+    it rises, and that condition alone would choose one cluster.
     """
-    holds_next = np.append(gap[:-1] >= gap[1:] - std_error[1:], True)
-    best_ahead = np.maximum.accumulate((gap - DECISIVE * std_error)[::-1])[::-1]
-    return int(np.argmax(holds_next & (gap >= best_ahead)))
+    is_near_next = np.append(gap[:-1] >= gap[1:] - std_error[1:], True)
+    best_ahead = np.maximum.accumulate((gap - OVERRULING_MARGIN * std_error)[::-1])[::-1]
+    return int(np.argmax(is_near_next & (gap >= best_ahead)))
 
 
 def log_dispersions(clusterer: BaseEstimator, X: NDArray, sizes: list[int]) -> NDArray:
     """The log of the within-cluster sum of squares, for each number of clusters."""
-    rows = as_compared(X, clusterer)
-    total = spread_of(rows, np.zeros(len(X), dtype=int)).squared.sum()
+    rows = normalize_for_metric(X, clusterer)
+    total = dispersion(rows, np.zeros(len(X), dtype=int)).squared_distances.sum()
     within = [total] if sizes[0] == 1 else []
     for labels in partitions(clusterer, X, sizes[len(within) :]):
-        within.append(spread_of(rows, labels).squared.sum())
+        within.append(dispersion(rows, labels).squared_distances.sum())
     # Clusters of equal rows have no spread at all.
     return np.log(np.maximum(within, max(total * np.finfo(float).eps ** 1.5, np.finfo(float).tiny)))
 
 
-def absorb_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
-    """Give the metric its one name. If it only stretches the space, stretch X instead."""
+def apply_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
+    """X in the space where the clusterer will work, with the clusterer's metric set to match.
+
+    A metric that is Euclidean after a linear map becomes Euclidean, and X is mapped instead.
+    """
     name, params = metric_of(clusterer, X)
     if name in DISCRETE_METRICS:
         raise ValueError(
@@ -175,7 +183,9 @@ def absorb_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
     if name == "mahalanobis":
         scale = np.sqrt(params["VI"].diagonal().clip(min=np.finfo(float).tiny))
         values, axes = linalg.eigh(params["VI"] / scale / scale[:, None])
-        X, name, params = X * scale @ axes * np.sqrt(values.clip(min=0)), "euclidean", {}
+        # The symmetric root is unique. Eigenvectors are not, in sign or where eigenvalues tie.
+        root = axes * np.sqrt(values.clip(min=0)) @ axes.T
+        X, name, params = X * scale @ root, "euclidean", {}
     elif name == "seuclidean":
         X, name, params = X / np.sqrt(params["V"]), "euclidean", {}
     elif name in ("euclidean", "sqeuclidean") and params:
@@ -185,7 +195,7 @@ def absorb_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
     return X
 
 
-def as_compared(X: NDArray, clusterer: BaseEstimator) -> NDArray:
+def normalize_for_metric(X: NDArray, clusterer: BaseEstimator) -> NDArray:
     """Float64 rows, stripped of what the clusterer's metric ignores."""
     X = X.astype(np.float64, copy=False)
     metric = getattr(clusterer, "metric", None)
@@ -197,11 +207,27 @@ def as_compared(X: NDArray, clusterer: BaseEstimator) -> NDArray:
     return X
 
 
-def box_around(X: NDArray) -> Box:
+def bounding_box(X: NDArray) -> Box:
     center = X.mean(axis=0)
-    left, singular_values, axes = linalg.svd(X - center, full_matrices=False, overwrite_a=True)
-    lengths = np.abs(singular_values)  # LAPACK can give -0.0, which would turn a side inside out.
-    return Box(center, axes, left.min(axis=0) * lengths, left.max(axis=0) * lengths)
+    centered = X - center
+    axes = principal_axes(centered)
+    scores = centered @ axes.T
+    return Box(center, axes, scores.min(axis=0), scores.max(axis=0))
+
+
+def principal_axes(centered: NDArray) -> NDArray:
+    """The right singular vectors as rows, with no sign or rotation left to rounding.
+
+    Where singular values tie, as all do in whitened data, any rotation of their axes is valid. The
+    one taken diagonalises a fixed weighting of the columns, so it follows the columns if it can.
+    """
+    _, singular_values, axes = linalg.svd(centered, full_matrices=False)
+    is_lower = singular_values[1:] < (1 - TIE) * singular_values[:-1]
+    column_weights = np.sqrt(np.arange(centered.shape[1]))
+    for tied in np.split(axes, 1 + np.flatnonzero(is_lower)):
+        if len(tied) > 1:
+            tied[:] = linalg.eigh(tied * column_weights @ tied.T)[1].T @ tied
+    return axes * signs(axes)[:, None]
 
 
 def cluster_reference(
@@ -215,7 +241,7 @@ def cluster_reference(
     return log_dispersions(clusterer, reference, sizes)
 
 
-def checked_sizes(n_clusters: Any) -> list[int]:
+def checked_sizes(n_clusters: Iterable[int]) -> list[int]:
     sizes = list(n_clusters) if isinstance(n_clusters, Iterable) else []
     if not sizes or not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
         raise ValueError(
@@ -225,8 +251,8 @@ def checked_sizes(n_clusters: Any) -> list[int]:
     return sorted({int(size) for size in sizes})
 
 
-def free_the_size(clusterer: BaseEstimator) -> None:
-    """Make the clusterer fit for any number of clusters, and for rows other than the data's."""
+def prepare_for_references(clusterer: BaseEstimator) -> None:
+    """Check that it can cluster any rows into any number of clusters, and drop its threshold."""
     name, parameters = type(clusterer).__name__, clusterer.get_params(deep=False)
     if size_parameter(clusterer) is None:
         raise ValueError(
@@ -248,22 +274,22 @@ def free_the_size(clusterer: BaseEstimator) -> None:
         clusterer.set_params(n_clusters=2, distance_threshold=None, memory=None)
 
 
-def checked_rows(X: Any, sizes: list[int]) -> NDArray:
-    X = check_array(
+def checked_rows(X: ArrayLike, sizes: list[int]) -> NDArray:
+    rows = check_array(
         to_table(X), accept_sparse="csr", dtype=[np.float64, np.float32], input_name="X"
     )
-    if sparse.issparse(X):
-        if math.prod(X.shape) > MAX_SPARSE_ENTRIES:
+    if sparse.issparse(rows):
+        if math.prod(rows.shape) > MAX_SPARSE_ENTRIES:
             raise ValueError(
-                f"The gap statistic needs dense references as large as X, whose shape is {X.shape}."
+                f"The gap statistic needs dense references as large as X, of shape {rows.shape}."
                 " Reduce X first, with a step such as DeflationPCA(50) before the clusterer."
             )
-        X = X.toarray()
-    if sizes[-1] >= len(X):
+        rows = rows.toarray()
+    if sizes[-1] >= len(rows):
         raise ValueError(
-            f"n_clusters goes up to {sizes[-1]}, but X has only {len(X)} rows. "
-            f"Keep n_clusters below {len(X)}."
+            f"n_clusters goes up to {sizes[-1]}, but X has only {len(rows)} rows. "
+            f"Keep n_clusters below {len(rows)}."
         )
-    if not np.ptp(X, axis=0).any():
+    if not np.ptp(rows, axis=0).any():
         raise ValueError("X is constant: all its rows are equal, so there is nothing to cluster.")
-    return X
+    return rows

@@ -5,58 +5,66 @@ small distances between rows that lie far from the origin.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms
 
 from skunsup._core.data.tables import to_table
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
 from skunsup._core.metrics.precomputed import check_distance_matrix
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import own_threads, parallel_ranges
+from skunsup._steps import Table
 
 EUCLIDEAN = Metric("euclidean", {})
-BLOCK_ENTRIES = 2**20
-FEWEST_BLOCK_ROWS = 48  # Fewer would spend their time in reading all the other rows.
+BLOCK_ENTRIES = 2**20  # The most that a thread holds at once.
+TILE_ROWS = 48  # A block reads all the other rows, which fewer rows than this would not repay.
 
 
-class Spread(NamedTuple):
-    members: NDArray  # Each row's cluster, numbered from 0 without gaps.
+class Dispersion(NamedTuple):
+    codes: NDArray  # Each row's cluster, numbered from 0 without gaps.
     sizes: NDArray
     centers: NDArray
-    squared: NDArray  # Each row's squared distance to its cluster's centre.
+    squared_distances: NDArray  # From each row to its cluster's centre.
 
 
-def spread_of(X: Any, labels: NDArray) -> Spread:
+def dispersion(X: Table, labels: NDArray) -> Dispersion:
     """The centres of the clusters of float64 rows, and how far the rows lie from them."""
-    _, members, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    rows = np.arange(len(members))
-    centers = sparse.csr_array((1 / sizes[members], (members, rows))) @ X
+    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    rows = np.arange(len(codes))
+    centers = sparse.csr_array((1 / sizes[codes], (codes, rows))) @ X
     squared = np.zeros(len(rows))
-    if sparse.issparse(X):  # Subtracting the centres would fill the rows in.
+    if not isinstance(X, np.ndarray):
+        # |x - c|^2 = |x|^2 + |c|^2 - 2 x.c, since subtracting the centres would fill the rows in.
         centers = centers.toarray()
         entries = X.tocoo()
-        products = entries.data * centers[members[entries.row], entries.col]
-        lengths = row_norms(X, squared=True) + row_norms(centers, squared=True)[members]
-        squared = lengths - 2 * np.bincount(entries.row, products, minlength=len(rows))
-        rows = rows[squared < 1e-6 * lengths]  # Those that lost their digits are done again.
-    size = max(1, BLOCK_ENTRIES // X.shape[1])
+        products = entries.data * centers[codes[entries.row], entries.col]
+        squared_norms = row_norms(X, squared=True) + row_norms(centers, squared=True)[codes]
+        squared = squared_norms - 2 * np.bincount(entries.row, products, minlength=len(rows))
+        rows = rows[squared < 1e-6 * squared_norms]  # Cancellation: these are done directly.
+    size = plan(
+        len(rows), SCALAR * X.shape[1], overhead=PYTHON_CALL, most=BLOCK_ENTRIES // X.shape[1]
+    ).size
     for block in np.split(rows, range(size, len(rows), size)):
-        squared[block] = ((X[block] - centers[members[block]]) ** 2).sum(axis=1)
-    return Spread(members, sizes, centers, squared)
+        squared[block] = ((X[block] - centers[codes[block]]) ** 2).sum(axis=1)
+    return Dispersion(codes, sizes, centers, squared)
 
 
-def as_float_rows(X: Any, clusterer: Any = None) -> Any:
+def as_float_rows(X: ArrayLike, clusterer: BaseEstimator | None = None) -> Table:
     finite = "allow-nan" if getattr(clusterer, "metric", None) == "nan_euclidean" else True
     return check_array(
         to_table(X), accept_sparse="csr", dtype=np.float64, ensure_all_finite=finite, input_name="X"
     )
 
 
-def reduce_distances(X: Any, metric: Metric, reduce: Callable[..., NDArray]) -> NDArray:
+def reduce_distances(
+    X: Table, metric: Metric, reduce: Callable[[NDArray, NDArray], NDArray]
+) -> NDArray:
     """`reduce(distances, rows)` for each block of rows, given their distances to all the rows."""
     n_rows = X.shape[0]
     if metric.name != "precomputed":
@@ -68,43 +76,49 @@ def reduce_distances(X: Any, metric: Metric, reduce: Callable[..., NDArray]) -> 
             return reduce(X[start:stop].clip(min=0), np.arange(start, stop))
         return reduce(distances(points.take(slice(start, stop)), packed), np.arange(start, stop))
 
-    size = max(FEWEST_BLOCK_ROWS, BLOCK_ENTRIES // n_rows)
+    row_cost = MULTIPLY_ADD * X.size + SCALAR * n_rows
+    most = BLOCK_ENTRIES // n_rows
+    size = plan(n_rows, row_cost, overhead=PYTHON_CALL, multiple=TILE_ROWS, most=most).size
     with own_threads():
         return np.concatenate(parallel_ranges(block, n_rows, size))
 
 
-def calinski_harabasz(X: Any, labels: NDArray) -> float:
-    members, sizes, centers, squared = spread_of(X, labels)
+def calinski_harabasz(X: Table, labels: NDArray) -> float:
+    """(B / (K - 1)) / (W / (n - K)), for the sums of squares between and within clusters."""
+    codes, sizes, centers, squared = dispersion(X, labels)
     between = sizes @ row_norms(centers - np.average(centers, axis=0, weights=sizes), squared=True)
     if between == 0:
         return 0.0
     within = max(squared.sum(), between * np.finfo(float).eps ** 2)  # Clusters of equal rows.
-    return float(between / (len(sizes) - 1) / (within / (len(members) - len(sizes))))
+    return float(between / (len(sizes) - 1) / (within / (len(codes) - len(sizes))))
 
 
-def davies_bouldin(X: Any, labels: NDArray) -> float:
-    members, sizes, centers, squared = spread_of(X, labels)
-    radii = np.bincount(members, np.sqrt(squared)) / sizes
+def davies_bouldin(X: Table, labels: NDArray) -> float:
+    """The mean over clusters i of max_j (r_i + r_j) / |c_i - c_j|, for mean radii r."""
+    codes, sizes, centers, squared = dispersion(X, labels)
+    radii = np.bincount(codes, np.sqrt(squared)) / sizes
 
-    def worst_overlap(apart: NDArray, own: NDArray) -> NDArray:
-        apart[range(len(own)), own] = np.inf
-        reach = radii[own, None] + radii
-        return np.divide(reach, apart, out=np.full_like(apart, np.inf), where=apart > 0).max(axis=1)
+    def largest_ratios(pairwise: NDArray, own: NDArray) -> NDArray:
+        pairwise[range(len(own)), own] = np.inf
+        radius_sums = radii[own, None] + radii
+        return np.divide(
+            radius_sums, pairwise, out=np.full_like(pairwise, np.inf), where=pairwise > 0
+        ).max(axis=1)
 
-    return float(reduce_distances(centers, EUCLIDEAN, worst_overlap).mean())
+    return float(reduce_distances(centers, EUCLIDEAN, largest_ratios).mean())
 
 
-def silhouettes(X: Any, labels: NDArray, metric: Metric) -> NDArray:
+def silhouettes(X: Table, labels: NDArray, metric: Metric) -> NDArray:
     """The silhouettes of float64 rows. Like a row alone in its cluster, a row of noise has 0."""
     order = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
-    _, starts, members, sizes = np.unique(labels[order], True, True, True)
+    _, starts, codes, sizes = np.unique_all(labels[order])
 
-    def of_block(apart: NDArray, rows: NDArray) -> NDArray:
-        positions, own = np.arange(len(rows)), members[rows]
-        apart[positions, rows] = 0
-        means = np.add.reduceat(apart, starts, axis=1) / sizes
+    def of_block(pairwise: NDArray, rows: NDArray) -> NDArray:
+        positions, own = np.arange(len(rows)), codes[rows]
+        pairwise[positions, rows] = 0
+        means = np.add.reduceat(pairwise, starts, axis=1) / sizes
         means[positions, own] *= sizes[own] / np.maximum(sizes[own] - 1, 1)
-        return np.where(sizes[own] > 1, margins(means, own), 0)
+        return np.where(sizes[own] > 1, silhouettes_from_means(means, own), 0)
 
     if metric.name == "precomputed":
         check_square_distances(X)
@@ -119,17 +133,17 @@ def held_out_silhouettes(D: NDArray, labels: NDArray, fitted_labels: NDArray) ->
     """The silhouettes of new rows, from their distances to the rows that made the clusters."""
     columns, sizes = np.arange(len(fitted_labels)), np.bincount(fitted_labels)
     averaging = sparse.csr_array((1 / sizes[fitted_labels], (columns, fitted_labels)))
-    return margins((D @ averaging).clip(min=0), labels)
+    return silhouettes_from_means((D @ averaging).clip(min=0), labels)
 
 
-def margins(means: NDArray, own: NDArray) -> NDArray:
+def silhouettes_from_means(means: NDArray, own: NDArray) -> NDArray:
     """(b - a) / max(a, b), from each row's mean distance to each cluster."""
     is_own = own[:, None] == np.arange(means.shape[1])
     a, b = means[is_own], means.min(axis=1, where=~is_own, initial=np.inf)
     return np.divide(b - a, np.maximum(a, b), out=np.zeros_like(a), where=a != b)
 
 
-def check_square_distances(X: Any) -> None:
+def check_square_distances(X: Table) -> None:
     if sparse.issparse(X):
         raise ValueError(
             "The silhouette needs the distance between every two rows, but X is a sparse graph. "

@@ -1,22 +1,22 @@
-"""Fit copies of a clusterer many times: repeatably, in parallel, and with no tree built twice."""
+"""Fit copies of an estimator many times: repeatably, in parallel, and with no tree built twice."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
-from skunsup._core.base.randomness import random_generator
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.randomness import Seed, random_generator
 from skunsup._steps import check_clusterer, steps_of
 
-RandomState: TypeAlias = int | np.random.RandomState | None
+Result = TypeVar("Result")
 
 
-def draw_seeds(random_state: RandomState, count: int) -> list[int]:
+def draw_seeds(random_state: Seed, count: int) -> list[int]:
     """One seed for each job, drawn beforehand so that no result depends on `n_jobs`."""
     return random_generator(random_state).randint(2**31 - 1, size=count).tolist()
 
@@ -29,7 +29,7 @@ def seeded_steps(estimator: BaseEstimator, seed: int) -> list[BaseEstimator]:
 
 
 def seeded_copy(estimator: BaseEstimator, seed: int) -> BaseEstimator:
-    changes: dict[str, Any] = {}
+    changes: dict[str, object] = {}
     for name, value in estimator.get_params().items():
         if name.rpartition("__")[2] == "random_state" and value is None:
             changes[name] = seed
@@ -39,16 +39,25 @@ def seeded_copy(estimator: BaseEstimator, seed: int) -> BaseEstimator:
 
 
 def run_jobs(
-    function: Callable[..., Any],
+    function: Callable[..., Result],
     arguments: Sequence[tuple],
     *,
     n_jobs: int | None,
     verbose: bool,
-    unit: str,
-) -> list[Any]:
+    label: str,
+) -> list[Result]:
     parallel = Parallel(n_jobs=n_jobs, return_as="generator")
-    results = parallel(delayed(function)(*job) for job in arguments)
-    return list(tqdm(results, total=len(arguments), unit=unit, disable=not verbose))
+    results = []
+    with progress_bar(verbose, label, len(arguments)) as advance:
+        for result in parallel(delayed(function)(*job) for job in arguments):
+            results.append(result)
+            advance()
+    return results
+
+
+def resampled_rows(n_rows: int, seed: int) -> NDArray:
+    """The distinct rows of a bootstrap draw: about 63% of them, in their order."""
+    return np.unique(np.random.default_rng(seed).integers(n_rows, size=n_rows))
 
 
 def size_parameter(clusterer: BaseEstimator) -> str | None:
@@ -57,7 +66,7 @@ def size_parameter(clusterer: BaseEstimator) -> str | None:
     return next((name for name in ("n_clusters", "n_components") if name in parameters), None)
 
 
-def partitions(clusterer: BaseEstimator, X: Any, sizes: Iterable[int]) -> Iterator[NDArray]:
+def partitions(clusterer: BaseEstimator, X: ArrayLike, sizes: Iterable[int]) -> Iterator[NDArray]:
     """The labels of X for each number of clusters."""
     clusterer = clone(clusterer)
     if hasattr(clusterer, "cut"):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 
 from skunsup._steps import (
+    Table,
     check_clusterer,
     fitted_steps,
     metric_of,
@@ -35,32 +35,34 @@ WORST = {"silhouette": -1.0, "calinski_harabasz": 0.0, "davies_bouldin": LOWEST}
 class ClusterScorer:
     """What `make_cluster_scorer` returns. Unlike a closure, it pickles with a fitted search."""
 
-    index: str | Callable[[Any, NDArray], float]
+    index: str | Callable[[ArrayLike, NDArray], float]
     space: str
 
-    def __call__(self, estimator: BaseEstimator, X: Any, y: Any = None) -> float:
+    def __call__(self, estimator: BaseEstimator, X: ArrayLike, y: object = None) -> float:
         *earlier, clusterer = fitted_steps(estimator)
         check_clusterer(clusterer)
-        seen = transform_through(earlier, X)
+        transformed = transform_through(earlier, X)
         as_input = self.space == "input" and (bool(earlier) or not takes_pairs(clusterer))
         if isinstance(self.index, str) and takes_pairs(clusterer) and not as_input:
-            return self._score_pairs(clusterer, as_float_rows(seen))
-        labels = labels_of(clusterer, seen)
+            return self._score_pairs(clusterer, as_float_rows(transformed))
+        labels = labels_of(clusterer, transformed)
         if callable(self.index):
-            return LOWEST if is_trivial(labels) else self.index(X if as_input else seen, labels)
-        rows = input_rows(X) if as_input else as_float_rows(seen, clusterer)
+            return (
+                LOWEST if is_trivial(labels) else self.index(X if as_input else transformed, labels)
+            )
+        rows = input_rows(X) if as_input else as_float_rows(transformed, clusterer)
         if is_trivial(labels):
             return WORST[self.index]
         if self.index == "silhouette":
             metric = EUCLIDEAN if as_input else metric_of(clusterer, rows)
             return float(silhouettes(rows, labels, metric).mean())
-        # Noise is charged by its share, or a search would throw away all but the tightest knots.
+        # Scaled by the share of rows kept, or a search would label all but the densest as noise.
         kept = labels >= 0
         if self.index == "calinski_harabasz":
             return calinski_harabasz(rows[kept], labels[kept]) * float(kept.mean())
         return max(-davies_bouldin(rows[kept], labels[kept]) / float(kept.mean()), LOWEST)
 
-    def _score_pairs(self, clusterer: BaseEstimator, D: Any) -> float:
+    def _score_pairs(self, clusterer: BaseEstimator, D: Table) -> float:
         if self.index != "silhouette":
             raise ValueError(
                 f"index={self.index!r} needs features, but the clusterer takes a precomputed "
@@ -85,7 +87,7 @@ class ClusterScorer:
         return False
 
 
-def labels_of(clusterer: BaseEstimator, X: Any) -> NDArray:
+def labels_of(clusterer: BaseEstimator, X: ArrayLike) -> NDArray:
     if hasattr(clusterer, "predict"):
         return np.asarray(clusterer.predict(X))
     return clone(clusterer).fit_predict(X)
@@ -95,7 +97,7 @@ def is_among_same_rows(D: NDArray) -> bool:
     return D.shape[0] == D.shape[1] and D.diagonal().max() <= 1e-6 * D.max()
 
 
-def input_rows(X: Any) -> Any:
+def input_rows(X: ArrayLike) -> Table:
     try:
         return as_float_rows(X)
     except ValueError as error:
@@ -106,7 +108,7 @@ def input_rows(X: Any) -> Any:
 
 
 def make_cluster_scorer(
-    index: str | Callable[[Any, NDArray], float], space: str = "transformed"
+    index: str | Callable[[ArrayLike, NDArray], float], space: str = "transformed"
 ) -> ClusterScorer:
     """Make a ``scoring=`` object that judges a clusterer without true labels.
 
@@ -123,7 +125,7 @@ def make_cluster_scorer(
     space : {"transformed", "input"}, default="transformed"
         Where to measure. ``"transformed"`` is what the clusterer sees after the earlier steps of
         a Pipeline, and the silhouette then uses the clusterer's metric. ``"input"`` is X as given,
-        with Euclidean distances: one yardstick for a search over earlier steps or over metrics.
+        with Euclidean distances: one measure for a search over earlier steps or over metrics.
 
     Returns
     -------

@@ -8,14 +8,14 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 
+from skunsup._core.base.randomness import Seed
 from skunsup._steps import fit_through
 from skunsup.model_selection._refit import (
-    RandomState,
     draw_seeds,
     partitions,
     run_jobs,
@@ -44,11 +44,11 @@ class SensitivityResult(NamedTuple):
 
 def cluster_sensitivity(
     estimator: BaseEstimator,
-    X: Any,
+    X: ArrayLike,
     param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]],
     *,
     n_jobs: int | None = None,
-    random_state: RandomState = None,
+    random_state: Seed = None,
     verbose: bool = False,
 ) -> SensitivityResult:
     """Find whether a clustering survives another distance, linkage or scaling.
@@ -65,7 +65,7 @@ def cluster_sensitivity(
         step can be swapped, or set to ``"passthrough"``.
     n_jobs : int, default=None
         How many clusterers to fit at once, as in joblib. The result does not depend on it.
-    random_state : int, RandomState instance or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds any step that has no seed of its own, alike in all the settings.
     verbose : bool, default=False
         Show a progress bar.
@@ -90,7 +90,7 @@ def cluster_sensitivity(
         raise ValueError("param_grid is empty. Give the settings to compare, as for GridSearchCV.")
     (seed,) = draw_seeds(random_state, 1)
 
-    inputs: dict[frozenset, Any] = {}
+    inputs: dict[frozenset, ArrayLike] = {}
     clusterers, groups = [], defaultdict(list)
     for position, setting in enumerate(settings):
         candidate = clone(estimator).set_params(**clone(setting, safe=False))
@@ -109,14 +109,18 @@ def cluster_sensitivity(
         )
 
     jobs = [([clusterers[i] for i in group], inputs[key[0]]) for key, group in groups.items()]
-    found = run_jobs(cluster_group, jobs, n_jobs=n_jobs, verbose=verbose, unit="fit")
+    found = run_jobs(cluster_group, jobs, n_jobs=n_jobs, verbose=verbose, label="Fits")
     labels = np.concatenate(found)[np.concatenate(list(groups.values())).argsort()]
 
     return SensitivityResult(settings, labels, adjusted_rand_indices(labels))
 
 
 def adjusted_rand_indices(labelings: NDArray) -> NDArray:
-    """Between each two (Hubert and Arabie 1985). scikit-learn's would take longer than the fits."""
+    """Between each two (Hubert and Arabie 1985). scikit-learn's would take longer than the fits.
+
+    If a and b of the N pairs of rows share a cluster in each labeling, and s of them in both, the
+    index is (s - a b / N) / ((a + b) / 2 - a b / N).
+    """
 
     def pairs_within(codes: NDArray) -> int:
         is_compact = codes.max() < 4 * len(codes)
@@ -129,8 +133,8 @@ def adjusted_rand_indices(labelings: NDArray) -> NDArray:
     for i, j in combinations(range(len(coded)), 2):
         shared = pairs_within(coded[i] * (coded[j].max() + 1) + coded[j])
         if not shared == own[i] == own[j]:
-            chance, most = 2 * own[i] * own[j], n_pairs * (own[i] + own[j])
-            indices[i, j] = indices[j, i] = (2 * n_pairs * shared - chance) / (most - chance)
+            expected, maximum = 2 * own[i] * own[j], n_pairs * (own[i] + own[j])
+            indices[i, j] = indices[j, i] = (2 * n_pairs * shared - expected) / (maximum - expected)
     return indices
 
 
@@ -146,7 +150,7 @@ def is_tree_cut_by_count(clusterer: BaseEstimator) -> bool:
     return hasattr(clusterer, "linkage") and isinstance(clusterer.n_clusters, Integral)
 
 
-def cluster_group(clusterers: list[BaseEstimator], X: Any) -> list[NDArray]:
+def cluster_group(clusterers: list[BaseEstimator], X: ArrayLike) -> list[NDArray]:
     """The labels from clusterers that differ in nothing but where they cut their tree."""
     if len(clusterers) > 1 and is_tree_cut_by_count(clusterers[0]):
         return list(partitions(clusterers[0], X, [each.n_clusters for each in clusterers]))

@@ -1,18 +1,20 @@
 """Cluster-wise stability under resampling, after Hennig (2007)."""
 
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import check_scalar
 
-from skunsup._steps import fit_through, steps_of, takes_pairs
+from skunsup._core.base.randomness import Seed
+from skunsup._core.data.tables import to_table
+from skunsup._steps import Table, fit_through, steps_of, takes_pairs
 from skunsup.model_selection._refit import (
-    RandomState,
     draw_seeds,
+    resampled_rows,
     run_jobs,
     seeded_copy,
     seeded_steps,
@@ -38,11 +40,11 @@ class StabilityResult(NamedTuple):
 
 def cluster_stability(
     estimator: BaseEstimator,
-    X: Any,
+    X: ArrayLike,
     n_resamples: int = 50,
     *,
     n_jobs: int | None = None,
-    random_state: RandomState = None,
+    random_state: Seed = None,
     verbose: bool = False,
 ) -> StabilityResult:
     """Find which clusters come back when the rows are resampled.
@@ -61,7 +63,7 @@ def cluster_stability(
         How many resamples to draw.
     n_jobs : int, default=None
         How many resamples to cluster at once, as in joblib. The result does not depend on it.
-    random_state : int, RandomState instance or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the resamples, and any step that has no seed of its own.
     verbose : bool, default=False
         Show a progress bar.
@@ -91,16 +93,16 @@ def cluster_stability(
     X = fit_through(earlier, X)
     labels = np.asarray(clusterer.fit_predict(X))
 
-    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    unseeded = clone(steps_of(estimator)[-1])  # So that luck at the start counts as instability.
-    jobs = [(unseeded, X, labels, seed) for seed in resample_seeds]
-    matches = run_jobs(match_in_resample, jobs, n_jobs=n_jobs, verbose=verbose, unit="resample")
+    unseeded = clone(steps_of(estimator)[-1])  # So that each resample has another start.
+    table = to_table(X)
+    jobs = [(unseeded, table, labels, seed) for seed in resample_seeds]
+    matches = run_jobs(match_in_resample, jobs, n_jobs=n_jobs, verbose=verbose, label="Resamples")
     n_drawn = np.isfinite(matches).sum(axis=0)
     return StabilityResult(labels, np.nansum(matches, axis=0) / np.maximum(n_drawn, 1))
 
 
-def match_in_resample(clusterer: BaseEstimator, X: Any, labels: NDArray, seed: int) -> NDArray:
-    rows = np.unique(np.random.default_rng(seed).integers(len(labels), size=len(labels)))
+def match_in_resample(clusterer: BaseEstimator, X: Table, labels: NDArray, seed: int) -> NDArray:
+    rows = resampled_rows(len(labels), seed)
     pairs = np.ix_(rows, rows)
     clusterer = seeded_copy(clusterer, seed)
     connectivity = getattr(clusterer, "connectivity", None)
@@ -113,7 +115,7 @@ def match_in_resample(clusterer: BaseEstimator, X: Any, labels: NDArray, seed: i
 
 
 def best_jaccard(original: NDArray, found: NDArray, n_clusters: int) -> NDArray:
-    """For each original cluster, its best Jaccard index with a found one; NaN if it has no rows."""
+    """For each original cluster, its largest |A & B| / |A | B| with a found one; NaN if empty."""
     sizes = np.bincount(original[original >= 0], minlength=n_clusters)
     found_sizes = np.bincount(found[found >= 0], minlength=1)
     both = (original >= 0) & (found >= 0)

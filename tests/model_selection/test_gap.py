@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
+from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -155,3 +156,21 @@ def test_a_column_of_zeros_of_either_sign_changes_nothing(rng):
             for zeros in (0 * values, abs(0 * values))
         )
         assert_allclose(signed.gap, plain.gap)
+
+
+@pytest.mark.parametrize("n_tied", [0, 2, 4])
+def test_rounding_does_not_turn_the_references(n_tied, rng):
+    X = PCA(whiten=True).fit_transform(rng.uniform(size=(80, 4)))
+    X = X * np.maximum(np.arange(4) + 2 - n_tied, 1) @ np.linalg.qr(rng.normal(size=(4, 4))).Q
+    expected = gap(LinkageClustering(), X).gap
+    for changed in (X * (1 + 1e-13 * rng.normal(size=X.shape)), X[::-1], X.astype(np.float32)):
+        assert_allclose(gap(LinkageClustering(), changed).gap, expected, atol=1e-5)
+
+
+def test_a_generator_seeds_as_a_number_does(blobs):
+    first, again, other = (
+        gap(LloydKMeans(), blobs, random_state=np.random.default_rng(seed)).gap
+        for seed in (0, 0, 1)
+    )
+    assert_array_equal(first, again)
+    assert (first != other).all()
