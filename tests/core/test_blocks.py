@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
-from skunsup._core.base.reconstruction import rebuild, rebuilt
+from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.data.blocks import as_block, cut_block, read_only
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.value_range import ValueRange, block_range
-from skunsup._core.linalg.products import padded_zeros
 from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.threads import own_threads
 
@@ -66,10 +66,8 @@ def test_a_missing_entry_in_any_row_is_reported(rng, row, p):
 @pytest.mark.parametrize(("n", "p", "k"), SHAPES)
 def test_rebuild_matches_numpy(rng, dtype, container, n, p, k):
     codes, axes = rng.standard_normal((n, k)).clip(0).astype(dtype), rng.random((k, p), dtype)
-    (scale, mean), out = read_only(rng.uniform(1, 2, (2, p))), np.full((n, p), np.nan, dtype)
-    panels = padded_zeros(2 * k, 1, dtype).reshape(2, k, -1)
-    for columns in (0, p // 2), (p // 2, p):
-        rebuild(as_block(container(codes)), axes, scale, mean, panels, out, 0, len(out), *columns)
+    scale, mean = rng.uniform(1, 2, (2, p))
+    out = rebuilt(None, container(codes), axes, scale, mean)
     assert_close(out, codes.astype(float) @ axes * scale + mean, dtype)
 
 
@@ -81,3 +79,11 @@ def test_rows_are_rebuilt_alike_however_threads_share_them(rng, dtype, n, p, k):
     assert_close(expected, codes.astype(float) @ axes, dtype)
     with own_threads(3):
         assert_array_equal(rebuilt(None, codes, axes), expected)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+def test_sparse_rows_are_projected_like_dense_ones(rng, n, p, k):
+    X, axes = rng.random((n, p)) * (rng.random((n, p)) < 0.2), rng.standard_normal((k, p))
+    (centre, weights), out = rng.random((2, p)), np.empty((n, k))
+    project(as_block(sparse.csr_array(X)), centre, weights, axes, out)
+    assert_close(out, ((X - centre) * weights) @ axes.T, float)

@@ -1,83 +1,83 @@
-"""Centred rows times a few axes: the `transform` of PCA and of ICA."""
-
-from typing import Any
+"""Centred rows times a few axes, on all the allowed threads: the `transform` of a linear model."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import row_dot
+from skunsup._core.data.blocks import Block, Csr, read_only
 from skunsup._core.data.value_range import SAFE_SQUARE
+from skunsup._core.linalg.matmul import product
+from skunsup._core.linalg.products import TILE_ROWS, panel_width
 from skunsup._core.linalg.transposed_tiles import (
     TransposedTile,
     cached_depth,
     line_up,
-    make_transposed_tile,
+    make_transposed_tiles,
     multiply_rows,
-    spread,
+    tile_of_thread,
     write_products,
 )
-from skunsup._core.parallel.threads import parallel_ranges, scratch
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges, sum_over_ranges
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.jit import kernel
-
-_FEW = 4  # Rows that would leave a slab nearly empty, or axes that do not repay turning it.
-_LONG_ROW = 128
-_AXES_ENTRIES = 2**20  # For a thread.
-_slab = scratch(make_transposed_tile)
 
 
-def project(X: NDArray, centre: NDArray, weights: Any, axes: NDArray, out: NDArray) -> bool:
-    """out = ((X - centre) * weights) @ axes.T, in the precision of `axes`.
-
-    Return whether X needs checking: some row's squared length or first product is NaN or huge.
-    """
-    n_rows, n_features = X.shape
-    if n_rows > _FEW and (len(axes) > _FEW or n_features < _LONG_ROW):
-        slab = _slab(cached_depth(n_features), len(axes), axes.dtype)
-        return _by_slabs(X, centre, weights, axes, slab, out)
-
-    def some_axes(start: int, stop: int) -> bool:
-        centred = np.empty((n_rows if n_rows <= _FEW else 1, n_features), axes.dtype)
-        return _by_dots(X, centre, weights, axes, start, stop, centred, out)
-
-    return any(parallel_ranges(some_axes, len(axes), _FEW + _AXES_ENTRIES // n_features))
-
-
-@kernel
-def _by_slabs(
-    X: NDArray, centre: NDArray, weights: Any, axes: NDArray, slab: TransposedTile, out: NDArray
+def project(
+    X: Block, centre: NDArray, weights: NDArray | float, axes: NDArray, out: NDArray
 ) -> bool:
-    like, suspects = v.wide(axes), 0
-    for start in range(0, len(X), v.lanes(like)):
-        rows = slab.rows[: line_up(slab, start, len(X))]
-        squares = multiply_rows(X, rows, centre, weights, axes, slab)
-        write_products(slab.products, out, start, len(rows))
-        suspects |= v.bits(~(squares + abs(v.load(slab.products, (0, 0), like)) < SAFE_SQUARE))
-    return suspects != 0
+    """out = ((X - centre) * weights) @ axes.T, in the precision of `axes` (for sparse X, float64).
+
+    Return whether X needs checking: it is sparse, or some row's squared length or first product is
+    NaN or huge.
+    """
+    if isinstance(X, Csr):
+        _project_sparse(X, centre, np.broadcast_to(weights, len(centre)), axes, out)
+        return True
+    row_cost = X.shape[1] * (STREAMED + MULTIPLY_ADD * max(len(axes), TILE_ROWS))
+    tasks = plan(len(X), row_cost + STREAMED * len(axes), multiple=panel_width(axes.dtype))
+    n_threads = n_threads_for(tasks)
+    tiles = make_transposed_tiles(n_threads, cached_depth(X.shape[1]), len(axes), axes.dtype)
+    is_suspect = np.zeros(n_threads, bool)
+    _project_rows(tasks, X, centre, weights, axes, tiles, out, is_suspect)
+    return bool(np.count_nonzero(is_suspect))
 
 
-@kernel
-def _by_dots(
-    X: NDArray,
-    centre: NDArray,
-    weights: Any,
-    axes: NDArray,
+@parallel_kernel
+def _project_rows(
     start: int,
     stop: int,
-    centred: NDArray,
+    thread: int,
+    X: NDArray,
+    centre: NDArray,
+    weights: NDArray | float,
+    axes: NDArray,
+    tiles: TransposedTile,
     out: NDArray,
-) -> bool:
-    """For the axes from `start` to `stop`, and as many rows at a time as `centred` has."""
-    like, is_suspect = v.splat(centre, 0.0), False
-    for first in range(0, len(X), len(centred)):
-        for r in range(len(centred)):
-            for j in range(0, X.shape[1], v.lanes(like)):
-                left = X.shape[1] - j
-                x = v.load_first(X, (first + r, j), left, like) - v.load_first(centre, j, left)
-                v.store_first(centred, (r, j), left, x * spread(weights, j, like))
-            is_suspect |= not row_dot(centred, r, centred[r]) < SAFE_SQUARE
-        for k in range(start, stop):
-            for r in range(len(centred)):
-                out[first + r, k] = product = row_dot(axes, k, centred[r])
-                is_suspect |= product != product
-    return is_suspect
+    is_suspect: NDArray,
+) -> None:
+    tile, like = tile_of_thread(tiles, thread), v.wide(axes)
+    for first in range(start, stop, v.lanes(like)):
+        rows = tile.rows[: line_up(tile, first, stop)]
+        squares = multiply_rows(X, rows, centre, weights, axes, tile)
+        write_products(tile.products, out, first, len(rows))
+        if v.bits(~(squares + abs(v.load(tile.products, (0, 0), like)) < SAFE_SQUARE)):
+            is_suspect[thread] = True
+
+
+def _project_sparse(X: Csr, centre: NDArray, weights: NDArray, axes: NDArray, out: NDArray) -> None:
+    """To keep X sparse, the product is centred afterwards."""
+    n_axes, n_features = axes.shape
+    size = plan(n_features, n_axes * STREAMED, overhead=PYTHON_CALL).size
+    shift = -centre * weights
+    offset = sum_over_ranges(lambda a, b: axes[:, a:b] @ shift[a:b], n_features, size)
+    if len(X.data) < n_features:  # Transpose only the columns that are used.
+        axes, weights = axes[:, X.indices], weights[X.indices]
+        X = X._replace(indices=read_only(np.arange(len(X.data)), np.int32))
+    matrix = np.empty(axes.shape[::-1])
+
+    def transpose(a: int, b: int) -> None:
+        np.multiply(axes[:, a:b].T, weights[a:b, None], out=matrix[a:b])
+
+    size = plan(len(matrix), n_axes * SCALAR, overhead=PYTHON_CALL).size
+    parallel_ranges(transpose, len(matrix), size)
+    product(X, matrix, offset=offset, out=out)

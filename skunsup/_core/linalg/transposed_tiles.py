@@ -1,4 +1,4 @@
-"""Products with a slab: two registers' worth of rows, turned so that they lie across the lanes.
+"""Products with a transposed tile: two registers' worth of rows, with one row in each lane.
 
 No lane is wasted however few the columns or components are, and what follows for each row, such as
 a sum or a minimum, needs no shuffling.
@@ -15,75 +15,90 @@ from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import by_type, inline
 
-_PART = 64  # Columns of a long row that are turned together, and stay in the first cache.
+_PART = 64  # Columns of a long row that are transposed together, and stay in the first cache.
 
 
 class TransposedTile(NamedTuple):
     """Scratch space, in the precision of the products."""
 
-    rows: NDArray  # Their indices, and then those of the next slab, to prefetch.
-    across: NDArray  # A few columns, before they are turned.
-    down: NDArray  # (depth, slab's rows)
-    products: NDArray  # (n_factors, slab's rows)
+    rows: NDArray  # Their indices, and then those of the next tile, to prefetch.
+    across: NDArray  # A few columns, before they are transposed.
+    down: NDArray  # (depth, n_lanes)
+    products: NDArray  # (n_factors, n_lanes)
 
 
 def cached_depth(n_features: int) -> int:
     return n_features if n_features <= 3 * _PART else _PART
 
 
-def make_transposed_tile(
-    depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1
+def make_transposed_tiles(
+    n_threads: int, depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1
 ) -> TransposedTile:
+    """A tile for each thread, along the first axis of each field. See `tile_of_thread`."""
     n_rows = panel_width(dtype)
     width, depth = n_across + -n_across % (n_rows // 2), depth + -depth % (n_rows // 2)
     height = n_factors + TILE_ROWS + -(n_factors + TILE_ROWS) % n_rows
-    space = aligned_zeros((width + depth + height, n_rows), dtype)
-    across = space[:width].reshape(n_rows, width)
     return TransposedTile(
-        np.empty(2 * n_rows, np.uint32), across, space[width:-height], space[-height:]
+        aligned_zeros((n_threads, max(2 * n_rows, 32)), np.uint32),  # Threads share no cache line.
+        aligned_zeros((n_threads, n_rows, width), dtype),
+        aligned_zeros((n_threads, depth, n_rows), dtype),
+        aligned_zeros((n_threads, height, n_rows), dtype),
     )
 
 
+def make_transposed_tile(
+    depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1
+) -> TransposedTile:
+    tiles = make_transposed_tiles(1, depth, n_factors, dtype, n_across)
+    return TransposedTile(*(field[0] for field in tiles))
+
+
 @inline
-def line_up(slab: TransposedTile, start: int, stop: int) -> int:
+def tile_of_thread(tiles: TransposedTile, thread: int) -> TransposedTile:
+    rows, across, down, products = tiles
+    return TransposedTile(rows[thread], across[thread], down[thread], products[thread])
+
+
+@inline
+def line_up(tile: TransposedTile, start: int, stop: int) -> int:
     """List as many rows from `start` as fit, and return their number."""
-    v.store(slab.rows, 0, v.convert(v.iota(v.wide(v.wide(slab.down))), np.int32) + start)
-    return min(stop - start, len(slab.across))
+    v.store(tile.rows, 0, v.convert(v.iota(v.wide(v.wide(tile.down))), np.int32) + start)
+    return min(stop - start, len(tile.across))
 
 
 @inline
 def multiply_rows(
-    X: NDArray, rows: NDArray, centre: NDArray, weights: Any, factors: NDArray, slab: TransposedTile
+    X: NDArray, rows: NDArray, centre: NDArray, weights: Any, factors: NDArray, tile: TransposedTile
 ) -> Any:
     """Fill the products of `factors` with `(X[rows] - centre) * weights`, as many columns at a time
-    as the slab is deep. Return those rows' squared lengths. Spare lanes hold anything.
+    as the tile is deep. Return those rows' squared lengths. Spare lanes hold anything.
 
     The rows are centred in the precision of `centre`. `weights` may be a scalar.
     """
-    squares, like = v.wide(slab.down), v.convert(v.splat(slab.down, 0.0), centre)
-    for begin in range(0, X.shape[1], len(slab.down)):
-        part = factors[:, begin : begin + len(slab.down)]
+    squares, like = v.wide(tile.down), v.convert(v.splat(tile.down, 0.0), centre)
+    for begin in range(0, X.shape[1], len(tile.down)):
+        part = factors[:, begin : begin + len(tile.down)]
         end = begin + part.shape[1]
         # What will take this part's place. The hardware does not follow so many rows at once.
         is_last = end == X.shape[1]
-        upcoming = slab.rows[len(slab.across) :] if is_last else rows
-        ahead = -begin if is_last else len(slab.down)
+        upcoming = tile.rows[len(tile.across) :] if is_last else rows
+        ahead = -begin if is_last else len(tile.down)
         for j in range(begin, end, v.lanes(like)):
             middle, scale = v.load_first(centre, j, end - j, like), spread(weights, j, like)
             for r in range(len(rows)):
                 for line in range(0, v.lanes(like), 16 if v.is_single(X) else 8):
                     v.prefetch(X, (upcoming[r], j + ahead + line))
                 x = v.load_first(X, (rows[r], j), end - j, like)
-                v.store(slab.across, (r, 0), (x - middle) * scale)
-            transpose(slab.across, slab.down[j - begin :])
+                v.store(tile.across, (r, 0), (x - middle) * scale)
+            transpose(tile.across, tile.down[j - begin :])
         for j in range(0, end - begin, 2):  # In pairs, to wait for half as many sums.
-            x, y = v.load(slab.down, (j, 0), squares), v.load(slab.down, (j + 1, 0), squares)
+            x, y = v.load(tile.down, (j, 0), squares), v.load(tile.down, (j + 1, 0), squares)
             squares += v.fma(x, x, y * y)
         for k in range(0, len(factors), TILE_ROWS):
-            tile = product_tile(part, tile_rows(k, len(factors)), slab.down, 0)
+            sums = product_tile(part, tile_rows(k, len(factors)), tile.down, 0)
             for r in range(TILE_ROWS):
-                earlier = v.load(slab.products, (k + r, 0), squares)
-                v.store(slab.products, (k + r, 0), tile[r] + earlier if begin else tile[r])
+                earlier = v.load(tile.products, (k + r, 0), squares)
+                v.store(tile.products, (k + r, 0), sums[r] + earlier if begin else sums[r])
     return squares
 
 
