@@ -26,18 +26,34 @@ def lloyd(X: NDArray, estimator: str, k: int, **params: Any) -> NDArray:
     return fitted(X, estimator, "cluster_centers_", n_clusters=k, **steps, **params)
 
 
-def faiss_lloyd(X: NDArray, k: int) -> NDArray:
+def faiss_kmeans(X: NDArray, k: int, n_steps: int, from_starting_rows: bool = False) -> NDArray:
     import faiss
 
     X = X.astype(np.float32, copy=False)
     every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
-    model = faiss.Kmeans(X.shape[1], k, niter=30, seed=0, **every_row)
-    model.train(X, init_centroids=starting_rows(X, k))
+    model = faiss.Kmeans(X.shape[1], k, niter=n_steps, seed=0, **every_row)
+    model.train(X, init_centroids=starting_rows(X, k) if from_starting_rows else None)
     return np.asarray(model.centroids)
 
 
-def fastcluster_heights(X: NDArray, function: str, method: str) -> NDArray:
-    return resolve_name(f"fastcluster:{function}")(X, method)[:, 2]
+def superkmeans_centres(X: NDArray, k: int, **params: Any) -> NDArray:
+    from superkmeans import SuperKMeans
+
+    return SuperKMeans(n_clusters=k, dimensionality=X.shape[1], **params).train(X)
+
+
+def fastcluster_heights(X: NDArray, function: str, method: str, metric: str) -> NDArray:
+    return resolve_name(f"fastcluster:{function}")(X, method, metric)[:, 2]
+
+
+def blas_fastcluster_heights(X: NDArray, method: str, metric: str) -> NDArray:
+    """What a practised user does with wide rows: distances by a matrix product, then the tree."""
+    import fastcluster
+    from scipy.spatial.distance import squareform
+    from sklearn.metrics import pairwise_distances
+
+    distances = squareform(pairwise_distances(X, metric=metric), checks=False)
+    return fastcluster.linkage(distances, method, preserve_input=False)[:, 2]
 
 
 def quitefastmst_heights(X: NDArray) -> NDArray:

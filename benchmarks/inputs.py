@@ -8,8 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import normalize
 
 CACHE = Path(__file__).parent / ".cache"
 HELD_OUT = 2_000
@@ -52,6 +54,26 @@ def astronaut() -> NDArray:
 def news() -> sparse.csr_matrix:
     counts = sparse.load_npz(data_file("newsgroups20_counts"))
     return TfidfTransformer().fit_transform(counts.astype(np.float64))
+
+
+@cached
+def news_256() -> NDArray:
+    """It stands in for text embeddings: 256 latent dimensions, as float32 rows of length 1."""
+    X = news()
+    reduced = TruncatedSVD(256, random_state=0).fit_transform(X[X.getnnz(axis=1) > 0])
+    return normalize(reduced).astype(np.float32)
+
+
+def news_12k() -> NDArray:
+    return news_256()[:12_000].astype(np.float64)
+
+
+def fashion_10k() -> NDArray:
+    return fashion()[:10_000].astype(np.float64)
+
+
+def blobs(n_rows: int, n_columns: int, n_groups: int, spread: float) -> NDArray:
+    return make_blobs(n_rows, n_columns, centers=n_groups, cluster_std=spread, random_state=0)[0]
 
 
 def birch1() -> NDArray:

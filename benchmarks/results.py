@@ -15,7 +15,7 @@ from .rows import OURS, Row
 PACKAGES = {
     *("skunsup", "numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu"),
     *("fastcluster", "quitefastmst", "spams-bin", "python-picard", "opentsne", "tsne-h2pack"),
-    "manifolds-rs",
+    *("manifolds-rs", "superkmeans"),
 }
 
 
@@ -29,7 +29,11 @@ class Verdict(NamedTuple):
 
 def judge(row: Row, entries: dict[str, dict]) -> Verdict | None:
     """Compare ours with the peers, or return None if either side has no result."""
-    peers = {name: entry for name, entry in entries.items() if "seconds" in entry}
+    peers = {
+        name: entry
+        for name, entry in entries.items()
+        if "seconds" in entry and name not in row.unraced
+    }
     ours = peers.pop(OURS, None)
     if not ours or not peers:
         return None

@@ -14,6 +14,7 @@ from . import entrants, inputs, quality
 OURS = "skunsup"
 ARPACK = "scikit-learn arpack"
 MATRIX, VECTOR, MST = "fastcluster", "fastcluster vector", "quitefastmst"
+BLAS = "BLAS and fastcluster"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Row:
     goal: float  # Times faster than the fastest peer.
     higher_is_better: bool = False
     warm_up_rows: int = 300
+    unraced: tuple[str, ...] = ()  # Peers that do a rougher job, and are only reported.
     missed: ClassVar[str] = "worse"  # What a result beyond the tolerance is.
 
     @property
@@ -90,23 +92,43 @@ def kmeans(name: str, load: Callable, k: int, goal: float) -> Row:
     return Row(job, load, fit("skunsup:LloydKMeans"), peers, quality.inertia, 0.01, goal)
 
 
+def codebook(name: str, load: Callable, k: int, goal: float) -> Row:
+    """SuperKMeans' default takes 10 steps on a sample, so it is reported but not raced."""
+    superkmeans = partial(entrants.superkmeans_centres, k=k)
+    peers: dict[str, Callable] = {
+        "faiss": partial(entrants.faiss_kmeans, k=k, n_steps=25),
+        "SuperKMeans": partial(superkmeans, hierarchical=False, iters=25, sampling_fraction=1.0),
+        "SuperKMeans default": superkmeans,
+    }
+    ours = seeded("skunsup:LloydKMeans", "cluster_centers_", n_clusters=k)
+    job, options = (
+        f"k-means of {name}, K = {k:,}",
+        {"warm_up_rows": 4 * k, "unraced": ("SuperKMeans default",)},
+    )
+    return Row(job, load, ours, peers, quality.inertia, 0.01, goal, **options)
+
+
 def lloyd(name: str, load: Callable, k: int, goal: float) -> Row:
     fit = partial(partial, entrants.lloyd, k=k)
     peers: dict[str, Callable] = {
         "scikit-learn": fit(estimator="sklearn.cluster:KMeans"),
         "scikit-learn Elkan": fit(estimator="sklearn.cluster:KMeans", algorithm="elkan"),
         "intelex": fit(estimator="sklearnex.cluster:KMeans"),
-        "faiss": partial(entrants.faiss_lloyd, k=k),
+        "faiss": partial(entrants.faiss_kmeans, k=k, n_steps=30, from_starting_rows=True),
     }
     job = f"30 Lloyd steps on {name}, K = {k}"
     ours = fit(estimator="skunsup:LloydKMeans")
     return Row(job, load, ours, peers, quality.inertia, 0.002, goal, warm_up_rows=2 * k)
 
 
-def linkage(name: str, load: Callable, method: str, goal: float, *names: str) -> Row:
+def linkage(
+    name: str, load: Callable, method: str, goal: float, *names: str, metric: str = "euclidean"
+) -> Row:
+    fastcluster = partial(entrants.fastcluster_heights, method=method, metric=metric)
     peers: dict[str, Callable] = {
-        MATRIX: partial(entrants.fastcluster_heights, function="linkage", method=method),
-        VECTOR: partial(entrants.fastcluster_heights, function="linkage_vector", method=method),
+        MATRIX: partial(fastcluster, function="linkage"),
+        VECTOR: partial(fastcluster, function="linkage_vector"),
+        BLAS: partial(entrants.blas_fastcluster_heights, method=method, metric=metric),
         MST: entrants.quitefastmst_heights,
     }
     ours = partial(
@@ -114,8 +136,9 @@ def linkage(name: str, load: Callable, method: str, goal: float, *names: str) ->
         estimator="skunsup:LinkageClustering",
         attribute="distances_",
         linkage=method,
+        metric=metric,
     )
-    job = f"{method.title()} linkage of {name}"
+    job = f"{method.title()} linkage of {name}" + ("" if metric == "euclidean" else f" ({metric})")
     return TreeRow(job, load, ours, {n: peers[n] for n in names}, quality.height_ratio, 1e-6, goal)
 
 
@@ -172,6 +195,9 @@ def tsne(name: str, load: Callable, goal: float, large: bool = False) -> Row:
 
 
 FASHION_20K = "20,000 of Fashion-50", inputs.fashion_20k
+FASHION_10K = "10,000 of Fashion", inputs.fashion_10k
+BLOBS_32 = "20 blobs, 12,000 x 32", partial(inputs.blobs, 12_000, 32, 20, 3)
+BLOBS_14 = "8 blobs, 10,000 x 14", partial(inputs.blobs, 10_000, 14, 8, 2)
 
 ROWS = {
     "pca-digits": pca("digits", inputs.digits, 10, 2, "intelex"),
@@ -183,6 +209,9 @@ ROWS = {
     "kmeans-astronaut": kmeans("a photo's pixels", inputs.astronaut, 64, 6),
     "kmeans-fashion": kmeans("Fashion", inputs.fashion, 100, 4),
     "kmeans-news": kmeans("newsgroups", inputs.news, 20, 3),
+    "codebook-fashion": codebook("Fashion", inputs.fashion, 1024, 2),
+    "codebook-news-256": codebook("news-256", inputs.news_256, 512, 2),
+    "lloyd-news-256": lloyd("news-256", inputs.news_256, 64, 2.5),
     "lloyd-birch1": lloyd("birch1", inputs.birch1, 100, 6),
     "lloyd-fashion-50": lloyd("Fashion-50", inputs.fashion_50_double, 100, 4),
     "lloyd-fashion-128": lloyd("Fashion-128", inputs.fashion_128, 1000, 3),
@@ -193,6 +222,13 @@ ROWS = {
     "linkage-single-20k": linkage(*FASHION_20K, "single", 3, VECTOR, MST),
     "linkage-ward-worms": linkage("worms_2", inputs.worms, "ward", 50, VECTOR),
     "linkage-single-worms": linkage("worms_2", inputs.worms, "single", 1.2, MST),
+    "linkage-ward-wide": linkage(*FASHION_10K, "ward", 3, BLAS),
+    "linkage-complete-wide": linkage(*FASHION_10K, "complete", 3, BLAS),
+    "linkage-average-cosine": linkage(
+        "12,000 of news-256", inputs.news_12k, "average", 4, BLAS, metric="cosine"
+    ),
+    "linkage-ward-blobs": linkage(*BLOBS_32, "ward", 6, BLAS, MATRIX, VECTOR),
+    "linkage-weighted-blobs": linkage(*BLOBS_14, "weighted", 4, MATRIX, metric="cityblock"),
     "nmf-digits": nmf("digits", inputs.digits, 16, 5),
     "nmf-faces": nmf("faces", inputs.faces, 40, 8),
     "nmf-news": nmf("newsgroups", inputs.news, 20, 5),
