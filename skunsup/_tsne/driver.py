@@ -1,5 +1,6 @@
 """t-SNE from end to end: distinct rows, their neighbours, affinities, a start, and the descent."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,26 +10,26 @@ from scipy import sparse
 from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows
-from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._core.metrics.pairwise import Metric, Points, prepare
 from skunsup._core.metrics.precomputed import check_distance_matrix, check_new_distances
+from skunsup._core.neighbors.brute_force import search_graph, search_matrix
+from skunsup._core.neighbors.equal_rows import group_coincident, group_equal, row_keys
+from skunsup._core.neighbors.heaps import Neighbours
+from skunsup._core.neighbors.search import approximate_nearest_others, nearest, nearest_others
+from skunsup._kmeans.driver import rough_cells
 from skunsup._tsne import placement
 from skunsup._tsne.affinities import conditional_affinities, joint_affinities, neighbours_for
-from skunsup._tsne.equal_rows import first_coincident_rows, first_equal_rows, row_keys
 from skunsup._tsne.given_distances import (
     check_edges,
     check_graph,
     count_neighbours,
     edges_to_groups,
 )
-from skunsup._tsne.heaps import Neighbours, sort_by_index
-from skunsup._tsne.neighbours import (
-    graph_neighbours,
-    matrix_neighbours,
-    neighbours_among,
-    neighbours_within,
-)
 from skunsup._tsne.starts import diffusion_coordinates, pivot_coordinates, principal_start
 
+EXACT_UP_TO = 20_000  # Rows.
+_RECALL = 0.98
+_SAMPLE_PER_CELL, _LLOYD_STEPS = 32, 5
 _BYTES_PER_NEIGHBOUR = 26  # At the peak, when the affinities are made symmetric.
 
 
@@ -58,8 +59,7 @@ def group_rows(rows: LocalRows, metric: Metric) -> Training:
     if precomputed:
         (check_graph if rows.is_sparse else check_distance_matrix)(rows.table)
     keys = row_keys(rows, precomputed)
-    first = first_coincident_rows(rows, keys) if precomputed else first_equal_rows(keys)
-    distinct, groups = np.unique(first, return_inverse=True)
+    distinct, groups = group_coincident(rows, keys) if precomputed else group_equal(keys)
     table = None if precomputed else rows.table[distinct].astype(rows.dtype, copy=False)
     order = keys.argsort()
     return Training(distinct, groups, keys[order], groups[order], table)
@@ -87,15 +87,27 @@ def training_affinities(
     job = f"t-SNE of {len(own):,} rows at perplexity={perplexity:g}"
     check_room(_BYTES_PER_NEIGHBOUR * len(own) * k, job, "Lower the perplexity, or map a sample.")
     if training.table is not None:
-        found = neighbours_within(prepare(training.table, metric), k, rng, advance)
+        found = _neighbours_of_rows(prepare(training.table, metric), k, rng, advance)
     elif sparse.issparse(X):
-        found = graph_neighbours(edges_to_groups(X, distinct, training.groups), k, own, advance)
+        found = search_graph(edges_to_groups(X, distinct, training.groups), k, own, advance)
     else:
-        found = matrix_neighbours(X, distinct, distinct, k, own, advance)
-    sort_by_index(found)
+        found = search_matrix(X, distinct, distinct, k, own, advance)
     indices, conditional = found.indices, conditional_affinities(found.distances, perplexity)
     del found  # Its distances would add a third to the peak memory.
     return joint_affinities(indices, conditional)
+
+
+def _neighbours_of_rows(
+    points: Points, k: int, rng: np.random.RandomState, advance: Advance
+) -> Neighbours:
+    def find_centres(X: NDArray) -> NDArray:
+        n_cells = math.isqrt(len(X))
+        sample = X[rng.permutation(len(X))[: _SAMPLE_PER_CELL * n_cells]]
+        return rough_cells(sample, sample, n_cells, _LLOYD_STEPS)[0]
+
+    if points.n_rows <= max(EXACT_UP_TO, 50 * k):
+        return nearest_others(points, k, advance)
+    return approximate_nearest_others(points, k, _RECALL, find_centres, rng, advance)
 
 
 def layout_start(
@@ -146,9 +158,9 @@ def _query_neighbours(
     nobody = np.full(len(new), -1)
     if training.table is not None:
         queries, reference = prepare(X[new], metric), prepare(training.table, metric)
-        return neighbours_among(queries, reference, k, nobody, advance)
+        return nearest(queries, reference, k, advance)
     if not sparse.issparse(X):
         check_new_distances(X, training.distinct)
-        return matrix_neighbours(X, new, training.distinct, k, nobody, advance)
+        return search_matrix(X, new, training.distinct, k, nobody, advance)
     check_edges(X, np.diff(X.indptr))
-    return graph_neighbours(edges_to_groups(X, new, training.groups), k, nobody, advance)
+    return search_graph(edges_to_groups(X, new, training.groups), k, nobody, advance)

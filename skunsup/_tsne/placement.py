@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
+from skunsup._core.neighbors.heaps import Neighbours
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.attraction import padded_places
-from skunsup._tsne.heaps import Neighbours
 from skunsup._tsne.repulsion import repulsion
 from skunsup._tsne.tree import LEAF, Tree, build_tree, measure_tree
 

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 from skunsup import TSNEEmbedding
-from skunsup._tsne import neighbours
+from skunsup._tsne import driver
 
 DIGITS, LABELS = load_digits(return_X_y=True)
 X, NEW = DIGITS[:300], DIGITS[300:340]
@@ -359,7 +359,7 @@ def test_held_out_mnist_lands_among_its_kind(shared_data):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_threads_do_not_change_the_map(rng, monkeypatch):
-    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(driver, "EXACT_UP_TO", 0)
     table, results = rng.standard_normal((5000, 5)), []
     for n_threads in 1, 2:
         with threadpool_limits(n_threads):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
+from skunsup._core.neighbors.heaps import Neighbours
 from skunsup._tsne.affinities import conditional_affinities
-from skunsup._tsne.heaps import Neighbours
 from skunsup._tsne.placement import place
 from skunsup._tsne.tree import kd_order
 

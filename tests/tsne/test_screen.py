@@ -5,9 +5,9 @@ from scipy.spatial.distance import cdist
 
 from skunsup._core.linalg.products import tile_rows
 from skunsup._core.metrics.euclidean import make_frame, squared_distance
+from skunsup._core.neighbors.lower_bounds import lower_bounds, make_screen, place_row, screen_error
 from skunsup._core.simd.jit import kernel
 from skunsup._core.simd.vectors import lanes, store
-from skunsup._tsne.screen import lower_bounds, make_screen, place_row, screen_error
 
 pytestmark = pytest.mark.kernels
 

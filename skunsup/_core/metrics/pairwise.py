@@ -12,6 +12,7 @@ from skunsup._core.linalg.products import pack
 from skunsup._core.metrics.kernels import ABSOLUTE, SQUARED, UNEQUAL, Kind, dense_gaps, sparse_gaps
 from skunsup._core.metrics.library import ANGULAR, DENSE_ENTRIES, library_distances
 from skunsup._core.metrics.library import Metric as Metric
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
 
 _TUNED = "cityblock", "hamming", "jaccard", "dice"  # Besides those that are Euclidean.
 
@@ -30,6 +31,10 @@ class Points(NamedTuple):
     blank: NDArray  # Rows with no direction under cosine or correlation. They are all zero.
     counts: NDArray | None = None  # Under Jaccard and Dice, where rows are sets: their sizes.
     packing: Any = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.blank)
 
     def take(self, which: Any) -> "Points":
         rows, means, blank = self.rows[which], self.means[which], self.blank[which]
@@ -102,6 +107,15 @@ def is_tuned(points: Points) -> bool:
     """Whether our own kernels measure them."""
     name, params = points.metric
     return points.is_euclidean or (name in _TUNED and not params)
+
+
+def pair_cost(points: Points) -> float:
+    """About what one distance costs, in the planner's nanoseconds."""
+    if callable(points.metric.name):
+        return PYTHON_CALL / 4
+    if not is_tuned(points):
+        return SCALAR * (4 + points.rows.shape[1])
+    return 2 * SCALAR + 3 * MULTIPLY_ADD * points.rows.size / points.n_rows
 
 
 def is_rooted(metric: Metric) -> bool:

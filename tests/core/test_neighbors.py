@@ -1,26 +1,25 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances
 
+from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.pairwise import prepare
 from skunsup._core.metrics.params import fit_metric
-from skunsup._tsne import neighbours
-from skunsup._tsne.neighbours import (
-    graph_neighbours,
-    matrix_neighbours,
-    neighbours_among,
-    neighbours_within,
-)
+from skunsup._core.neighbors import brute_force
+from skunsup._core.neighbors.brute_force import search_graph, search_matrix
+from skunsup._core.neighbors.equal_rows import group_equal, row_keys
+from skunsup._core.neighbors.search import approximate_nearest_others, nearest, nearest_others
 
 pytestmark = pytest.mark.kernels
 
 
 def search(X, k, metric="euclidean"):
-    points = prepare(X, fit_metric(metric, None, X))
-    return neighbours_within(points, k, np.random.RandomState(0))
+    return nearest_others(prepare(X, fit_metric(metric, None, X)), k)
 
 
 def off_diagonal(D):
@@ -29,7 +28,7 @@ def off_diagonal(D):
 
 def assert_nearest(found, D):
     k = found.indices.shape[1]
-    assert_allclose(np.sort(found.distances), np.sort(D)[:, :k], rtol=1e-9)
+    assert_allclose(found.distances, np.sort(D)[:, :k], rtol=1e-9)
     assert_allclose(found.distances, np.take_along_axis(D, found.indices, axis=1), rtol=1e-9)
     assert np.diff(np.sort(found.indices)).all()
 
@@ -61,24 +60,24 @@ def test_search_is_exact_where_float32_is_not(rng, distort):
 @pytest.mark.parametrize("n_features", [1, 7, 16, 17, 33])
 def test_a_few_queries_find_what_many_do_even_under_ties(rng, dtype, n_features):
     X, Y = np.split((0.1 * rng.integers(3, size=(300, n_features))).astype(dtype), [40])
-    metric, own = fit_metric("l2", None, Y), np.arange(40)
+    metric = fit_metric("l2", None, Y)
     queries, reference = prepare(X, metric), prepare(Y, metric)
-    many = neighbours_among(queries, reference, 9, own)
-    few = neighbours_among(queries.take(slice(3)), reference, 9, own[:3])
-    assert_array_equal(few, many.part(0, 3))
+    many = nearest(queries, reference, 9)
+    few = nearest(queries.take(slice(3)), reference, 9)
+    assert_array_equal(few, [values[:3] for values in many])
 
 
 def test_queries_too_far_for_float32_still_find_their_neighbours(rng):
     Y = rng.standard_normal((50, 3))
-    X, metric = Y[:20] * np.geomspace(1, 1e100, 20)[:, None] + 1, fit_metric("l2", None, Y)
-    found = neighbours_among(prepare(X, metric), prepare(Y, metric), 5, np.full(20, -1))
+    X, metric = Y * np.geomspace(1, 1e100, 50)[:, None] + 1, fit_metric("l2", None, Y)
+    found = nearest(prepare(X, metric), prepare(Y, metric), 5)
     assert_nearest(found, cdist(X, Y))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "correlation", "cityblock", "canberra"])
 def test_metrics_match_scipy(rng, monkeypatch, metric, container):
-    monkeypatch.setattr(neighbours, "_TILE_COLUMNS", 128)
+    monkeypatch.setattr(brute_force, "_TILE_COLUMNS", 128)
     X = rng.random((300, 30)) * (rng.random((300, 30)) < 0.5)
     assert_nearest(search(container(X), 9, metric), off_diagonal(cdist(X, X, metric)))
 
@@ -92,13 +91,13 @@ def test_rows_with_no_direction_are_at_distance_one(rng, container):
 
 def test_precomputed_distances_are_searched_dense_or_sparse(rng):
     D, rows = rng.random((300, 300)), np.arange(300)
-    assert_nearest(matrix_neighbours(D, rows, rows, 7, rows), off_diagonal(D))
-    assert_nearest(graph_neighbours(sparse.csr_array(D * (D < 0.2)), 7, rows), off_diagonal(D))
+    assert_nearest(search_matrix(D, rows, rows, 7, rows), off_diagonal(D))
+    assert_nearest(search_graph(sparse.csr_array(D * (D < 0.2)), 7, rows), off_diagonal(D))
 
 
 def test_a_short_row_of_a_graph_is_padded_with_infinity():
     graph, rows = sparse.csr_array([[0, 2.0, 0], [2, 0, 1], [0, 1, 0]]), np.arange(3)
-    found = graph_neighbours(graph, 2, rows)
+    found = search_graph(graph, 2, rows)
     assert_array_equal(np.sort(found.distances), [[2, np.inf], [1, 2], [1, np.inf]])
 
 
@@ -111,10 +110,28 @@ def test_a_short_row_of_a_graph_is_padded_with_infinity():
         pytest.param(lambda rng: rng.normal(rng.normal(0, 9, (200, 9)).repeat(10, 0)), id="clumps"),
     ],
 )
-def test_approximate_search_finds_95_percent(rng, monkeypatch, draw):
-    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
+def test_approximate_search_has_the_recall_that_is_asked(rng, draw):
     X = draw(rng)
-    found, D = search(X, 30), off_diagonal(cdist(X, X))
+    points, D = prepare(X, fit_metric("l2", None, X)), off_diagonal(cdist(X, X))
+    found = approximate_nearest_others(points, 30, 0.9, lambda X: X[::45], np.random.RandomState(0))
     assert_allclose(found.distances, np.take_along_axis(D, found.indices, axis=1))
     assert np.diff(np.sort(found.indices)).all()
-    assert np.mean(found.distances <= np.sort(D)[:, 29:30] * (1 + 1e-12)) > 0.95
+    assert 0.88 < np.mean(found.distances <= np.sort(D)[:, 29:30] * (1 + 1e-12)) < 0.99
+
+
+@given(st.integers(0, 2**31), st.integers(2, 400), st.integers(1, 20), st.integers(1, 30))
+def test_ties_go_to_the_first_row(seed, n, n_features, k):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(3, size=(n, n_features)) + 9 * rng.integers(4, size=(n, 1))
+    expected = off_diagonal(cdist(X, X)).argsort(kind="stable")[:, : min(k, n - 1)]
+    for table in X, sparse.csr_array(X):
+        assert_array_equal(search(table, min(k, n - 1)).indices, expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, np.float32, sparse.csr_array])
+def test_equal_rows_are_grouped_in_order_of_appearance(rng, container):
+    X = rng.integers(-1, 2, size=(200, 4)) * rng.choice([-1.0, 1.0], (200, 4))
+    distinct, groups = group_equal(row_keys(LocalRows(container(X))))
+    first = (cdist(X, X) == 0).argmax(axis=1)
+    assert_array_equal(distinct, np.unique(first))
+    assert_array_equal(distinct[groups], first)

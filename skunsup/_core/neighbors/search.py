@@ -1,0 +1,89 @@
+"""The k nearest rows under any metric: the entry points, and their choice of route.
+
+Results are sorted by distance, and then by index. Those of `nearest` and `nearest_others` are
+exact, and a row's do not depend on the other queries. Many equal rows all tie, which takes
+quadratic time: group them first (`equal_rows.py`).
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.tables import float_type
+from skunsup._core.metrics.pairwise import Points, from_squared
+from skunsup._core.neighbors.brute_force import Advance, scan, search_tiles
+from skunsup._core.neighbors.cells import build_index, margin_for_recall, search_cells
+from skunsup._core.neighbors.heaps import Neighbours
+
+_FEW_QUERIES = 24  # They take less time to measure against every row than an index does to build.
+
+
+def nearest(
+    queries: Points, reference: Points, k: int, advance: Advance | None = None
+) -> Neighbours:
+    """Each query's k nearest reference rows."""
+    return _exact(queries, reference, k, np.full(queries.n_rows, -1), advance)
+
+
+def nearest_others(points: Points, k: int, advance: Advance | None = None) -> Neighbours:
+    """Each row's k nearest among the other rows."""
+    return _exact(points, points, k, np.arange(points.n_rows), advance)
+
+
+def approximate_nearest_others(
+    points: Points,
+    k: int,
+    recall: float,
+    find_centres: Callable[[NDArray], NDArray],
+    rng: np.random.RandomState,
+    advance: Advance | None = None,
+) -> Neighbours:
+    """As `nearest_others`, but dense Euclidean rows find only the share `recall` of them.
+
+    They look only in the nearest cells (Jégou et al., 2011) around `find_centres(rows)`.
+    """
+    if not _has_coordinates(points):
+        return nearest_others(points, k, advance)
+    X, Y = _coordinates(points, points)
+    index = build_index(Y, find_centres(Y))
+    margin = margin_for_recall(index, X, k, recall, rng)
+    found = search_cells(index, X, k, np.arange(len(X)), advance, margin)
+    from_squared(found.distances, points.metric)
+    return found
+
+
+def _exact(
+    queries: Points, reference: Points, k: int, skip: NDArray, advance: Advance | None
+) -> Neighbours:
+    job = f"A search for {k:,} neighbours of {queries.n_rows:,} rows"
+    check_room(12 * k * queries.n_rows, job, "Ask for fewer neighbours, or pass fewer rows.")
+    if not (_has_coordinates(queries) and _has_coordinates(reference)):
+        return search_tiles(queries, reference, k, skip, advance)
+    X, Y = _coordinates(queries, reference)
+    if len(X) <= _FEW_QUERIES < len(Y):
+        found = scan(X, Y, k, skip, advance)
+    else:
+        centres = np.random.default_rng(0).choice(len(Y), 1 + math.isqrt(len(Y)) // 2, False)
+        found = search_cells(build_index(Y, Y[centres]), X, k, skip, advance)
+    from_squared(found.distances, reference.metric)
+    return found
+
+
+def _has_coordinates(points: Points) -> bool:
+    return points.is_euclidean and not sparse.issparse(points.rows)
+
+
+def _coordinates(queries: Points, reference: Points) -> tuple[NDArray, NDArray]:
+    """Float rows whose Euclidean distances give the metric. The same array, for the same rows."""
+    X, Y = queries.rows, reference.rows
+    if queries.blank.any() or reference.blank.any():
+        # A row with no direction gets one of its own, at right angles to all that it meets.
+        X = np.column_stack([X, queries.blank, np.zeros(len(X))])
+        Y = np.column_stack([Y, np.zeros(len(Y)), reference.blank])
+    floats = read_only(Y, float_type(Y.dtype))
+    return floats if X is Y else read_only(X, float_type(X.dtype)), floats
