@@ -14,6 +14,8 @@ from numba.extending import models, register_model
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+# See pairs.py. A target that names no features, such as "generic", counts as having none.
+HAS_PAIR_PRODUCTS = {16: "+sse4.2", 32: "+avx2", 64: "+avx512bw"}[REGISTER_BYTES] in _FEATURES
 
 INT32, INT64 = ir.IntType(32), ir.IntType(64)
 

@@ -58,6 +58,12 @@ def iota(e: Emitter) -> Any:
     return e.llvm(e.result)([*range(e.result.lanes)])
 
 
+@returns(lambda x, position: x.dtype)
+def lane(e: Emitter) -> Any:
+    """lane(x, position): one lane, as a scalar."""
+    return e.builder.extract_element(e.values[0], e.cast(1, types.int32))
+
+
 @returns(lambda x, dtype: Vector(getattr(dtype, "dtype", dtype), x.lanes))
 def convert(e: Emitter) -> Any:
     """convert(x, like): the same lanes in another type."""
