@@ -37,7 +37,7 @@ class Coder:
 
     def __init__(self, atoms: NDArray, problem: Problem, dtype: DTypeLike = np.float64) -> None:
         self.problem, self.shape, self.n_atoms = problem, atoms.shape, len(atoms)
-        self.scales = None
+        self.scales, self._atoms = None, atoms
         if problem.n_nonzero:  # OMP picks atoms by their direction, whatever their length.
             lengths = np.sqrt(squared_lengths(read_only(atoms, np.float64)))
             self.scales = 1 / np.where(lengths > 0, lengths, np.inf)
@@ -52,6 +52,10 @@ class Coder:
             len(atoms),
             max(_GRAM_PRODUCTS // atoms.size, _BLOCK_ROWS[0]),
         )
+
+    def __reduce__(self) -> tuple[type, tuple[NDArray, Problem, np.dtype]]:
+        """The panels depend on the processor, so a Dask worker makes its own."""
+        return Coder, (self._atoms, self.problem, self.dtype)
 
     def __call__(self, block: Block) -> Any:
         """The codes, as a SciPy CSR array."""

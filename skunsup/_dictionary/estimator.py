@@ -11,7 +11,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
-from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.estimator import (
+    Estimator,
+    check_unchanged,
+    fitted,
+    fitted_array,
+    fitting,
+    public,
+    require_fit,
+)
 from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, random_generator
 from skunsup._core.base.reconstruction import rebuilt
@@ -27,12 +35,12 @@ from skunsup._dictionary.batches import rows_at_hand
 from skunsup._dictionary.coder import Coder, Problem
 from skunsup._dictionary.descent import unit_rows
 from skunsup._dictionary.online import Settings, learn
+from skunsup._dictionary.outliers import limit_by_history, tame_outliers
 from skunsup._dictionary.start import (
     automatic_alpha,
     check_room_for,
     learning_dtype,
     random_atoms,
-    typical_moments,
 )
 from skunsup._dictionary.stream import State, learn_from_chunk
 
@@ -189,14 +197,15 @@ class SparseDictionary(Estimator):
         """
         rows, rng = training_rows(self, X), self._generator(0)
         at_hand, atoms = self._start(rows, rng)
-        moments = self._add_moments(rows, at_hand, earlier=None)
+        rows, at_hand, moments, magnitude = tame_outliers(rows, at_hand)
+        self._moments = moments.count, moments.mean, moments.squares
         usual_alpha = automatic_alpha(moments, rows.dtype)
         problem = self._problem(usual_alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
             settings = self._settings(problem, rng, advance)
             settings = settings._replace(
                 usual_alpha=usual_alpha,
-                dtype=learning_dtype(moments, rows.value_range.magnitude, problem.alpha),
+                dtype=learning_dtype(moments, magnitude, problem.alpha),
             )
             max_rows = int(self.max_iter) * rows.shape[0]
             learned = learn(
@@ -247,14 +256,17 @@ class SparseDictionary(Estimator):
             at_hand, atoms = self._start(rows, rng)
             state, dtype, self._moments = State(atoms, np.zeros(len(atoms))), rows.dtype, None
         else:
+            check_unchanged("n_components", self.n_components_, self._n_atoms())
             atoms = self._atoms()
             at_hand, dtype = rows_at_hand(rows, len(atoms), rng), float_type(atoms.dtype)
             usage = self._usage if len(self._usage) == len(atoms) else np.zeros(len(atoms))
             state = State(unit_rows(atoms), usage, self._n_rows, self.n_steps_)
-        alpha = self.alpha
-        if isinstance(alpha, str):
-            alpha = automatic_alpha(self._add_moments(rows, at_hand, self._moments), rows.dtype)
-        problem = self._problem(alpha, len(atoms))
+        earlier = self._moments and Moments(*self._moments)
+        rows, at_hand = (limit_by_history(table, earlier) for table in (rows, at_hand))
+        rows, at_hand, moments, _ = tame_outliers(rows, at_hand)
+        moments = add(earlier, moments)
+        self._moments = moments.count, moments.mean, moments.squares
+        problem = self._problem(automatic_alpha(moments, rows.dtype), len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
             state = learn_from_chunk(rows, at_hand, state, self._settings(problem, rng, advance))
         self._store(rows, problem, state._replace(atoms=state.atoms.astype(dtype)))
@@ -324,13 +336,17 @@ class SparseDictionary(Estimator):
 
     def _start(self, rows: Rows, rng: Generator) -> tuple[Rows, NDArray]:
         """The rows at hand, and the first atoms."""
-        if self.dict_init is not None:
-            atoms = self._given_atoms()
-            return rows_at_hand(rows, len(atoms), rng), atoms
-        n_atoms = int(self.n_components or self.n_features_in_)
+        n_atoms = self._n_atoms()
         check_room_for(n_atoms, self.n_features_in_)
         at_hand = rows_at_hand(rows, n_atoms, rng)
+        if self.dict_init is not None:
+            return at_hand, self._given_atoms()
         return at_hand, random_atoms(at_hand, n_atoms, self.positive_dict, rng)
+
+    def _n_atoms(self) -> int:
+        if self.n_components is None and self.dict_init is not None:
+            return len(self._given_atoms())
+        return self.n_components or self.n_features_in_
 
     def _given_atoms(self) -> NDArray:
         atoms = check_array(self.dict_init, dtype=np.float64, input_name="dict_init")
@@ -341,11 +357,6 @@ class SparseDictionary(Estimator):
                 "Give one row for each atom."
             )
         return unit_rows(atoms, self.positive_dict)
-
-    def _add_moments(self, rows: Rows, at_hand: Rows, earlier: Any) -> Moments:
-        moments = add(earlier and Moments(*earlier), typical_moments(rows, at_hand))
-        self._moments = moments.count, moments.mean, moments.squares
-        return moments
 
     def _problem(self, usual_alpha: float, n_atoms: int) -> Problem:
         if self.n_nonzero_coefs is None:
@@ -366,7 +377,7 @@ class SparseDictionary(Estimator):
         self.components_, self._usage, self._n_rows, self.n_steps_ = state
         self.alpha_, self._n_nonzero, self._positive_code = problem
         self.n_components_ = len(state.atoms)
-        if rows.value_range.magnitude > 0 and not state.usage.any():
+        if not state.usage.any() and rows.value_range.magnitude > 0:
             remedy = f"Lower alpha={self.alpha_:.3g}"
             if self.positive_code and self.positive_dict:
                 remedy += ", or drop positive_code or positive_dict if X is negative"
@@ -376,13 +387,4 @@ class SparseDictionary(Estimator):
         return Problem(float(self.alpha_), self._n_nonzero, self._positive_code)
 
     def _atoms(self) -> NDArray:
-        """`components_`, which users may have replaced."""
-        atoms = np.asarray(self.components_)
-        if atoms.shape[1:] != (self.n_features_in_,) or not (
-            len(atoms) and np.isfinite(atoms).all()
-        ):
-            raise ValueError(
-                f"components_, of shape {atoms.shape}, must hold finite atoms of "
-                f"{self.n_features_in_} features. Fit again."
-            )
-        return atoms
+        return fitted_array(self, "components_", (None, self.n_features_in_), finite=True)

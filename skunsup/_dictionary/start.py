@@ -6,41 +6,17 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table
+from skunsup._core.data.blocks import as_dense
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.moments import Moments, block_moments
+from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import Rows
 from skunsup._dictionary.batches import random_rows
 from skunsup._dictionary.descent import unit_rows
+from skunsup._dictionary.outliers import GROSS
 
 _ALPHA_PER_DEVIATION = 0.75  # Less finds atoms slowly, and more bends them towards each other.
-_TYPICAL_ROWS, _GROSS = 512, 20  # A gross row peaks at so many times what 98% stay below.
 _WIDE = 128  # Features, from which the products with the rows are most of the work.
 _COPIES = 8  # Of the atoms and of their Gram matrix, on average, that a step holds.
-
-
-def typical_moments(rows: Rows, at_hand: Rows) -> Moments:
-    """Without gross errors, of which one can raise the penalty until all other codes are empty,
-    and without blank rows, if they are enough to lower it."""
-    n_rows = at_hand.shape[0]
-    sample = _peaks(at_hand.take(np.arange(0, n_rows, 1 + n_rows // _TYPICAL_ROWS)).whole())
-    peaks = np.sort(sample[sample > 0])
-    if len(peaks):
-        limit = _GROSS * float(peaks[(len(peaks) - 1) * 49 // 50])
-        if rows.value_range.magnitude > limit or len(peaks) < 0.9 * len(sample):
-            return rows.sum(_moments_below, limit)
-    return rows.sum(block_moments)
-
-
-def _moments_below(block: Block, limit: float) -> Moments | None:
-    peaks = _peaks(block)
-    kept = as_table(block)[(peaks > 0) & (peaks <= limit)]
-    return block_moments(as_block(kept)) if kept.shape[0] else None
-
-
-def _peaks(block: Block) -> NDArray:
-    peaks = abs(as_table(block)).max(axis=1)
-    return (peaks.toarray().ravel() if isinstance(block, Csr) else peaks).astype(np.float64)
 
 
 def automatic_alpha(moments: Moments, dtype: DTypeLike) -> float:
@@ -53,7 +29,7 @@ def automatic_alpha(moments: Moments, dtype: DTypeLike) -> float:
 def learning_dtype(moments: Moments, magnitude: float, alpha: float) -> DTypeLike:
     """float32 where it saves time, its range holds squares, and its error is far below `alpha`."""
     length = math.sqrt(np.sum(moments.squares / moments.count + moments.mean**2))
-    is_safe = 1e-12 < max(length, magnitude / _GROSS) < min(200 * alpha, 1e12)
+    is_safe = 1e-12 < max(length, magnitude / GROSS) < min(200 * alpha, 1e12)
     return np.float32 if is_safe and len(moments.mean) >= _WIDE else np.float64
 
 

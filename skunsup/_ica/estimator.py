@@ -11,7 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 
-from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.estimator import (
+    Estimator,
+    fitted,
+    fitted_array,
+    fitting,
+    public,
+    require_fit,
+)
 from skunsup._core.base.progress import progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, random_generator
 from skunsup._core.base.reconstruction import rebuilt
@@ -40,7 +47,8 @@ class FastICAEstimator(Estimator):
     ----------
     n_components : int, default=None
         Number of sources, found within that many leading principal components. None means the
-        rank of the centred data, and more than the rank is an error.
+        rank of the centred data, without directions as faint as float32's rounding. More than the
+        rank is an error.
     algorithm : {"parallel", "deflation"}, default="parallel"
         Whether to find all the sources together, or one after another.
     fun : {"logcosh", "exp", "cube"} or callable, default="logcosh"
@@ -185,6 +193,7 @@ class FastICAEstimator(Estimator):
                 if self.whiten
                 else no_whitening(rows)
             )
+            self._check_orientation(rows.shape, len(whitening.axes))
             start = self._checked_start(len(whitening.axes))
             signals = Signals(
                 rows, whitening.mean.astype(whitening.dtype), whitening.matrix, precision
@@ -225,9 +234,7 @@ class FastICAEstimator(Estimator):
             One source in each column. It is lazy for a Dask array.
         """
         rows, requirements = unchecked_rows(self, X, allow_sparse=False)
-        components = np.asarray(self.components_)
-        if components.shape[1:] != rows.shape[1:]:  # People overwrite it, and kernels trust it.
-            raise ValueError(f"components_ of shape {components.shape} does not fit X. Fit again.")
+        components = fitted_array(self, "components_", (None, rows.shape[1]))
         dtype = np.result_type(rows.dtype, float_type(components.dtype))
         mean, components = self._mean(rows.shape[1], dtype), read_only(components, dtype)
         return rows.cut_for_product(len(components)).fill(
@@ -312,6 +319,20 @@ class FastICAEstimator(Estimator):
         return read_only(
             mean if len(mean) == n_features else np.broadcast_to(mean, n_features), dtype
         )
+
+    def _check_orientation(self, shape: tuple[int, int], n_sources: int) -> None:
+        """With nearly as many sources as rows, each is a spike at one row, whatever X holds."""
+        n_samples, n_features = shape
+        if n_features < 10 * n_samples or n_sources <= max(n_samples / 4, 3):
+            return
+        message = (
+            f"X has {n_samples:,} rows and {n_features:,} columns, so it is probably transposed: "
+            f"{n_samples:,} samples cannot separate {n_sources:,} sources. Pass X.T, with one "
+            "column for each channel, or else set a much smaller n_components."
+        )
+        if self.n_components is None:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=4)
 
     def _checked_start(self, n_components: int) -> NDArray | None:
         if self.w_init is None:

@@ -1,13 +1,13 @@
 """The linear map that makes the data uncorrelated and of unit variance."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.rows import Rows
+from skunsup._ica.rank import is_rounding
 from skunsup._pca.driver import Axes, principal_axes
 
 # The share of the variance below which what whitening drops is lost in rounding.
@@ -35,50 +35,50 @@ class Whitening(NamedTuple):
 def principal_whitening(
     rows: Rows, n_components: int | None, rng: np.random.RandomState
 ) -> Whitening:
-    """Along the leading principal axes, by default as many as the rank."""
+    """Along the leading principal axes, by default all that are more than rounding."""
     n_samples, n_features = rows.shape
-    pca = principal_axes(rows, min(n_components or n_features, *rows.shape), rng=rng)
-    if pca.rank == 0:
-        raise ValueError("X is constant, so it has no sources to separate.")
-    rank, precision = _real_rank(rows, pca)
-    k = n_components or rank
+    pca, kept, has_rounding = _leading_axes(rows, n_components, rng)
+    # With scikit-learn's signs, a `w_init` means the same here as there.
+    axes = pca.components[kept] * np.where(pca.components[kept, :1] < -1e-6, -1, 1)
+    deviations = pca.singular_values[kept] / math.sqrt(n_samples)
+    smallest, largest = float(np.finfo(rows.dtype).tiny), float(np.finfo(rows.dtype).max)
+    if deviations.min() < 1e3 * smallest or rows.value_range.magnitude > 1e-6 * largest:
+        raise ValueError(
+            f"The values of X, up to {rows.value_range.magnitude:.3g}, would make the model "
+            f"overflow {rows.dtype}. Rescale X towards 1, or convert it to float64."
+        )
+    variance = pca.columns.squares.sum() / n_samples
+    floor = _NOISE_FLOORS["float32" if has_rounding else rows.dtype.name]
+    dropped = max(variance - (deviations**2).sum(), floor * variance)
+    terms = np.sqrt(axes**2 @ pca.columns.squares) / pca.singular_values[kept]
+    dtype = rows.dtype if terms.max() < _MOST_CANCELLATION else np.dtype(np.float64)
+    noise_variance = float(dropped / max(n_features - len(kept), 1))
+    return Whitening(pca.columns.mean, axes, deviations, noise_variance, dtype)
+
+
+def _leading_axes(
+    rows: Rows, n_components: int | None, rng: np.random.RandomState
+) -> tuple[Axes, NDArray, bool]:
+    """Principal axes, the indices of those to keep, and whether any other is float32's rounding."""
+    n_samples, n_features = rows.shape
+    n_axes = min(n_components or n_features, *rows.shape)
+    while True:
+        pca = principal_axes(rows, n_axes, rng=rng)
+        if pca.rank == 0:
+            raise ValueError("X is constant, so it has no sources to separate.")
+        rounding = is_rounding(rows, pca)
+        if not rounding.any() or n_axes == min(rows.shape):
+            break
+        n_axes = min(rows.shape)  # The rounding of large columns can outweigh a source.
+    k = n_components or max(pca.rank - int(rounding.sum()), 1)
     if k > pca.rank:
         raise ValueError(
             f"n_components={k} is more than the rank of the centred X, which is {pca.rank} "
             f"(n_samples={n_samples}, n_features={n_features}). Set n_components to {pca.rank} or "
             "fewer, or to None."
         )
-    # With scikit-learn's signs, a `w_init` means the same here as there.
-    axes = pca.components[:k] * np.where(pca.components[:k, :1] < -1e-6, -1, 1)
-    deviations = pca.singular_values[:k] / math.sqrt(n_samples)
-    smallest, largest = float(np.finfo(rows.dtype).tiny), float(np.finfo(rows.dtype).max)
-    if deviations[-1] < 1e3 * smallest or rows.value_range.magnitude > 1e-6 * largest:
-        raise ValueError(
-            f"The values of X, up to {rows.value_range.magnitude:.3g}, would make the model "
-            f"overflow {rows.dtype}. Rescale X towards 1, or convert it to float64."
-        )
-    variance = pca.columns.total_squares / n_samples
-    dropped = max(variance - (deviations**2).sum(), _NOISE_FLOORS[precision] * variance)
-    terms = np.sqrt(axes**2 @ pca.columns.squares) / pca.singular_values[:k]
-    dtype = rows.dtype if terms.max() < _MOST_CANCELLATION else np.dtype(np.float64)
-    noise_variance = float(dropped / max(n_features - k, 1))
-    return Whitening(pca.columns.mean, axes, deviations, noise_variance, dtype)
-
-
-def _real_rank(rows: Rows, pca: Axes) -> tuple[int, str]:
-    """A float32 recording that was widened to float64 still has float32's rounding errors."""
-    if rows.dtype == np.float64:
-        single = replace(pca.columns, eps=float(np.finfo(np.float32).eps))
-        rank = int(single.stand_out(pca.singular_values, pca.components).cumprod().sum())
-        if 0 < rank < pca.rank and not rows.sum(_n_too_fine):
-            return rank, "float32"
-    return pca.rank, rows.dtype.name
-
-
-def _n_too_fine(block: NDArray) -> int:
-    """How many values float32 cannot hold."""
-    with np.errstate(over="ignore"):
-        return int(np.count_nonzero(block.astype(np.float32) != block))
+    order = np.argsort(rounding, kind="stable")
+    return pca, order[:k], bool(rounding[order[k:]].any())
 
 
 def no_whitening(rows: Rows) -> Whitening:

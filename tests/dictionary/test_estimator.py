@@ -197,10 +197,18 @@ def test_impossible_parameters_are_refused(X, parameters, message):
 def test_unusable_components_never_reach_a_kernel(X, atoms):
     model = fit(X)
     model.components_ = atoms
-    with pytest.raises(ValueError, match="must hold finite atoms of 12 features"):
+    with pytest.raises(ValueError, match=r"components_ .*(does not fit|must be finite)"):
         model.transform(X)
 
 
 def test_a_dictionary_that_cannot_fit_is_refused_at_once():
     with pytest.raises(MemoryError, match=r"1,000,000 atoms.*Lower n_components"):
         SparseDictionary().fit(sparse.eye_array(5, 10**6))
+
+
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+@pytest.mark.parametrize("n_components", [6, None])
+def test_a_new_size_between_batches_is_refused(X, first, n_components):
+    model = getattr(SparseDictionary(4), first)(X).set_params(n_components=n_components)
+    with pytest.raises(ValueError, match="n_components has changed since the last batch"):
+        model.partial_fit(X)

@@ -76,7 +76,7 @@ def test_gross_outliers_leave_the_penalty_and_the_other_atoms_alone(plant, recov
     X, atoms = plant(5000)
     expected = 0.75 * np.sqrt(np.delete(X, [0, 7], axis=0).var(axis=0).mean())
     X[[0, 7], [3, 5]] = 9999
-    model = SparseDictionary(27, random_state=0).fit(container(X))
+    model = SparseDictionary(24, random_state=0).fit(container(X))
     assert model.alpha_ == pytest.approx(expected)
     assert recovered(model, atoms, 0.98) >= 0.95
 
@@ -131,6 +131,24 @@ def test_a_stream_sorted_by_class_keeps_every_class(classes, recovered):
 def test_a_stream_recovers_planted_atoms(plant, recovered, size):
     X, atoms = plant(15_000)
     assert recovered(streamed(SparseDictionary(24, random_state=0), X, size), atoms, 0.98) >= 0.95
+
+
+@pytest.mark.parametrize(("n_single_rows", "alpha"), [(0, "auto"), (0, 0.25), (9, "auto")])
+def test_an_early_outlier_does_not_hold_a_stream_back(plant, recovered, n_single_rows, alpha):
+    sizes = [1] * n_single_rows + [500] * 30
+    X, atoms = plant(sum(sizes), 20, 30)
+    X[5] *= 1000
+    model = SparseDictionary(30, alpha=alpha, random_state=0)
+    for chunk in np.split(X, np.cumsum(sizes)[:-1]):
+        model.partial_fit(chunk)
+    assert recovered(model, atoms, 0.98) == 1
+
+
+def test_a_pattern_that_only_huge_rows_have_is_still_learned(plant, recovered):
+    X, atoms = plant(5000)
+    X[::100] = 1000 * np.eye(16)[0]
+    model = SparseDictionary(25, random_state=0).fit(X)
+    assert recovered(model, np.vstack([atoms, np.eye(16)[0]]), 0.98) == 1
 
 
 def test_partial_fit_goes_on_from_a_fit_in_its_order(plant):

@@ -153,12 +153,47 @@ def test_rank_deficient_data_gives_the_ranks_worth_of_sources(mix, rng, dtype, d
             fit(X, n_components=too_many)
 
 
-def test_the_rounding_of_a_widened_float32_recording_is_no_source(mix, rng):
+def test_the_rounding_of_a_widened_float32_recording_is_no_source(mix):
     X = mix(uniform=1, channels=4).X.astype(np.float32)
     X = (X - X.mean(axis=1, keepdims=True)).astype(np.float64)
     assert fit(X).n_components_ == 3
     assert fit(X, n_components=4).n_components_ == 4
-    assert fit(X + 1e-7 * rng.laplace(size=(len(X), 1))).n_components_ == 4  # Finer than float32.
+
+
+@pytest.mark.parametrize("offset", [0, 1e3, 3e4])
+@pytest.mark.parametrize("units", [1, 1e-9, np.geomspace(1e-3, 1e3, 8)])
+def test_filtered_float32_rounding_is_no_source_in_any_unit(mix, rng, units, offset):
+    X = mix(laplace=4, uniform=3, channels=8).X + offset * rng.uniform(0.5, 1, 8)
+    X = (X * units).astype(np.float32).astype(np.float64)
+    assert fit(0.7 * X[1:] + 0.3 * X[:-1]).n_components_ == 7
+
+
+@pytest.mark.parametrize("offset", [0, 1e3, 1e5, 1e8])
+@pytest.mark.parametrize("units", [1, np.geomspace(1e-3, 1e3, 4)])
+def test_a_true_faint_source_survives(mix, rng, units, offset):
+    faint = rng.laplace(size=(2000, 1))
+    X = (mix(uniform=1, channels=4).X + 1e-4 * faint * [1, -1, 1, 1] + offset) * units
+    sources = fit(X).transform(X)
+    assert abs(np.corrcoef(faint.T, sources.T)[0, 1:]).max() > 0.99
+
+
+@pytest.mark.parametrize("n_components", [None, 4])
+def test_a_small_channel_is_preferred_to_the_rounding_of_large_ones(mix, rng, n_components):
+    small = rng.laplace(size=(2000, 1))
+    large = 1.1 * mix(uniform=1, channels=4).X.astype(np.float32).astype(np.float64)
+    X = np.hstack([large, 1e-9 * small])
+    sources = fit(X, n_components=n_components).transform(X)
+    assert sources.shape[1] == 4
+    assert abs(np.corrcoef(small.T, sources.T)[0, 1:]).max() > 0.99
+
+
+def test_a_transposed_recording_is_named(mix):
+    X = mix(laplace=4, uniform=4).X.T
+    with pytest.raises(ValueError, match=r"8 rows and 2,000 columns.*transposed.*Pass X\.T"):
+        fit(X)
+    with pytest.warns(UserWarning, match="probably transposed"):
+        fit(X, n_components=6)
+    assert fit(mix(40, channels=500).X).n_components_ == 4
 
 
 @pytest.mark.parametrize(
@@ -257,7 +292,7 @@ def test_an_overwritten_mean_is_broadcast(mix):
     assert_allclose(sources := ica.transform(X), X @ ica.components_.T, atol=1e-9)
     assert_allclose(ica.inverse_transform(sources), X, atol=1e-9)
     ica.components_ = ica.components_[:, 1:]
-    with pytest.raises(ValueError, match=r"components_ of shape .* does not fit X"):
+    with pytest.raises(ValueError, match=r"components_ of shape .* does not fit"):
         ica.transform(X)
 
 

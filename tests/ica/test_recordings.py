@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.signal import find_peaks
+from scipy.signal import butter, find_peaks, sosfiltfilt
 
 from skunsup import FastICAEstimator
 
@@ -68,3 +68,13 @@ def test_defaults_converge_on_image_patches(shared_data, imbalance, image):
     ica = FastICAEstimator(random_state=0).fit(X - X.mean(axis=1, keepdims=True))
     assert ica.n_components_ == 48
     assert imbalance(ica.transform(X)).max() < 2e-4
+
+
+def test_a_filtered_float32_eeg_with_an_average_reference_has_no_ghost_source(eeg):
+    X = eeg[0].astype(np.float64)
+    X = (X - X.mean(axis=1, keepdims=True)).astype(np.float32).astype(np.float64)
+    X = sosfiltfilt(butter(4, 0.6, output="sos"), X, axis=0)
+    ica = FastICAEstimator(random_state=0).fit(X)
+    assert ica.n_components_ == 31
+    X[:, 5] = X[:, [4, 6]].mean(axis=1)  # A repaired channel leaves the fitted subspace.
+    assert ica.remove(X, 30).std(axis=0).max() < 1.1 * X.std(axis=0).max()
