@@ -14,7 +14,7 @@ from skunsup._core.metrics.pairwise import Metric, Points, prepare
 from skunsup._core.metrics.precomputed import check_distance_matrix, check_new_distances
 from skunsup._core.neighbors.brute_force import search_graph, search_matrix
 from skunsup._core.neighbors.equal_rows import group_coincident, group_equal, row_keys
-from skunsup._core.neighbors.heaps import Neighbours
+from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.search import approximate_nearest_others, nearest, nearest_others
 from skunsup._kmeans.driver import rough_cells
 from skunsup._tsne import placement

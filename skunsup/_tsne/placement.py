@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
-from skunsup._core.neighbors.heaps import Neighbours
+from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.attraction import padded_places

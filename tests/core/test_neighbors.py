@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,6 +18,12 @@ from skunsup._core.neighbors.equal_rows import group_equal, row_keys
 from skunsup._core.neighbors.search import approximate_nearest_others, nearest, nearest_others
 
 pytestmark = pytest.mark.kernels
+
+
+@pytest.fixture(autouse=True, scope="module")
+def index_small_tables_too():
+    with mock.patch("skunsup._core.neighbors.search._FEW_ENTRIES", 0):
+        yield
 
 
 def search(X, k, metric="euclidean"):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from skunsup._core.neighbors.heaps import Neighbours
+from skunsup._core.neighbors.lists import Neighbours
 from skunsup._tsne.affinities import conditional_affinities
 from skunsup._tsne.placement import place
 from skunsup._tsne.tree import kd_order

@@ -9,7 +9,7 @@ from scipy import sparse
 from skunsup._core.data.blocks import Block, as_block, entry, read_only, span
 from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.metrics.pairwise import Points, distances, pair_cost
-from skunsup._core.neighbors.heaps import Neighbours, clear_heap, empty_heaps, push, sort_heap
+from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_map, parallel_ranges
@@ -66,7 +66,7 @@ def search_graph(
 
 
 def scan(X: NDArray, Y: NDArray, k: int, skip: NDArray, advance: Advance | None) -> Neighbours:
-    """Squared Euclidean distances, the same to the bit as an index gives, for a few dense rows."""
+    """Squared Euclidean distances, the same to the bit as an index gives, for few pairs of rows."""
     X, Y, squares = read_only(X), read_only(Y), np.empty((len(X), len(Y)))
     _measure(plan(len(Y), STREAMED * X.size), X, Y, squares)
     columns = np.concatenate(_column_tiles(len(Y)))
@@ -96,13 +96,12 @@ def _select(
     row_cost: float,
     advance: Advance | None,
 ) -> Neighbours:
-    found, skip = empty_heaps(len(skip), k), read_only(skip, np.int64)
+    found, skip = empty_lists(len(skip), k), read_only(skip, np.int64)
 
     def select(start: int, stop: int) -> None:
-        _clear_heaps(found, start, stop)
+        found.indices[start:stop], found.distances[start:stop] = 0, np.inf
         for candidates, tile in tiles(start, stop):
-            _push_tile(as_block(tile, np.float64), candidates, skip, found, start)
-        _sort_heaps(found, start, stop)
+            _insert_tile(as_block(tile, np.float64), candidates, skip, found, start)
         if advance:
             advance(stop - start)
 
@@ -112,13 +111,7 @@ def _select(
 
 
 @kernel
-def _clear_heaps(found: Neighbours, start: int, stop: int) -> None:
-    for i in range(start, stop):
-        clear_heap(found, i)
-
-
-@kernel
-def _push_tile(
+def _insert_tile(
     tile: Block, candidates: NDArray, skip: NDArray, found: Neighbours, first: int
 ) -> None:
     """The tile holds the distances from the rows that start at `first` to the `candidates`."""
@@ -126,11 +119,5 @@ def _push_tile(
         i, (start, stop) = first + row, span(tile, row)
         for position in range(start, stop):
             j, distance = entry(tile, row, position)
-            if distance <= found.distances[i, 0] and candidates[j] != skip[i]:
-                push(found, i, candidates[j], max(distance, 0.0))
-
-
-@kernel
-def _sort_heaps(found: Neighbours, start: int, stop: int) -> None:
-    for i in range(start, stop):
-        sort_heap(found, i)
+            if distance <= found.distances[i, -1] and candidates[j] != skip[i]:
+                insert(found, i, candidates[j], max(distance, 0.0))

@@ -1,8 +1,9 @@
 """The nearest dense rows in Euclidean space, from an index of cells around some centres.
 
-A query x goes through the cells from near to far, with d_k its distance to the k-th nearest row so
-far. By the triangle inequality, it can skip rows within r of a centre c if |x - c| > r + d_k
-(Cayton, 2012). The float32 screen rules out most of the others, and the rest are measured exactly.
+A query x goes through the cells from near to far, with d_k a bound on its distance to the k-th
+nearest row. By the triangle inequality, it skips a cell of radius r around c if |x - c| > r + d_k
+(Cayton, 2012). In the others the screen lowers d_k and lists candidates. Only those that are still
+within d_k at the end are measured exactly.
 """
 
 from typing import NamedTuple
@@ -12,68 +13,76 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
 from skunsup._core.data.rows import LocalRows
-from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
-from skunsup._core.metrics.euclidean import Frame, make_frame, squared_distance
+from skunsup._core.metrics.euclidean import Frame, squared_distance
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
+from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.brute_force import Advance
-from skunsup._core.neighbors.heaps import Neighbours, clear_heap, empty_heaps, push, sort_heap
-from skunsup._core.neighbors.lower_bounds import Screen, lower_bounds, make_screen, place_row
+from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
+from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
 
 _N_TRIAL_ROWS = 1000
-_CACHED_ENTRIES = 2**17  # Of the queries in a task, which each panel of the screen meets in turn.
-_MOST_QUERIES = 240  # In a task. They share one order of the cells.
+_RANGE = 192  # Rows that are screened at a time, so that their products stay in the first cache.
+_REFRESH = 16  # Rows after which the queries' thresholds are lowered.
+_CANDIDATES_PER_NEIGHBOUR = 8  # In random order, 1 + log(n / k) are expected.
+_CACHED_ENTRIES = 2**18  # Of the queries in a task and their lists.
+_MOST_QUERIES = 256  # In a task. They share one order of the cells.
 _TASKS_PER_REPORT = 512
 
 
 class Cells(NamedTuple):
-    """Reference rows in slots: by cell, from its centre outwards, and padded to whole panels."""
+    """Reference rows in slots, by cell."""
 
-    rows: NDArray  # As they were given.
-    members: NDArray  # The row in each slot, or -1.
-    starts: NDArray  # The first panel of each cell, and then the number of panels.
-    radii: NDArray  # Of each panel: how far its rows are from their centre, in the frame.
-    by_distance: NDArray  # (n_cells, n_cells): for each cell, all of them from near to far.
-    frame: Frame
+    members: NDArray  # The row in each slot.
+    spans: NDArray  # (n_cells, 2): the start and stop of each cell's slots
+    radii: NDArray  # In the screens' frame.
+    by_distance: NDArray  # (n_cells, n_cells): for each cell, all of them from near to far
     screen: Screen  # Of the slots.
-    centre_screen: Screen
+    centres: Screen
 
 
 class CellIndex(NamedTuple):
+    rows: NDArray
+    labels: NDArray  # The cell of each row.
     cells: Cells
-    centres: Cells  # One cell that holds them all.
-    labels: NDArray  # The cell of each reference row.
+    of_centres: Cells  # One cell that holds all the centres.
 
 
 class _Queries(NamedTuple):
     rows: NDArray
     order: NDArray  # By cell.
-    labels: NDArray  # The cell with the nearest centre.
+    labels: NDArray  # In that order: the cell with the nearest centre.
     skip: NDArray
 
 
-class _Scratch(NamedTuple):
-    """For each thread, and each query of its task. Distances are squared, and in the frame."""
+class _Task(NamedTuple):
+    """A thread's scratch space, for each query of its task. Distances are in the frame."""
 
-    placed: NDArray
-    norms: NDArray
-    limits: NDArray  # d_k**2
-    to_centres: NDArray  # Lower bounds.
-    in_cell: NDArray  # Lists the queries that search the present cell,
-    in_panel: NDArray  # and the present panel.
+    rows: NDArray
+    to_centres: NDArray  # (n_cells + 1, n_queries): lower bounds. The last is to its own centre.
+    limits: NDArray  # d_k
+    least: NDArray  # Minus infinity, and then the k least values from the screen.
+    kth: NDArray  # The last of them.
+    thresholds: NDArray  # A candidate with a higher value is beyond d_k.
+    n_candidates: NDArray
+    candidates: NDArray  # Their slots,
+    values: NDArray  # and their values from the screen.
+    visitors: NDArray  # The queries that search the present cell.
 
 
 def build_index(Y: NDArray, centres: NDArray) -> CellIndex:
-    Y, centres = read_only(Y), read_only(centres, Y.dtype)
-    origin, values = np.median(centres.astype(np.float64), axis=0), LocalRows(Y).value_range
-    frame = make_frame(origin, max(values.high - origin.min(), origin.max() - values.low))
+    """For read-only floats. Queries must have the same type."""
+    centres = read_only(centres, Y.dtype)
+    frame = s.frame_around(centres, Y.dtype, False, LocalRows(Y).value_range.magnitude)
     in_one = np.zeros(len(centres), np.int32), np.full(len(centres), np.inf)
     of_centres = _make_cells(centres, *in_one, centres[:1], frame)
     labels, squares = _nearest_centres(Y, of_centres)
-    return CellIndex(_make_cells(Y, labels, squares, centres, frame), of_centres, labels)
+    return CellIndex(Y, labels, _make_cells(Y, labels, squares, centres, frame), of_centres)
 
 
 def search_cells(
@@ -89,8 +98,7 @@ def search_cells(
     With a finite `margin` it is approximate: if c0 is the nearest centre, x skips the cell of c
     where |x - c|**2 > |x - c0|**2 + margin * d_k**2.
     """
-    X = read_only(X)
-    labels = index.labels if X is index.cells.rows else _nearest_centres(X, index.centres)[0]
+    labels = index.labels if X is index.rows else _nearest_centres(X, index.of_centres)[0]
     return _search(index.cells, X, labels, k, skip, margin, advance)
 
 
@@ -101,9 +109,9 @@ def margin_for_recall(
 
     Row i of X stands for reference row i, and leaves it out.
     """
-    trial = rng.permutation(len(index.labels))[:_N_TRIAL_ROWS]
-    X = X[trial]
-    exact, to_centres = search_cells(index, X, k, trial), _squares(X, index.centres.rows)
+    trial = rng.choice(len(X), min(len(X), _N_TRIAL_ROWS), replace=False)
+    exact = search_cells(index, X[trial], k, trial)
+    to_centres = _squares(X[trial], index.cells.centres.points)
     to_centres -= to_centres.min(axis=1, keepdims=True)
     excess = np.take_along_axis(to_centres, index.labels[exact.indices], axis=1)
     limits = exact.distances[:, -1:]
@@ -126,20 +134,32 @@ def _make_cells(
     Y: NDArray, labels: NDArray, squares: NDArray, centres: NDArray, frame: Frame
 ) -> Cells:
     """`squares` are the rows' squared distances to their centres."""
-    width, sizes = panel_width(np.float32), np.bincount(labels, minlength=len(centres))
-    order = squares.argsort()
-    order = order[_by_label(labels[order])]
-    members = np.insert(order, np.repeat(sizes.cumsum(), -sizes % width), -1)
-    radii = np.sqrt(np.append(squares, 0)[members].reshape(-1, width).max(axis=1)) * frame.scale
-    screen = make_screen(read_only(Y.take(members, axis=0)), frame)
-    screen.norms[members < 0] = np.inf
-    starts = np.r_[0, (-(-sizes // width)).cumsum()]
-    by_distance = _squares(centres, centres).argsort()
-    return Cells(Y, members, starts, radii, by_distance, frame, screen, make_screen(centres, frame))
+    # In a sorted table, each row would displace the one before from a query's list.
+    order = np.random.default_rng(0).permutation(len(Y))
+    order, sizes = order[_by_label(labels[order])], np.bincount(labels, minlength=len(centres))
+    padding = -sizes % s.range_multiple(Y.shape[1], is_sparse=False)
+    members = np.insert(order, np.repeat(sizes.cumsum(), padding), 0)
+    stops, radii = (sizes + padding).cumsum() - padding, np.zeros(len(centres))
+    np.maximum.at(radii, labels, squares)
+    return Cells(
+        members,
+        np.column_stack([stops - sizes, stops]),
+        np.sqrt(radii) * frame.scale,
+        _squares(centres, centres).argsort(),
+        s.make_screen(_take(Y, members), Y, frame),
+        s.make_screen(centres, Y, frame),
+    )
 
 
 def _by_label(labels: NDArray) -> NDArray:
     return labels.astype(np.uint16).argsort(kind="stable")  # Short keys get a radix sort.
+
+
+def _take(Y: NDArray, rows: NDArray) -> NDArray:
+    out = np.empty((len(rows), Y.shape[1]), Y.dtype)
+    size = plan(len(rows), SCALAR * Y.shape[1], overhead=PYTHON_CALL).size
+    parallel_ranges(lambda a, b: Y.take(rows[a:b], 0, out[a:b], "clip"), len(rows), size)
+    return out
 
 
 def _search(
@@ -151,22 +171,31 @@ def _search(
     margin: float,
     advance: Advance | None,
 ) -> Neighbours:
-    found, order, n_features = empty_heaps(len(X), k), _by_label(labels), X.shape[1]
-    cost = MULTIPLY_ADD * cells.screen.panels.size + 100 * SCALAR * k
-    most = min(max(_CACHED_ENTRIES // n_features, 8 * TILE_ROWS), _MOST_QUERIES)
-    overhead = STREAMED * cells.screen.panels.size / 4  # Most of the reading overlaps the products.
-    tasks = plan(len(X), cost, overhead=overhead, multiple=TILE_ROWS, most=most)
-    shape = n_threads_for(tasks), tasks.size
-    scratch = _Scratch(
-        np.empty((*shape, n_features), np.float32),
-        *np.empty((2, *shape), np.float32),
-        np.empty((*shape, len(cells.centre_screen.norms)), np.float32),
-        *np.empty((2, *shape), np.int64),
+    found, order, X = empty_lists(len(X), k), _by_label(labels), read_only(X)
+    n_least = k + int(skip.max() >= 0)  # The screen sees the skipped row too.
+    capacity = _CANDIDATES_PER_NEIGHBOUR * n_least + _REFRESH + _RANGE
+    cost = MULTIPLY_ADD * cells.screen.points.size / 2 + 100 * SCALAR * k + STREAMED * X.shape[1]
+    most = min(_CACHED_ENTRIES // (X.shape[1] + capacity), _MOST_QUERIES)
+    # A task reads the whole screen, and half of its last tile in each cell is empty.
+    tasks = plan(len(X), cost, overhead=3 * cost, multiple=s.PANEL_MULTIPLE, most=most)
+    n_threads, size = n_threads_for(tasks), tasks.size
+    scratch = _Task(
+        rows=np.empty((n_threads, size, X.shape[1]), X.dtype),
+        to_centres=np.empty((n_threads, len(cells.radii) + 1, size), np.float32),
+        limits=np.empty((n_threads, size), np.float32),
+        least=np.empty((n_threads, size, 1 + n_least + -n_least % TILE), np.float32),
+        kth=np.empty((n_threads, size), np.float32),
+        thresholds=np.empty((n_threads, size), np.float32),
+        n_candidates=np.empty((n_threads, size), np.int32),
+        candidates=np.empty((n_threads, size, capacity), np.uint32),
+        values=np.empty((n_threads, size, capacity), np.float32),
+        visitors=aligned_zeros((n_threads, size + TILE), np.uint32),
     )
-    labels, skip = read_only(labels), read_only(skip, np.int64)
-    for part in np.split(order, range(0, len(X), _TASKS_PER_REPORT * tasks.size)[1:]):
-        queries = _Queries(X, part, labels, skip)
-        _search_tasks(tasks._replace(n_items=len(part)), cells, queries, margin, scratch, found)
+    workspaces = s.make_workspaces(X, cells.screen, n_threads, _RANGE, size)
+    for part in np.split(order, range(0, len(X), _TASKS_PER_REPORT * size)[1:]):
+        queries = _Queries(X, part, labels[part], read_only(skip, np.int64))
+        some = tasks._replace(n_items=len(part))
+        _search_tasks(some, cells, queries, n_least, margin, scratch, workspaces, found)
         if advance:
             advance(len(part))
     return found
@@ -179,66 +208,137 @@ def _search_tasks(
     thread: int,
     cells: Cells,
     queries: _Queries,
+    n_least: int,
     margin: float,
-    scratch: _Scratch,
+    scratch: _Task,
+    workspaces: Workspace,
     found: Neighbours,
 ) -> None:
-    order, n_cells = queries.order[start:stop], len(cells.by_distance)
-    placed, norms, limits = scratch.placed[thread], scratch.norms[thread], scratch.limits[thread]
-    to_centres, in_cell = scratch.to_centres[thread], scratch.in_cell[thread]
-    in_panel, width = scratch.in_panel[thread], v.lanes(v.wide(placed))
+    task, work = _task_of_thread(scratch, thread), s.workspace_of_thread(workspaces, thread)
+    order, labels, n_cells = queries.order[start:stop], queries.labels[start:stop], len(cells.radii)
+    _begin(task, queries.rows, order, work, found)
+    for first in range(0, n_cells, _RANGE):
+        last = min(first + _RANGE, n_cells)
+        for top in range(0, len(order), TILE):
+            tile = task.visitors[top : min(top + TILE, len(order))]
+            errors = s.screen_tile(task.rows, tile, cells.centres, first, last, work)
+            for cell in range(first, last):
+                bounds = s.lower_bound(s.screened(cells.centres, work, first, cell), errors)
+                v.store(task.to_centres, (cell, top), v.maximum(bounds, 0.0))
     for q in range(len(order)):
-        norms[q], limits[q] = place_row(queries.rows, order[q], cells.frame, placed, q), np.inf
-        clear_heap(found, order[q])
-    for panel in range(len(cells.centre_screen.panels)):
-        for first in range(0, len(order), TILE_ROWS):
-            tile = tile_rows(first, len(order))
-            bounds = lower_bounds(placed, norms, tile, cells.centre_screen, panel)
-            for r in range(TILE_ROWS):
-                v.store(to_centres, (tile[r], panel * width), bounds[r])
+        task.to_centres[n_cells, q] = task.to_centres[labels[q], q]
 
     # In a first round of the cells, each query searches only its own. That makes d_k small early.
-    by_distance = cells.by_distance[queries.labels[order[len(order) // 2]]]
+    by_distance = cells.by_distance[labels[len(labels) // 2]]
     for turn in range(2 * n_cells):
-        cell, n_in_cell = by_distance[turn % n_cells], 0
-        for q in range(len(order)):
-            own = queries.labels[order[q]]
-            is_too_far = to_centres[q, cell] > max(to_centres[q, own], 0) + margin * limits[q]
-            in_cell[n_in_cell] = q
-            n_in_cell += ((cell == own) == (turn < n_cells)) & ~is_too_far
-        for panel in range(cells.starts[cell], cells.starts[cell + 1] if n_in_cell else 0):
-            n_in_panel = 0
-            for q in in_cell[:n_in_cell]:
-                reach = cells.radii[panel] + np.sqrt(limits[q])
-                in_panel[n_in_panel] = q
-                n_in_panel += not to_centres[q, cell] > reach * reach * (1 + 1e-6)
-            for first in range(0, n_in_panel, TILE_ROWS):
-                a, b, c, d, e, f = tile_rows(first, n_in_panel)
-                tile = in_panel[a], in_panel[b], in_panel[c], in_panel[d], in_panel[e], in_panel[f]
-                bounds = lower_bounds(placed, norms, tile, cells.screen, panel)
-                for r in range(min(TILE_ROWS, n_in_panel - first)):
-                    _measure_close(bounds[r], cells, panel, queries, order, tile[r], limits, found)
-
-    for i in order:
-        sort_heap(found, i)
+        cell = by_distance[turn % n_cells]
+        n_visitors = _list_visitors(task, labels, cell, turn < n_cells, cells.radii[cell], margin)
+        for first in range(cells.spans[cell, 0], cells.spans[cell, 1], _RANGE):
+            last = min(first + _RANGE, cells.spans[cell, 1])
+            for top in range(0, n_visitors, TILE):
+                tile = task.visitors[top : min(top + TILE, n_visitors)]
+                errors = s.screen_tile(task.rows, tile, cells.screen, first, last, work)
+                _collect(task, top, len(tile), errors, cells, first, last, work, n_least)
+                for q in tile:
+                    if task.n_candidates[q] > task.candidates.shape[1] - _RANGE:
+                        _measure(task, q, order[q], queries.skip, cells, found)
+    for q in range(len(order)):
+        _measure(task, q, order[q], queries.skip, cells, found)
 
 
 @inline
-def _measure_close(
-    bounds: v.Vector,
+def _task_of_thread(scratch: _Task, t: int) -> _Task:
+    a, b, c, d, e, f, g, h, i, j = scratch
+    return _Task(a[t], b[t], c[t], d[t], e[t], f[t], g[t], h[t], i[t], j[t])
+
+
+@inline
+def _begin(task: _Task, X: NDArray, order: NDArray, work: Workspace, found: Neighbours) -> None:
+    for slot in range(len(work.slots)):
+        work.slots[slot, 0] = -1  # The screen's cache holds the last task's rows.
+    for q, i in enumerate(order):
+        for j in range(X.shape[1]):
+            task.rows[q, j] = X[i, j]
+        for j in range(found.indices.shape[1]):
+            found.indices[i, j], found.distances[i, j] = 0, np.inf
+        for j in range(task.least.shape[1]):
+            task.least[q, j] = np.inf if j else -np.inf
+        task.limits[q] = task.kth[q] = task.thresholds[q] = np.inf
+        task.n_candidates[q], task.visitors[q] = 0, q
+
+
+@inline
+def _list_visitors(
+    task: _Task, labels: NDArray, cell: int, is_own: bool, radius: float, margin: float
+) -> int:
+    n_visitors, like = 0, v.wide(task.limits)
+    for top in range(0, len(labels), TILE):
+        limits, to_centre = (
+            v.load(task.limits, top, like),
+            v.load(task.to_centres, (cell, top), like),
+        )
+        to_own = v.load(task.to_centres, (len(task.to_centres) - 1, top), like)
+        is_far = to_centre > (limits + radius) * (1 + 1e-6)
+        is_far |= to_centre * to_centre > to_own * to_own + limits * limits * margin
+        is_home = v.load_first(labels, top, len(labels) - top, v.wide(labels)) == cell
+        wanted = v.bits(
+            (is_home if is_own else ~is_home & ~is_far) & (v.iota(like) < len(labels) - top)
+        )
+        while wanted:
+            task.visitors[n_visitors] = top + v.lowest_bit(wanted)
+            n_visitors, wanted = n_visitors + 1, wanted & (wanted - 1)
+    return n_visitors
+
+
+@inline
+def _collect(
+    task: _Task,
+    top: int,
+    n_rows: int,
+    errors: s.Errors,
     cells: Cells,
-    panel: int,
-    queries: _Queries,
-    order: NDArray,
-    q: int,
-    limits: NDArray,
-    found: Neighbours,
+    first: int,
+    last: int,
+    work: Workspace,
+    k: int,
 ) -> None:
-    """Measure the rows of a panel that the screen's `bounds` do not rule out for query q."""
-    close = v.bits(~(bounds > limits[q]))  # A query far out of the frame gives NaN.
-    while close:
-        i, j = order[q], cells.members[panel * v.lanes(bounds) + v.lowest_bit(close)]
-        if j >= 0 and j != queries.skip[i]:
-            push(found, i, j, squared_distance(queries.rows, i, cells.rows, j))
-            limits[q] = found.distances[i, 0] * cells.frame.scale * cells.frame.scale
-        close &= (close - 1) & v.bits(~(bounds > limits[q]))
+    """List the screened slots that may be within d_k of the visitors from `top`, and lower d_k."""
+    like, visitors = v.wide(task.kth), v.load(task.visitors, top, v.wide(task.visitors))
+    thresholds, is_row = v.gather(task.thresholds, visitors), (1 << n_rows) - 1
+    for begin in range(first, last, _REFRESH):
+        has_changed = False
+        for slot in range(begin, min(begin + _REFRESH, last)):
+            values = s.screened(cells.screen, work, first, slot)
+            close = v.bits(~(values > thresholds)) & is_row  # NaN rules nothing out.
+            while close:
+                lane, close, has_changed = v.lowest_bit(close), close & (close - 1), True
+                q, value = task.visitors[np.uint64(top + lane)], v.lane(values, lane)
+                n = np.uint32(task.n_candidates[q])
+                task.candidates[q, n], task.values[q, n], task.n_candidates[q] = slot, value, n + 1
+                for j in range(task.least.shape[1] - TILE, 0, -TILE):  # A sorted insertion.
+                    before, old = (
+                        v.load(task.least, (q, j - 1), like),
+                        v.load(task.least, (q, j), like),
+                    )
+                    v.store(task.least, (q, j), v.minimum(v.maximum(value, before), old))
+                task.kth[q] = task.least[q, np.uint64(k)]
+        if has_changed:
+            thresholds = s.threshold(s.upper_bound(v.gather(task.kth, visitors), errors), errors)
+    limits = s.upper_bound(v.gather(task.kth, visitors), errors)
+    for lane in range(n_rows):
+        q = task.visitors[np.uint64(top + lane)]
+        task.limits[q], task.thresholds[q] = v.lane(limits, lane), v.lane(thresholds, lane)
+
+
+@inline
+def _measure(task: _Task, q: int, i: int, skip: NDArray, cells: Cells, found: Neighbours) -> None:
+    """Measure query q's candidates that are still within d_k, and empty its list of them."""
+    slots, n_close = task.candidates[q], 0
+    for n in range(task.n_candidates[q]):
+        slots[np.uint64(n_close)] = slots[n]
+        n_close += not task.values[q, n] > task.thresholds[q]
+    for slot in slots[:n_close]:
+        if cells.members[slot] != skip[i]:
+            square = squared_distance(task.rows, q, cells.screen.points, slot)
+            insert(found, i, cells.members[slot], square)
+    task.n_candidates[q] = 0

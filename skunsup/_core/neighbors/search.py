@@ -18,9 +18,10 @@ from skunsup._core.data.tables import float_type
 from skunsup._core.metrics.pairwise import Points, from_squared
 from skunsup._core.neighbors.brute_force import Advance, scan, search_tiles
 from skunsup._core.neighbors.cells import build_index, margin_for_recall, search_cells
-from skunsup._core.neighbors.heaps import Neighbours
+from skunsup._core.neighbors.lists import Neighbours
 
-_FEW_QUERIES = 24  # They take less time to measure against every row than an index does to build.
+# These take less time to measure directly than an index does to build, or to compile.
+_FEW_QUERIES, _FEW_ENTRIES = 12, 2**23
 
 
 def nearest(
@@ -65,7 +66,7 @@ def _exact(
     if not (_has_coordinates(queries) and _has_coordinates(reference)):
         return search_tiles(queries, reference, k, skip, advance)
     X, Y = _coordinates(queries, reference)
-    if len(X) <= _FEW_QUERIES < len(Y):
+    if len(X) <= _FEW_QUERIES or len(X) * len(Y) * (X.shape[1] + 8) <= _FEW_ENTRIES:
         found = scan(X, Y, k, skip, advance)
     else:
         centres = np.random.default_rng(0).choice(len(Y), 1 + math.isqrt(len(Y)) // 2, False)
@@ -85,5 +86,5 @@ def _coordinates(queries: Points, reference: Points) -> tuple[NDArray, NDArray]:
         # A row with no direction gets one of its own, at right angles to all that it meets.
         X = np.column_stack([X, queries.blank, np.zeros(len(X))])
         Y = np.column_stack([Y, np.zeros(len(Y)), reference.blank])
-    floats = read_only(Y, float_type(Y.dtype))
-    return floats if X is Y else read_only(X, float_type(X.dtype)), floats
+    floats = read_only(Y, np.promote_types(float_type(X.dtype), float_type(Y.dtype)))
+    return floats if X is Y else read_only(X, floats.dtype), floats
