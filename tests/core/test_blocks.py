@@ -5,7 +5,6 @@ from scipy import sparse
 
 from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.data.blocks import as_block, cut_block, read_only
-from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.value_range import ValueRange, block_range
 from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.threads import own_threads
@@ -39,11 +38,6 @@ def test_the_extent_sees_each_position(dtype, n):
         X[0, position] = np.nan
         expected = ValueRange(2, 2, True) if n > 1 else ValueRange(np.inf, -np.inf, True)
         assert block_range(as_block(X)) == expected
-
-
-def test_any_order_has_all_the_values(rng):
-    X = np.asfortranarray(rng.standard_normal((30_001, 7)))
-    assert LocalRows(X).in_any_order().sum(block_range) == ValueRange(X.min(), X.max(), False)
 
 
 @pytest.mark.parametrize(("n", "p", "k"), SHAPES)

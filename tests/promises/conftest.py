@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from distributed import LocalCluster
 from sklearn.base import clone
 
 import skunsup
@@ -40,3 +41,16 @@ def make_table():
 @pytest.fixture
 def X(make_table):
     return make_table(150)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def estimators():
+    """All seven by name. Clone them before fitting."""
+    return ESTIMATORS

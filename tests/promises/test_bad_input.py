@@ -2,9 +2,11 @@ import datetime
 from functools import partial
 from itertools import chain, product
 
+import anndata
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,8 +16,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from skunsup import NNMF, LloydKMeans
-from skunsup._core.data import tables
+from skunsup._core.data import csr
 from skunsup._core.data.tables import to_table
+from skunsup._core.parallel.planner import Tasks
 
 
 def frame_with(X, value):
@@ -69,9 +72,10 @@ def test_sparse_rows_are_checked_alike_in_any_pieces(monkeypatch, rows, tidy):
     X = sparse.csr_array((len(rows), 6))
     X.indptr, X.indices = np.cumsum([0, *map(len, rows)]), np.array([*chain(*rows)], np.int64)
     expected = all(row == sorted(set(row) & set(range(6))) for row in rows)
-    for entries in 1, 4, 100:
-        monkeypatch.setattr(tables, "_THREAD_ENTRIES", entries)
-        assert tables._is_canonical(X) == expected
+    X.data = np.ones(len(X.indices))
+    for size in 1, 4, 100:
+        monkeypatch.setattr(csr, "plan", lambda n, *_, size=size, **__: Tasks(n, size, 1))
+        assert csr._is_canonical(X) == expected
 
 
 @pytest.mark.parametrize("container", [sparse.csr_array, sparse.csc_matrix])
@@ -97,6 +101,14 @@ def test_nan_is_refused_or_is_a_missing_value(estimator, X):
         (pl.DataFrame({"a": [1.0], "day": [datetime.date(2020, 1, 1)]}), "Column 'day'"),
         (pl.DataFrame({"a": [1.0], "name": ["x"]}), "Column 'name'"),
         (pl.DataFrame({"a": [1.0, None]}), "NaN, in column 'a'"),
+        (pa.table({"a": [1.0], "name": ["x"]}), "Column 'name' of X holds string"),
+        (pa.table({"a": [1, None]}), "NaN, in column 'a'"),
+        (pd.DataFrame({"a": [1], "vector": [np.ones(2)]}), r"alone: X\['vector'\]"),
+        (pd.DataFrame([[1, 2, np.inf]], columns=["a", "a", 1999]), "infinity, in column 1999"),
+        (pd.Series([[1, 2], [3]]), r"Row 1 of X has shape \(1,\)"),
+        (pd.Series([None, np.ones(2)]), "Row 0 of X is None"),
+        (pl.Series([[1.0, 2.0], None]), "Row 1 of X is None"),
+        (np.array([[1, "red"]], object), "other than numbers.*'red'"),
         (np.ma.masked_equal([[1, 2], [3, -9]], -9), "NaN, in column 1"),
         (sparse.csr_array([[0, 0, np.inf]]), "infinity, in column 2"),
         (np.full((2, 2), 1e-200), "too small to square"),
@@ -133,6 +145,40 @@ def test_a_sparse_frame_stays_sparse(X):
     frame = pd.DataFrame(X).astype(pd.SparseDtype(float, 0))
     frame[8] = pd.arrays.SparseArray(X[:, 0] > 9)
     assert_array_equal(to_table(frame).toarray(), np.c_[X, X[:, 0] > 9])
+
+
+def as_nullable_array(X):
+    return pd.DataFrame(X).astype("Int64").to_numpy(object)
+
+
+def as_masked_rows(X):
+    return list(np.ma.masked_equal(np.nan_to_num(X, nan=999), 999))
+
+
+@pytest.mark.parametrize("hold", [as_nullable_array, as_masked_rows])
+def test_a_gap_in_any_container_is_a_nan(estimator, X, hold):
+    X[7, 2] = np.nan
+    if estimator.__sklearn_tags__().input_tags.allow_nan:
+        assert_array_equal(clone(estimator).fit_transform(hold(X)), estimator.fit_transform(X))
+    else:
+        with pytest.raises(ValueError, match="NaN, in column 2"):
+            estimator.fit(hold(X))
+
+
+@pytest.mark.parametrize(
+    ("held", "message"),
+    [
+        (anndata.AnnData(np.ones((30, 4))), r"AnnData, which is not a table.*adata\.X"),
+        (["cat", "cart", "dog"], "list of text, such as 'cat'.*precomputed"),
+        (pd.Series(["cat", "cart", "dog"]), "list of text, such as 'cat'"),
+        ("table.csv", "not a table.*read_csv"),
+        ({"a": [1, 2], "b": [3, 4]}, r"dict, which is not a table.*DataFrame\(X\)"),
+        ((row for row in np.ones((3, 2))), "generator, which is not a table"),
+    ],
+)
+def test_what_is_not_a_table_is_told_what_to_pass(estimator, held, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(held)
 
 
 def test_a_failed_fit_leaves_the_last_one_whole(estimator, X):

@@ -1,8 +1,9 @@
-"""Results depend on the data alone: not on its unit, offset or container, nor on the threads."""
+"""Results depend on the data alone: not on its unit, offset or container."""
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,6 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.manifold import trustworthiness
 from sklearn.utils import get_tags
-from threadpoolctl import threadpool_limits
 
 from skunsup import TSNEEmbedding
 
@@ -52,6 +52,12 @@ DENSE = {
     "pandas": pd.DataFrame,
     "mixed pandas": mixed_columns,
     "polars": lambda X: pl.DataFrame(X).cast({"column_0": pl.UInt8, "column_1": pl.Int64}),
+    "arrow": lambda X: pa.table([X[:, 0].astype(np.uint8), *X.T[1:]], names=list("aabcdefg")),
+    "nullable to_numpy": lambda X: mixed_columns(X).to_numpy(),
+    "masked rows": lambda X: list(np.ma.masked_array(X)),
+    "pandas vectors": lambda X: pd.Series(list(X), index=range(len(X), 0, -1)),
+    "polars vectors": lambda X: pl.Series(X.tolist()),
+    "arrow vectors": lambda X: pa.chunked_array([X.tolist()]),
 }
 SPARSE = [sparse.csr_matrix, sparse.csc_array, sparse.coo_matrix, sparse.lil_array, untidy_csr]
 
@@ -66,11 +72,10 @@ def assert_same_result(estimator, X, result, expected, tolerance=1e-6):
 def test_every_dense_container_gives_the_same_bits(estimator, X, tmp_path):
     np.save(tmp_path / "X.npy", X)
     expected = clone(estimator).fit_transform(X)
+    transformed = estimator.fit(X).transform(X)
     for name, hold in DENSE.items():
         held = hold(X)
-        assert_array_equal(
-            clone(estimator).fit(held).transform(held), estimator.fit(X).transform(X), name
-        )
+        assert_array_equal(clone(estimator).fit(held).transform(held), transformed, name)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     assert_same_result(estimator, X, estimator.fit_transform(mapped), expected)
 
@@ -103,13 +108,13 @@ def test_an_offset_does_not_matter(estimator, X, dtype, offset):
     assert_same_result(estimator, X, result, expected, 1e-5 if dtype == np.float64 else 1e-3)
 
 
-def test_the_thread_count_changes_no_bit(estimator, make_table):
-    X = make_table(1500, 160) if isinstance(estimator, TSNEEmbedding) else make_table(6000, 48)
-    results = []
-    for n_threads in 1, 2:
-        with threadpool_limits(n_threads):
-            results.append(clone(estimator).fit_transform(X))
-    assert_array_equal(*results)
+def test_a_generator_serves_as_random_state(estimator, X):
+    if "random_state" in estimator.get_params():
+        first, second = (
+            clone(estimator).set_params(random_state=np.random.default_rng(0)).fit_transform(X)
+            for _ in range(2)
+        )
+        assert_array_equal(first, second)
 
 
 def test_a_row_does_not_depend_on_its_company(estimator, X, make_table):

@@ -1,34 +1,34 @@
-"""Memory maps and Dask arrays."""
+"""Memory maps, arrays on disk and Dask."""
 
 import os
 import pickle
 import signal
 import tracemalloc
 
+import anndata
 import dask
 import dask.array as da
+import dask.dataframe as dd
+import h5py
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+import zarr
+from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils import get_tags
 
-from skunsup import NNMF, DeflationPCA, LloydKMeans
+from skunsup import NNMF, DeflationPCA, FastICAEstimator, LloydKMeans
+from skunsup._core.data import stored
 from skunsup._core.data.dask_rows import DaskRows
 
 the_five = pytest.mark.parametrize(
     "estimator", ["pca", "kmeans", "nmf", "dictionary", "ica"], indirect=True
 )
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, **options) as cluster:
-        yield cluster
 
 
 @pytest.fixture
@@ -63,6 +63,40 @@ def test_on_a_cluster(estimator, make_table, client):
     assert_as_good_as_in_memory(estimator, da.from_array(X, chunks=(450, 8)), X)
 
 
+@the_five
+def test_a_client_that_is_not_the_default(estimator, make_table, cluster):
+    X = make_table(300)
+    with Client(cluster, set_as_default=False) as client:
+        chunked = client.persist(da.from_array(X, chunks=(150, 8)))
+        estimator.fit(chunked[chunked[:, 0] >= 0])
+        assert estimator.score(chunked) == pytest.approx(estimator.score(X))
+        assert_allclose(
+            client.compute(estimator.transform(chunked)).result(), estimator.transform(X), atol=1e-9
+        )
+
+
+@the_five
+def test_a_dask_frame(estimator, make_table):
+    frame = pd.DataFrame(make_table(300), columns=list("abcdefgh"))
+    frame = frame.astype({"a": "Int64", "b": np.uint8, "c": bool})
+    chunked = dd.from_pandas(frame, npartitions=2)
+    expected = clone(estimator).fit(da.from_array(frame.to_numpy(float), chunks=(150, 8)))
+    assert_array_equal(
+        estimator.fit(chunked).transform(frame), expected.transform(frame.to_numpy(float))
+    )
+    assert_allclose(estimator.transform(chunked).compute(), estimator.transform(frame), atol=1e-9)
+    with pytest.raises(ValueError, match="same order"):
+        estimator.transform(chunked[list("hgfedcba")])
+    with pytest.raises(ValueError, match="Column 'c'"):
+        estimator.fit(chunked.assign(c="02134"))
+
+
+def test_a_null_in_a_dask_frame_is_a_nan():
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": [True, None, False]}).convert_dtypes()
+    with pytest.raises(ValueError, match="NaN, in column 'b'"):
+        LloydKMeans(2).fit(dd.from_pandas(frame, npartitions=2))
+
+
 def test_no_bit_depends_on_where_the_chunks_are(make_table, client):
     chunked = da.from_array(make_table(2000) / 7, chunks=(29, 8))
     model, weights = LloydKMeans(5, random_state=0), np.arange(2000) % 3
@@ -89,6 +123,8 @@ def test_chunks_that_are_not_as_declared_are_refused(X):
 def test_sparse_chunks(X):
     chunked = da.from_array(X, chunks=(40, 8)).map_blocks(sparse.csr_array)
     assert_as_good_as_in_memory(LloydKMeans(4, random_state=0), chunked, X)
+    with pytest.raises(TypeError, match="does not take sparse input"):
+        FastICAEstimator().fit(chunked)
 
 
 def test_lloyd_from_a_given_start_and_its_lazy_labels(rng):
@@ -137,8 +173,9 @@ def test_a_grid_search_under_joblibs_dask_backend(X, client):
 
 @pytest.mark.parametrize("estimator", ["linkage", "tsne"], indirect=True)
 def test_methods_that_need_all_rows_say_what_to_do(estimator, X):
-    with pytest.raises(ValueError, match=r"needs all rows at once.*LloydKMeans"):
-        estimator.fit(da.from_array(X))
+    for chunked in da.from_array(X), dd.from_array(X):
+        with pytest.raises(ValueError, match=r"needs all rows at once.*LloydKMeans"):
+            estimator.fit(chunked)
 
 
 @the_five
@@ -153,3 +190,65 @@ def test_a_memory_map_is_never_loaded(estimator, make_table, tmp_path):
         tracemalloc.stop()
     # A row of float64 would take 512 bytes. Per-row results and state take a small part of that.
     assert (peaks[1] - peaks[0]) / (16 * len(block)) < 160
+
+
+def in_hdf5(X, folder):
+    return h5py.File(folder / "X.h5", "w").create_dataset("X", data=X, chunks=(7, 4))
+
+
+def in_zarr(X, folder):
+    return zarr.array(X, chunks=(100, X.shape[1]), store=str(folder / "X.zarr"))
+
+
+def backed(layout):
+    def store(X, folder):
+        anndata.AnnData(layout(X)).write_h5ad(folder / "X.h5ad")
+        return anndata.read_h5ad(folder / "X.h5ad", backed="r").X
+
+    store.__name__ = f"backed_{layout.__name__}"
+    return store
+
+
+STORES = [in_hdf5, in_zarr, *map(backed, [np.asarray, sparse.csr_matrix, sparse.csc_matrix])]
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_an_array_on_disk_serves_as_one_in_memory(estimator, X, store, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "_PAGE_ENTRIES", 500)
+    on_disk = store(X, tmp_path)
+    if hasattr(on_disk, "format") and not get_tags(estimator).input_tags.sparse:
+        with pytest.raises(TypeError, match="does not take sparse input"):
+            estimator.fit(on_disk)
+        return
+    table = sparse.csr_array(X) if hasattr(on_disk, "format") else X
+    local = clone(estimator).fit(table)
+    assert_allclose(local.transform(on_disk), local.transform(table), atol=1e-9)
+    estimator = pickle.loads(pickle.dumps(estimator.fit(on_disk)))
+    if hasattr(estimator, "score"):
+        assert estimator.score(table) == pytest.approx(local.score(table), rel=0.02)
+    else:
+        assert_array_equal(estimator.embedding_, local.embedding_)
+
+
+@pytest.mark.parametrize("store", STORES[:4])
+def test_any_rows_of_an_array_on_disk(X, store, tmp_path, monkeypatch, rng):
+    monkeypatch.setattr(stored, "_PAGE_ENTRIES", 100)
+    table = stored.StoredTable(store(X, tmp_path))
+    wanted = [slice(0, 150), slice(99, 101), slice(140, 999), rng.integers(0, 150, 200)]
+    for rows in *wanted, np.array([149]), np.array([], int):
+        assert_array_equal(sparse.csr_array(table[rows]).toarray(), X[rows])
+
+
+@the_five
+def test_an_array_on_disk_is_read_a_page_at_a_time(estimator, X, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "_PAGE_ENTRIES", 200)
+    on_disk, read, heights = in_hdf5(X, tmp_path), h5py.Dataset.__getitem__, []
+
+    def counted(*args):
+        heights.append(len(page := read(*args)))
+        return page
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", counted)
+    monkeypatch.delattr(h5py.Dataset, "__array__")
+    estimator.fit(on_disk).transform(on_disk)
+    assert max(heights) == 21  # Three of its chunks.

@@ -43,6 +43,14 @@ def test_a_released_pickle_gives_its_recorded_outputs(path):
         )
 
 
+def test_a_parameter_newer_than_the_pickle_gets_its_default(estimator, X):
+    estimator.fit(X)
+    del estimator.verbose
+    assert (
+        pickle.loads(pickle.dumps(estimator)).get_params()["verbose"] == type(estimator)().verbose
+    )
+
+
 def test_every_estimator_has_a_pickle():
     assert {path.stem for path in PICKLES.glob("*/*.pickle")} == set(skunsup.__all__)
 

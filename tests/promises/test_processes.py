@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -71,9 +72,12 @@ def test_the_pool_keeps_to_the_limit_and_uses_all_of_it(monkeypatch):
     ]
 
 
-def test_blas_limits_that_belong_to_threads_are_each_restored(monkeypatch):
-    class Library(threading.local):
-        internal_api, num_threads = "mkl", 4
+@pytest.mark.parametrize(("api", "base"), [("mkl", threading.local), ("blis", object)])
+def test_overlapping_calls_hold_blas_until_each_ends(monkeypatch, api, base):
+    class Library(base):
+        """MKL has a limit for each thread, and BLIS one for the process."""
+
+        internal_api, num_threads = api, 4
 
         def get_num_threads(self):
             return self.num_threads
@@ -81,16 +85,61 @@ def test_blas_limits_that_belong_to_threads_are_each_restored(monkeypatch):
         def set_num_threads(self, limit):
             self.num_threads = limit
 
-    library, both = Library(), threading.Barrier(2, timeout=60)
+    library = Library()
     monkeypatch.setattr(blas, "_libraries", lambda: [library])
+    with ThreadPoolExecutor(1) as a, ThreadPoolExecutor(1) as b:
+        holds = {thread: threads.own_threads(2) for thread in (a, b)}
 
-    def limits(_):
-        with threads.own_threads():
-            during = (both.wait(), library.num_threads)[1]
-        return during, library.num_threads
+        def limits_after(thread, action):
+            thread.submit(action).result()
+            return [each.submit(library.get_num_threads).result() for each in (a, b)]
 
-    with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(limits, "ab")) == [(1, 4), (1, 4)]
+        assert limits_after(a, holds[a].__enter__)[0] == 1
+        assert limits_after(b, holds[b].__enter__) == [1, 1]
+        assert limits_after(a, holds[a].leave) == [4 if api == "mkl" else 1, 1]
+        assert limits_after(b, holds[b].leave) == [4, 4]
+
+    both = threading.Barrier(2, timeout=60)
+    with threads.own_threads(2):
+        assert threads.parallel_map(lambda _: (both.wait(), library.num_threads)[1], "ab") == [1, 1]
+    assert library.num_threads == 4
+
+
+LATE_CALLS = """
+import atexit, pickle, threading
+from skunsup._core.parallel.threads import own_threads
+model, X, expected = pickle.loads(open("job.pickle", "rb").read())
+
+def predict(when):
+    with own_threads(4):
+        print(when, (model.predict(X) == expected).all())
+
+threading.Thread(target=lambda: (threading.main_thread().join(), predict("outliving"))).start()
+atexit.register(predict, "exiting")
+"""
+
+
+def test_predict_works_after_the_main_thread_and_at_exit(make_table, tmp_path):
+    X = make_table(50_000, 16)
+    model = skunsup.LloydKMeans(20, random_state=0).fit(X[:500])
+    (tmp_path / "job.pickle").write_bytes(pickle.dumps((model, X, model.predict(X))))
+    output = start_python(LATE_CALLS, cwd=tmp_path).communicate()[0]
+    assert output == "outliving True\nexiting True\n"
+
+
+WITHOUT_JIT = """
+import numpy, skunsup, skunsup.inspection, skunsup.model_selection
+for name in skunsup.__all__:
+    try:
+        getattr(skunsup, name)().fit(numpy.random.default_rng(0).random((40, 3)))
+    except RuntimeError as error:
+        print("NUMBA_DISABLE_JIT is set" in str(error))
+"""
+
+
+def test_without_the_compiler_it_imports_and_fits_name_the_cause():
+    process = start_python(WITHOUT_JIT, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert process.communicate()[0].split() == ["True"] * len(skunsup.__all__)
 
 
 def test_an_interrupt_stops_the_other_threads(monkeypatch):
@@ -141,15 +190,14 @@ def test_an_interrupt_at_any_call_leaves_the_limits_as_found(X):
 
 
 def test_an_interrupted_fit_leaves_the_last_one_whole(estimator, X, monkeypatch):
-    expected, real_sum = estimator.fit(X).transform(X), LocalRows.sum
+    expected = estimator.fit(X).transform(X)
 
-    def interrupt_after_validation(*args):
-        real_sum(*args)
+    def interrupt_in_validation(*args):
         assert estimator.n_features_in_ == 5
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(LocalRows, "sum", interrupt_after_validation)
+        patch.setattr(LocalRows, "_find_range", interrupt_in_validation)
         with pytest.raises(KeyboardInterrupt):
             estimator.fit(X[:, :5])
     assert_array_equal(estimator.transform(X), expected)

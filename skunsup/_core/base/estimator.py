@@ -57,7 +57,7 @@ def fitting(method: Method) -> Method:
         before, threads = vars(self).copy(), own_threads()
         # Arithmetic on an np.uint8 wraps around, so the fit sees Python's integers.
         narrow = {name: v for name, v in parameters.items() if isinstance(v, np.integer)}
-        vars(self).update({name: int(value) for name, value in narrow.items()})
+        self.__dict__.update({name: int(value) for name, value in narrow.items()})
         try:
             with threads:
                 return method(self, *args, **kwargs)
@@ -66,7 +66,7 @@ def fitting(method: Method) -> Method:
             threads.leave()
             raise
         finally:
-            vars(self).update(narrow)
+            self.__dict__.update(narrow)
 
     return cast(Method, fit)
 

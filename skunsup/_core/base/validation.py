@@ -5,21 +5,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
-from sklearn.utils.validation import validate_data
+from sklearn.base import BaseEstimator
 
+from skunsup._core.base.feature_names import check_columns, record_columns
+from skunsup._core.data.blocks import Table
+from skunsup._core.data.frames import column_labels, is_frame
+from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.data.tables import float_type, to_table
-from skunsup._core.data.value_range import (
-    LARGEST,
-    Requirements,
-    check_block,
-    checked_block,
-)
+from skunsup._core.data.tables import float_type, open_table, to_table
+from skunsup._core.data.value_range import LARGEST, Requirements, check_block, checked_block
 
 
 def training_rows(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Any,
     *,
     reset: bool = True,
@@ -32,39 +30,42 @@ def training_rows(
     `requirements` are those of `_open`. A later `partial_fit` passes `reset=False`.
     """
     rows, wanted = _open(estimator, X, dtype, **requirements)
-    _match_columns(estimator, X, rows.shape[1], reset=reset)
+    (record_columns if reset else check_columns)(estimator, wanted.columns, rows.shape[1])
     if rows.shape[0] < min_rows:
         raise ValueError(
             f"X has {rows.shape[0]} sample(s), while {wanted.estimator} needs at least {min_rows}."
         )
     rows = rows.resident()
-    value_range = rows.value_range
-    if not wanted.allow(value_range.low, value_range.high, value_range.has_missing):
+    if not wanted.allow(rows.value_range):
         rows.sum(check_block, wanted)
     if 0 < rows.value_range.magnitude < 1 / LARGEST:
         raise ValueError(
             f"The values of X, at most {rows.value_range.magnitude:.3g}, are too small to square. "
             f"Rescale X to at least {1 / LARGEST:.0e}."
         )
+    if reset:  # `top_features` describes such data by what is high, and not by what is low.
+        estimator._fitted_on_sparse_non_negative = rows.is_sparse and rows.value_range.low >= 0
     return rows
 
 
-def query_rows(estimator: Any, X: Any, **requirements: bool) -> Rows:
-    """Rows for a fitted estimator. Each block is checked as it is used, while in the cache."""
+def query_rows(estimator: BaseEstimator, X: Any, **requirements: bool) -> Rows:
+    """Rows for a fitted estimator. Each block is checked as it is used."""
     rows, wanted = unchecked_rows(estimator, X, **requirements)
-    return rows.derive(checked_block, wanted)
+    return _checked(rows, wanted)
 
 
-def unchecked_rows(estimator: Any, X: Any, **requirements: bool) -> tuple[Rows, Requirements]:
+def unchecked_rows(
+    estimator: BaseEstimator, X: Any, **requirements: bool
+) -> tuple[Rows, Requirements]:
     """For a step that notices wrong values as it works, and then calls `check_block`."""
     rows, wanted = _open(estimator, X, None, **requirements)
     if isinstance(X, np.ndarray) and rows.shape[1] != estimator.n_features_in_:
         rows.sum(check_block, wanted)  # scikit-learn names wrong values before a wrong width.
-    _match_columns(estimator, X, rows.shape[1], reset=False)
+    check_columns(estimator, wanted.columns, rows.shape[1])
     return rows, wanted
 
 
-def code_rows(estimator: Any, codes: Any, n_components: int) -> Rows:
+def code_rows(estimator: BaseEstimator, codes: Any, n_components: int) -> Rows:
     """The input of `inverse_transform`."""
     rows, wanted = _open(estimator, codes, None)
     if rows.shape[1] != n_components:
@@ -72,35 +73,27 @@ def code_rows(estimator: Any, codes: Any, n_components: int) -> Rows:
             f"X has {rows.shape[1]} columns, but {wanted.estimator} has {n_components} components. "
             "Pass the output of transform."
         )
-    return rows.derive(checked_block, wanted)
+    return _checked(rows, wanted)
 
 
-def is_dask_array(X: Any) -> bool:
-    # Whoever holds a Dask array has imported Dask, so we never have to.
-    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+def is_dask_array(X: object) -> bool:
+    return _is_instance(X, "dask.array", "Array")
 
 
-def _match_columns(estimator: Any, X: Any, n_features: int, *, reset: bool) -> None:
-    """scikit-learn's check of names and width, but only where it has something to say."""
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is None:
-        agree = isinstance(X, np.ndarray) or sparse.issparse(X)
-    else:
-        agree = not reset and hasattr(X, "columns") and names.tolist() == _listed(X.columns)
-    if not agree or not (reset or n_features == estimator.n_features_in_):
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-    if reset:
-        estimator.n_features_in_ = n_features
-    elif n_features != estimator.n_features_in_:  # scikit-learn cannot count every container's.
-        raise ValueError(f"X has {n_features} features, not {estimator.n_features_in_} as in fit.")
+def _is_instance(X: object, module: str, name: str) -> bool:
+    """Whoever holds such an object has imported its module, so we never have to."""
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))
 
 
-def _listed(columns: Any) -> list[Any]:
-    return columns.tolist() if hasattr(columns, "tolist") else list(columns)
+def _checked(rows: Rows, requirements: Requirements) -> Rows:
+    """Integers are neither NaN nor too large, so only their sign can be wrong."""
+    safe_kinds = "bu" if requirements.non_negative else "biu"
+    is_safe = isinstance(rows, LocalRows) and rows.table.dtype.kind in safe_kinds
+    return rows if is_safe else rows.derive(checked_block, requirements)
 
 
 def _open(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Any,
     dtype: DTypeLike | None,
     *,
@@ -109,19 +102,27 @@ def _open(
     allow_sparse: bool = True,
     allow_dask: bool = True,
 ) -> tuple[Rows, Requirements]:
+    """A method that does not `allow_dask` needs all rows at once, so a table on disk is loaded."""
     name = type(estimator).__name__
-    requirements = Requirements(name, getattr(X, "columns", None), allow_nan, non_negative)
-    if is_dask_array(X):
+    is_dask_frame = _is_instance(X, "dask.dataframe", "DataFrame")
+    rows: Rows
+    if is_dask_frame or is_dask_array(X):
         if not allow_dask:
             raise ValueError(
                 f"{name} needs all rows at once, so it does not take a Dask array. Reduce the "
                 "columns with DeflationPCA or summarise the rows with LloydKMeans first, or call "
                 "X.compute() if X fits in memory."
             )
-        from skunsup._core.data.dask_rows import DaskRows
+        from skunsup._core.data.dask_rows import DaskRows, frame_as_array
 
-        return DaskRows(X, dtype or float_type(X.dtype)), requirements
-    table = to_table(X)
-    if not allow_sparse and sparse.issparse(table):
-        raise TypeError(f"{name} does not take sparse input. Convert it with X.toarray().")
-    return LocalRows(table, dtype or float_type(table.dtype)), requirements
+        rows = DaskRows(frame_as_array(X) if is_dask_frame else X, dtype)
+    else:
+        table: Table = open_table(X) if allow_dask else to_table(X)
+        if not allow_sparse and is_frame(X) and not isinstance(table, np.ndarray):
+            check_room(8 * np.prod(table.shape, dtype=float), f"{name}'s dense X", "Drop columns.")
+            table = table.toarray()
+        rows = LocalRows(table, dtype or float_type(table.dtype))
+    if rows.is_sparse and not allow_sparse:
+        remedy = "X.toarray()" if rows.in_memory else "toarray(), a chunk of rows at a time"
+        raise TypeError(f"{name} does not take sparse input. Convert it with {remedy}.")
+    return rows, Requirements(name, column_labels(X), allow_nan, non_negative)

@@ -7,23 +7,12 @@ from numba import types
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from skunsup._core.simd.jit import by_type, kernel
-from skunsup._core.simd.vectors import (
-    fma,
-    lanes,
-    load,
-    load_first,
-    load_transposed,
-    prefetch,
-    store,
-    store_first,
-    total,
-    wide,
-)
-
-FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
-_TURNED_ENTRIES = 2**15  # NumPy transposes fewer in less time than our kernel takes to compile.
-_BAND = 64  # Rows that are transposed together.
+from skunsup._core.data.conversion import FLOATS as FLOATS
+from skunsup._core.data.conversion import converted
+from skunsup._core.data.conversion import read_only as read_only
+from skunsup._core.data.conversion import transpose_into as transpose_into
+from skunsup._core.simd.jit import Compiled, by_type
+from skunsup._core.simd.vectors import fma, lanes, load, load_first, store, store_first, total, wide
 
 
 class Csr(NamedTuple):
@@ -39,69 +28,36 @@ class Csr(NamedTuple):
         return self.data.dtype
 
 
-Block: TypeAlias = Any  # A C-ordered array or a Csr.
+# numba picks a kernel's branch by a block's type, and SciPy has no stubs: mypy can check neither.
+Block: TypeAlias = Any  # A read-only array in C order, or a Csr.
+Table: TypeAlias = Any  # A 2-D array of any real type and layout, or a canonical SciPy CSR array.
 
 
-def read_only(array: Any, dtype: DTypeLike | None = None) -> NDArray:
-    """A C-ordered view, or else a copy. Each layout and flag would compile a kernel again."""
-    array = np.ascontiguousarray(array, dtype)
-    flags = array.flags
-    if flags.aligned and not flags.writeable:
-        return array
-    view = array.view() if flags.aligned else array.copy()
-    view.setflags(write=False)
-    return view
-
-
-def cut_block(table: Any, start: int, stop: int, dtype: DTypeLike) -> Block:
-    """Some rows of an array or a CSR matrix, copied only if their type or layout demands it."""
+def cut_block(table: Table, start: int, stop: int, dtype: DTypeLike) -> Block:
+    """Some rows of a table, copied only if their type or layout demands it."""
     if isinstance(table, np.ndarray):
-        part = table[start:stop]
-        if part.size > _TURNED_ENTRIES and _lies_by_columns(part):
-            columns, part = part.T, np.empty(part.shape, dtype)
-            columns.setflags(write=False)
-            transpose_into(columns, 1.0, part)
-        return read_only(part, dtype)
+        return converted(table[start:stop], dtype)
     first, last = table.indptr[start], table.indptr[stop]
     return Csr(
-        read_only(table.data[first:last], dtype),
-        read_only(table.indices[first:last], np.int32),
+        converted(table.data[first:last], dtype),
+        converted(table.indices[first:last], np.int32),
         read_only(np.subtract(table.indptr[start : stop + 1], first, dtype=np.int64)),
         (int(stop - start), int(table.shape[1])),
     )
 
 
-def _lies_by_columns(table: NDArray) -> bool:
-    """Floats in Fortran order, as in a data frame."""
-    is_floats = table.dtype in FLOATS and table.flags.aligned
-    return is_floats and table.strides[0] == table.itemsize and table.shape[1] > 1
+def stack_rows(tables: list[Table]) -> Table:
+    """The tables one below the other. A single one is not copied."""
+    if len(tables) == 1:
+        return tables[0]
+    return sparse.vstack(tables, "csr") if sparse.issparse(tables[0]) else np.concatenate(tables)
 
 
-@kernel
-def transpose_into(columns: NDArray, factor: float, out: NDArray) -> None:
-    """out = factor * columns.T, a square at a time. The last squares overlap."""
-    (n_rows, n_columns), side = out.shape, lanes(columns)
-    if n_rows < side or n_columns < side:
-        for i in range(n_rows):
-            for j in range(n_columns):
-                out[i, j] = factor * columns[j, i]
-        return
-    for band in range(0, n_rows, _BAND):
-        for left in range(0, n_columns, side):
-            j = min(left, n_columns - side)
-            for top in range(band, min(band + _BAND, n_rows), side):
-                i = min(top, n_rows - side)
-                square = load_transposed(columns, (j, i))
-                for r in range(side):
-                    prefetch(columns, (j + r, i + _BAND))
-                    store(out, (i + r, j), square[r] * factor)
-
-
-def as_block(table: Any, dtype: DTypeLike | None = None) -> Block:
+def as_block(table: Table, dtype: DTypeLike | None = None) -> Block:
     return cut_block(table, 0, table.shape[0], dtype or table.dtype)
 
 
-def as_table(block: Block) -> Any:
+def as_table(block: Block) -> Table:
     """The block as an array or a SciPy CSR array, for NumPy and SciPy to work on."""
     if not isinstance(block, Csr):
         return block
@@ -123,13 +79,13 @@ def with_values(block: Block, values: NDArray) -> Block:
     return block._replace(data=values) if isinstance(block, Csr) else values
 
 
-def is_dense(block_type: Any) -> bool:
+def is_dense(block_type: types.Type) -> bool:
     """For `by_type` functions: whether this numba type is that of a dense block."""
     return isinstance(block_type, types.Array)
 
 
 @by_type
-def span(X: Block, i: int) -> Any:
+def span(X: Block, i: int) -> Compiled:
     """The start and stop of row i's stored entries, for `entry`."""
     if is_dense(X):
         return lambda X, i: (0, X.shape[1])
@@ -137,7 +93,7 @@ def span(X: Block, i: int) -> Any:
 
 
 @by_type
-def entry(X: Block, i: int, position: int) -> Any:
+def entry(X: Block, i: int, position: int) -> Compiled:
     """The column and value of a stored entry. Unsigned indices skip numba's wraparound."""
     if is_dense(X):
         return lambda X, i, position: (np.uint64(position), X[i, np.uint64(position)])
@@ -148,10 +104,10 @@ def entry(X: Block, i: int, position: int) -> Any:
 
 
 @by_type
-def row_dot(X: Block, i: int, y: NDArray) -> Any:
+def row_dot(X: Block, i: int, y: NDArray) -> Compiled:
     """Row i times the vector y, in y's precision."""
 
-    def dense(X: Block, i: int, y: NDArray) -> Any:
+    def on_dense(X: Block, i: int, y: NDArray) -> float:
         sums, n = wide(y), X.shape[1]
         whole = n & -lanes(sums)
         for j in range(0, whole, lanes(sums)):
@@ -159,21 +115,21 @@ def row_dot(X: Block, i: int, y: NDArray) -> Any:
         tail = load_first(X, (i, whole), n - whole, sums)
         return total(fma(tail, load_first(y, whole, n - whole, sums), sums))
 
-    def sparse(X: Block, i: int, y: NDArray) -> Any:
+    def on_sparse(X: Block, i: int, y: NDArray) -> float:
         result = 0.0
         for position in range(X.indptr[i], X.indptr[i + 1]):
             j, value = entry(X, i, position)
             result += value * y[j]
         return result
 
-    return dense if is_dense(X) else sparse
+    return on_dense if is_dense(X) else on_sparse
 
 
 @by_type
-def add_row(X: Block, i: int, weight: float, out: NDArray) -> Any:
+def add_row(X: Block, i: int, weight: float, out: NDArray) -> Compiled:
     """out += weight * row i, in out's precision."""
 
-    def dense(X: Block, i: int, weight: float, out: NDArray) -> None:
+    def on_dense(X: Block, i: int, weight: float, out: NDArray) -> None:
         n = X.shape[1]
         whole = n & -lanes(out)
         for j in range(0, whole, lanes(out)):
@@ -181,9 +137,9 @@ def add_row(X: Block, i: int, weight: float, out: NDArray) -> Any:
         tail = load_first(X, (i, whole), n - whole, out)
         store_first(out, whole, n - whole, fma(tail, weight, load_first(out, whole, n - whole)))
 
-    def sparse(X: Block, i: int, weight: float, out: NDArray) -> None:
+    def on_sparse(X: Block, i: int, weight: float, out: NDArray) -> None:
         for position in range(X.indptr[i], X.indptr[i + 1]):
             j, value = entry(X, i, position)
             out[j] += weight * value
 
-    return dense if is_dense(X) else sparse
+    return on_dense if is_dense(X) else on_sparse

@@ -3,9 +3,10 @@
 A handle stands for a result: a reference to a task, a future on a cluster, or else the value.
 """
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 from uuid import uuid4
 
 import dask
@@ -15,7 +16,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
-Handle = Any
+Handle: TypeAlias = Any
+Client: TypeAlias = Any  # `distributed` is optional.
 
 
 class Graph:
@@ -25,8 +27,8 @@ class Graph:
     so to release them any sooner would hold that graph back.
     """
 
-    def __init__(self, sources: tuple[da.Array, ...], recent: list[Handle]) -> None:
-        self._recent = recent
+    def __init__(self, sources: tuple[da.Array, ...], recent: list[Handle], client: Client) -> None:
+        self._recent, self._client = recent, client
         self._sources, self._name = sources, f"skunsup-{uuid4().hex}"
         self._tasks: dict[Any, Any] = {}
 
@@ -38,7 +40,7 @@ class Graph:
 
     def start(self, tasks: list[Handle]) -> list[Handle]:
         """Run the tasks. A cluster keeps the results, and Dask's threads return them."""
-        schedule = dask.base.get_scheduler(cls=da.Array)
+        schedule = dask.base.get_scheduler(scheduler=self._client, cls=da.Array)
         handles = list(schedule(self._whole(), [task.key for task in tasks], sync=False))
         self._recent[:] = filter(_is_future, [*handles, *self._tasks.values()])
         return handles
@@ -66,26 +68,34 @@ def fetch(handles: list[Handle]) -> list[Any]:
     return handles[0].client.gather(handles) if _is_future(handles[0]) else handles
 
 
-def client_with_room(n_bytes: int) -> Any:
-    """The active client of a cluster, if so many bytes are at most half of its memory."""
-    client: Any = getattr(dask.base.get_scheduler(), "__self__", None)
+def client_of(array: da.Array) -> Client:
+    """The client that holds some of the array's data, or None, which stands for Dask's default."""
+    distributed = sys.modules.get("distributed")
+    futures = distributed.futures_of(array) if distributed else []
+    return futures[0].client if futures else None
+
+
+def client_with_room(client: Client, n_bytes: int) -> Client:
+    """The client, if there is a cluster and so many bytes are at most half of its memory."""
+    client = client or getattr(dask.base.get_scheduler(), "__self__", None)
     is_client = hasattr(client, "run_on_scheduler")
     return client if is_client and n_bytes <= client.run_on_scheduler(_cluster_memory) / 2 else None
 
 
-def deal_out(client: Any, futures: list[Handle], section: int) -> list[list[int]]:
-    """Within each section of so many futures, deal those of each worker out to its threads."""
+def bundle_by_thread(client: Client, futures: list[Handle], section: int) -> list[list[int]]:
+    """The futures' numbers in bundles: one for each worker thread, in each `section` of futures."""
     from distributed import wait
 
-    wait(futures)
+    with client.as_current():
+        wait(futures)
     holders, n_threads = client.who_has(futures), client.nthreads()
-    hands: dict[Any, list[int]] = defaultdict(list)
-    n_dealt: Counter[Any] = Counter()
+    bundles: dict[tuple[int, object, int], list[int]] = defaultdict(list)
+    n_assigned: Counter[object] = Counter()
     for c, future in enumerate(futures):
-        worker = min(holders.get(future.key) or [c], key=n_dealt.__getitem__)
-        hands[c // section, worker, n_dealt[worker] % n_threads.get(worker, 1)].append(c)
-        n_dealt[worker] += 1
-    return list(hands.values())
+        worker = min(holders.get(future.key) or [c], key=n_assigned.__getitem__)
+        bundles[c // section, worker, n_assigned[worker] % n_threads.get(worker, 1)].append(c)
+        n_assigned[worker] += 1
+    return list(bundles.values())
 
 
 def _is_future(handle: Handle) -> bool:

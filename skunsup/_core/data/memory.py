@@ -1,25 +1,40 @@
 """The refusal of jobs that cannot fit in memory."""
 
-import math
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-_USABLE = 0.8  # Of the machine's memory.
+_USABLE = 0.8  # Of the limit.
+_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def check_room(n_bytes: float, job: str, remedy: str) -> None:
     """Refuse what the system would grant page by page, and then kill the process for."""
     if n_bytes > 1e8 and n_bytes > _USABLE * (limit := memory_limit()):
         raise MemoryError(
-            f"{job} needs {n_bytes / 1e9:,.1f} GB of memory, and this machine has "
+            f"{job} needs {n_bytes / 1e9:,.1f} GB of memory, and this process may use "
             f"{limit / 1e9:,.1f} GB. {remedy}"
         )
 
 
 def memory_limit() -> float:
-    if not hasattr(os, "sysconf"):  # Windows refuses the allocation itself.
-        return math.inf
-    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(text) for text in texts if text.isdigit())])
+    """In bytes: the least of the machine's memory, `ulimit -v` and the control groups' limits."""
+    import psutil  # Only large jobs need it.
+
+    limits = [psutil.virtual_memory().total, *_control_group_limits()]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)  # No limit is written as -1.
+
+
+def _control_group_limits() -> Iterator[int]:
+    """Containers, Slurm and systemd set them on Linux, on our own group or on one above it."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
+        _, controllers, own = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # Version 1, or 2.
+        group = Path(own.lstrip("/"))
+        for folder in group, *group.parents:
+            path = _ALL_GROUPS / controllers / folder / name
+            if path.exists() and (text := path.read_text().strip()).isdigit():
+                yield int(text)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, Csr, entry, span
-from skunsup._core.simd.jit import kernel
+from skunsup._core.data.blocks import Block, Csr, entry, span, stored_values
+from skunsup._core.parallel.kernels import parallel_kernel, sum_of_parts
+from skunsup._core.parallel.planner import SCALAR, plan
 
 
 @dataclass(frozen=True)
@@ -19,18 +20,22 @@ class Moments:
 
     def __add__(self, other: "Moments") -> "Moments":
         """Chan, Golub and LeVeque's (1983) pairwise update."""
-        count, gap = self.count + other.count, other.mean - self.mean
+        count, delta = self.count + other.count, other.mean - self.mean
         share = other.count / np.where(count > 0, count, 1)
-        squares = self.squares + other.squares + gap * gap * share * self.count
-        return Moments(count, self.mean + gap * share, squares)
+        squares = self.squares + other.squares + delta * delta * share * self.count
+        return Moments(count, self.mean + delta * share, squares)
 
 
 def block_moments(block: Block) -> Moments:
-    mean = np.zeros(block.shape[1])
+    n_rows, n_columns = block.shape
+    row_cost = SCALAR * (1 + stored_values(block).size / max(n_rows, 1))
+    tasks = plan(n_rows, row_cost, overhead=4 * n_columns * SCALAR)
+    mean = np.zeros(n_columns)
     for _ in range(2):  # The second pass, about the first one's mean, cancels nothing.
-        stored, missing, sums, squares = totals = np.zeros((4, block.shape[1]))
-        _add_deviations(block, mean, totals)
-        zeros = block.shape[0] - stored - missing if isinstance(block, Csr) else 0
+        parts = np.zeros((max(tasks.n_tasks, 1), 4, n_columns))
+        _add_deviations(tasks, block, mean, tasks.size, parts)
+        stored, missing, sums, squares = sum_of_parts(parts)
+        zeros = n_rows - stored - missing if isinstance(block, Csr) else 0
         count = stored + zeros
         correction = (sums - zeros * mean) / np.where(count > 0, count, 1)
         squares = squares + zeros * mean**2 - count * correction**2
@@ -38,12 +43,15 @@ def block_moments(block: Block) -> Moments:
     return Moments(count, mean, np.maximum(squares, 0))
 
 
-@kernel
-def _add_deviations(X: Block, centre: NDArray, totals: NDArray) -> None:
+@parallel_kernel
+def _add_deviations(
+    start: int, stop: int, thread: int, X: Block, centre: NDArray, size: int, parts: NDArray
+) -> None:
+    totals = parts[start // size]
     stored, missing, sums, squares = totals[0], totals[1], totals[2], totals[3]
-    for i in range(X.shape[0]):
-        start, stop = span(X, i)
-        for position in range(start, stop):
+    for i in range(start, stop):
+        first, last = span(X, i)
+        for position in range(first, last):
             j, value = entry(X, i, position)
             present = 1.0 if value == value else 0.0
             deviation = value - centre[j] if value == value else 0.0

@@ -12,14 +12,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.data.blocks import Block, as_block, cut_block
-from skunsup._core.data.value_range import ValueRange, block_range
-from skunsup._core.parallel.planner import PYTHON_CALL, STREAMED, plan
+from skunsup._core.data.blocks import Block, Table, as_block, cut_block
+from skunsup._core.data.conversion import is_kernel_input
+from skunsup._core.data.stored import StoredTable
+from skunsup._core.data.value_range import ValueRange, block_range, checked_block, range_of
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import add, parallel_map, parallel_sum
 
 Step = Callable[..., Any]
@@ -39,23 +41,33 @@ class PerBlock:
     parts: list[Any]
 
 
+class Derivation(NamedTuple):
+    """The arguments of one call of `Rows.derive`."""
+
+    step: Step
+    args: tuple[Any, ...]
+    width: int | None
+    dtype: DTypeLike | None
+
+
 class Rows(ABC):
     """A table, wherever it is stored, as read-only blocks of float32 or float64."""
 
-    table: Any
+    table: Table  # Or a StoredTable, or a Dask array.
     shape: tuple[int, int]
     dtype: np.dtype
     is_sparse: bool
     n_entries: int  # That the input stores. Of sparse Dask chunks, all are counted.
     block_rows: int
-    in_memory: bool  # False for memory maps and Dask arrays.
-    _derivations: tuple[Any, ...] = ()
+    in_memory: bool  # False for tables on disk and Dask arrays.
+    _derivations: tuple[Derivation, ...] = ()
     _held: list[Block] | None = None
     _in_turn = False  # Whether the blocks are visited one after another, each with all threads.
+    _row_entries = 0  # As given to `in_large_blocks`.
 
     @cached_property
     def value_range(self) -> ValueRange:
-        return self.in_any_order().sum(block_range)
+        return self._find_range()
 
     @abstractmethod
     def sum(self, step: Step, *args: Any) -> Any:
@@ -95,7 +107,7 @@ class Rows(ABC):
         derived = self._with(
             shape=(self.shape[0], width or self.shape[1]),
             dtype=np.dtype(dtype or self.dtype),
-            _derivations=(*self._derivations, (step, args, width, dtype)),
+            _derivations=(*self._derivations, Derivation(step, args, width, dtype)),
         )
         vars(derived).pop("value_range", None)
         return derived
@@ -123,7 +135,8 @@ class Rows(ABC):
         """
         entries = row_entries + (0 if self._is_ready() else self.entries_per_row)
         n_blocks = max(1, math.ceil(self.shape[0] * entries / _LARGE_BLOCK_ENTRIES))
-        return self._with(block_rows=-(-self.shape[0] // n_blocks), _in_turn=True)
+        block_rows = -(-self.shape[0] // n_blocks)
+        return self._with(block_rows=block_rows, _in_turn=True, _row_entries=row_entries)
 
     @property
     def entries_per_row(self) -> float:
@@ -132,6 +145,9 @@ class Rows(ABC):
     def _is_ready(self) -> bool:
         """Whether a block is a view of the table."""
         return False
+
+    def _find_range(self) -> ValueRange:
+        return self.in_large_blocks().sum(block_range)
 
     def evenly_cut(self, most_rows: int) -> Self:
         """Like `recut`, in one block or in an even number of equal ones."""
@@ -164,10 +180,6 @@ class Rows(ABC):
     def affordable_entries(self) -> int:
         """Of a block, for a step that has no use for the cache. It may have to be converted."""
         return min(max(self.n_entries // 64, _BLOCK_ENTRIES[1]), 4 * _BLOCK_ENTRIES[1])
-
-    def in_any_order(self) -> "Rows":
-        """The table's values, in whichever rows are quickest to read."""
-        return self
 
     @abstractmethod
     def resident(self) -> Self:
@@ -205,13 +217,12 @@ def even_share(n: int, most: int) -> int:
     return -(-n // (n_parts + n_parts % 2)) if n_parts > 1 else n
 
 
-def default_block_rows(table: Any) -> int:
-    if table.size < 2 * _BLOCK_ENTRIES[0]:
-        return -(-max(1, table.shape[0]) // _ROW_MULTIPLE) * _ROW_MULTIPLE
-    entries = int(min(max(table.size / _N_BLOCKS, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]))
-    n_blocks = table.size // entries
-    n_blocks += n_blocks % 2
-    return -(-max(1, table.shape[0]) // (n_blocks * _ROW_MULTIPLE)) * _ROW_MULTIPLE
+def default_block_rows(n_rows: int, n_entries: int) -> int:
+    """For a step that states no cost: it is taken to do a scalar operation on each entry."""
+    entries = max(n_entries / max(n_rows, 1), 1)
+    most = int(_BLOCK_ENTRIES[1] / entries)
+    cost = SCALAR * entries
+    return plan(n_rows, cost, overhead=PYTHON_CALL, multiple=_ROW_MULTIPLE, most=most).size
 
 
 def _listed(step: Step, *args: Any) -> list[Any]:
@@ -229,13 +240,17 @@ def _fill(rows: Rows, step: Step, tail: tuple[int, ...], dtype: DTypeLike, *args
 
 
 class LocalRows(Rows):
-    """An array of any type and layout, a memory map, or a canonical CSR matrix."""
+    """An array of any type and layout, a memory map, a canonical CSR array or a table on disk."""
 
-    def __init__(self, table: Any, dtype: DTypeLike | None = None) -> None:
+    def __init__(self, table: Table | StoredTable, dtype: DTypeLike | None = None) -> None:
         self.table, self.shape, self.n_entries = table, table.shape, table.size
         self.dtype = self._table_dtype = np.dtype(dtype or table.dtype)
-        self.is_sparse, self.in_memory = not isinstance(table, np.ndarray), not _is_mapped(table)
-        self.block_rows = default_block_rows(table)
+        if isinstance(table, StoredTable):
+            self.is_sparse, self.in_memory = table.is_sparse, False
+        else:
+            self.is_sparse = not isinstance(table, np.ndarray)
+            self.in_memory = not _is_mapped(table)
+        self.block_rows = default_block_rows(self.shape[0], self.n_entries)
 
     def whole(self) -> Block:
         """All the rows as one block."""
@@ -273,11 +288,6 @@ class LocalRows(Rows):
         taken._derivations = self._derivations
         return taken
 
-    def in_any_order(self) -> Rows:
-        if self.is_sparse or self._derivations or not self.table.flags.forc:
-            return self
-        return LocalRows(self.table.ravel("K")[:, None], self._table_dtype).planned()
-
     def resident(self) -> Self:
         if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES[1]:
             return self
@@ -287,25 +297,48 @@ class LocalRows(Rows):
         if self._held is not None or not self.in_memory:
             return self
         if self._in_turn and not self.is_sparse and not self._is_ready():
-            tail, dtype = self.shape[1:], self.dtype
-            table = self.planned().fill(_copy, tail=tail, dtype=dtype)
-            converted = self._with(table=table, _table_dtype=dtype, _derivations=())
-            return converted.in_large_blocks().held()
+            whole = self._converted().in_large_blocks(row_entries=self._row_entries)
+            return whole.held()
         return self._with(_held=self.keep(lambda block: block).parts)
+
+    def _converted(self) -> Self:
+        """The same dense rows, as a table that needs no converting."""
+        if self._keeps_values():
+            table = self.whole()
+        else:
+            table = self.planned().fill(_copy, tail=self.shape[1:], dtype=self.dtype)
+        return self._with(table=table, _table_dtype=self.dtype, _derivations=())
+
+    def _keeps_values(self) -> bool:
+        return all(derivation.step is checked_block for derivation in self._derivations)
 
     def _is_ready(self) -> bool:
         table = self.table
+        if isinstance(table, StoredTable) or not self._keeps_values():
+            return False
         is_laid_out = (
             table.indices.dtype == np.int32 if self.is_sparse else table.flags.c_contiguous
         )
-        return is_laid_out and table.dtype == self._table_dtype and not self._derivations
+        return is_laid_out and table.dtype == self._table_dtype
+
+    def _find_range(self) -> ValueRange:
+        """The values are read as they lie, in any order, unless converting could change them."""
+        if not (self._derivations or isinstance(self.table, StoredTable)):
+            values = self.table.data if self.is_sparse else self.table
+            is_readable = values.flags.forc and is_kernel_input(values)
+            if is_readable and np.can_cast(values.dtype, self._table_dtype):
+                return range_of(values)
+        return super()._find_range()
 
     @property
     def _starts(self) -> range:
         return range(0, self.shape[0], self.block_rows)
 
     def _make_block(self, start: int, stop: int) -> Block:
-        block = cut_block(self.table, start, min(stop, self.shape[0]), self._table_dtype)
+        if isinstance(self.table, StoredTable):
+            block = as_block(self.table[start:stop], self._table_dtype)
+        else:
+            block = cut_block(self.table, start, min(stop, self.shape[0]), self._table_dtype)
         for step, args, *_ in self._derivations:
             if (derived := step(block, *args)) is not block:
                 block = as_block(derived)
@@ -319,7 +352,7 @@ class LocalRows(Rows):
         return step(block, *own)
 
 
-def _is_mapped(array: Any) -> bool:
+def _is_mapped(array: object) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap)

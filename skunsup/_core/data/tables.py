@@ -1,142 +1,109 @@
 """From the containers that people hold their data in to an array or a canonical CSR matrix."""
 
-from decimal import Decimal
-from functools import partial
-from numbers import Real
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pandas
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import check_array
 
-from skunsup._core.data.blocks import read_only
-from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._core.simd.jit import kernel
+from skunsup._core.data.blocks import Table
+from skunsup._core.data.csr import canonical_csr
+from skunsup._core.data.frames import frame_values, is_frame
+from skunsup._core.data.stored import StoredTable, is_stored
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-_THREAD_ENTRIES = 2**18
 
 
-def float_type(dtype: Any) -> np.dtype:
+def float_type(dtype: np.dtype) -> np.dtype:
     """float32 stays float32, in either byte order. All else is computed in float64."""
     return _SINGLE if dtype.kind == "f" and dtype.itemsize == 4 else _DOUBLE
 
 
-def to_table(X: Any) -> Any:
+def open_table(X: Any) -> Table | StoredTable:
+    """As `to_table`, but a table on disk stays there, if it is stored row after row."""
+    return StoredTable(X) if is_stored(X) and getattr(X, "format", "csr") == "csr" else to_table(X)
+
+
+def to_table(X: Any) -> Table:
     """X as a 2-D table of real numbers. An array keeps its type and layout, and is not copied."""
-    if type(X) is np.ndarray and is_numeric_table(X):
-        return X
     if sparse.issparse(X):
-        X = _canonical_csr(X)
-    elif hasattr(type(X), "collect"):
+        table = canonical_csr(X)
+    elif is_frame(X):
+        table = frame_values(X)
+    elif is_stored(X):
+        table = StoredTable(X).astype(X.dtype)
+    else:
+        table = _as_array(X)
+    if table.ndim == 2 and 0 not in table.shape and table.dtype.kind in "biuf":
+        return table
+    check_array(table, accept_sparse=True, ensure_all_finite=False, input_name="X")  # Its messages.
+    raise ValueError(f"X holds {table.dtype}, not numbers. Convert it to numbers first.")
+
+
+def _as_array(X: Any) -> NDArray:
+    if not isinstance(X, np.ndarray):
+        _refuse_other_objects(X)
+    has_masked_rows = isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X))
+    array = _stack_vectors(X) if has_masked_rows else np.asanyarray(X)
+    if array.ndim == 1 and len(array) and array.dtype.kind in "OUST":
+        if isinstance(array[0], str | bytes):
+            raise ValueError(
+                f"X is a list of text, such as {str(array[0])[:40]!r}, not a 2D table of numbers. "
+                "Pass a row of numbers for each item, for instance from TfidfVectorizer, or to "
+                "linkage and t-SNE the matrix of their distances, with metric='precomputed'."
+            )
+        if any(isinstance(item, np.ndarray | list | tuple) for item in array):
+            array = _stack_vectors(list(array))
+    if isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "biufO":
+        kind = object if array.dtype == object else float_type(array.dtype)
+        array = np.ma.filled(array.astype(kind), np.nan)
+    return _objects_as_floats(array) if array.dtype == object else np.asarray(array)
+
+
+def _refuse_other_objects(X: object) -> None:
+    kind = type(X)
+    if hasattr(kind, "collect"):
         raise TypeError("X is a lazy frame. Pass X.collect().")
-    elif hasattr(X, "columns") and hasattr(X, "dtypes"):
-        X = _frame_values(X)
-    elif isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(float_type(X.dtype)), np.nan)
-    elif isinstance(X, np.ndarray):
-        X = np.asarray(X)
-    if not (isinstance(X, np.ndarray | sparse.csr_array) and is_numeric_table(X)):
-        X = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
-        if X.dtype.kind == "O":
-            X = X.astype(np.float64)
-        if X.dtype.kind not in "biuf":
-            raise ValueError(f"X holds {X.dtype}, not numbers. Convert it to numbers first.")
-    return X
+    if hasattr(kind, "obsm"):
+        remedy = "Pass its matrix: adata.X, adata.layers[name] or adata.obsm[name]."
+    elif isinstance(X, str) or hasattr(kind, "__fspath__"):
+        remedy = "If it names a file, pass what np.load or pandas.read_csv reads from that."
+    elif hasattr(kind, "__array__") or isinstance(X, Sequence | float | int):
+        return
+    elif hasattr(kind, "keys"):
+        remedy = "Pass one of the arrays in it, or if they are columns, pandas.DataFrame(X)."
+    elif np.ndim(X) == 0:  # type: ignore[arg-type]
+        remedy = "Pass an array, a sparse matrix or a data frame, with a row for each sample."
+    else:
+        return
+    raise ValueError(f"X is of type {kind.__name__}, which is not a table of numbers. {remedy}")
 
 
-def is_numeric_table(X: Any) -> bool:
-    return X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "biuf"
+def _stack_vectors(vectors: Sequence[Any]) -> NDArray:
+    shapes = [np.shape(vector) for vector in vectors]
+    expected = next((shape for shape in shapes if shape), ())
+    for i, shape in enumerate(shapes):
+        if shape != expected:
+            found = f"has shape {shape}" if shape else f"is {vectors[i]!r}"
+            raise ValueError(
+                f"Row {i} of X {found}, while others are vectors of shape {expected}. "
+                "Drop it, or give all rows the same length."
+            )
+    return np.ma.stack(vectors) if any(map(np.ma.isMaskedArray, vectors)) else np.array(vectors)
 
 
-def _canonical_csr(X: Any) -> Any:
-    if X.ndim != 2:
-        raise ValueError(f"Expected 2D input, got sparse input of shape {X.shape}. Reshape it.")
-    is_csr = X.format == "csr" and (len(X.indptr), len(X.data)) == (X.shape[0] + 1, len(X.indices))
-    if is_csr and _is_canonical(X):
-        return X if isinstance(X, sparse.csr_array) else sparse.csr_array(X)
-    # A new object on the same buffers: SciPy's checks write flags, and conversions trust indices.
+def _objects_as_floats(array: NDArray) -> NDArray:
+    """None becomes NaN, as does the `pd.NA` in a nullable frame's `to_numpy()`."""
+    array = np.asarray(array)
+    if pandas := get_pandas():
+        array = np.where(pandas.isna(array), np.nan, array)
     try:
-        if X.format in ("csr", "csc", "bsr"):
-            X = getattr(sparse, f"{X.format}_array")((X.data, X.indices, X.indptr), shape=X.shape)
-            X.check_format(full_check=True)
-            if (X.indptr[1:] < X.indptr[:-1]).any():  # SciPy misses it if the last is not positive.
-                raise ValueError("indptr falls")
-        elif X.format == "coo":
-            X = sparse.coo_array((X.data, (X.row, X.col)), shape=X.shape)
+        return array.astype(np.float64)
     except ValueError as error:
-        raise ValueError(f"The sparse matrix X has an index out of range: {error}.") from error
-    if not isinstance(X, sparse.csr_array):
-        X = sparse.csr_array(X)
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
-
-
-def _is_canonical(X: Any) -> bool:
-    """Whether each row's indices are in range and rising. SciPy's checks take five passes."""
-    indptr, indices, n_rows = read_only(X.indptr), read_only(X.indices), X.shape[0]
-    if indptr[0] != 0 or indptr[-1] != len(indices):
-        return False
-    size = 1 + n_rows // (1 + len(indices) // _THREAD_ENTRIES)
-    return all(parallel_ranges(partial(_are_rising, indptr, indices, X.shape[1]), n_rows, size))
-
-
-@kernel
-def _are_rising(indptr: NDArray, columns: NDArray, n_columns: int, begin: int, end: int) -> bool:
-    first = indptr[begin]
-    if not 0 <= first <= indptr[end] <= len(columns):
-        return False
-    indices = columns[first : indptr[end]]
-    n_outside: Any = 0
-    n_falls = 0
-    for position in range(len(indices)):
-        n_outside += np.uint64(indices[position]) >= np.uint64(n_columns)
-    for position in range(len(indices) - 1):
-        n_falls += indices[position + 1] <= indices[position]
-    last = len(indices) - 1
-    for i in range(begin, end):  # With no branch on a row's length, which is hard to predict.
-        start, stop = indptr[np.uint64(i)] - first, indptr[np.uint64(i + 1)] - first
-        n_outside += stop < start
-        if last > 0:  # Indices may fall where a new row starts.
-            place, is_new_row = np.uint64(max(min(stop, last), 1)), (start < stop) & (stop <= last)
-            n_falls -= is_new_row & (indices[place] <= indices[place - np.uint64(1)])
-    return n_outside == 0 and n_falls == 0
-
-
-def _frame_values(frame: Any) -> Any:
-    is_pandas = hasattr(frame, "iloc")
-    dtypes = set(frame.dtypes.tolist() if is_pandas else frame.dtypes)
-    if 0 in frame.shape:
-        return np.empty(frame.shape)
-    if is_pandas and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-        if len(dtypes) > 1:
-            frame = frame.astype(type(dtypes.pop())(np.float64, 0))
-        return _canonical_csr(frame.sparse.to_coo())
-    if all(_is_plain(dtype, is_pandas) for dtype in dtypes):
-        return frame.to_numpy()
-    columns = frame.items() if is_pandas else zip(frame.columns, frame, strict=True)
-    return np.array([_column_values(name, column) for name, column in columns]).T
-
-
-def _is_plain(dtype: Any, is_pandas: bool) -> bool:
-    if is_pandas:
-        return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
-    return bool(dtype.is_float() or dtype.is_integer())
-
-
-def _column_values(name: Any, column: Any) -> NDArray:
-    values = np.asarray(column)
-    if values.dtype.kind in "biuf" and values.ndim == 1:
-        return values
-    if values.dtype.kind == "O" and values.ndim == 1:
-        missing = np.asarray(column.isna() if hasattr(column, "isna") else column.is_null())
-        kinds = set(map(type, values[~missing]))
-        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
-            return np.where(missing, np.nan, values).astype(np.float64)
-    raise ValueError(
-        f"Column {name!r} of X holds {column.dtype}, not real numbers. Drop it, or convert it to "
-        "numbers, for instance in a ColumnTransformer."
-    )
+        raise ValueError(
+            f"X holds something other than numbers ({error}). Drop that column, or convert it to "
+            "numbers, for instance in a ColumnTransformer."
+        ) from error
