@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.datasets import load_digits, make_blobs
-from sklearn.decomposition import TruncatedSVD
+from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
@@ -62,6 +62,16 @@ def news_256() -> NDArray:
     X = news()
     reduced = TruncatedSVD(256, random_state=0).fit_transform(X[X.getnnz(axis=1) > 0])
     return normalize(reduced).astype(np.float32)
+
+
+@cached
+def news_latent(n_columns: int) -> NDArray:
+    X = news()
+    return normalize(TruncatedSVD(n_columns, random_state=0).fit_transform(X[X.getnnz(axis=1) > 0]))
+
+
+def faces_50() -> NDArray:
+    return PCA(50, svd_solver="full").fit_transform(faces())
 
 
 def news_12k() -> NDArray:
