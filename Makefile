@@ -1,21 +1,36 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -q -n auto --dist loadfile
 
-.PHONY: demo test test-kernels lint doc bench clean
+.PHONY: demo test test-avx2 test-kernels test-platforms lint doc bench clean
 .PRECIOUS: $(VENV)/has-%
 
 demo: $(VENV)/has-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(PYTEST)
+
+# With the vectors and the BLAS kernels of an x86-64 processor that lacks AVX-512.
+test-avx2: export NUMBA_CPU_NAME = haswell
+test-avx2: export NUMBA_CPU_FEATURES = +avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2,+popcnt,+lzcnt
+test-avx2: export OPENBLAS_CORETYPE = Haswell
+test-avx2: $(VENV)/has-test
+	$(PYTEST)
 
 # With bounds checks on an empty cache, and then with the narrowest vectors.
 test-kernels: $(VENV)/has-test
 	rm -rf build/checked
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=build/checked $(BIN)/pytest -q -n auto --dist loadfile -m kernels --with-canary tests
-	NUMBA_CPU_NAME=generic $(BIN)/pytest -q -n auto --dist loadfile -m kernels tests
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=build/checked $(PYTEST) -m kernels --with-canary tests
+	NUMBA_CPU_NAME=generic $(PYTEST) -m kernels tests
+
+# Every estimator under emulated Arm and under Wine, against this machine's results.
+test-platforms: $(VENV)/has-base
+	mkdir -p build
+	$(BIN)/python tests/platforms/compare.py record build/recorded.pickle
+	tests/platforms/run arm tests/platforms/compare.py check build/recorded.pickle
+	tests/platforms/run windows tests/platforms/compare.py check build/recorded.pickle
 
 lint: $(VENV)/has-lint $(VENV)/has-plot
 	$(BIN)/ruff check .
