@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.elementary import exp
+from skunsup._core.simd.jit import inline
 
 _ENTROPY_TOLERANCE = 1e-5
 _MAX_STEPS = 50
-_BLOCK_ENTRIES = 2**16
-_BAND_ENTRIES, _MOST_BANDS = 2**19, 32
+_NEGLIGIBLE = 1e-12  # Smaller affinities would end as slow subnormal numbers.
 
 
 def neighbours_for(perplexity: float) -> int:
@@ -20,68 +23,144 @@ def neighbours_for(perplexity: float) -> int:
 
 
 def conditional_affinities(distances: NDArray, perplexity: float) -> NDArray:
-    """For each row a Gaussian of that perplexity, as float32. Infinite distances get nothing.
+    """p_j|i ~ exp(-beta_i * d_ij**2) in float32, for rows of ascending distances.
 
-    Where ties or too few neighbours put the perplexity out of reach, it comes as near as it can.
+    Each beta_i gives the entropy log(perplexity), or comes as near as ties and the number of
+    neighbours allow. Infinite distances get nothing.
     """
     out = np.empty(distances.shape, np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        out[start:stop] = _calibrate(distances[start:stop], perplexity)
-
-    parallel_ranges(fill, len(out), 1 + _BLOCK_ENTRIES // out.shape[1])
+    tasks = plan(len(out), 4 * SCALAR * (out.shape[1] + 32))
+    energies = np.empty((n_threads_for(tasks), out.shape[1] + 32), np.float32)  # A line apart.
+    _calibrate(tasks, distances, float(perplexity), energies, out)
     return out
 
 
+@parallel_kernel
+def _calibrate(
+    start: int,
+    stop: int,
+    thread: int,
+    distances: NDArray,
+    perplexity: float,
+    scratch: NDArray,
+    out: NDArray,
+) -> None:
+    """Newton's method on log(beta), kept inside a bracket."""
+    energies = scratch[thread]
+    for i in range(start, stop):
+        k = _write_energies(distances[i], int(perplexity), energies)
+        log_beta, low, high, mass = 0.7, -40.0, 40.0, 1.0
+        for _ in range(_MAX_STEPS):
+            sums = firsts = seconds = v.splat(out, 0.0)
+            for j in range(0, k, v.lanes(out)):
+                x = v.minimum(v.load_first(energies, j, k - j) * math.exp(log_beta), 50.0)
+                weights = v.where(v.iota(x) < k - j, exp(-x), 0.0)
+                v.store_first(out, (i, j), k - j, weights)
+                sums, firsts, seconds = (
+                    sums + weights,
+                    firsts + weights * x,
+                    seconds + weights * x * x,
+                )
+            mass = max(v.total(sums), 1.0)  # The nearest, if there is any, weighs 1.
+            mean = v.total(firsts) / mass
+            excess = math.log(mass) + mean - math.log(perplexity)  # Of the entropy.
+            slope = mean * mean - v.total(seconds) / mass
+            low, high = (log_beta, high) if excess > 0 else (low, log_beta)
+            if min(abs(excess), high - low) <= _ENTROPY_TOLERANCE:
+                break
+            newton = log_beta + excess / max(-slope, abs(excess) / 4)
+            log_beta = newton if low < newton < high else (low + high) / 2
+        for j in range(out.shape[1]):
+            p = out[i, j] / mass
+            out[i, j] = p if j < k and p > _NEGLIGIBLE else 0.0
+
+
+@inline
+def _write_energies(distances: NDArray, rank: int, energies: NDArray) -> int:
+    """d_j**2 - d_0**2, in units of its value at this rank. Return how many distances are finite."""
+    k = len(distances)
+    while k and distances[k - 1] == np.inf:
+        k -= 1
+    rank = min(rank, k - 1)
+    while rank < k - 1 and distances[rank] == distances[0]:
+        rank += 1
+    for j in range(k):
+        d, nearest, typical = distances[j], distances[0], distances[rank]
+        energy = (d - nearest) / (typical - nearest) * ((d + nearest) / (typical + nearest))
+        energies[j] = min(energy, 1e18) if d > nearest else 0.0
+    return k
+
+
 def joint_affinities(indices: NDArray, conditional: NDArray) -> sparse.csr_array:
-    """The symmetric matrix P, which sums to 1 unless no row has a neighbour."""
+    """p_ij = (p_j|i + p_i|j) / 2n, which sums to 1 unless no row has a neighbour.
+
+    Row i holds its own neighbours, and then the other rows that have it as one, in their order.
+    """
     n, k = indices.shape
-    indptr = np.arange(0, n * k + 1, k, dtype=sparse.get_index_dtype(maxval=2 * n * k))
-    half = sparse.csr_array((conditional.ravel(), indices.ravel(), indptr), shape=(n, n))
-    # This is half + half.T, in bands: on a million rows, it would be deaf to Ctrl-C for seconds.
-    size = math.ceil(n / min(math.ceil(n * k / _BAND_ENTRIES), _MOST_BANDS))
-    mirrored = parallel_ranges(lambda start, stop: half[start:stop].T.tocsr(), n, size)
-
-    def band(start: int, stop: int) -> sparse.csr_array:
-        return half[start:stop] + sparse.hstack([part[start:stop] for part in mirrored], "csr")
-
-    bands = parallel_ranges(band, n, size)
-    mirrored.clear()
-    P = sparse.vstack(bands, "csr")
-    P.data /= P.data.sum(dtype=np.float64)
-    return P
+    tasks = plan(n, 12 * SCALAR * k, overhead=2 * SCALAR * n)
+    joint, counts = np.empty_like(conditional), np.zeros((1 + tasks.n_tasks, n), np.int32)
+    _add_mirrored(tasks, tasks.size, indices, conditional, joint, counts)
+    for task in range(tasks.n_tasks):
+        counts[task + 1] += counts[task]
+    indptr = np.r_[0, counts[-1].cumsum(dtype=np.int64)]
+    columns, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
+    scale = 0.5 / max(np.count_nonzero(conditional[:, 0]), 1)
+    _write_rows(tasks, tasks.size, indices, joint, scale, counts, indptr, columns, values)
+    indptr = indptr.astype(sparse.get_index_dtype(maxval=indptr[-1]))
+    return sparse.csr_array((values, columns, indptr), shape=(n, n))
 
 
-def _calibrate(distances: NDArray, perplexity: float) -> NDArray:
-    """Newton's method on the logarithm of each row's precision, kept inside a bracket."""
-    present, energies = np.isfinite(distances), _energies(distances, perplexity)
-    out, rows = np.empty_like(energies), np.arange(len(energies))
-    guess, low, high = (np.full(len(rows), value, np.float32) for value in (0.7, -40, 40))
-    for _ in range(_MAX_STEPS):
-        exponents = np.minimum(energies[rows] * np.exp(guess)[:, None], 50)
-        weights = np.exp(-exponents) * present[rows]
-        mass = np.maximum(np.einsum("ij->i", weights), 1)  # The nearest, if any, weighs 1.
-        out[rows] = weights = weights / mass[:, None]
-        mean = np.einsum("ij,ij->i", weights, exponents)
-        variance = np.einsum("ij,ij,ij->i", weights, exponents, exponents) - mean**2
-        excess = np.log(mass) + mean - math.log(perplexity)  # Its slope is minus the variance.
-        low, high = np.where(excess > 0, guess, low), np.where(excess > 0, high, guess)
-        newton = guess + excess / np.maximum(variance, np.abs(excess) / 4 + 1e-30)
-        guess = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
-        going = (np.abs(excess) > _ENTROPY_TOLERANCE) & (high - low > _ENTROPY_TOLERANCE)
-        if not going.any():
-            break
-        rows, guess, low, high = rows[going], guess[going], low[going], high[going]
-    return np.where(out > 1e-12, out, 0)  # Smaller ones would end as slow subnormal numbers.
+@parallel_kernel
+def _add_mirrored(
+    start: int,
+    stop: int,
+    thread: int,
+    size: int,
+    indices: NDArray,
+    conditional: NDArray,
+    joint: NDArray,
+    counts: NDArray,
+) -> None:
+    """`joint` gets p_j|i + p_i|j, and a minus sign where row j does not list i.
+
+    `counts[0]` gets each row's own entries, and `counts[1 + task]` those that this task adds to it.
+    """
+    k, added = indices.shape[1], counts[1 + start // size]
+    for i in range(start, stop):
+        for slot in range(k):
+            j, p, mirrored = np.uint32(indices[i, slot]), conditional[i, slot], v.splat(joint, 0.0)
+            for t in range(0, k, v.lanes(joint)):
+                is_i = v.load_first(indices, (j, t), k - t) == i
+                mirrored += v.where(is_i, v.load_first(conditional, (j, t), k - t), 0.0)
+            q = v.total(mirrored)
+            joint[i, slot] = 0 if p == 0 else p + q if q else -p
+            counts[0, i] += p > 0
+            added[j] += (p > 0) & (q == 0)
 
 
-def _energies(distances: NDArray, perplexity: float) -> NDArray:
-    """Squared distances less the least, in units of that of the neighbour at the perplexity."""
-    present = np.isfinite(distances)
-    farthest = distances.max(axis=1, keepdims=True, where=present, initial=0)
-    squares = np.where(present, distances / np.where(farthest > 0, farthest, 1), 1) ** 2
-    squares -= squares.min(axis=1, keepdims=True)
-    rank = min(int(perplexity), squares.shape[1] - 1)
-    positive = squares.min(axis=1, where=squares > 0, initial=1)
-    unit = np.maximum(np.partition(squares, rank)[:, rank], positive)[:, None]
-    return (np.minimum(squares, 1e18 * unit) / unit).astype(np.float32)
+@parallel_kernel
+def _write_rows(
+    start: int,
+    stop: int,
+    thread: int,
+    size: int,
+    indices: NDArray,
+    joint: NDArray,
+    scale: float,
+    offsets: NDArray,
+    indptr: NDArray,
+    columns: NDArray,
+    values: NDArray,
+) -> None:
+    """`offsets[task, j]` is where in row j this task's entries go."""
+    next_free = offsets[start // size]
+    for i in range(start, stop):
+        position = np.uint64(indptr[i])
+        for slot in range(indices.shape[1]):
+            j, p = np.uint32(indices[i, slot]), joint[i, slot]
+            if p:
+                columns[position], values[position] = j, abs(p) * scale
+                position += np.uint64(1)
+            if p < 0:
+                mirror = np.uint64(indptr[j] + next_free[j])
+                columns[mirror], values[mirror], next_free[j] = i, -p * scale, next_free[j] + 1

@@ -1,6 +1,5 @@
 """Gradient descent on the Kullback-Leibler divergence between the affinities and the map."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,18 +7,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skunsup._core.base.progress import Advance, silent
-from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._core.simd.jit import kernel
-from skunsup._core.simd.vectors import (
-    gather,
-    lanes,
-    load_first,
-    maximum,
-    minimum,
-    store_first,
-    where,
-)
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._tsne.forces import Forces
+from skunsup._tsne.tree import LEAF, Tree, measure_nodes
 
 _EXAGGERATED_STEPS = 125
 _RAMP_STEPS = 60
@@ -27,8 +20,9 @@ _LAST_STEPS = 25  # Over which we judge whether the map has settled.
 _SETTLED = 0.015  # The most that the divergence may fall in them, as a share of 1 + itself.
 _EARLY_MOMENTUM, _LATE_MOMENTA = 0.8, (0.5, 0.9)
 _LEAST_GAIN = 0.01
-_HUB = 4.0  # A row with over this many times the mean attraction needs a slower pace to be stable.
+_HUB = 4.0  # A row with over this many times the mean attraction needs a lower rate to be stable.
 _LONGEST_STEP = 5.0  # A row that is flung farther than this may never find its way back.
+_GAIN, _VELOCITY = 0, 1
 
 
 class Map(NamedTuple):
@@ -67,8 +61,8 @@ def descend(
     after, embedding = phase.forces.divergence(), phase.forces.embedding
     is_level = len(momenta) >= _LAST_STEPS and abs(before - after) <= _SETTLED * (1 + after)
     # The divergence is also level around a single point, which is no minimum unless it is zero.
-    is_folded = np.ptp(embedding) < 1 and after > _SETTLED
-    return Map(embedding, after, is_level and not is_folded)
+    is_collapsed = np.ptp(embedding) < 1 and after > _SETTLED
+    return Map(embedding, after, is_level and not is_collapsed)
 
 
 class _Phase:
@@ -79,59 +73,64 @@ class _Phase:
     ) -> None:
         self.forces, self.exaggeration = Forces(P, start), float(exaggeration)
         self.rate = rate or automatic_rate(len(start), self.exaggeration)
-        self.velocity = np.zeros_like(self.forces.pulls)
-        self.gains = np.ones_like(self.forces.pulls)
-        self.paces = np.empty(len(start), np.float32)
-        self.paces[self.forces.numbers] = _HUB / np.maximum(len(start) * P.sum(axis=1), _HUB)
+        self.tasks = plan(len(self.forces.tree.order), 12 * SCALAR, multiple=LEAF)
+        self.damping = _HUB / np.maximum(len(start) * self.forces.row_sums, _HUB)
+        self.state = aligned_zeros((2, *self.forces.repulsion.shape), np.float32)  # By slot.
+        self.state[_GAIN] = 1
 
     def run(self, momenta: NDArray, advance: Advance) -> None:
         forces = self.forces
-        for momentum in momenta:
+        for momentum in momenta.tolist():
             forces.measure()
-            move = partial(
-                _move,
-                forces.pulls,
+            _step(
+                self.tasks,
+                forces.attraction,
                 4 * self.rate * self.exaggeration,
-                forces.pushes,
+                forces.repulsion,
                 4 * self.rate / forces.normaliser,
-                forces.slots,
-                forces.tree.nodes[0],
                 momentum,
-                self.paces,
-                self.gains,
-                self.velocity,
+                self.damping,
+                self.state,
                 forces.places,
+                forces.tree,
             )
-            parallel_ranges(move, len(forces.places), 2**17)
+            if (old_slots := forces.sort_if_stale()) is not None:
+                self.state = self.state.take(old_slots, axis=2)
             advance()
 
 
-@kernel
-def _move(
-    pulls: NDArray,
-    pull_weight: float,
-    pushes: NDArray,
-    push_weight: float,
-    slots: NDArray,
-    centre: NDArray,
-    momentum: float,
-    paces: NDArray,
-    gains: NDArray,
-    velocity: NDArray,
-    places: NDArray,
+@parallel_kernel
+def _step(
     start: int,
     stop: int,
+    thread: int,
+    attraction: NDArray,
+    attraction_weight: float,
+    repulsion: NDArray,
+    repulsion_weight: float,
+    momentum: float,
+    damping: NDArray,
+    state: NDArray,
+    places: NDArray,
+    tree: Tree,
 ) -> None:
-    """One step with momentum and Jacobs's (1988) gains, which also keeps the map centred."""
-    for axis in range(len(pulls)):
-        for i in range(start, stop, lanes(pulls)):
-            at, count = (axis, i), stop - i
-            push = gather(pushes[axis], load_first(slots, i, count))
-            force = push * push_weight - load_first(pulls, at, count) * pull_weight
-            gain, speed = load_first(gains, at, count), load_first(velocity, at, count)
-            gain = where(force * speed > 0, gain + 0.2, maximum(gain * 0.8, _LEAST_GAIN))
-            speed = speed * momentum + gain * load_first(paces, i, count) * force
-            store_first(gains, at, count, gain)
-            store_first(velocity, at, count, minimum(maximum(speed, -_LONGEST_STEP), _LONGEST_STEP))
-        for row in range(np.uint64(start), np.uint64(stop)):
-            places[row, axis] += velocity[axis, row] - centre[axis]
+    """velocity = momentum * velocity - gain * rate * gradient, and y += velocity - mean(y).
+
+    A gain grows while the gradient keeps its sign (Jacobs, 1988).
+    """
+    for axis in range(len(tree.axes)):
+        y, gains, velocities = tree.axes[axis], state[_GAIN, axis], state[_VELOCITY, axis]
+        for slot in range(start, stop, v.lanes(y)):
+            rows = v.load(tree.order, slot, v.convert(v.splat(y, 0.0), tree.order))
+            force = v.load(repulsion, (axis, slot)) * repulsion_weight
+            force -= v.gather(attraction[axis], rows) * attraction_weight
+            gain, velocity = v.load(gains, slot), v.load(velocities, slot)
+            gain = v.where(force * velocity > 0, gain + 0.2, v.maximum(gain * 0.8, _LEAST_GAIN))
+            velocity = velocity * momentum + gain * v.gather(damping, rows) * force
+            velocity = v.minimum(v.maximum(velocity, -_LONGEST_STEP), _LONGEST_STEP)
+            v.store(gains, slot, gain)
+            v.store(velocities, slot, velocity)
+            v.store(y, slot, v.load(y, slot) + (velocity - tree.nodes[0, axis]))
+        for slot in range(start, stop):
+            places[np.uint64(tree.order[slot]), axis] = y[np.uint64(slot)]
+    measure_nodes(tree, start, stop)

@@ -26,7 +26,7 @@ from skunsup._tsne.driver import (
     usable_perplexity,
 )
 from skunsup._tsne.starts import given_start, random_start
-from skunsup._tsne.tree import kd_order
+from skunsup._tsne.tree import SMALLEST_LEAF, kd_order
 
 
 @public
@@ -186,7 +186,7 @@ class TSNEEmbedding(Estimator):
         self.kl_divergence_ = result.divergence
         self.effective_metric_, self.effective_metric_params_ = metric
         self._training = training.to_state()
-        self._tree_order = kd_order(result.embedding)
+        self._tree_order = kd_order(result.embedding, SMALLEST_LEAF)
         if not result.has_settled:
             warnings.warn(
                 f"The map was still taking shape after max_iter={self.max_iter} steps. Raise "

@@ -1,4 +1,10 @@
-"""The two parts of the gradient, and the divergence that they lower."""
+"""The two parts of the gradient, and the divergence that they lower.
+
+With w_ij = 1 / (1 + |y_i - y_j|**2) and Z = sum_ij w_ij,
+
+    dKL / dy_i = 4 * (sum_j p_ij w_ij (y_i - y_j)  -  sum_j w_ij**2 (y_i - y_j) / Z)
+                      the attraction                  the repulsion
+"""
 
 import math
 
@@ -6,81 +12,139 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.parallel.threads import allowed_threads, parallel_ranges
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._tsne.attraction import attract, coordinate_pairs, padded_places
-from skunsup._tsne.repulsion import repulsion
-from skunsup._tsne.tree import LEAF, build_tree, kd_order, measure_tree
+from skunsup._tsne.attraction import (
+    Edges,
+    attraction,
+    coordinate_pairs,
+    divergence_part,
+    padded_places,
+    place_of,
+)
+from skunsup._tsne.repulsion import make_queues, repulsion
+from skunsup._tsne.tree import LEAF, Tree, build_tree, kd_order, leaf_area
 
-_STALE = 1.6  # Leaves that have grown by this much are sorted again, before they overlap.
+_STALE = 1.6  # Leaves whose area has grown by this factor are sorted again, before they overlap.
 
 
 class Forces:
-    """A map whose `places` the caller moves. They are renumbered so that neighbours share a cache.
+    """The forces in a map. Its rows are renumbered, so that neighbours share a cache line.
 
-    After `measure`, the gradient is `4 * (pulls - pushes[:-1, slots] / normaliser)`, by axis.
+    The caller moves `places` and the `tree` together. The `attraction` is by renumbered row, and
+    the `repulsion` by the tree's slot.
     """
 
-    least_area: float  # Of a typical leaf, since the tree was sorted.
-
     def __init__(self, P: sparse.csr_array, embedding: NDArray) -> None:
-        self.n_components, order = embedding.shape[1], kd_order(embedding)
-        self.numbers, P = _inverse(order), P[order]
-        indices = np.zeros(P.nnz + LEAF, np.int32)
-        for start in range(0, P.nnz, 2**20):  # All at once, NumPy would widen them to 64 bits.
-            part = P.indices[start : start + 2**20]
-            indices[start : start + len(part)] = self.numbers.take(part)
-        self.P = P.indptr.astype(np.int64), indices, P.data
-        self.places = padded_places(embedding[order])
-        self.pairs = coordinate_pairs(self.places)
-        self._sort()
-        self.pulls = np.zeros((len(self.tree.axes), len(order)), np.float32)
-        self.pushes = aligned_zeros((len(self.tree.axes) + 1, len(self.tree.order)), np.float32)
+        (n, self.n_components), order = embedding.shape, kd_order(embedding)
+        self.numbers, self.places = _inverse(order), padded_places(embedding.take(order, axis=0))
+        indptr = np.r_[0, np.diff(P.indptr)[order].cumsum(dtype=np.int64)]
+        indices, affinities = np.empty(P.nnz + LEAF, np.int32), np.empty(P.nnz, np.float32)
+        indices[P.nnz :], self.row_sums = 0, np.empty(n, np.float32)
+        self.edges = Edges(indptr, indices, affinities, coordinate_pairs(self.places))
+        self._tasks = plan(n, SCALAR * (P.nnz / n + 100), multiple=LEAF)
+        given = P.indptr[order].astype(np.int64), P.indices.astype(np.int32, copy=False), P.data
+        _renumber(self._tasks, *given, self.numbers, self.edges, self.row_sums)
+
+        self._set_tree(np.arange(n))
+        self.attraction = aligned_zeros((len(self.tree.axes), len(self.tree.order)), np.float32)
+        self.repulsion = aligned_zeros(self.attraction.shape, np.float32)
+        self._w_sums, self._kl_parts = np.empty((2, self._tasks.n_tasks))  # For each task.
+        self._queues = make_queues(self.tree, n_threads_for(self._tasks))
 
     @property
     def embedding(self) -> NDArray:
-        return self.places[self.numbers, : self.n_components]
+        return self.places.take(self.numbers, axis=0)[:, : self.n_components]
 
-    def measure(self) -> None:
-        def both(start: int, stop: int) -> None:
-            attract(*self.P, self.pairs, start, stop, self.pulls)
-            repulsion(self.tree, self.tree.axes, start, stop, self.pushes)
-
-        leaf_area = measure_tree(self.places, *self.tree)
-        self.least_area = min(self.least_area, leaf_area)
-        if leaf_area > _STALE * self.least_area:
-            self._sort()
-        n = len(self.places)
-        parallel_ranges(both, n, _task_size(n))
+    def measure(self, with_divergence: bool = False) -> None:
+        outputs = self.attraction, self.repulsion, self._w_sums, self._kl_parts
+        size = self._tasks.size
+        _measure(self._tasks, size, self.edges, self.tree, self._queues, with_divergence, *outputs)
         # Each place meets itself too, with a weight of 1 that can swamp the others in float32.
-        self.normaliser = max(self.pushes[-1, :n].sum(dtype=np.float64) - n, 1e-6 * n)
+        n = len(self.places)
+        self.normaliser = max(sum(self._w_sums.tolist()) - n, 1e-6 * n)  # Z
 
     def divergence(self) -> float:
-        indptr, indices, affinities = self.P
+        """KL = sum_ij p_ij log(p_ij / w_ij) + log(Z) sum_ij p_ij."""
+        self.measure(with_divergence=True)
+        log_z = math.log(self.normaliser)
+        return max(float(self._kl_parts.sum() + log_z * self.row_sums.sum(dtype=np.float64)), 0.0)
 
-        def part(start: int, stop: int) -> float:
-            entries, counts = slice(indptr[start], indptr[stop]), np.diff(indptr[start : stop + 1])
-            gaps = self.places[start:stop].repeat(counts, 0) - self.places.take(indices[entries], 0)
-            p, spread = affinities[entries], sum((gap * gap for gap in gaps.T), 1)
-            return np.sum(p * np.log(p * spread * np.float32(self.normaliser)), dtype=np.float64)
+    def sort_if_stale(self) -> NDArray | None:
+        """If it builds a new tree, return the old slot of each new one."""
+        area = leaf_area(self.tree)
+        self._least_area: float = min(self._least_area, area)
+        if area <= _STALE * self._least_area:
+            return None
+        old_slots = _inverse(self.tree.order[: len(self.places)])
+        self._set_tree(kd_order(self.places[:, : self.n_components]))
+        return old_slots.take(self.tree.order)
 
-        self.measure()
-        return max(float(sum(parallel_ranges(part, len(self.places), 1024))), 0.0)
-
-    def _sort(self) -> None:
-        self.tree = build_tree(kd_order(self.places[:, : self.n_components]), self.n_components)
-        self.slots = _inverse(self.tree.order[: len(self.places)])
-        self.least_area = measure_tree(self.places, *self.tree)
-
-
-def _task_size(n_rows: int) -> int:
-    """Whole leaves, shared evenly by the threads worth waking. No result depends on it."""
-    n_threads = min(allowed_threads(), 1 + n_rows // 1280)
-    n_tasks = n_threads * math.ceil(n_rows / n_threads / 4096)
-    return LEAF * math.ceil(n_rows / n_tasks / LEAF)
+    def _set_tree(self, order: NDArray) -> None:
+        self.tree = build_tree(self.places, order, self.n_components)
+        self._least_area = leaf_area(self.tree)
 
 
 def _inverse(order: NDArray) -> NDArray:
     positions = np.empty(len(order), np.int32)
-    positions[order] = np.arange(len(order))
+    positions[order] = np.arange(len(order), dtype=np.int32)
     return positions
+
+
+@parallel_kernel
+def _renumber(
+    start: int,
+    stop: int,
+    thread: int,
+    old_starts: NDArray,
+    old_indices: NDArray,
+    old_affinities: NDArray,
+    numbers: NDArray,
+    edges: Edges,
+    row_sums: NDArray,
+) -> None:
+    for i in range(start, stop):
+        total = 0.0
+        for new in range(edges.indptr[i], edges.indptr[i + 1]):
+            old = np.uint64(old_starts[i] + new - edges.indptr[i])
+            edges.indices[np.uint64(new)] = numbers[np.uint32(old_indices[old])]
+            edges.affinities[np.uint64(new)] = old_affinities[old]
+            total += old_affinities[old]
+        row_sums[i] = total
+
+
+@parallel_kernel
+def _measure(
+    start: int,
+    stop: int,
+    thread: int,
+    size: int,
+    edges: Edges,
+    tree: Tree,
+    queues: NDArray,
+    with_divergence: bool,
+    attractions: NDArray,
+    repulsions: NDArray,
+    w_sums: NDArray,
+    kl_parts: NDArray,
+) -> None:
+    axes, like, w_sum, kl_part = tree.axes, v.wide(repulsions), 0.0, 0.0
+    for i in range(start, stop):
+        sums = attraction(edges, i, place_of(edges, i))
+        for axis in range(len(axes)):
+            attractions[axis, i] = sums[axis]
+        if with_divergence:
+            kl_part += divergence_part(edges, i, place_of(edges, i))
+    for slot in range(start, stop, LEAF):
+        x, y, z = (
+            v.load(axes[0], slot, like),
+            v.load(axes[1], slot, like),
+            v.load(axes[-1], slot, like),
+        )
+        vectors = repulsion(tree, x, y, z, queues[thread])
+        for axis in range(len(axes)):
+            v.store(repulsions, (axis, slot), vectors[axis])
+        w_sum += v.total(v.convert(v.where(v.iota(x) < stop - slot, vectors[3], 0.0), w_sums))
+    w_sums[start // size], kl_parts[start // size] = w_sum, kl_part

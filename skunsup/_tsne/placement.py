@@ -5,17 +5,27 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
 from skunsup._core.neighbors.lists import Neighbours
-from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.simd import vectors as v
 from skunsup._tsne.affinities import conditional_affinities
-from skunsup._tsne.attraction import padded_places
-from skunsup._tsne.repulsion import repulsion
-from skunsup._tsne.tree import LEAF, Tree, build_tree, measure_tree
+from skunsup._tsne.attraction import (
+    Edges,
+    attraction,
+    coordinate_pairs,
+    divergence_part,
+    padded_places,
+    place_of,
+)
+from skunsup._tsne.repulsion import make_queues, repulsion
+from skunsup._tsne.tree import LEAF, Tree, build_tree
 
 PERPLEXITY = 5.0
 
 _EXAGGERATION = 1.5
 _N_STEPS = 25
 _ROUNDING = 1e-3  # As a share of the distance to the second nearest row.
+_ROWS_PER_REPORT = 2**16
 
 
 def place(
@@ -29,43 +39,43 @@ def place(
 
     `order` is the map's `kd_order`.
     """
-    n_components = embedding.shape[1]
-    places = padded_places(embedding)
-    tree = build_tree(order, n_components)
-    measure_tree(places, *tree)
-    affinities = conditional_affinities(neighbours.distances, perplexity)
-
-    def settle(start: int, stop: int) -> NDArray:
-        anchors = places[neighbours.indices[start:stop], : len(tree.axes)].transpose(2, 0, 1)
-        settled = _settle(tree, np.ascontiguousarray(anchors), affinities[start:stop])
-        advance(stop - start)
-        return settled.T
-
-    settled = np.vstack(parallel_ranges(settle, len(affinities), 512))[:, :n_components]
-    rows, twins = _twins(neighbours)
-    settled[rows] = embedding[twins]
+    (n_rows, k), n_components = neighbours.indices.shape, embedding.shape[1]
+    places, settled = padded_places(embedding), np.empty((n_rows, 3), np.float32)
+    tree, pairs = build_tree(places, order, n_components), coordinate_pairs(places)
+    for start in range(0, n_rows, _ROWS_PER_REPORT):
+        indices, distances = (values[start : start + _ROWS_PER_REPORT] for values in neighbours)
+        affinities = conditional_affinities(distances, perplexity).ravel()
+        padded = np.concatenate([indices.ravel(), np.zeros(LEAF, np.int32)], dtype=np.int32)
+        edges = Edges(np.arange(0, indices.size + 1, k), padded, affinities, pairs)
+        tasks = plan(len(indices), 500 * SCALAR * _N_STEPS)
+        _settle(tasks, edges, tree, make_queues(tree, n_threads_for(tasks)), settled[start:])
+        advance(len(indices))
+    # A row that is a training row but for rounding, as in an earlier step, takes its place.
+    settled = settled[:, :n_components].astype(embedding.dtype)
+    is_copy = neighbours.distances[:, 0] <= _ROUNDING * neighbours.distances[:, min(1, k - 1)]
+    settled[is_copy] = embedding[neighbours.indices[is_copy, 0]]
     return settled
 
 
-def _twins(neighbours: Neighbours) -> tuple[NDArray, NDArray]:
-    """The rows that are a training row but for rounding, as in an earlier step, and which one."""
-    nearest_two = np.sort(neighbours.distances)[:, :2]
-    rows = np.flatnonzero(nearest_two[:, 0] <= _ROUNDING * nearest_two[:, -1])
-    return rows, neighbours.indices[rows, neighbours.distances[rows].argmin(axis=1)]
-
-
-def _settle(tree: Tree, anchors: NDArray, affinities: NDArray) -> NDArray:
-    """`anchors` has the shape (n_axes, n_rows, k), and the result (n_axes, n_rows)."""
-    # Start at the neighbour that suits best. Their mean could lie between clusters.
-    spreads = 1 + sum((axis[:, :, None] - axis[:, None]) ** 2 for axis in anchors)
-    best = (np.log(spreads) * affinities[:, None]).sum(axis=2).argmin(axis=1)
-    y = anchors[:, np.arange(len(best)), best]
-    sums = np.empty((len(y) + 1, len(best) * LEAF), np.float32)
-    for _ in range(_N_STEPS):
-        # A row fills a leaf alone, so that no other has a say in which nodes are opened.
-        repulsion(tree, tuple(y.repeat(LEAF, axis=1)), 0, sums.shape[1], sums)
-        pushes = sums[:-1, ::LEAF] / sums[-1, ::LEAF]
-        gaps = y[:, :, None] - anchors
-        pulls = _EXAGGERATION * affinities / (1 + (gaps * gaps).sum(axis=0))
-        y = y + (pushes - (pulls * gaps).sum(axis=2)) / pulls.sum(axis=1)
-    return y
+@parallel_kernel
+def _settle(
+    start: int, stop: int, thread: int, edges: Edges, tree: Tree, queues: NDArray, out: NDArray
+) -> None:
+    """y += (repulsion / sum_j w_j / exaggeration - attraction) / sum_j p_j w_j."""
+    like = v.wide(out)
+    for i in range(start, stop):
+        # Start at the neighbour that suits best. Their mean could lie between clusters.
+        y, least = place_of(edges, 0), np.inf
+        for position in range(edges.indptr[i], edges.indptr[i + 1]):
+            trial = place_of(edges, edges.indices[position])
+            divergence = divergence_part(edges, i, trial)
+            if divergence < least:
+                y, least = trial, divergence
+        for _ in range(_N_STEPS):
+            # A row fills all the lanes, so that no other has a say in which nodes are opened.
+            x0, x1, x2 = v.splat(like, y[0]), v.splat(like, y[1]), v.splat(like, y[2])
+            away, towards = repulsion(tree, x0, x1, x2, queues[thread]), attraction(edges, i, y)
+            for axis in range(3):
+                push = v.lane(away[axis] / away[3], 0) / _EXAGGERATION
+                out[i, axis] = y[axis] + (push - towards[axis]) / towards[3]
+            y = out[i, 0], out[i, 1], out[i, 2]

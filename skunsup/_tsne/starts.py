@@ -28,15 +28,16 @@ def given_start(places: NDArray, P: sparse.csr_array) -> NDArray:
     places -= places.mean(axis=0)
     span = np.ptp(places, axis=0).max()
     is_wide = span > _REACH * len(places) ** 0.5  # So are finished maps at a low perplexity.
-    if 0 < span < _SPREAD or (is_wide and _gap_to_nearest(places, P) > _REACH):
+    if 0 < span < _SPREAD or (is_wide and _distance_to_nearest(places, P) > _REACH):
         places = places / span * _SPREAD
     return _shaken(places, places.shape[1])
 
 
-def _gap_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
-    """The root mean square, so that one stray place counts."""
-    gaps = places - places[P.argmax(axis=1).ravel()]
-    return float(np.linalg.norm(gaps)) / len(places) ** 0.5
+def _distance_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
+    """In the map, as a root mean square so that one stray place counts. P lists that one first."""
+    rows = np.flatnonzero(np.diff(P.indptr))
+    differences = places[rows] - places[P.indices[P.indptr[rows]]]
+    return float(np.linalg.norm(differences)) / len(places) ** 0.5
 
 
 def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:

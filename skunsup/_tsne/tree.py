@@ -5,35 +5,29 @@ accuracy.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import panel_width
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._core.simd.jit import kernel
-from skunsup._core.simd.vectors import (
-    fma,
-    iota,
-    lanes,
-    largest,
-    load,
-    maximum,
-    total,
-    where,
-    wide,
-)
+from skunsup._core.simd.atomics import atomic_add
+from skunsup._core.simd.jit import inline
 
 LEAF = panel_width(np.float32)
+SMALLEST_LEAF = 8  # On any processor. An order for these leaves suits larger ones too.
 
 # A node is far where its radius is less than _ANGLE * sqrt(_SMOOTH + distance**2). Over short
 # distances the force is nearly linear, and a linear force is exactly that of the centre of mass.
 _ANGLE, _SMOOTH = 0.5, 0.04
-# A node's columns, after its centre. Spread is 1 + distance**2: the node is far from a spread of
-# REACH, and then acts as its mass would at a spread that is less by BLUR.
-MASS, REACH, BLUR = 3, 4, 5
+# A node's columns, after its centre. It is far where 1 / w = 1 + distance**2 is at least FAR, and
+# then acts as its MASS would at 1 / w - CORRECTION. LOG_AREAS is a sum over its leaves.
+MASS, FAR, CORRECTION, LOG_AREAS = 3, 4, 5, 6
 
 
 class Tree(NamedTuple):
@@ -41,28 +35,41 @@ class Tree(NamedTuple):
 
     order: NDArray  # The row in each slot. The last one repeats to fill its leaf.
     spans: NDArray  # (n_nodes, 2): each node's first slot and its number of places
-    nodes: NDArray  # (n_nodes, 6): centre, MASS, REACH and BLUR
+    nodes: NDArray  # (n_nodes, 8)
     axes: tuple[NDArray, ...]  # Two or three coordinates, by slot. A line is taken as a plane.
+    n_measured: NDArray  # How many of each node's places its children have measured.
     n_components: int
 
 
-def build_tree(order: NDArray, n_components: int) -> Tree:
-    """A tree over places in their `kd_order`, for `measure_tree` to fill."""
-    n, depth = len(order), _depth(len(order))
-    sizes = [LEAF * 4**height for height in range(depth, -1, -1)]
-    first = np.concatenate([np.arange(0, sizes[0], size) for size in sizes])
-    counts = np.clip(n - first, 0, np.repeat(sizes, 4 ** np.arange(depth + 1)))
+def build_tree(places: NDArray, order: NDArray, n_components: int) -> Tree:
+    """A tree over `padded_places`, in their `kd_order`."""
+    n, depth, n_axes = len(order), _depth(len(order)), max(2, n_components)
+    spans = np.empty(((4 ** (depth + 1) - 1) // 3, 2), np.int64)
     order = np.append(order, order[-1].repeat(-n % LEAF))
-    axes = tuple(aligned_zeros((max(2, n_components), len(order)), np.float32))
-    nodes = np.zeros((len(first), 6), np.float32)
-    return Tree(order, np.column_stack([first, counts]), nodes, axes, int(n_components))
+    axes, nodes = (
+        aligned_zeros((n_axes, len(order)), np.float32),
+        aligned_zeros((len(spans), 8), "f4"),
+    )
+    for level in range(depth + 1):
+        size, part = LEAF * 4 ** (depth - level), spans[4**level // 3 :][: 4**level]
+        part[:, 0] = np.arange(0, size * len(part), size)
+        part[:, 1] = size
+    spans[:, 1] = np.maximum(np.minimum(spans[:, 1], n - spans[:, 0]), 0)
+    tree = Tree(order, spans, nodes, tuple(axes), np.zeros(len(spans), np.int64), int(n_components))
+    _fill(plan(len(order), 8 * SCALAR, multiple=LEAF), places, tree)
+    return tree
+
+
+def leaf_area(tree: Tree) -> float:
+    """The geometric mean of the leaves' squared radii, up to a factor."""
+    return math.exp(tree.nodes.item(0, LOG_AREAS) * LEAF / len(tree.order))
 
 
 def _depth(n_places: int) -> int:
     return max(1, (((n_places - 1) // LEAF).bit_length() + 1) // 2)
 
 
-def kd_order(places: NDArray) -> NDArray:
+def kd_order(places: NDArray, leaf: int = LEAF) -> NDArray:
     """Halve the root's slots across their longest side, then the halves, and so down to leaves."""
     n, columns = len(places), np.ascontiguousarray(places.T)
     order, size = np.arange(n), LEAF * 4 ** _depth(n)
@@ -75,43 +82,63 @@ def kd_order(places: NDArray) -> NDArray:
                 longest = coordinates[np.ptp(coordinates, axis=2).argmax(axis=0), which]
                 runs[:] = runs.take(longest.argpartition(size // 2) + size * which[:, None])
 
-    while size > LEAF:
+    while size > leaf:
         parallel_ranges(halve, n, max(size, 2**17))
         size //= 2
     return order
 
 
-@kernel
-def measure_tree(
-    places: NDArray, order: NDArray, spans: NDArray, nodes: NDArray, axes: Any, n_components: int
-) -> float:
-    """Bring the tree up to date with places that have moved. Return a typical leaf's area."""
-    for slot in range(len(order)):
+@parallel_kernel
+def _fill(start: int, stop: int, thread: int, places: NDArray, tree: Tree) -> None:
+    for slot in range(start, stop):
+        for axis in range(len(tree.axes)):
+            tree.axes[axis][slot] = places[np.uint64(tree.order[slot]), axis]
+    measure_nodes(tree, start, stop)
+
+
+@inline
+def measure_nodes(tree: Tree, start: int, stop: int) -> None:
+    """Measure the leaves of these slots. Tasks must do so once for each leaf.
+
+    The task that finishes a node's last child goes on to measure that node (Karras, 2012).
+    """
+    for leaf in range(start // LEAF, stop // LEAF):
+        node = len(tree.nodes) // 4 + leaf
+        while True:
+            _measure(tree, node)
+            parent, count = (node - 1) >> 2, tree.spans[node, 1]
+            if (
+                node == 0
+                or atomic_add(tree.n_measured, parent, count) + count < tree.spans[parent, 1]
+            ):
+                break
+            node, tree.n_measured[parent] = parent, 0
+
+
+@inline
+def _measure(tree: Tree, index: int) -> None:
+    nodes, axes, zero = tree.nodes, tree.axes, v.wide(tree.nodes)
+    node, first, count = nodes[index], tree.spans[index, 0], tree.spans[index, 1]
+    for axis in range(len(axes)):
+        sums = zero
+        for offset in range(0, count, LEAF):
+            sums += v.load_first(axes[axis], first + offset, count - offset, zero)
+        node[axis] = v.total(sums) / count
+    farthest = moment = zero
+    for offset in range(0, count, LEAF):
+        squares = zero
         for axis in range(len(axes)):
-            axes[axis][slot] = places[np.uint64(order[slot]), axis]
-    zero, log_areas = wide(nodes), 0.0
-    for node in range(len(nodes)):
-        first, count = spans[node, 0], spans[node, 1]
-        if count == 0:
-            continue
-        for axis in range(len(axes)):
-            sums = zero
-            for offset in range(0, count, lanes(zero)):
-                coordinates = load(axes[axis], first + offset, zero)
-                sums += where(iota(zero) < count - offset, coordinates, 0)
-            nodes[node, axis] = total(sums) / count
-        farthest = moment = zero
-        for offset in range(0, count, lanes(zero)):
-            squares = zero
-            for axis in range(len(axes)):
-                gap = load(axes[axis], first + offset, zero) - nodes[node, axis]
-                squares = fma(gap, gap, squares)
-            farthest = maximum(farthest, squares)
-            moment += where(iota(zero) < count - offset, squares, 0)
-        reach = 1 + largest(farthest) / _ANGLE**2 - _SMOOTH
-        nodes[node, MASS], nodes[node, REACH] = count, reach
-        # The second-order term of 1 / spread for a round cloud, as seen from the edge of its reach.
-        nodes[node, BLUR] = total(moment) / count * ((4 - 4 / reach) / n_components - 1)
-        if 4 * node + 1 >= len(nodes):
-            log_areas += math.log(reach - 1 + 2 * _SMOOTH)
-    return math.exp(log_areas * lanes(zero) / len(order))
+            difference = v.load(axes[axis], first + offset, zero) - node[axis]
+            squares = v.fma(difference, difference, squares)
+        farthest = v.maximum(farthest, squares)
+        moment += v.where(v.iota(zero) < count - offset, squares, 0)
+    far = 1 + v.largest(farthest) / _ANGLE**2 - _SMOOTH
+    node[MASS], node[FAR] = count, far
+    # The second-order term of w for a round cloud, as seen from where it is just far.
+    node[CORRECTION] = v.total(moment) / count * ((4 - 4 / far) / tree.n_components - 1)
+    if 4 * index + 1 < len(nodes):
+        node[LOG_AREAS] = 0
+        for child in range(4 * index + 1, 4 * index + 5):
+            node[LOG_AREAS] += nodes[child, LOG_AREAS]
+    else:
+        node[LOG_AREAS] = math.log(far - 1 + 2 * _SMOOTH)

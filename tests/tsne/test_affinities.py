@@ -18,9 +18,8 @@ def exact_row(distances, perplexity):
 
 
 @pytest.mark.parametrize("perplexity", [1.5, 5, 30])
-def test_affinities_match_a_root_finder(rng, monkeypatch, perplexity):
-    monkeypatch.setattr("skunsup._tsne.affinities._BAND_ENTRIES", 4000)
-    distances = rng.gamma(3, size=(100, 91))
+def test_affinities_match_a_root_finder(rng, perplexity):
+    distances = np.sort(rng.gamma(3, size=(100, 91)))
     indices = np.array([rng.permutation(100)[:91] for _ in range(100)], np.int32)
     half = np.zeros((100, 100))
     np.put_along_axis(half, indices, [exact_row(row, perplexity) for row in distances], axis=1)
@@ -31,7 +30,7 @@ def test_affinities_match_a_root_finder(rng, monkeypatch, perplexity):
 @given(st.integers(0, 2**31), st.integers(-130, 130), st.floats(0.01, 3), st.floats(1.5, 30))
 def test_perplexity_is_met_at_any_unit_and_spread(seed, power, spread, perplexity):
     distances = 10.0 ** (power + spread * np.random.default_rng(seed).normal(size=(20, 91)))
-    affinities = conditional_affinities(distances, perplexity)
+    affinities = conditional_affinities(np.sort(distances), perplexity)
     assert_allclose(affinities.sum(axis=1), 1, rtol=1e-5)
     assert_allclose(np.exp(entropy(affinities, axis=1)), perplexity, rtol=1e-3)
 
@@ -41,7 +40,7 @@ def test_perplexity_is_met_at_any_unit_and_spread(seed, power, spread, perplexit
     [
         ([2, 2, 2, 2, 3, 9], [0.25, 0.25, 0.25, 0.25, 0, 0]),
         ([0, 0, 0, 0], [0.25] * 4),
-        ([np.inf, 1, 5, np.inf], [0, 0.5, 0.5, 0]),
+        ([1, 5, np.inf, np.inf], [0.5, 0.5, 0, 0]),
         ([np.inf, np.inf], [0, 0]),
         ([7], [1]),
     ],

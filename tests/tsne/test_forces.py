@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skunsup._tsne.forces import Forces
-from skunsup._tsne.tree import LEAF, kd_order
+from skunsup._tsne.tree import LEAF, build_tree, kd_order
 
 pytestmark = pytest.mark.kernels
 
@@ -32,10 +32,14 @@ def exact_forces(P, Y):
 
 
 def measured(forces):
-    forces.measure()
-    axes = slice(forces.n_components)
-    pushes = forces.pushes[axes, forces.slots[forces.numbers]].T
-    return forces.pulls[axes, forces.numbers].T, pushes, forces.normaliser, forces.divergence()
+    divergence, axes = forces.divergence(), slice(forces.n_components)
+    slots = forces.tree.order[: len(forces.places)].argsort()
+    pushes = forces.repulsion[axes, slots[forces.numbers]].T
+    return forces.attraction[axes, forces.numbers].T, pushes, forces.normaliser, divergence
+
+
+def follow_places(forces):
+    forces.tree = build_tree(forces.places, forces.tree.order[: len(forces.places)], 2)
 
 
 def assert_near_exact(forces, P, Y):
@@ -67,10 +71,10 @@ def test_forces_match_numpy_at_every_stage_of_a_map(rng, span, n_components):
 def test_forces_stay_right_when_a_place_leaves_its_leaf(rng):
     P, Y = random_affinities(rng, 1000), clumps(rng, 1000, 2, 100)
     forces = Forces(P, Y)
-    tree = forces.tree
     forces.places[0] = forces.places[-1] + 0.5
+    follow_places(forces)
     assert_near_exact(forces, P, forces.embedding)
-    assert forces.tree is tree
+    assert forces.sort_if_stale() is None
     pushes, expected = measured(forces)[1], exact_forces(P.toarray(), forces.embedding)[1]
     assert_allclose(pushes, expected, atol=0.1)  # The newcomer alone pushes by 0.3.
 
@@ -78,7 +82,8 @@ def test_forces_stay_right_when_a_place_leaves_its_leaf(rng):
 def test_shuffled_places_are_sorted_before_they_make_a_step_quadratic(rng):
     forces = Forces(random_affinities(rng, 1000), clumps(rng, 1000, 2, 100))
     rng.shuffle(forces.places)
-    forces.measure()
+    follow_places(forces)
+    assert_array_equal(forces.sort_if_stale(), np.minimum(forces.tree.order, 999))
     assert_array_equal(forces.tree.order[:1000], kd_order(forces.places))
 
 
