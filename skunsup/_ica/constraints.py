@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._ica.objective import Point
+from skunsup._ica.objective import Iterate
+from skunsup._ica.orthogonal import nearest_orthogonal
 
 
 class Constraint(ABC):
@@ -16,35 +17,34 @@ class Constraint(ABC):
         """The allowed directions nearest to W."""
 
     @abstractmethod
-    def turn(self, W: NDArray, step: NDArray) -> NDArray:
+    def move(self, W: NDArray, step: NDArray) -> NDArray:
         """W after a step."""
 
     @abstractmethod
-    def gradient(self, point: Point, signs: NDArray) -> NDArray:
+    def gradient(self, iterate: Iterate, signs: NDArray) -> NDArray:
         """Of the sum of the sources' contrasts, each with its sign."""
 
     @abstractmethod
     def per_angle(self, values: NDArray) -> NDArray:
         """For each angle, the sum of the values of the sources that it turns."""
 
-    def is_flat(self, point: Point, gradient: NDArray, tol: float) -> bool:
-        return bool((abs(gradient) <= self.per_angle(tol * point.size)).all())
+    def is_stationary(self, iterate: Iterate, gradient: NDArray, tol: float) -> bool:
+        limits, sizes = tol * iterate.scale, abs(gradient)
+        return bool(sizes.max() <= 2 * limits.max() and (sizes <= self.per_angle(limits)).all())
 
 
 class Rotation(Constraint):
     """An orthogonal matrix. Angle (i, j) turns source i towards source j."""
 
     def nearest(self, W: NDArray) -> NDArray:
-        left, _, right = np.linalg.svd(W)
-        return left @ right
+        return nearest_orthogonal(W)
 
-    def turn(self, W: NDArray, step: NDArray) -> NDArray:
-        half = step / 2  # Cayley's transform: as orthogonal as the exponential, and cheaper.
-        return np.linalg.solve(np.eye(len(W)) - half, W + half @ W)
+    def move(self, W: NDArray, step: NDArray) -> NDArray:
+        return self.nearest(W + step @ W)  # exp(step) W, to second order.
 
-    def gradient(self, point: Point, signs: NDArray) -> NDArray:
-        pull = signs[:, None] * point.cross @ point.W.T
-        return pull - pull.T
+    def gradient(self, iterate: Iterate, signs: NDArray) -> NDArray:
+        moments = signs[:, None] * iterate.cross_moments @ iterate.W.T  # sign_i E[g(y_i) y_j]
+        return moments - moments.T
 
     def per_angle(self, values: NDArray) -> NDArray:
         return values[:, None] + values
@@ -60,12 +60,12 @@ class Sphere(Constraint):
         W = W - W @ self.found.T @ self.found
         return W / np.linalg.norm(W)
 
-    def turn(self, W: NDArray, step: NDArray) -> NDArray:
+    def move(self, W: NDArray, step: NDArray) -> NDArray:
         return self.nearest(W + step)
 
-    def gradient(self, point: Point, signs: NDArray) -> NDArray:
-        pull = signs * point.cross
-        return pull - pull @ self.found.T @ self.found - np.vdot(pull, point.W) * point.W
+    def gradient(self, iterate: Iterate, signs: NDArray) -> NDArray:
+        free = signs * iterate.cross_moments
+        return free - free @ self.found.T @ self.found - np.vdot(free, iterate.W) * iterate.W
 
     def per_angle(self, values: NDArray) -> NDArray:
         return values[:, None]

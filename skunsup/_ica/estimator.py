@@ -1,15 +1,14 @@
 """The FastICAEstimator class."""
 
-import math
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 
 from skunsup._core.base.estimator import (
     Estimator,
@@ -20,20 +19,14 @@ from skunsup._core.base.estimator import (
     require_fit,
 )
 from skunsup._core.base.progress import progress_bar
-from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.base.validation import query_rows, training_rows, unchecked_rows
-from skunsup._core.data.blocks import read_only
-from skunsup._core.data.tables import float_type
 from skunsup._core.sklearn_private import Interval, Options, StrOptions
-from skunsup._ica import model, sources
-from skunsup._ica.contrasts import NAMES, make_contrast
-from skunsup._ica.driver import ALGORITHMS
-from skunsup._ica.objective import Objective
-from skunsup._ica.signals import Signals
-from skunsup._ica.whitening import Whitening, no_whitening, principal_whitening
-
-_SINGLE_PRECISION_TOL = 1e-5  # Gradients in float32 are good to about a hundredth of this.
+from skunsup._ica import driver, transforms
+from skunsup._ica.contrasts import make_contrast
+from skunsup._ica.moments import NAMES
+from skunsup._ica.rotation import ALGORITHMS
 
 
 @public
@@ -70,7 +63,7 @@ class FastICAEstimator(Estimator):
         relative rate above this.
     max_iter : int, default=2000
         Most iterations; with "deflation", for each source.
-    random_state : int, RandomState instance or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the start.
     verbose : bool, default=False
         Whether to show a progress bar.
@@ -148,7 +141,7 @@ class FastICAEstimator(Estimator):
         w_init: ArrayLike | None = None,
         tol: float = 1e-4,
         max_iter: int = 2000,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -178,45 +171,32 @@ class FastICAEstimator(Estimator):
         self : FastICAEstimator
             The fitted estimator.
         """
-        contrast = make_contrast(self.fun, self.fun_args or {})
+        options = driver.Options(
+            n_components=self.n_components,
+            algorithm=self.algorithm,
+            contrast=make_contrast(self.fun, self.fun_args or {}),
+            is_users_contrast=callable(self.fun),
+            whiten=self.whiten,
+            w_init=self.w_init,
+            tol=self.tol,
+            max_iter=self.max_iter,
+        )
         rows = training_rows(self, X, min_rows=2, allow_sparse=False)
-        n_samples, n_features = rows.shape
-        if not self.whiten and self.n_components not in (None, n_features):
+        if not self.whiten and self.n_components not in (None, rows.shape[1]):
             warnings.warn("Ignoring n_components with whiten=False.", stacklevel=3)
-        is_exacting = self.tol < _SINGLE_PRECISION_TOL or callable(self.fun)
-        precision = np.float64 if is_exacting else np.float32
-
-        rng = random_generator(self.random_state)
         with progress_bar(self.verbose, "ICA passes") as advance:
-            whitening = (
-                principal_whitening(rows, self.n_components, rng)
-                if self.whiten
-                else no_whitening(rows)
-            )
-            self._check_orientation(rows.shape, len(whitening.axes))
-            start = self._checked_start(len(whitening.axes))
-            signals = Signals(
-                rows, whitening.mean.astype(whitening.dtype), whitening.matrix, precision
-            )
-            W, n_iter, converged = ALGORITHMS[self.algorithm](
-                Objective(signals, contrast, advance),
-                start,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                rng=rng,
-            )
-        if not converged:
+            found = driver.separate(rows, options, random_generator(self.random_state), advance)
+        if not found.converged:
             warnings.warn(
                 f"FastICAEstimator did not converge to tol={self.tol} in max_iter={self.max_iter} "
                 "iterations. Raise max_iter or tol, or lower n_components.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        moments = sources.power_means(signals, W)
-        if start is None:
-            W, moments = model.arranged(W, moments, whitening, n_samples)
-        self._store(whitening, W, moments, n_samples)
-        self.n_iter_ = max(n_iter, 1)
+        self.components_, self.mixing_, self.mean_ = found.components, found.mixing, found.mean
+        self.whitening_, self.kurtosis_ = found.whitening, found.kurtosis
+        self.n_components_, self.n_iter_ = len(found.components), max(found.n_iter, 1)
+        self._power_weights, self._log_constant, self._noise_variance = found.likelihood
         return self
 
     @fitted
@@ -234,17 +214,7 @@ class FastICAEstimator(Estimator):
             One source in each column. It is lazy for a Dask array.
         """
         rows, requirements = unchecked_rows(self, X, allow_sparse=False)
-        components = fitted_array(self, "components_", (None, rows.shape[1]))
-        dtype = np.result_type(rows.dtype, float_type(components.dtype))
-        mean, components = self._mean(rows.shape[1], dtype), read_only(components, dtype)
-        return rows.cut_for_product(len(components)).fill(
-            model.unmix_block,
-            mean,
-            components,
-            requirements,
-            tail=(len(components),),
-            dtype=rows.dtype,
-        )
+        return transforms.sources(rows, requirements, self._mean(), self._components())
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """Mix sources back into features.
@@ -260,8 +230,7 @@ class FastICAEstimator(Estimator):
             ``X @ mixing_.T + mean_``. It is lazy for a Dask array.
         """
         require_fit(self)
-        axes = np.asarray(self.mixing_).T
-        return rebuilt(self, X, axes, mean=self._mean(axes.shape[1], np.float64))
+        return rebuilt(self, X, self._mixing().T, mean=self._mean())
 
     @fitted
     def remove(self, X: ArrayLike, components: ArrayLike) -> NDArray:
@@ -282,10 +251,11 @@ class FastICAEstimator(Estimator):
         cleaned : ndarray of shape (n_samples, n_features)
             A copy of X without those sources. It is lazy for a Dask array.
         """
-        chosen = _as_mask(components, len(self.components_))
-        rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
-        parts = self.mean_, self.components_[chosen], self.mixing_[:, chosen]
-        return rows.fill(model.remove_from_block, *parts, tail=rows.shape[1:], dtype=rows.dtype)
+        unmixing = self._components()
+        chosen, rows = _as_mask(components, len(unmixing)), query_rows(self, X, allow_sparse=False)
+        return transforms.without_sources(
+            rows, self._mean(), unmixing[chosen], self._mixing()[:, chosen]
+        )
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -306,58 +276,23 @@ class FastICAEstimator(Estimator):
         score : float
             The mean log-likelihood.
         """
-        rows = query_rows(self, X, allow_sparse=False).cut_for_product(len(self.components_))
-        powers, squares = rows.sum(
-            model.likelihood_sums, self.mean_, self.components_, self.mixing_
-        )
-        used = self._power_weights > 0  # The other powers may have overflowed.
-        surprise = self._power_weights[used] @ powers[used] + squares / (2 * self._noise_variance)
-        return float(self._log_constant - surprise / rows.shape[0])
-
-    def _mean(self, n_features: int, dtype: DTypeLike) -> NDArray:
-        mean = np.ravel(self.mean_)
-        return read_only(
-            mean if len(mean) == n_features else np.broadcast_to(mean, n_features), dtype
+        return transforms.mean_log_likelihood(
+            query_rows(self, X, allow_sparse=False),
+            self._mean(),
+            self._components(),
+            self._mixing(),
+            transforms.Likelihood(self._power_weights, self._log_constant, self._noise_variance),
         )
 
-    def _check_orientation(self, shape: tuple[int, int], n_sources: int) -> None:
-        """With nearly as many sources as rows, each is a spike at one row, whatever X holds."""
-        n_samples, n_features = shape
-        if n_features < 10 * n_samples or n_sources <= max(n_samples / 4, 3):
-            return
-        message = (
-            f"X has {n_samples:,} rows and {n_features:,} columns, so it is probably transposed: "
-            f"{n_samples:,} samples cannot separate {n_sources:,} sources. Pass X.T, with one "
-            "column for each channel, or else set a much smaller n_components."
-        )
-        if self.n_components is None:
-            raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
+    def _components(self) -> NDArray:
+        return fitted_array(self, "components_", (None, self.n_features_in_))
 
-    def _checked_start(self, n_components: int) -> NDArray | None:
-        if self.w_init is None:
-            return None
-        start = check_array(self.w_init, dtype=np.float64, order="C", input_name="w_init")
-        if start.shape != (n_components, n_components):
-            raise ValueError(
-                f"w_init has invalid shape {start.shape}: with {n_components} components it "
-                f"should be {(n_components, n_components)}."
-            )
-        if (rank := np.linalg.matrix_rank(start)) < n_components:
-            raise ValueError(f"w_init has rank {rank}. Give {n_components} independent rows.")
-        return start / abs(start).max()
+    def _mixing(self) -> NDArray:
+        return fitted_array(self, "mixing_", (self.n_features_in_, None))
 
-    def _store(self, whitening: Whitening, W: NDArray, moments: NDArray, n_samples: int) -> None:
-        dtype, root_n = whitening.dtype, math.sqrt(n_samples) if self.whiten else 1.0
-        scale = 1 / root_n if self.whiten == "arbitrary-variance" else 1.0
-        self.components_ = (W @ whitening.matrix * scale).astype(dtype)
-        self.mixing_ = (whitening.inverse @ W.T / scale).astype(dtype)
-        self.mean_ = whitening.mean.astype(dtype)
-        self.whitening_ = (whitening.matrix / root_n).astype(dtype)
-        self.kurtosis_ = sources.excess_kurtosis(moments).astype(dtype)
-        self.n_components_ = len(W)
-        self._power_weights, self._log_constant = model.likelihood_terms(moments, whitening, scale)
-        self._noise_variance = whitening.noise_variance
+    def _mean(self) -> NDArray:
+        """`mean_`, which users may have replaced by a number."""
+        return np.broadcast_to(np.ravel(self.mean_), self.n_features_in_)
 
     @property
     def _n_features_out(self) -> int:

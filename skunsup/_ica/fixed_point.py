@@ -1,35 +1,46 @@
 """FastICA's fixed-point iteration (Hyvärinen 1999).
 
-It takes the sources to be independent. Where they are, it converges in a few steps. Elsewhere its
-long strides soon reach a good region, and then overshoot for ever.
+It takes the sources to be independent. Where they are, it converges in a few steps. Elsewhere it
+soon comes near an optimum, and then overshoots it again and again.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._ica.constraints import Constraint
-from skunsup._ica.objective import Climb, Objective
+from skunsup._ica.objective import Iterate, Objective, Solution
 
-_GAIN, _PATIENCE = 1.01, 3  # It has stalled when three steps do not beat its record by 1%.
+_GAIN, _PATIENCE = 1.01, 3  # It has stalled when three steps do not improve on the best by 1%.
 
 
 def fixed_point(
     objective: Objective, constraint: Constraint, W: NDArray, *, tol: float, max_iter: int
-) -> Climb:
-    """Iterate until it converges or stalls."""
-    record, last_gain, last_steepness = 0.0, 0, 0.0
+) -> Solution:
+    """Repeat w <- E[g(y) z] - E[g'(y)] w and decorrelate, until that converges or stalls."""
+    stopping = _StoppingRule(constraint, tol)
     for n_iter in range(max_iter + 1):
-        point = objective.at(constraint.nearest(W))
-        signs, non_gaussianity = point.signs, abs(point.excess).sum()
-        if non_gaussianity > _GAIN * record:
-            record, last_gain = non_gaussianity, n_iter
-        gradient = constraint.gradient(point, signs)
-        steepness = np.vdot(gradient, gradient)
-        converged = constraint.is_flat(point, gradient, tol)
-        # An even blend of sources is flat too, but a step from there leads to a steeper slope.
-        settled, stalled = steepness <= last_steepness, n_iter - last_gain >= _PATIENCE
-        if settled if converged else stalled:
+        iterate = objective.at(constraint.nearest(W))
+        if stopping.is_met(iterate, n_iter):
             break
-        last_steepness = steepness if converged else 0.0
-        W = signs[:, None] * (point.cross - point.slopes[:, None] * point.W)
-    return Climb(point, n_iter, converged)
+        W = iterate.cross_moments - iterate.mean_g_prime[:, None] * iterate.W
+        W *= iterate.signs[:, None]  # So that no source changes sign with each step.
+    return Solution(iterate, n_iter, stopping.converged)
+
+
+class _StoppingRule:
+    def __init__(self, constraint: Constraint, tol: float) -> None:
+        self.converged, self._constraint, self._tol = False, constraint, tol
+        self._best, self._best_iter, self._last_norm = 0.0, 0, 0.0
+
+    def is_met(self, iterate: Iterate, n_iter: int) -> bool:
+        non_gaussianity = float(abs(iterate.non_gaussianity).sum())
+        if non_gaussianity > _GAIN * self._best:
+            self._best, self._best_iter = non_gaussianity, n_iter
+        gradient = self._constraint.gradient(iterate, iterate.signs)
+        self.converged = self._constraint.is_stationary(iterate, gradient, self._tol)
+        if not self.converged:
+            self._last_norm = 0.0
+            return n_iter - self._best_iter >= _PATIENCE
+        # A saddle point is stationary too, but the gradient grows with the next step from it.
+        last_norm, self._last_norm = self._last_norm, float(np.linalg.norm(gradient))
+        return self._last_norm <= last_norm

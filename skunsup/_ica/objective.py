@@ -1,4 +1,4 @@
-"""What one pass over the signals tells of the sources y = W z."""
+"""The objective, sum_i sign_i E[G(y_i)], and what one pass over the signals tells of y = W z."""
 
 from typing import NamedTuple
 
@@ -10,25 +10,23 @@ from skunsup._ica.contrasts import Contrast
 from skunsup._ica.signals import Signals
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     """Directions, and the means over the samples that go with each of them."""
 
     W: NDArray
-    cross: NDArray  # E[g(y) z]
-    slopes: NDArray  # E[g'(y)]
-    excess: NDArray  # E[y g(y) - g'(y)]. It is zero for a Gaussian, and the kurtosis for a cube.
-    size: NDArray  # Of the two terms of `excess`, so that the scale of g does not matter.
+    cross_moments: NDArray  # E[g(y) z]
+    mean_g_prime: NDArray  # E[g'(y)]
+    non_gaussianity: NDArray  # E[y g(y) - g'(y)]: 0 for a Gaussian, and the kurtosis for a cube.
+    scale: NDArray  # The size of those two terms. Tolerances are relative to it.
 
     @property
     def signs(self) -> NDArray:
         """+1 where a source is a maximum of the contrast, and -1 where it is a minimum."""
-        return np.copysign(1.0, self.excess)
+        return np.copysign(1, self.non_gaussianity)
 
 
-class Climb(NamedTuple):
-    """Where an iteration has ended."""
-
-    point: Point
+class Solution(NamedTuple):
+    iterate: Iterate
     n_iter: int
     converged: bool
 
@@ -38,9 +36,14 @@ class Objective(NamedTuple):
     contrast: Contrast
     advance: Advance
 
-    def at(self, W: NDArray) -> Point:
-        cross, slopes = self.signals.sum(self.contrast, W)
-        cross, slopes = cross / self.signals.n_samples, slopes / self.signals.n_samples
-        along = (cross * W).sum(axis=1)
+    def at(self, W: NDArray) -> Iterate:
+        """In the precision of the signals."""
+        n_samples, dtype = self.signals.n_samples, self.signals.dtype
+        W = W.astype(dtype, copy=False)
+        cross_moments, g_prime = (
+            np.multiply(sums, 1 / n_samples, dtype=dtype)
+            for sums in self.signals.sum(self.contrast, W)
+        )
+        y_g = np.einsum("ij,ij->i", cross_moments, W)
         self.advance()
-        return Point(W, cross, slopes, along - slopes, (abs(along) + abs(slopes)) / 2)
+        return Iterate(W, cross_moments, g_prime, y_g - g_prime, (abs(y_g) + abs(g_prime)) / 2)

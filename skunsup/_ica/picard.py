@@ -10,55 +10,64 @@ from numpy.typing import NDArray
 
 from skunsup._ica.constraints import Constraint
 from skunsup._ica.lbfgs import Memory
-from skunsup._ica.objective import Climb, Objective, Point
+from skunsup._ica.objective import Iterate, Objective, Solution
 
 _MAX_BACKTRACKS = 8
 _LONG_STEPS = 20  # Iterations after which a source turns by half a radian at most, not by one.
 _MAX_FLIPS = 8  # A source on the border of sub- and super-Gaussian could change sides for ever.
-_TINY = np.finfo(np.float64).tiny
 
 
 def picard(
     objective: Objective,
     constraint: Constraint,
-    point: Point,
+    iterate: Iterate,
     *,
     tol: float,
     max_iter: int,
     fixed_signs: NDArray | None = None,
-) -> Climb:
+) -> Solution:
     """Without `fixed_signs`, each source's sign follows its side of the Gaussian."""
-    signs = point.signs if fixed_signs is None else fixed_signs
+    signs = iterate.signs if fixed_signs is None else fixed_signs
     flips_left = np.full(len(signs), _MAX_FLIPS if fixed_signs is None else 0)
-    gradient, memory = constraint.gradient(point, signs), Memory(point.W.size)
-    sampling_error = 1 / math.sqrt(objective.signals.n_samples)
+    gradient, memory = constraint.gradient(iterate, signs), Memory()
     for n_iter in range(max_iter):
-        if constraint.is_flat(point, gradient, tol):
-            return Climb(point, n_iter, converged=True)
-        # Between Gaussian sources, the only curvature is that of the sampling error.
-        curvatures = np.maximum(abs(point.excess), sampling_error * point.size + _TINY)
-        step = memory.newton_step(gradient, constraint.per_angle(curvatures))
-        # Slopes can misjudge a long step. Lowering the limit on angles ends any cycle of those.
-        step /= max(1.0, math.sqrt((step * step).sum(axis=1).max()) * (1 + n_iter / _LONG_STEPS))
-        point, step, uphill = _line_search(objective, constraint, point, signs, gradient, step)
-        memory.add(step, gradient - uphill)
-        gradient = uphill
-        flipped = signs * point.excess * flips_left < 0
-        if flipped.any():  # The objective is now another.
+        if constraint.is_stationary(iterate, gradient, tol):
+            return Solution(iterate, n_iter, converged=True)
+        hessian = constraint.per_angle(_curvatures(iterate, objective.signals.n_samples))
+        step = _limit_angles(memory.newton_step(gradient, hessian), n_iter)
+        iterate, step, new_gradient = _line_search(
+            objective, constraint, iterate, signs, gradient, step
+        )
+        memory.add(step, gradient - new_gradient)
+        gradient = new_gradient
+        flipped = signs * iterate.non_gaussianity * flips_left < 0
+        if flipped.any():  # The objective has changed, so L-BFGS starts again.
             signs, flips_left = np.where(flipped, -signs, signs), flips_left - flipped
-            gradient, memory = constraint.gradient(point, signs), Memory(point.W.size)
-    return Climb(point, max_iter, constraint.is_flat(point, gradient, tol))
+            gradient, memory = constraint.gradient(iterate, signs), Memory()
+    return Solution(iterate, max_iter, constraint.is_stationary(iterate, gradient, tol))
+
+
+def _curvatures(iterate: Iterate, n_samples: int) -> NDArray:
+    """|E[y g(y) - g'(y)]|, or for a Gaussian source its sampling error."""
+    floor = iterate.scale / math.sqrt(n_samples) + np.finfo(iterate.W.dtype).tiny
+    return np.maximum(abs(iterate.non_gaussianity), floor)
+
+
+def _limit_angles(step: NDArray, n_iter: int) -> NDArray:
+    """The line search can misjudge a long step. A falling limit ends any cycle of such steps."""
+    largest = math.sqrt(np.einsum("ij,ij->i", step, step).max())
+    return step / max(1.0, largest * (1 + n_iter / _LONG_STEPS))
 
 
 def _line_search(
     objective: Objective,
     constraint: Constraint,
-    start: Point,
+    start: Iterate,
     signs: NDArray,
     gradient: NDArray,
     step: NDArray,
-) -> tuple[Point, NDArray, NDArray]:
-    """Shorten the step until it climbs. Return its end, the step and the gradient there.
+) -> tuple[Iterate, NDArray, NDArray]:
+    """Shorten the step until the objective rises. Return its end, the step and the gradient there.
 
     The gain is judged from the slopes at both ends, as Hager and Zhang (2005) do. That needs no
     values of the contrast, which a user's function does not give and float32 would blur.
@@ -66,10 +75,10 @@ def _line_search(
     shrink = 1.0
     for _ in range(_MAX_BACKTRACKS):
         step = shrink * step
-        end = objective.at(constraint.turn(start.W, step))
+        end = objective.at(constraint.move(start.W, step))
         end_gradient = constraint.gradient(end, signs)
-        start_slope, end_slope = np.vdot(gradient, step), np.vdot(end_gradient, step)
-        if end_slope >= -0.9 * abs(start_slope):
+        start_slope, end_slope = abs(np.vdot(gradient, step)), np.vdot(end_gradient, step)
+        if end_slope >= -0.9 * start_slope:
             break
-        shrink = max(0.1, abs(start_slope) / (abs(start_slope) - end_slope))
+        shrink = max(0.1, float(start_slope / (start_slope - end_slope)))
     return end, step, end_gradient

@@ -1,29 +1,38 @@
-"""Whitened data, laid out for many passes: one signal to a row, in blocks of samples."""
+"""Whitened data, laid out for many passes: one signal to a row, with the samples along it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.blocks import read_only
-from skunsup._core.data.rows import Rows, Step
+from skunsup._core.data.gather import gather
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import LocalRows, Rows, Step
 from skunsup._core.linalg.projection import project
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
+from skunsup._core.parallel.threads import sum_over_ranges
+from skunsup._core.simd.uninitialised import aligned_empty
 
-_BLOCK_ENTRIES = 2**17, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
-_N_BLOCKS = 32
-_BLOCK_MULTIPLE = 32  # Whole vectors, on any machine.
-_SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a few blocks.
+PADDING = 32  # Samples that make whole vectors on any processor.
+_CACHED_ENTRIES = 2**17
+_SOLVER_MATRICES = 40  # Of n_signals x n_signals.
+_SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a block.
 _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000
 
 
 class SignalBlock(NamedTuple):
-    matrix: NDArray  # Padded with zeros to whole vectors.
+    matrix: NDArray  # Padded with zeros.
     n_samples: int
 
-    @property
-    def values(self) -> NDArray:
-        return self.matrix[:, : self.n_samples]
+    def sum_over_spans(self, function: Callable[[NDArray], Any]) -> Any:
+        """The sum of a NumPy function of `matrix[:, start:stop]`, on all the allowed threads."""
+        n_signals = len(self.matrix)
+        cost = n_signals * (SCALAR + MULTIPLY_ADD * n_signals)
+        overhead, most = 2 * PYTHON_CALL + SCALAR * n_signals**2, _CACHED_ENTRIES // n_signals
+        size = plan(self.n_samples, cost, overhead=overhead, most=max(most, 4 * n_signals)).size
+        return sum_over_ranges(lambda a, b: function(self.matrix[:, a:b]), self.n_samples, size)
 
 
 class Projection(NamedTuple):
@@ -35,27 +44,34 @@ class Projection(NamedTuple):
 
     def of(self, block: NDArray) -> SignalBlock:
         # With an odd number of vectors in a row, the rows do not compete for places in the cache.
-        n_vectors = -(-len(block) // _BLOCK_MULTIPLE) | 1
-        padded = aligned_zeros((len(self.matrix), n_vectors * _BLOCK_MULTIPLE), self.dtype)
-        signals = SignalBlock(padded, len(block))
-        project(block, self.mean, 1.0, self.matrix, signals.values.T)
-        return signals
+        n_vectors = -(-len(block) // PADDING) | 1
+        padded = aligned_empty((len(self.matrix), n_vectors * PADDING), self.dtype)
+        padded[:, len(block) :] = 0
+        project(block, self.mean, 1.0, self.matrix, padded[:, : len(block)].T)
+        return SignalBlock(padded, len(block))
 
 
 class Signals:
     """The projected rows. They are kept where there is room, and else made on each pass."""
 
     def __init__(self, rows: Rows, mean: NDArray, matrix: NDArray, dtype: DTypeLike) -> None:
-        self.n_signals, self.n_samples = len(matrix), rows.shape[0]
+        self.n_signals, self.n_samples, self.dtype = len(matrix), rows.shape[0], np.dtype(dtype)
         self._projection = Projection(read_only(mean), read_only(matrix, mean.dtype), dtype)
-        self._rows, self._kept = _cut(rows, len(matrix)), None
-        if rows.has_room_for(len(matrix), dtype):
-            self._kept, self._states = self._rows.keep(self._projection.of), self._rows.states()
+        length = _SOLVER_MATRICES * self.n_signals + self.n_samples * rows.in_memory
+        check_room(
+            self.n_signals * length * self.dtype.itemsize,
+            f"Separating {self.n_signals:,} sources of {self.n_samples:,} samples",
+            "Lower n_components, or pass X as a memory map.",
+        )
+        is_kept = rows.has_room_for(self.n_signals, dtype)
+        self._rows = rows.in_large_blocks(row_entries=0 if is_kept else self.n_signals)
+        self._kept = self._rows.keep(self._projection.of) if is_kept else None
+        self._states = self._rows.states()
 
     def sum(self, step: Step, *args: Any) -> Any:
         """The sum of `step(signal_block, *args)`."""
         if self._kept is None:
-            return self._rows.sum(_on_new, self._projection, step, *args)
+            return self._rows.sum(_on_projection, self._projection, step, *args)
         return self._states.sum(step, self._kept, *args)
 
     def sample(self, rng: np.random.RandomState) -> "Signals | None":
@@ -63,7 +79,8 @@ class Signals:
         size = min(self.n_samples // _SAMPLE_SHARE, _SAMPLE_ENTRIES // self._rows.shape[1])
         if size < max(_FEWEST_SAMPLES, _SAMPLES_PER_SIGNAL * self.n_signals, self.n_signals**2):
             return None
-        rows = self._rows.take(np.sort(rng.randint(self.n_samples, size=size, dtype=np.int64)))
+        indices = np.sort(rng.randint(self.n_samples, size=size, dtype=np.int64))
+        rows = LocalRows(gather(self._rows, indices, self._rows.dtype))
         mean, matrix, dtype = self._projection
         variances, axes = np.linalg.eigh(Signals(rows, mean, matrix, dtype).sum(_gram) / size)
         if variances[0] < 1 / 4 or variances[-1] > 4:  # Rare events carry some direction.
@@ -71,18 +88,9 @@ class Signals:
         return Signals(rows, mean, axes / np.sqrt(variances) @ axes.T @ matrix, dtype)
 
 
-def _on_new(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
+def _on_projection(block: NDArray, projection: Projection, step: Step, *args: Any) -> Any:
     return step(projection.of(block), *args)
 
 
-def _cut(rows: Rows, n_signals: int) -> Rows:
-    entries = rows.shape[0] * n_signals // _N_BLOCKS
-    size = min(max(entries, _BLOCK_ENTRIES[0]), _BLOCK_ENTRIES[1]) // n_signals
-    n_blocks = max(1, rows.shape[0] // size)
-    return rows.evenly_cut(
-        min(-(-rows.shape[0] // n_blocks), 1 + rows.affordable_entries // rows.shape[1])
-    )
-
-
 def _gram(block: SignalBlock) -> NDArray:
-    return (block.values @ block.values.T).astype(np.float64)
+    return block.sum_over_spans(lambda Z: (Z @ Z.T).astype(np.float64))

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn.decomposition import FastICA
 from sklearn.model_selection import GridSearchCV
-from threadpoolctl import threadpool_limits
 
 from skunsup import FastICAEstimator
+from skunsup._core.parallel.threads import own_threads
 
 
 def fit(X, **options):
@@ -234,10 +234,18 @@ def test_either_float_width_serves_the_other(mix, dtype):
 
 
 def test_the_number_of_threads_does_not_matter(mix):
-    X = mix(40_000, laplace=4, uniform=4).X
-    with threadpool_limits(1):
+    X = mix(40_000, laplace=10, uniform=10).X
+    with own_threads(1):
         alone = fit(X)
-    assert_array_equal(fit(X).components_, alone.components_)
+    with own_threads(8):
+        assert_array_equal(fit(X).components_, alone.components_)
+
+
+def test_sources_that_cannot_fit_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("skunsup._core.data.memory.memory_limit", lambda: 1e8)
+    X = np.broadcast_to(np.float32(1), (10**6, 40))
+    with pytest.raises(MemoryError, match=r"40 sources of 1,000,000 samples.*Lower n_components"):
+        fit(X, whiten=False)
 
 
 def test_verbose_counts_the_passes(mix, capsys):

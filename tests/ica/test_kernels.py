@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import polar
 
 from skunsup._core.data.rows import LocalRows
 from skunsup._ica.contrasts import make_contrast
+from skunsup._ica.densities import POWERS, power_sums
 from skunsup._ica.lbfgs import Memory
+from skunsup._ica.orthogonal import nearest_orthogonal
 from skunsup._ica.signals import Signals
-from skunsup._ica.sources import POWERS, power_sums
 
 pytestmark = pytest.mark.kernels
 
@@ -19,7 +21,8 @@ SHAPES = [
     *[(n, 3, 3) for n in (1, 7, 8, 9, 15, 16, 17, 31, 32, 33, 1023, 1024, 1025, 2100)],
     *[(50, k, k) for k in (1, 2, 5, 6, 7, 12, 13)],
     (50, 7, 1),
-    (40_001, 7, 7),  # Two blocks.
+    (40_001, 7, 7),  # Many parts.
+    (2500, 101, 101),  # Several groups of sources, and tasks that share a part.
 ]
 
 
@@ -50,9 +53,11 @@ def test_newton_step_is_that_of_bfgs_on_the_last_ten_steps(rng, size, n_steps):
     steps = rng.normal(size=(n_steps, size))
     falls = steps * rng.uniform(0.5, 2, steps.shape)
     gradient, curvature = rng.normal(size=size), rng.uniform(0.5, 2, size)
-    memory, inverse = Memory(size), np.diag(1 / curvature)
+    memory, inverse = Memory(), np.diag(1 / curvature)
     for step, fall in zip(steps, falls, strict=True):
         memory.add(step, fall)
+    if n_steps:
+        inverse *= np.clip(steps[-1] @ falls[-1] / (falls[-1] @ inverse @ falls[-1]), 0.3, 5)
     for step, fall in zip(steps[-10:], falls[-10:], strict=True):
         left = np.eye(size) - np.outer(step, fall) / (step @ fall)
         inverse = left @ inverse @ left.T + np.outer(step, step) / (step @ fall)
@@ -60,7 +65,23 @@ def test_newton_step_is_that_of_bfgs_on_the_last_ten_steps(rng, size, n_steps):
 
 
 def test_memory_forgets_all_after_a_step_of_the_wrong_curvature():
-    memory, ones = Memory(3), np.ones(3)
+    memory, ones = Memory(), np.ones(3)
     memory.add(ones, 5 * ones)
     memory.add(ones, -ones)
     assert_allclose(memory.newton_step(ones, 2 * ones), 0.5)
+
+
+@pytest.mark.parametrize("size", [3, 17, 60])
+@pytest.mark.parametrize("smallest", [1, 0.9, 0.1, 1e-3])
+@pytest.mark.parametrize("scale", [1, 1.2, 1e-3, 1e4])
+def test_the_nearest_orthogonal_matrix_is_the_polar_factor(rng, dtype, size, smallest, scale):
+    left, _, right = np.linalg.svd(rng.normal(size=(size, size)))
+    W = (scale * left * np.geomspace(1, smallest, size) @ right).astype(dtype)
+    expected = polar(W.astype(np.float64))[0]
+    assert_allclose(nearest_orthogonal(W), expected, atol=100 * np.finfo(dtype).eps / smallest)
+
+
+@pytest.mark.parametrize("rank", [0, 19])
+def test_a_singular_matrix_is_made_orthogonal_too(dtype, rank):
+    W = nearest_orthogonal(np.diag(np.arange(20) < rank).astype(dtype))
+    assert_allclose(W @ W.T, np.eye(20), atol=1e-6)

@@ -10,9 +10,9 @@ from skunsup._core.simd.jit import kernel
 from skunsup._core.simd.vectors import fma, lanes, load_first, splat, sqrt, total
 from skunsup._ica.signals import SignalBlock, Signals
 
-# The shapes that a density may take. Past 4, one new row beyond the edge would swamp a score.
+# The shapes that a density may take. Past 4, one unusual new row would dominate a score.
 POWERS = np.array([0.5, 1.0, 1.5, 2.0, 3.0, 4.0])
-_FIRST, _SECOND, _FOURTH = 1, 3, 5
+_FIRST, _SECOND, _FOURTH = 1, 3, 5  # The places of these powers.
 _LOG_GAMMAS = np.array([math.lgamma(1 + 1 / power) for power in POWERS])
 
 
@@ -36,7 +36,8 @@ def power_means(signals: Signals, W: NDArray) -> NDArray:
 
 
 def _rotated_power_sums(block: SignalBlock, W: NDArray) -> NDArray:
-    return power_sums(W.astype(block.matrix.dtype) @ block.values)
+    W = W.astype(block.matrix.dtype)
+    return block.sum_over_spans(lambda Z: power_sums(W @ Z))
 
 
 def excess_kurtosis(moments: NDArray) -> NDArray:
