@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any, TypeAlias
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skunsup._core.metrics.pairwise import Metric
 from skunsup._core.metrics.params import fit_metric
-
-Table: TypeAlias = NDArray | sparse.csr_array
 
 
 def steps_of(estimator: BaseEstimator | str | None) -> list[BaseEstimator]:
@@ -78,3 +76,20 @@ def metric_of(clusterer: BaseEstimator, X: ArrayLike) -> Metric:
     if metric == "minkowski" and getattr(clusterer, "p", None) is not None:
         params = {"p": clusterer.p, **params}
     return fit_metric(metric, params, X)
+
+
+def labels_from(clusterer: BaseEstimator, X: ArrayLike | None) -> NDArray:
+    if hasattr(clusterer, "predict"):
+        return np.asarray(clusterer.predict(X))
+    return fitted_rows(clusterer, "labels_", X)
+
+
+def fitted_rows(model: BaseEstimator, attribute: str, X: ArrayLike | None) -> NDArray:
+    """A result that the model has for its training rows only."""
+    rows = getattr(model, attribute)
+    if X is not None and np.shape(X)[0] != len(rows):
+        raise ValueError(
+            f"{type(model).__name__} was fitted on {len(rows)} rows and cannot place others, but "
+            f"X has {np.shape(X)[0]}. Pass the rows that it was fitted on."
+        )
+    return rows

@@ -14,12 +14,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms
 
+from skunsup._core.data.blocks import Table
 from skunsup._core.data.tables import to_table
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
 from skunsup._core.metrics.precomputed import check_distance_matrix
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import own_threads, parallel_ranges
-from skunsup._steps import Table
 
 EUCLIDEAN = Metric("euclidean", {})
 BLOCK_ENTRIES = 2**20  # The most that a thread holds at once.

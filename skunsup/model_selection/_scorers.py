@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, clone
 
+from skunsup._core.data.blocks import Table
 from skunsup._steps import (
-    Table,
     check_clusterer,
     fitted_steps,
     metric_of,

@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_scalar
 
 from skunsup._core.base.randomness import Seed
+from skunsup._core.data.blocks import Table
 from skunsup._core.data.tables import to_table
-from skunsup._steps import Table, fit_through, steps_of, takes_pairs
+from skunsup._steps import fit_through, steps_of, takes_pairs
 from skunsup.model_selection._refit import (
     draw_seeds,
     resampled_rows,

@@ -13,6 +13,8 @@ from skunsup.plot._components import ComponentsDisplay
 from skunsup.plot._dendrogram import DendrogramDisplay
 from skunsup.plot._embedding import EmbeddingDisplay
 from skunsup.plot._gap import GapDisplay
+from skunsup.plot._heatmap import HeatmapDisplay
+from skunsup.plot._profile import ProfileDisplay
 from skunsup.plot._scree import ScreeDisplay
 from skunsup.plot._sensitivity import SensitivityDisplay
 from skunsup.plot._signals import SignalsDisplay
@@ -24,6 +26,8 @@ __all__ = [
     "DendrogramDisplay",
     "EmbeddingDisplay",
     "GapDisplay",
+    "HeatmapDisplay",
+    "ProfileDisplay",
     "ScreeDisplay",
     "SensitivityDisplay",
     "SignalsDisplay",

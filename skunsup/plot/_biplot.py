@@ -1,6 +1,6 @@
 """Rows and features in one picture."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
@@ -11,23 +11,35 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import check_scalar
 
-from skunsup._steps import fitted_steps, is_clusterer, transform_through
-from skunsup.inspection import directions_of, names_entering, numbered_features
-from skunsup.plot._canvas import INK, axes_for
+from skunsup._labels import aligned, index_of
+from skunsup._steps import fitted_steps, is_clusterer, labels_from, transform_through
+from skunsup.inspection._names import column_names_of, names_entering, numbered_features
+from skunsup.inspection._patterns import directions_of
+from skunsup.plot._canvas import INK, FullTicks, axes_for
+from skunsup.plot._coloring import CLUSTER, coloring_of
 from skunsup.plot._groups import PALETTE
 from skunsup.plot._inputs import (
+    RowNames,
+    aligned_options,
+    as_floats,
+    checked_names,
     chosen_pair,
-    column_names_of,
     component_names,
-    labels_from,
     last_reduction,
     plane_of,
     row_names_of,
 )
 from skunsup.plot._placement import NamePlacer
-from skunsup.plot._points import coloring_of, draw_points, height_for, label_plane, name_points
+from skunsup.plot._points import (
+    draw_ellipses,
+    draw_points,
+    height_for,
+    label_plane,
+    max_legend_entries,
+    name_points,
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -64,6 +76,8 @@ class BiplotDisplay:
         Their names, each anchored at its arrow's tip.
     arrow_scale_ : float
         The length on the score axes of a loading of 1.
+    ellipses_ : list of matplotlib Ellipse
+        One for each group of 3 or more rows, if they were asked for. Noise has none.
     ax_ : matplotlib Axes
     figure_ : matplotlib Figure
 
@@ -81,9 +95,9 @@ class BiplotDisplay:
     scores: ArrayLike
     loadings: ArrayLike
     _: KW_ONLY
-    feature_names: Any = None
-    labels: Any = None
-    row_names: Any = None
+    feature_names: Iterable | None = None
+    labels: ArrayLike | None = None
+    row_names: ArrayLike | None = None
     axis_names: Sequence[str] = ("PC1", "PC2")
     legend_title: str | None = None
 
@@ -91,14 +105,15 @@ class BiplotDisplay:
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any,
+        X: ArrayLike,
         ax: Axes | None = None,
         *,
-        labels: Any = None,
-        row_names: Any = None,
-        feature_names: Any = None,
+        labels: ArrayLike | None = None,
+        row_names: RowNames = None,
+        feature_names: Iterable | None = None,
         components: Sequence[int] = (0, 1),
         n_arrows: int = 15,
+        ellipses: bool = False,
         **scatter_kwargs: Any,
     ) -> Self:
         """Draw the biplot of a fitted PCA.
@@ -121,6 +136,9 @@ class BiplotDisplay:
             Which components to draw.
         n_arrows : int, default=15
             How many arrows to draw at most. The longest are kept.
+        ellipses : bool, default=False
+            Draw for each group the ellipse that holds 95% of a normal distribution with its mean
+            and covariance.
         **scatter_kwargs
             Passed to :meth:`matplotlib.axes.Axes.scatter`.
 
@@ -140,13 +158,20 @@ class BiplotDisplay:
             plane_of(scores, pair),
             directions[pair].T,
             feature_names=names_entering(steps[:end], column_names_of(X, feature_names, steps[0])),
-            labels=labels,
+            labels=aligned(labels, index_of(X), "labels"),
             row_names=row_names_of(X, row_names),
             axis_names=[axis_names[i] for i in pair],
-            legend_title="Cluster" if by_cluster else None,
-        ).plot(ax, n_arrows=n_arrows, **scatter_kwargs)
+            legend_title=CLUSTER if by_cluster else None,
+        ).plot(ax, n_arrows=n_arrows, ellipses=ellipses, **aligned_options(scatter_kwargs, X))
 
-    def plot(self, ax: Axes | None = None, *, n_arrows: int = 15, **scatter_kwargs: Any) -> Self:
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        n_arrows: int = 15,
+        ellipses: bool = False,
+        **scatter_kwargs: Any,
+    ) -> Self:
         """Draw the display.
 
         Parameters
@@ -155,6 +180,9 @@ class BiplotDisplay:
             Where to draw; by default, in a new figure.
         n_arrows : int, default=15
             How many arrows to draw at most. The longest are kept.
+        ellipses : bool, default=False
+            Draw for each group the ellipse that holds 95% of a normal distribution with its mean
+            and covariance.
         **scatter_kwargs
             Passed to :meth:`matplotlib.axes.Axes.scatter`, for up to 50,000 rows.
 
@@ -163,17 +191,20 @@ class BiplotDisplay:
         display : BiplotDisplay
         """
         check_scalar(n_arrows, "n_arrows", Integral, min_val=1)
-        scores = check_array(self.scores, dtype=np.float64, input_name="scores")
-        loadings = check_array(self.loadings, dtype=np.float64, input_name="loadings")
-        names = self.feature_names
-        names = numbered_features(len(loadings)) if names is None else list(names)
-        coloring = coloring_of(self.labels, len(scores), self.legend_title)
+        scores = as_floats(self.scores, "scores").astype(np.float64)
+        loadings = as_floats(self.loadings, "loadings").astype(np.float64)
+        names = numbered_features(len(loadings))
+        if self.feature_names is not None:
+            names = checked_names(self.feature_names, len(loadings), "feature_names")
+        row_names = aligned(self.row_names, index_of(self.scores), "row_names")
+        labels = aligned(self.labels, index_of(self.scores), "labels")
+        coloring = coloring_of(labels, len(scores), self.legend_title)
         lengths = np.hypot(*loadings.T)
         longest = np.sort(np.argsort(-lengths, kind="stable")[:n_arrows])
         scale = 0.85 * (np.hypot(*scores.T).max() or 1) / (lengths.max() or 1)
-        side = 6.4 if self.row_names is None else 7.8
+        side = 6.4 if row_names is None else 7.8
         height = height_for(side, np.vstack([scores, scale * loadings[longest]]))
-        ax = axes_for(ax, side + coloring.key_inches(), height)
+        ax = axes_for(ax, side + coloring.key_inches(max_legend_entries(row_names)), height)
 
         color = PALETTE[5] if self.labels is None else INK
         placer = NamePlacer(ax)
@@ -182,15 +213,19 @@ class BiplotDisplay:
             tip = scale * loadings[feature]
             arrow = FancyArrowPatch((0, 0), tuple(tip), arrowstyle="-|>", shrinkA=0, shrinkB=0)
             arrow.set(color=color, linewidth=1.1, mutation_scale=10, zorder=2)
-            self.arrows_.append(ax.add_patch(arrow))
+            ax.add_artist(arrow)  # `add_patch` would count its head, in points, as data.
+            self.arrows_.append(arrow)
             style = {"color": color, "fontsize": 9, "fontweight": "bold"}
-            self.arrow_texts_.append(placer.write(str(names[feature]), tip, lean=tip, **style))
+            self.arrow_texts_.append(placer.write(names[feature], tip, toward=tip, **style))
             placer.avoid(np.linspace(0, tip, 30))
-        ax.update_datalim(1.1 * scale * loadings[longest])
+        ax.update_datalim([(0, 0), *(1.1 * scale * loadings[longest])])
 
-        self.scatter_ = draw_points(ax, scores, coloring.colors, scatter_kwargs)
-        self.texts_ = name_points(placer, scores, self.row_names, coloring.groups)
-        coloring.add_key(ax)
+        self.scatter_ = draw_points(
+            ax, scores, coloring.colors, aligned_options(scatter_kwargs, self.scores)
+        )
+        self.ellipses_ = draw_ellipses(ax, scores, coloring) if ellipses else []
+        self.texts_ = name_points(placer, scores, row_names, coloring.groups)
+        coloring.add_key(ax, max_legend_entries(row_names))
         ax.margins(0.09, 0.06)
         label_plane(ax, self.axis_names)
         add_loading_axes(ax, scale, color)
@@ -206,8 +241,9 @@ def add_loading_axes(ax: Axes, scale: float, color: str) -> None:
     top = ax.secondary_xaxis("top", functions=functions)
     right = ax.secondary_yaxis("right", functions=functions)
     top.set_xlabel("Loading", color=color)
-    for axis in (top, right):
-        axis.tick_params(colors=color, labelsize=8)
+    for axis in (top.xaxis, right.yaxis):
+        axis.set_tick_params(colors=color, labelsize=8)
+        axis.set_major_formatter(FullTicks())
     if legend := ax.get_legend():
         legend.borderaxespad = 3.5  # Clear of the right-hand ticks.
         legend.set_loc("center left")

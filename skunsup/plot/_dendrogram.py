@@ -1,18 +1,19 @@
 """The tree of a hierarchical clustering."""
 
+import operator
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from numpy.typing import ArrayLike, NDArray
-from scipy.cluster.hierarchy import is_valid_linkage
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
+from skunsup._labels import aligned, index_of, name_text
 from skunsup._steps import fitted_steps
 from skunsup.plot._canvas import (
     AS_TYPED,
@@ -23,23 +24,21 @@ from skunsup.plot._canvas import (
     points_across,
     size_to_fit,
 )
-from skunsup.plot._groups import groups_of, title_of
-from skunsup.plot._inputs import as_names, name_text, row_names_of
-from skunsup.plot._points import Coloring
+from skunsup.plot._coloring import CLUSTER, Coloring, coloring_of
+from skunsup.plot._inputs import RowNames, as_names, row_names_of
+from skunsup.plot._tree import (
+    branches_above,
+    checked_linkage,
+    fold_upward,
+    linkage_of,
+    node_sizes,
+    top_leaves,
+)
 
 MAX_ROWS_IN_FULL = 100
 LEAVES_WHEN_TRUNCATED = 40
 MAX_NAMED_LEAVES = 300
 MIXED = -1
-
-
-class Tree(NamedTuple):
-    """SciPy's numbering: the rows are the first nodes, and each merge makes one more."""
-
-    children: list[list[int]]
-    heights: NDArray  # For every node, as are the next two.
-    sizes: list[int]
-    groups: list[int]  # The group that all of a node's rows share, or MIXED.
 
 
 @dataclass(eq=False, repr=False)
@@ -51,7 +50,8 @@ class DendrogramDisplay:
     linkage_matrix : array-like of shape (n_samples - 1, 4)
         The tree, in SciPy's format.
     labels : array-like of shape (n_samples,), default=None
-        What to colour by. A branch is coloured if all its rows have one label.
+        What to colour by. A branch is coloured if all its rows have one label, or for measurements
+        by their mean.
     row_names : array-like of shape (n_samples,), default=None
         The names of the leaves; by default, their row numbers.
     cut_height : float, default=None
@@ -84,8 +84,8 @@ class DendrogramDisplay:
 
     linkage_matrix: ArrayLike
     _: KW_ONLY
-    labels: Any = None
-    row_names: Any = None
+    labels: ArrayLike | None = None
+    row_names: ArrayLike | None = None
     cut_height: float | None = None
     legend_title: str | None = None
 
@@ -93,11 +93,11 @@ class DendrogramDisplay:
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any = None,
+        X: ArrayLike | None = None,
         ax: Axes | None = None,
         *,
-        labels: Any = None,
-        row_names: Any = None,
+        labels: ArrayLike | None = None,
+        row_names: RowNames = None,
         max_leaves: int | None = None,
         orientation: str = "vertical",
     ) -> Self:
@@ -128,20 +128,12 @@ class DendrogramDisplay:
         display : DendrogramDisplay
         """
         model = fitted_steps(estimator)[-1]
-        if not hasattr(model, "children_"):
-            raise TypeError(f"{type(model).__name__} builds no tree. Pass a LinkageClustering.")
-        if len(getattr(model, "distances_", ())) < model.n_leaves_ - 1:
-            raise ValueError(
-                f"This {type(model).__name__} did not keep the heights of all its merges. "
-                "Fit it with compute_distances=True and compute_full_tree=True."
-            )
-        tree = tree_of(model.children_, model.distances_, model.labels_)
         return cls(
-            np.column_stack([model.children_, model.distances_, tree.sizes[model.n_leaves_ :]]),
-            labels=model.labels_ if labels is None else labels,
+            linkage_of(model),
+            labels=model.labels_ if labels is None else aligned(labels, index_of(X), "labels"),
             row_names=row_names_of(X, row_names, any_index=True),
             cut_height=height_of_cut(model),
-            legend_title="Cluster" if labels is None else None,
+            legend_title=CLUSTER if labels is None else None,
         ).plot(ax, max_leaves=max_leaves, orientation=orientation)
 
     def plot(
@@ -170,27 +162,25 @@ class DendrogramDisplay:
         """
         if orientation not in ("vertical", "horizontal"):
             raise ValueError(f"orientation={orientation!r}: use 'vertical' or 'horizontal'.")
-        merges = np.asarray(self.linkage_matrix, dtype=np.float64)
-        is_valid_linkage(merges, throw=True, name="linkage_matrix")
+        merges = checked_linkage(self.linkage_matrix, "linkage_matrix")
         n_rows = len(merges) + 1
-        groups = groups_of(np.zeros(n_rows) if self.labels is None else self.labels, n_rows)
-        tree = tree_of(merges[:, :2], merges[:, 2], groups.codes)
         upright = orientation == "vertical"
-        room = points_across(ax)[0 if upright else 1] if isinstance(ax, Axes) else np.inf
-        leaves = top_leaves(tree, self._count_leaves(merges[:, 2], max_leaves, room))
-        names = self._leaf_names(tree, leaves) if len(leaves) <= MAX_NAMED_LEAVES else []
-        colors = np.vstack([groups.colors, to_rgb("#777777")])  # MIXED picks the last.
-        title = self.legend_title or title_of(self.labels)
-        key = Coloring(colors, groups if len(groups.names) > 1 else None, title=title)
+        length = points_across(ax)[0 if upright else 1] if isinstance(ax, Axes) else np.inf
+        leaves = top_leaves(merges, self._count_leaves(merges[:, 2], max_leaves, length))
+        names = self._leaf_names(merges, leaves) if len(leaves) <= MAX_NAMED_LEAVES else []
+        key = coloring_of(self.labels, n_rows, self.legend_title)
+        colors = node_colors(merges, key)
+        if key.groups is not None and len(key.groups.names) == 1:
+            key = key._replace(groups=None)
 
         along = max(4, 0.14 * len(names) + 0.8) if names else 8
         across = 3.8 + longest_inches(names)
         width, height = (along, across) if upright else (across + 0.7, along)
         ax = axes_for(ax, width + key.key_inches(), height)
-        branches, nodes = branches_above(tree, leaves)
+        branches, nodes = branches_above(merges, leaves, range(len(leaves)))
         self.lines_ = LineCollection(
             list(branches if upright else branches[..., ::-1]),
-            colors=colors[[tree.groups[node] for node in nodes]],
+            colors=colors[nodes],
             linewidths=1.3 if names else 0.5,
             clip_on=False,
         )
@@ -199,7 +189,7 @@ class DendrogramDisplay:
         if self.cut_height is not None:
             draw_line = ax.axhline if upright else ax.axvline
             self.cut_line_ = draw_line(self.cut_height, color=INK, linestyle="--", linewidth=0.8)
-        top = 1.03 * max(tree.heights.max(), self.cut_height or 0) or 1
+        top = 1.03 * max(merges[:, 2].max(), self.cut_height or 0) or 1
         label_axes(ax, names, len(leaves), top, upright=upright)
         if len(leaves) < n_rows:
             (ax.set_xlabel if upright else ax.set_ylabel)("In brackets: the rows in a branch")
@@ -207,29 +197,36 @@ class DendrogramDisplay:
         self.leaves_, self.ax_, self.figure_ = np.array(leaves), ax, ax.figure
         return self
 
-    def _count_leaves(self, heights: NDArray, max_leaves: int | None, room: float) -> int:
+    def _count_leaves(self, heights: NDArray, max_leaves: int | None, length: float) -> int:
         n_rows = len(heights) + 1
         if max_leaves is not None:
             return min(check_scalar(max_leaves, "max_leaves", Integral, min_val=2), n_rows)
         if n_rows <= MAX_ROWS_IN_FULL:
             return n_rows
         at_cut = 1 if self.cut_height is None else 1 + (heights > self.cut_height).sum()
-        legible = np.clip(room / (NAME_SIZE + 1), 2, LEAVES_WHEN_TRUNCATED)
+        legible = np.clip(length / (NAME_SIZE + 1), 2, LEAVES_WHEN_TRUNCATED)
         return int(np.clip(at_cut, legible, MAX_ROWS_IN_FULL))
 
-    def _leaf_names(self, tree: Tree, leaves: list[int]) -> list[str]:
-        n_rows = len(tree.children) + 1
+    def _leaf_names(self, merges: NDArray, leaves: list[int]) -> list[str]:
+        n_rows, sizes = len(merges) + 1, node_sizes(merges)
         names = range(n_rows) if self.row_names is None else as_names(self.row_names, n_rows)
-        return [name_text(names[i]) if i < n_rows else f"({tree.sizes[i]:,})" for i in leaves]
+        return [name_text(names[i]) if i < n_rows else f"({sizes[i]:,})" for i in leaves]
 
 
-def tree_of(children: NDArray, heights: NDArray, codes: NDArray) -> Tree:
-    pairs = children.astype(np.intp).tolist()
-    sizes, groups = [1] * len(codes), codes.tolist()
-    for left, right in pairs:
-        sizes.append(sizes[left] + sizes[right])
-        groups.append(groups[left] if groups[left] == groups[right] else MIXED)
-    return Tree(pairs, np.concatenate([np.zeros(len(codes)), heights]), sizes, groups)
+def node_colors(merges: NDArray, coloring: Coloring) -> NDArray:
+    """The colour of the group that a node's rows share, or of their mean measurement."""
+    if coloring.scale is not None:
+        values = coloring.scale.values
+        known = np.isfinite(values)
+        sums, counts = (
+            np.array(fold_upward(merges, each.tolist(), operator.add), dtype=np.float64)
+            for each in (np.where(known, values, 0), known.astype(int))
+        )
+        return coloring.scale.colors_of(sums / np.where(counts > 0, counts, np.nan))
+    if coloring.groups is None:
+        return np.broadcast_to(coloring.colors[0], (2 * len(merges) + 1, 3))
+    codes = fold_upward(merges, coloring.groups.codes.tolist(), lambda a, b: a if a == b else MIXED)
+    return np.vstack([coloring.groups.colors, to_rgb("#777777")])[codes]  # MIXED picks the last.
 
 
 def height_of_cut(model: BaseEstimator) -> float | None:
@@ -239,32 +236,6 @@ def height_of_cut(model: BaseEstimator) -> float | None:
     if model.distance_threshold is not None and low <= model.distance_threshold <= high < np.inf:
         return model.distance_threshold
     return float(low + high) / 2 if low <= high < np.inf else None
-
-
-def top_leaves(tree: Tree, n_leaves: int) -> list[int]:
-    """The nodes that remain when the last merges are undone, from left to right."""
-    n_rows, n_nodes = len(tree.children) + 1, len(tree.sizes)
-    leaves, stack = [], [n_nodes - 1]
-    while stack:
-        node = stack.pop()
-        if node > n_nodes - n_leaves:
-            stack += reversed(tree.children[node - n_rows])
-        else:
-            leaves.append(node)
-    return leaves
-
-
-def branches_above(tree: Tree, leaves: list[int]) -> tuple[NDArray, list[int]]:
-    """The corners of each branch as (position, height), and the node that it rises from."""
-    n_rows, n_nodes = len(tree.children) + 1, len(tree.sizes)
-    feet = {leaf: (float(position), 0.0) for position, leaf in enumerate(leaves)}
-    branches, nodes = [], []
-    for parent in range(n_nodes - len(leaves) + 1, n_nodes):
-        pair, height = tree.children[parent - n_rows], tree.heights[parent]
-        feet[parent] = ((feet[pair[0]][0] + feet[pair[1]][0]) / 2, height)
-        branches += [[feet[child], (feet[child][0], height), feet[parent]] for child in pair]
-        nodes += pair
-    return np.reshape(branches, (-1, 3, 2)), nodes
 
 
 def label_axes(ax: Axes, names: list[str], n_leaves: int, top: float, *, upright: bool) -> None:

@@ -1,6 +1,6 @@
 """A map of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -8,27 +8,38 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
 
 from skunsup import DeflationPCA
+from skunsup._labels import aligned, index_of
 from skunsup._steps import (
+    fitted_rows,
     fitted_steps,
     is_clusterer,
+    labels_from,
     takes_pairs,
     transform_through,
 )
-from skunsup.inspection import names_entering
+from skunsup.inspection._names import column_names_of, names_entering, numbered_features
 from skunsup.plot._canvas import axes_for
+from skunsup.plot._coloring import CLUSTER, coloring_of
 from skunsup.plot._inputs import (
+    RowNames,
+    aligned_options,
+    as_floats,
     chosen_pair,
     component_names,
-    fitted_rows,
-    labels_from,
     plane_of,
     row_names_of,
 )
 from skunsup.plot._placement import NamePlacer
-from skunsup.plot._points import coloring_of, draw_points, height_for, label_plane, name_points
+from skunsup.plot._points import (
+    draw_ellipses,
+    draw_points,
+    height_for,
+    label_plane,
+    max_legend_entries,
+    name_points,
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -43,8 +54,9 @@ class EmbeddingDisplay:
     embedding : array-like of shape (n_samples, 2)
         The rows' coordinates.
     labels : array-like of shape (n_samples,), default=None
-        What to colour by. Missing values and -1 are grey. Floats with more than 20 distinct values
-        get a colour bar.
+        What to colour by. Missing values and -1 are grey. More than 20 distinct numbers or dates
+        get a colour bar, unless they are categorical or number up to 60 clusters from 0 or 1. A
+        Series is matched to a frame by its index.
     row_names : array-like of shape (n_samples,), default=None
         Names to write beside the points; an empty one is skipped. Of more than 100, only the 20
         farthest from the middle are written.
@@ -59,6 +71,8 @@ class EmbeddingDisplay:
         The points, or the image of their density.
     texts_ : list of matplotlib Text
         The names of the rows.
+    ellipses_ : list of matplotlib Ellipse
+        One for each group of 3 or more rows, if they were asked for. Noise has none.
     ax_ : matplotlib Axes
     figure_ : matplotlib Figure
 
@@ -74,8 +88,8 @@ class EmbeddingDisplay:
 
     embedding: ArrayLike
     _: KW_ONLY
-    labels: Any = None
-    row_names: Any = None
+    labels: ArrayLike | None = None
+    row_names: ArrayLike | None = None
     axis_names: Sequence[str] = ("", "")
     legend_title: str | None = None
 
@@ -83,12 +97,13 @@ class EmbeddingDisplay:
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any = None,
+        X: ArrayLike | None = None,
         ax: Axes | None = None,
         *,
-        labels: Any = None,
-        row_names: Any = None,
+        labels: ArrayLike | None = None,
+        row_names: RowNames = None,
         components: Sequence[int] = (0, 1),
+        ellipses: bool = False,
         **scatter_kwargs: Any,
     ) -> Self:
         """Draw the rows as a fitted model sees them.
@@ -109,6 +124,9 @@ class EmbeddingDisplay:
             By default a short frame's index, unless of integers. True takes any, and False none.
         components : pair of int, default=(0, 1)
             Which coordinates to draw.
+        ellipses : bool, default=False
+            Draw for each group the ellipse that holds 95% of a normal distribution with its mean
+            and covariance.
         **scatter_kwargs
             Passed to :meth:`matplotlib.axes.Axes.scatter`.
 
@@ -120,32 +138,44 @@ class EmbeddingDisplay:
         *earlier, model = steps
         if X is None and not hasattr(model, "embedding_"):
             raise ValueError(f"{type(model).__name__} keeps no embedding_. Pass the rows as X.")
-        seen = None if X is None else transform_through(earlier, X)
+        transformed = None if X is None else transform_through(earlier, X)
         by_cluster = labels is None and is_clusterer(model)
         if is_clusterer(model):
-            coordinates, names = view_of_input(steps, seen, max(np.max(components) + 1, 2))
+            coordinates, names = view_of_input(
+                steps,
+                transformed,
+                column_names_of(X, None, steps[0]),
+                max(np.max(components) + 1, 2),
+            )
         else:
             if X is not None and hasattr(model, "transform"):
-                coordinates = model.transform(seen)
+                coordinates = model.transform(transformed)
             else:
-                coordinates = fitted_rows(model, "embedding_", seen)
+                coordinates = fitted_rows(model, "embedding_", transformed)
             names = component_names(model, coordinates.shape[1])
         pair = chosen_pair(components, coordinates.shape[1])
         return cls(
             plane_of(coordinates, pair),
-            labels=labels_from(model, seen) if by_cluster else labels,
+            labels=labels_from(model, transformed)
+            if by_cluster
+            else aligned(labels, index_of(X), "labels"),
             row_names=row_names_of(X, row_names),
             axis_names=[names[i] for i in pair],
-            legend_title="Cluster" if by_cluster else None,
-        ).plot(ax, **scatter_kwargs)
+            legend_title=CLUSTER if by_cluster else None,
+        ).plot(ax, ellipses=ellipses, **aligned_options(scatter_kwargs, X))
 
-    def plot(self, ax: Axes | None = None, **scatter_kwargs: Any) -> Self:
+    def plot(
+        self, ax: Axes | None = None, *, ellipses: bool = False, **scatter_kwargs: Any
+    ) -> Self:
         """Draw the display.
 
         Parameters
         ----------
         ax : matplotlib Axes, default=None
             Where to draw; by default, in a new figure.
+        ellipses : bool, default=False
+            Draw for each group the ellipse that holds 95% of a normal distribution with its mean
+            and covariance.
         **scatter_kwargs
             Passed to :meth:`matplotlib.axes.Axes.scatter`, for up to 50,000 rows.
 
@@ -153,34 +183,43 @@ class EmbeddingDisplay:
         -------
         display : EmbeddingDisplay
         """
-        points = check_array(self.embedding, dtype=np.float64, input_name="embedding")
+        points = as_floats(self.embedding, "embedding").astype(np.float64)
         if points.shape[1] != 2:
             raise ValueError(f"embedding has {points.shape[1]} columns. Give the 2 to draw.")
-        coloring = coloring_of(self.labels, len(points), self.legend_title)
-        side = 5.5 if self.row_names is None else 7
-        ax = axes_for(ax, side + coloring.key_inches(), height_for(side, points))
-        self.scatter_ = draw_points(ax, points, coloring.colors, scatter_kwargs)
-        self.texts_ = name_points(NamePlacer(ax), points, self.row_names, coloring.groups)
-        coloring.add_key(ax)
+        row_names = aligned(self.row_names, index_of(self.embedding), "row_names")
+        labels = aligned(self.labels, index_of(self.embedding), "labels")
+        coloring = coloring_of(labels, len(points), self.legend_title)
+        side = 5.5 if row_names is None else 7
+        ax = axes_for(
+            ax, side + coloring.key_inches(max_legend_entries(row_names)), height_for(side, points)
+        )
+        self.scatter_ = draw_points(
+            ax, points, coloring.colors, aligned_options(scatter_kwargs, self.embedding)
+        )
+        self.ellipses_ = draw_ellipses(ax, points, coloring) if ellipses else []
+        self.texts_ = name_points(NamePlacer(ax), points, row_names, coloring.groups)
+        coloring.add_key(ax, max_legend_entries(row_names))
         ax.margins(0.08 if self.texts_ else 0.04)
         label_plane(ax, self.axis_names)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
 
-def view_of_input(steps: list[BaseEstimator], X: Any, n_axes: int) -> tuple[NDArray, list[str]]:
+def view_of_input(
+    steps: list[BaseEstimator], X: ArrayLike | None, columns: Iterable | None, n_axes: int
+) -> tuple[NDArray, list[str]]:
     """Coordinates for the rows that a clusterer was given, and the names of their axes."""
     if takes_pairs(steps[-1]):
         raise ValueError(
             "The clusterer takes a precomputed matrix, which has no coordinates. "
             "Draw an embedding of the rows, and pass the clusters as labels=."
         )
-    X = check_array(X, accept_sparse="csr", ensure_all_finite="allow-nan", input_name="X")
-    width = X.shape[1]
+    rows = as_floats(X, "X", accept_sparse="csr", ensure_all_finite="allow-nan")
+    width = rows.shape[1]
     if len(steps) > 1 and any(hasattr(steps[-2], mark) for mark in ("components_", "embedding_")):
-        return X, component_names(steps[-2], width)
+        return rows, component_names(steps[-2], width)
     if width <= n_axes:
-        names = names_entering(steps, None)
-        return X, [f"x{i}" for i in range(width)] if names is None else list(names)
+        names = names_entering(steps, columns)
+        return rows, list(numbered_features(width) if names is None else names)
     pca = DeflationPCA(n_axes, random_state=0)
-    return np.asarray(pca.fit_transform(X)), component_names(pca, n_axes)
+    return np.asarray(pca.fit_transform(rows)), component_names(pca, n_axes)

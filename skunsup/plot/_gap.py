@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from skunsup.model_selection import GapResult, gap_statistic
@@ -45,7 +46,7 @@ class GapDisplay:
 
     @classmethod
     def from_estimator(
-        cls, estimator: BaseEstimator, X: Any, ax: Axes | None = None, **options: Any
+        cls, estimator: BaseEstimator, X: ArrayLike, ax: Axes | None = None, **options: Any
     ) -> Self:
         """Compute the gap statistic and draw it.
 

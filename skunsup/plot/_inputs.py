@@ -1,27 +1,41 @@
 """Read from estimators and frames what the displays need."""
 
-from collections.abc import Sequence
-from numbers import Integral
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
+from skunsup._core.data.frames import is_frame
+from skunsup._core.data.tables import to_table
+from skunsup._labels import aligned, check_one_each, index_of
 from skunsup._steps import is_clusterer
-from skunsup.plot._groups import check_one_each, is_missing
+from skunsup.inspection._names import as_text
 
 MAX_ROW_NAMES = 100
+RowNames = ArrayLike | bool | None
 
 
-def row_names_of(X: Any, given: Any, *, any_index: bool = False) -> Any:
+def as_floats(values: object, name: str, **options: object) -> Any:
+    """scikit-learn's `check_array`, for frames with any column names too."""
+    table = to_table(values) if is_frame(values) else values
+    return check_array(table, dtype=[np.float64, np.float32], input_name=name, **options)
+
+
+def aligned_options(options: Mapping[str, Any], table: object) -> dict[str, Any]:
+    """Options such as colours and sizes, with any Series among them in the order of the table."""
+    return {name: aligned(value, index_of(table), name) for name, value in options.items()}
+
+
+def row_names_of(X: object, given: RowNames, *, any_index: bool = False) -> ArrayLike | None:
     """The given names, or else a frame's index. By default, only a short one that holds names."""
+    index = index_of(X)
     if given is not None and given is not True:
-        return None if given is False else given
-    index: Any = getattr(X, "index", None)
-    if not hasattr(index, "dtype"):
+        return None if given is False else aligned(given, index, "row_names")
+    if index is None:
         return None
     if not (any_index or given) and (index.dtype.kind in "iu" or len(index) > MAX_ROW_NAMES):
         return None
@@ -34,34 +48,11 @@ def as_names(names: Any, n_rows: int) -> NDArray:
     return np.fromiter(names, dtype=object, count=n_rows)
 
 
-def name_text(name: Any) -> str:
-    if isinstance(name, tuple):  # From a MultiIndex.
-        return ", ".join(map(str, name))
-    return "" if is_missing(name) else str(name)
-
-
-def column_names_of(X: Any, given: Any, model: BaseEstimator) -> Any:
-    """The given names, or else those of a frame that the model did not see in `fit`."""
-    if given is not None or hasattr(model, "feature_names_in_"):
-        return given
-    return getattr(X, "columns", None)
-
-
-def labels_from(clusterer: BaseEstimator, X: Any) -> NDArray:
-    if hasattr(clusterer, "predict"):
-        return np.asarray(clusterer.predict(X))
-    return fitted_rows(clusterer, "labels_", X)
-
-
-def fitted_rows(model: BaseEstimator, attribute: str, X: Any) -> NDArray:
-    """A result that the model has for its training rows only."""
-    rows = getattr(model, attribute)
-    if X is not None and np.shape(X)[0] != len(rows):
-        raise ValueError(
-            f"{type(model).__name__} was fitted on {len(rows)} rows and cannot place others, but "
-            f"X has {np.shape(X)[0]}. Pass the rows that it was fitted on."
-        )
-    return rows
+def checked_names(names: Iterable, count: int, parameter: str) -> NDArray:
+    texts = as_text(names)
+    if len(texts) != count:
+        raise ValueError(f"{parameter} has {len(texts)} entries. Give one for each of {count}.")
+    return texts
 
 
 def last_reduction(steps: Sequence[BaseEstimator], attribute: str) -> int:
@@ -75,9 +66,9 @@ def last_reduction(steps: Sequence[BaseEstimator], attribute: str) -> int:
     )
 
 
-def chosen(components: Any, n_components: int) -> NDArray:
+def chosen(components: int | Sequence[int], n_components: int) -> NDArray:
     """Checked positions, from a list of them or from a count of the first few."""
-    if isinstance(components, Integral):
+    if isinstance(components, int | np.integer):
         components = range(min(int(components), n_components))
     positions = np.asarray(components)
     is_list = positions.ndim == 1 and positions.size > 0 and positions.dtype.kind in "iu"
@@ -89,7 +80,7 @@ def chosen(components: Any, n_components: int) -> NDArray:
     return positions
 
 
-def chosen_pair(components: Any, n_components: int) -> NDArray:
+def chosen_pair(components: Sequence[int], n_components: int) -> NDArray:
     if np.shape(components) != (2,):
         raise ValueError(f"components={components!r} is not a pair. Give two, such as (0, 1).")
     if n_components < 2:
@@ -97,8 +88,8 @@ def chosen_pair(components: Any, n_components: int) -> NDArray:
     return chosen(components, n_components)
 
 
-def plane_of(coordinates: Any, pair: NDArray) -> NDArray:
-    plane = check_array(coordinates, accept_sparse="csr")[:, pair]
+def plane_of(coordinates: ArrayLike, pair: NDArray) -> NDArray:
+    plane = as_floats(coordinates, "X", accept_sparse="csr")[:, pair]
     return plane.toarray() if sparse.issparse(plane) else plane
 
 

@@ -2,73 +2,35 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
-from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PathCollection
-from matplotlib.colors import Normalize, to_rgb
-from numpy.typing import NDArray
+from matplotlib.patches import Ellipse
+from matplotlib.text import Annotation
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import chi2
 
-from skunsup.plot._canvas import AS_TYPED, add_legend, longest_inches, points_across
-from skunsup.plot._groups import (
-    GREY,
-    MAX_LEGEND_ENTRIES,
-    PALETTE,
-    Groups,
-    check_one_each,
-    groups_of,
-    is_measurement,
-    title_of,
-)
-from skunsup.plot._inputs import MAX_ROW_NAMES, as_names, name_text
+from skunsup._labels import name_text
+from skunsup.plot._canvas import AS_TYPED, LEGEND_ROWS, points_across
+from skunsup.plot._coloring import MAX_LEGEND_ENTRIES, Coloring
+from skunsup.plot._groups import Groups
+from skunsup.plot._inputs import MAX_ROW_NAMES, as_names
 from skunsup.plot._placement import NamePlacer
 
 MAX_MARKERS = 50_000
 OUTLYING_ROW_NAMES = 20
-GROUPS_NAMED_IN_PLACE = range(7, 61)  # More than colour alone tells apart, and few enough to fit.
+MAX_GROUPS_BY_COLOR = 6  # More are hard to tell apart, so they are also named where they lie.
+MAX_OBSTACLES = 3_000
+ELLIPSE_LEVEL = 0.95
 
 
-class Coloring(NamedTuple):
-    """Each row's colour, and the groups or the scale that explain it."""
-
-    colors: NDArray
-    groups: Groups | None = None
-    scale: ScalarMappable | None = None
-    title: str | None = None
-
-    @property
-    def has_legend(self) -> bool:
-        return self.groups is not None and len(self.groups.names) <= MAX_LEGEND_ENTRIES
-
-    def key_inches(self) -> float:
-        if self.groups is not None and self.has_legend:
-            return 0.5 + longest_inches([*self.groups.names, self.title or ""], 9)
-        return 0 if self.scale is None else 0.9
-
-    def add_key(self, ax: Axes) -> None:
-        if self.groups is not None and self.has_legend:
-            add_legend(ax, self.groups.names, self.groups.colors, self.title)
-        elif self.scale is not None:
-            bar = ax.figure.colorbar(self.scale, ax=ax, shrink=0.8, aspect=30)
-            bar.set_label(self.title or "", parse_math=False)
-
-
-def coloring_of(labels: Any, n_rows: int, title: str | None) -> Coloring:
-    if labels is None:
-        return Coloring(np.broadcast_to(to_rgb(PALETTE[0]), (n_rows, 3)))
-    check_one_each(labels, "labels", n_rows)
-    if is_measurement(labels):
-        values = np.ma.masked_invalid(np.asarray(labels))
-        colormap = mpl.colormaps["viridis"].with_extremes(bad=GREY)
-        scale = ScalarMappable(Normalize(values.min(), values.max()), colormap)
-        return Coloring(scale.to_rgba(values)[:, :3], scale=scale, title=title or title_of(labels))
-    groups = groups_of(labels, n_rows)
-    return Coloring(groups.colors[groups.codes], groups, title=title or title_of(labels))
+def max_legend_entries(row_names: ArrayLike | None) -> int:
+    """A long legend is needed only where the rows' names take the place of the groups'."""
+    return LEGEND_ROWS if row_names is None else MAX_LEGEND_ENTRIES
 
 
 def height_for(width: float, points: NDArray) -> float:
@@ -112,8 +74,8 @@ def draw_density(ax: Axes, points: NDArray, colors: NDArray) -> Artist:
     image = np.empty((side**2, 4))
     for channel in range(3):
         image[:, channel] = np.bincount(cells, colors[:, channel], side**2) / counts.clip(min=1)
-    crowding = np.log(counts.clip(min=1)) / np.log(max(np.quantile(counts[counts > 0], 0.99), 2))
-    image[:, 3] = np.where(counts > 0, 0.35 + 0.65 * crowding, 0)
+    density = np.log(counts.clip(min=1)) / np.log(max(np.quantile(counts[counts > 0], 0.99), 2))
+    image[:, 3] = np.where(counts > 0, 0.35 + 0.65 * density, 0)
     extent = (low[0], low[0] + span[0], low[1], low[1] + span[1])
     ax.use_sticky_edges = False
     artist = ax.imshow(
@@ -123,30 +85,63 @@ def draw_density(ax: Axes, points: NDArray, colors: NDArray) -> Artist:
     return artist
 
 
-def name_points(placer: NamePlacer, points: NDArray, row_names: Any, groups: Groups | None) -> list:
+def draw_ellipses(ax: Axes, points: NDArray, coloring: Coloring) -> list[Ellipse]:
+    """For each group of 3 or more rows, (x - mean)' inv(cov) (x - mean) = chi2(2).ppf(level)."""
+    if coloring.scale is not None:
+        raise ValueError(
+            "ellipses=True needs groups, but the labels are measurements. "
+            "Cut them into bins, or pass them as a categorical."
+        )
+    groups = coloring.groups or Groups(np.zeros(len(points), int), [""], coloring.colors[:1])
+    ellipses = []
+    for members, color, is_grey in zip(
+        split(points, groups), groups.colors, groups.is_grey, strict=True
+    ):
+        if len(members) >= 3 and not is_grey:
+            variances, axes = np.linalg.eigh(np.cov(members.T))
+            minor, major = 2 * np.sqrt(chi2.ppf(ELLIPSE_LEVEL, 2) * variances.clip(min=0))
+            angle = np.degrees(np.arctan2(axes[1, 1], axes[0, 1]))
+            ellipse = Ellipse(tuple(members.mean(axis=0)), major, minor, angle=angle)
+            ellipse.set(edgecolor=color, facecolor=(*color, 0.06), linewidth=1.2, zorder=1.5)
+            ax.add_patch(ellipse)
+            ellipses.append(ellipse)
+    return ellipses
+
+
+def split(points: NDArray, groups: Groups) -> list[NDArray]:
+    """Each group's points."""
+    by_group = points[np.argsort(groups.codes, kind="stable")]
+    return np.split(by_group, np.bincount(groups.codes).cumsum()[:-1])
+
+
+def name_points(
+    placer: NamePlacer, points: NDArray, row_names: ArrayLike | None, groups: Groups | None
+) -> list[Annotation]:
     """Write the names of the groups and the rows, and return the texts of the rows."""
-    if len(points) <= 3 * MAX_ROW_NAMES:
+    if row_names is None and groups is not None and len(groups.names) > MAX_GROUPS_BY_COLOR:
+        name_groups(placer, points, groups)
+    elif len(points) <= 3 * MAX_ROW_NAMES:
         placer.avoid(points)
     if row_names is None:
-        if groups is not None and len(groups.names) in GROUPS_NAMED_IN_PLACE:
-            name_groups(placer, points, groups)
         return []
     names = as_names(row_names, len(points))
     farthest_first = np.argsort(-np.hypot(*(points - np.median(points, axis=0)).T))
     rows = list(islice((row for row in farthest_first if name_text(names[row])), MAX_ROW_NAMES + 1))
     if len(rows) > MAX_ROW_NAMES:
         rows = rows[:OUTLYING_ROW_NAMES]
-    # The crowded middle chooses first.
+    # Names near the middle have the fewest free places, so they are placed first.
     texts = {row: placer.write(name_text(names[row]), points[row]) for row in reversed(rows)}
     return [texts[row] for row in sorted(texts)]
 
 
 def name_groups(placer: NamePlacer, points: NDArray, groups: Groups) -> None:
-    for code, name in enumerate(groups.names):
-        if not groups.is_grey[code]:
-            members = points[groups.codes == code]
-            # A member, since the median of a group in two parts may lie between them.
-            middle = members[np.abs(members - np.median(members, axis=0)).sum(axis=1).argmin()]
-            plate = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.75, "linewidth": 0}
-            lean = None if len(members) > 10 else (0, 1)  # It would hide a small group.
-            placer.write(name, middle, lean=lean, fontsize=9, fontweight="bold", bbox=plate)
+    """Name the largest groups, each where it covers only a small share of any group."""
+    members = split(points, groups)
+    largest = np.argsort([-len(each) for each in members], kind="stable")
+    named = np.sort(largest[~groups.is_grey[largest]][:MAX_ROW_NAMES])
+    for code in named:
+        sample = members[code][:: 1 + len(members[code]) * len(named) // MAX_OBSTACLES]
+        placer.avoid(sample, share=1 / len(sample))
+        # A member, since the median of a group in two parts may lie between them.
+        middle = sample[np.abs(sample - np.median(sample, axis=0)).sum(axis=1).argmin()]
+        placer.write(groups.names[code], middle, toward=None, fontsize=9, fontweight="bold")

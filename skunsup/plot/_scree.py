@@ -49,7 +49,7 @@ class ScreeDisplay:
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any = None,
+        X: object = None,
         ax: Axes | None = None,
         *,
         cumulative: bool = True,

@@ -1,11 +1,13 @@
 """The agreement between clusterings as a heat map."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from skunsup.model_selection import SensitivityResult, cluster_sensitivity
@@ -52,8 +54,8 @@ class SensitivityDisplay:
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any,
-        param_grid: Any,
+        X: ArrayLike,
+        param_grid: Mapping[str, Any] | Sequence[Mapping[str, Any]],
         ax: Axes | None = None,
         **options: Any,
     ) -> Self:
@@ -97,8 +99,8 @@ class SensitivityDisplay:
         self.image_ = ax.imshow(agreement, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         ax.figure.colorbar(self.image_, ax=ax, aspect=25, pad=0.03, label="Adjusted Rand index")
 
-        room = min(points_across(ax))
-        size = size_to_fit(count, room)
+        length = min(points_across(ax))
+        size = size_to_fit(count, length)
         ax.set_yticks(range(count), names, fontsize=size, **AS_TYPED)
         ax.set_xticks(range(count), [f"({i})" for i in range(count)], fontsize=size)
         ax.tick_params(length=0)
@@ -108,7 +110,7 @@ class SensitivityDisplay:
         if count <= MAX_SETTINGS_WITH_VALUES:
             for (row, column), value in np.ndenumerate(agreement):
                 text = ax.text(column, row, f"{value:z.2f}", ha="center", va="center")
-                text.set(size=size_to_fit(2.6 * count, room), color="w" if value > 0.6 else "k")
+                text.set(size=size_to_fit(2.6 * count, length), color="w" if value > 0.6 else "k")
                 self.texts_.append(text)
         self.ax_, self.figure_ = ax, ax.figure
         return self
@@ -131,8 +133,8 @@ def setting_names(settings: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def choice_text(name: str, value: Any) -> str:
-    """A word or an estimator speaks for itself. A number needs its parameter's name."""
+def choice_text(name: str, value: object) -> str:
+    """A word or an estimator is written alone, and a number after its parameter's name."""
     if isinstance(value, str | None):
         return f"no {name}" if value in ("passthrough", None) else str(value)
     text = " ".join(getattr(value, "__name__", str(value)).split())

@@ -1,6 +1,6 @@
 """Sources or activations over time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, Self
@@ -10,17 +10,19 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import check_scalar
 
+from skunsup._labels import aligned, as_numbers, check_one_each, index_of
 from skunsup._steps import fitted_steps, transform_through
-from skunsup.plot._curves import stack_curves
-from skunsup.plot._groups import PALETTE, check_one_each
-from skunsup.plot._inputs import chosen, component_names
+from skunsup.inspection._names import frame_names
+from skunsup.plot._curves import limits_of, stack_curves
+from skunsup.plot._groups import PALETTE
+from skunsup.plot._inputs import as_floats, checked_names, chosen, component_names
 
 
 @dataclass(eq=False, repr=False)
 class SignalsDisplay:
-    """Signals over time, stacked, each scaled to fill its lane.
+    """Signals over time, stacked, each scaled to fill its lane, with its range beside it.
 
     Parameters
     ----------
@@ -55,20 +57,20 @@ class SignalsDisplay:
 
     signals: ArrayLike
     _: KW_ONLY
-    names: Any = None
+    names: Iterable | None = None
     sampling_rate: float | None = None
-    times: Any = None
+    times: ArrayLike | None = None
 
     @classmethod
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any,
+        X: ArrayLike,
         ax: Axes | None = None,
         *,
-        names: Any = None,
+        names: Iterable | None = None,
         sampling_rate: float | None = None,
-        times: Any = None,
+        times: ArrayLike | None = None,
         window: Sequence[Any] | None = None,
         components: int | Sequence[int] = 40,
     ) -> Self:
@@ -97,7 +99,9 @@ class SignalsDisplay:
             signals,
             names=component_names(steps[-1], signals.shape[1]) if names is None else names,
             sampling_rate=sampling_rate,
-            times=index_times(X) if times is None and sampling_rate is None else times,
+            times=index_times(X)
+            if times is None and sampling_rate is None
+            else aligned(times, index_of(X), "times"),
         ).plot(ax, window=window, components=components)
 
     def plot(
@@ -122,24 +126,23 @@ class SignalsDisplay:
         -------
         display : SignalsDisplay
         """
-        signals = check_array(
-            self.signals, accept_sparse="csr", ensure_all_finite="allow-nan", ensure_2d=False
+        signals = as_floats(
+            self.signals,
+            "signals",
+            accept_sparse="csr",
+            ensure_all_finite="allow-nan",
+            ensure_2d=False,
         )
         signals = signals.reshape(signals.shape[0], -1)
         n_rows, n_signals = signals.shape
-        names = self.names
-        names = list(getattr(self.signals, "columns", range(n_signals)) if names is None else names)
-        if len(names) != n_signals:
-            raise ValueError(f"names has {len(names)} entries. Give one for each of {n_signals}.")
+        given = frame_names(self.signals) if self.names is None else self.names
+        names = checked_names(range(n_signals) if given is None else given, n_signals, "names")
         times, title = self._time_axis(n_rows)
         rows, columns = rows_within(times, window), chosen(components, n_signals)
         curves = signals[np.ix_(rows, columns)].T
+        curves = (curves.toarray() if sparse.issparse(curves) else curves).astype(np.float64)
         ax, self.lines_ = stack_curves(
-            ax,
-            times[rows],
-            curves.toarray() if sparse.issparse(curves) else curves.astype(np.float64),
-            [str(names[i]) for i in columns],
-            [PALETTE[0]] * len(columns),
+            ax, times[rows], curves, limits_of(curves), names[columns], [PALETTE[0]] * len(columns)
         )
         ax.set_xlabel(title)
         self.ax_, self.figure_ = ax, ax.figure
@@ -155,18 +158,17 @@ class SignalsDisplay:
         times = index_times(self.signals) if self.times is None else self.times
         if times is None:
             return np.arange(n_rows), "Sample"
+        times = aligned(times, index_of(self.signals), "times")
         check_one_each(times, "times", n_rows)
-        if getattr(getattr(times, "dtype", None), "tz", None):  # The time on the local clock.
-            times = getattr(times, "dt", times).tz_localize(None)
-        times = np.asarray(times)
-        if times.dtype.kind == "m":
-            return times / np.timedelta64(1, "s"), "Time (s)"
-        return times, "Time"
+        numbers = as_numbers(times)
+        if numbers is not None and numbers.dtype.kind == "m":
+            return numbers / np.timedelta64(1, "s"), "Time (s)"
+        return np.asarray(times) if numbers is None else numbers, "Time"
 
 
-def index_times(X: Any) -> Any:
-    index: Any = getattr(X, "index", None)
-    return index if getattr(getattr(index, "dtype", None), "kind", "O") in "fmM" else None
+def index_times(X: object) -> ArrayLike | None:
+    index = index_of(X)
+    return index if index is not None and index.dtype.kind in "fmM" else None
 
 
 def rows_within(times: NDArray, window: Sequence[Any] | None) -> NDArray:

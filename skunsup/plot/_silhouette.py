@@ -1,16 +1,18 @@
 """How well each row sits in its cluster."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from skunsup._labels import aligned, index_of, name_text
 from skunsup._steps import (
     check_clusterer,
     fitted_steps,
+    labels_from,
     metric_of,
     transform_through,
 )
@@ -18,14 +20,15 @@ from skunsup.model_selection._indices import as_float_rows, is_trivial, silhouet
 from skunsup.plot._canvas import (
     AS_TYPED,
     INK,
+    LEGEND_ROWS,
     add_legend,
     axes_for,
     longest_inches,
     points_across,
     size_to_fit,
 )
-from skunsup.plot._groups import MAX_LEGEND_ENTRIES, groups_of
-from skunsup.plot._inputs import as_names, labels_from, name_text, row_names_of
+from skunsup.plot._groups import groups_of
+from skunsup.plot._inputs import RowNames, as_names, row_names_of
 
 MAX_NAMED_ROWS = 80
 MAX_NAMED_CLUSTERS = 60
@@ -69,19 +72,19 @@ class SilhouetteDisplay:
     """
 
     silhouettes: ArrayLike
-    labels: Any
+    labels: ArrayLike
     _: KW_ONLY
-    row_names: Any = None
+    row_names: ArrayLike | None = None
 
     @classmethod
     def from_estimator(
         cls,
         estimator: BaseEstimator,
-        X: Any,
+        X: ArrayLike,
         ax: Axes | None = None,
         *,
-        labels: Any = None,
-        row_names: Any = None,
+        labels: ArrayLike | None = None,
+        row_names: RowNames = None,
     ) -> Self:
         """Draw the silhouettes of a fitted clusterer, in its own space and metric.
 
@@ -107,9 +110,13 @@ class SilhouetteDisplay:
         """
         *earlier, clusterer = fitted_steps(estimator)
         check_clusterer(clusterer)
-        seen = transform_through(earlier, X)
-        labels = labels_from(clusterer, seen) if labels is None else labels
-        rows = as_float_rows(seen, clusterer)
+        transformed = transform_through(earlier, X)
+        labels = (
+            labels_from(clusterer, transformed)
+            if labels is None
+            else aligned(labels, index_of(X), "labels")
+        )
+        rows = as_float_rows(transformed, clusterer)
         groups = groups_of(labels, rows.shape[0])
         codes = np.where(groups.is_grey[groups.codes], -1, groups.codes)
         if is_trivial(codes):
@@ -133,24 +140,25 @@ class SilhouetteDisplay:
         display : SilhouetteDisplay
         """
         values = np.asarray(self.silhouettes)
-        groups = groups_of(self.labels, len(values))
+        row_names = aligned(self.row_names, index_of(self.silhouettes), "row_names")
+        groups = groups_of(aligned(self.labels, index_of(self.silhouettes), "labels"), len(values))
         order, sizes = np.lexsort((-values, groups.codes)), np.bincount(groups.codes)
         names = [f"{name} (n = {size:,})" for name, size in zip(groups.names, sizes, strict=True)]
-        has_row_names = self.row_names is not None and len(values) <= MAX_NAMED_ROWS
+        has_row_names = row_names is not None and len(values) <= MAX_NAMED_ROWS
         # A small cluster still takes the room of its name.
-        least = 0 if has_row_names else len(values) / max(25, len(sizes))
-        slots = np.maximum(sizes, least) + (0.6 if has_row_names else 0.15 * least)
+        min_height = 0 if has_row_names else len(values) / max(25, len(sizes))
+        slots = np.maximum(sizes, min_height) + (0.6 if has_row_names else 0.15 * min_height)
         starts = slots.cumsum() - (slots + sizes) / 2
 
         if has_row_names:
             within = np.arange(len(values)) - np.repeat(sizes.cumsum() - sizes, sizes)
             ticks, n_lines = np.repeat(starts, sizes) + within + 0.5, slots.sum()
-            tick_names = list(map(name_text, as_names(self.row_names, len(values))[order]))
+            tick_names = list(map(name_text, as_names(row_names, len(values))[order]))
         else:
             shown = slice(None if len(sizes) <= MAX_NAMED_CLUSTERS else 0)
             ticks, tick_names = (starts + sizes / 2)[shown], names[shown]
             n_lines = slots.sum() / slots.min() if tick_names else np.float64(1)
-        has_legend = has_row_names and len(sizes) <= MAX_LEGEND_ENTRIES
+        has_legend = has_row_names and len(sizes) <= LEGEND_ROWS
         width = 4.6 + longest_inches(tick_names) + has_legend * (0.5 + longest_inches(names, 9))
         ax = axes_for(ax, width, max(4.2, 0.13 * n_lines + 0.8))
 

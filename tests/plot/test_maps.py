@@ -77,8 +77,9 @@ def test_any_labels_give_colours_and_a_legend(labels, legend, slots):
     assert words(display.ax_.get_legend().get_texts()) == legend
 
 
-def test_many_groups_get_distinct_colours_and_no_legend():
-    colors, display = colors_of(np.arange(200))
+@pytest.mark.parametrize("labels", [pd.Categorical(range(200)), np.arange(-1, 199)])
+def test_many_groups_get_distinct_colours_and_no_legend(labels):
+    colors, display = colors_of(labels)
     assert len(set(colors)) == 200
     assert display.ax_.get_legend() is None
 

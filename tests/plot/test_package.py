@@ -7,6 +7,7 @@ import pytest
 from matplotlib.text import Text
 
 from skunsup import plot
+from skunsup.inspection import describe_clusters
 from skunsup.model_selection import SensitivityResult
 
 NAMES = ["_hidden", r"$\oops$", "$5 to $9"]
@@ -27,6 +28,10 @@ TREE = [[0, 1, 1, 2], [2, 3, 2, 3]]
         (plot.SilhouetteDisplay([0.1, 0.2, 0.3], [0, 0, 1], row_names=NAMES), {}),
         (plot.ComponentsDisplay(ROWS.T, feature_names=NAMES, names=NAMES[:2]), {}),
         (plot.SignalsDisplay(ROWS.T, names=NAMES), {}),
+        (plot.ComponentsDisplay(np.eye(3), names=NAMES), {"positions": ROWS}),
+        (plot.HeatmapDisplay(ROWS, labels=LABELS), {}),
+        (plot.HeatmapDisplay(ROWS.T, feature_names=NAMES), {}),
+        (plot.ProfileDisplay(describe_clusters(ROWS, LABELS)), {}),
         (plot.SensitivityDisplay(SensitivityResult([{"a": n} for n in NAMES], [], np.eye(3))), {}),
     ],
 )

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.cluster import DBSCAN, KMeans
+from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import NMF, PCA, FastICA, TruncatedSVD
 from sklearn.exceptions import NotFittedError
@@ -14,8 +14,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
-from skunsup import NNMF, DeflationPCA, LloydKMeans
-from skunsup.inspection import top_features
+from skunsup import NNMF, DeflationPCA, LinkageClustering, LloydKMeans
+from skunsup.inspection import describe_clusters, top_features
 
 
 @pytest.fixture
@@ -137,3 +137,69 @@ def test_errors_name_the_cause(cells):
         top_features(PCA().fit(cells), feature_names=["a"])
     with pytest.raises(ValueError, match="n == 0"):
         top_features(PCA().fit(cells), n=0)
+
+
+@pytest.mark.parametrize("clusterer", [LloydKMeans(2), KMeans(2), GaussianMixture(2)])
+@pytest.mark.parametrize("offset", [0, 100])
+def test_a_cluster_is_named_after_what_is_low_in_it(clusterer, offset, rng):
+    X = rng.normal(size=(600, 4)) + offset
+    X[:200, 2] -= 8
+    low = clusterer.set_params(random_state=0).fit_predict(X)[0]
+    names, weights = top_features(clusterer, n=1)
+    assert names[low, 0] == "x2"
+    assert weights[low, 0] == pytest.approx(-8 * 2 / 3, abs=0.2)
+
+
+@pytest.fixture
+def counts(rng):
+    """Ten common genes, and then five markers for each of three types, the first the largest."""
+    types = np.repeat([0, 1, 2], [240, 30, 30])
+    rates = np.full((3, 60), 0.1)
+    rates[:, :10] = 40 * rng.uniform(0.95, 1.05, (3, 10))
+    rates[:, 10:25] += np.repeat(np.eye(3), 5, axis=1) * 15
+    return sparse.csr_array(rng.poisson(rates[types]).astype(float))
+
+
+def marked_types(names):
+    return sorted(tuple({(int(name[1:]) - 10) // 5 for name in row}) for row in names)
+
+
+@pytest.mark.parametrize("earlier", [[], [DeflationPCA(5)]])
+def test_clusters_of_counts_are_named_after_their_excess(earlier, counts):
+    model = make_pipeline(*earlier, LloydKMeans(3, random_state=0)).fit(counts)
+    for X in (None, counts, counts.toarray()):
+        assert marked_types(top_features(model, n=5, X=X).names) == [(0,), (1,), (2,)]
+
+
+def test_non_negative_components_are_named_after_what_is_particular(counts):
+    model = NNMF(3, beta_loss="kullback-leibler", random_state=0).fit(counts)
+    assert (model.components_.argmax(axis=1) < 10).sum() >= 2  # A common gene is largest in most.
+    names, weights = top_features(model, n=5)
+    assert marked_types(names) == [(0,), (1,), (2,)]
+    assert weights[0, 0] == model.components_[0, int(names[0, 0][1:])]
+
+
+@pytest.mark.parametrize("clusterer", [DBSCAN(1.2), AgglomerativeClustering(4), LloydKMeans(4)])
+def test_with_the_rows_any_clusterer_gets_the_descriptions_effects(clusterer, cells):
+    cells.loc[100] = [-9, -9, -9, 50]  # Noise for DBSCAN.
+    labels = clusterer.fit_predict(cells)
+    names, weights = top_features(clusterer, n=1, X=cells)
+    assert len(names) == labels.max() + 1
+    assert_array_equal(names[labels[[0, 20, 50]], 0], [*"abc"])
+    expected = describe_clusters(cells, labels).to_frame(1).query("cluster >= 0")
+    assert_allclose(weights[:, 0], expected["effect"])
+
+
+def test_texts_are_described_by_their_words():
+    texts = ["goal goal team", "goal goal match", "vote vote law", "vote vote bill"]
+    model = make_pipeline(TfidfVectorizer(), LinkageClustering(2)).fit(texts)
+    assert top_features(model, n=1, X=texts).names.tolist() == [["goal"], ["vote"]]
+
+
+@pytest.mark.parametrize("columns", [[0, 1, 2, "length"], [*"aabc"], [1990, 2000, 2010, 2020]])
+def test_columns_may_have_any_names(columns, cells):
+    cells.columns = columns
+    model = make_pipeline(DeflationPCA(2), LloydKMeans(3, random_state=0)).fit(cells)
+    for X in (None, cells):
+        names = top_features(model, X=X).names[model.predict(cells)[[0, 20, 50]], 0]
+        assert names.tolist() == [str(name) for name in columns[:3]]

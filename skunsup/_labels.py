@@ -1,0 +1,142 @@
+"""Values that users give for each row: match them to the rows, and sort them into groups."""
+
+import re
+from datetime import date, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = TypeVar("Values")
+
+
+def index_of(table: object) -> Any:
+    """The index of a pandas frame or Series. None for anything else."""
+    return getattr(table, "index", None) if hasattr(table, "iloc") else None
+
+
+def aligned(values: Values, index: Any, name: str) -> Values:
+    """A pandas Series or frame in the order of `index`. Anything else goes by position.
+
+    So does a Series whose index is unrelated to `index`, if either of the two is just 0, 1, 2...
+    """
+    own = index_of(values)
+    if own is None or index is None or own.equals(index):
+        return values
+    if own.is_unique and index.isin(own).all():
+        return values.reindex(index)  # type: ignore[attr-defined]
+    if any(np.array_equal(each, np.arange(len(each))) for each in (own, index)):
+        return values
+    absent = index[~index.isin(own)].tolist()
+    cause = f"lacks {absent[0]!r}" if absent else "has repeated entries in another order"
+    raise ValueError(
+        f"The index of {name} {cause}, so it cannot be matched to the table. "
+        f"Give both one index, or pass {name}.to_numpy() to match by position."
+    )
+
+
+def check_one_each(values: Any, name: str, n_rows: int) -> None:
+    shape = np.shape(values) if hasattr(values, "shape") else (len(values),)
+    if isinstance(values, str) or shape != (n_rows,):
+        found = f"is the string {values!r}" if isinstance(values, str) else f"has shape {shape}"
+        raise ValueError(f"{name} {found}, but there are {n_rows} rows. Give one for each row.")
+
+
+def factorize(labels: Any) -> tuple[list, NDArray]:
+    """The distinct labels in order, and each row's position among them: -1 if it has no label.
+
+    The order is a categorical's own, or else numbers and then text, with C2 before C10.
+    """
+    categories = categories_of(labels)
+    if categories is None and (numbers := as_numbers(labels)) is not None:
+        distinct, codes = np.unique(numbers, return_inverse=True)
+        present = distinct[~np.isnan(distinct)]  # NaN is sorted last.
+        values = list(present) if present.dtype.kind in "mM" else present.tolist()
+        return values, np.where(codes < len(present), codes, -1)
+    rows = as_list(labels)
+    positions = dict.fromkeys(rows, -1)
+    if categories is None:
+        values = sorted((value for value in positions if not is_missing(value)), key=natural_key)
+    else:
+        values = [value for value in categories if value in positions]
+    positions.update({value: code for code, value in enumerate(values)})
+    return values, np.fromiter(map(positions.__getitem__, rows), np.intp, len(rows))
+
+
+def categories_of(labels: object) -> list | None:
+    """All the categories of a categorical that has an order of its own, unused ones included."""
+    categories: Any = getattr(getattr(labels, "dtype", None), "categories", None)
+    if not hasattr(categories, "to_list"):
+        return None
+    values = categories.to_list()
+    # pandas sorts text by its characters when it is given no order.
+    is_text = all(isinstance(value, str) for value in values)
+    is_ordered = getattr(labels.dtype, "ordered", True)  # type: ignore[attr-defined]
+    is_default = is_text and not is_ordered and values == sorted(values)
+    return sorted(values, key=natural_key) if is_default else values
+
+
+def as_numbers(labels: Any) -> NDArray | None:
+    """An array of numbers, dates or durations, with NaN or NaT for gaps. None for other values."""
+    if getattr(getattr(labels, "dtype", None), "tz", None):  # The time on the local clock.
+        labels = getattr(labels, "dt", labels).tz_localize(None)
+    kind = getattr(getattr(labels, "dtype", None), "kind", "O")
+    if kind in "biufmM" and (array := np.asarray(labels)).dtype.kind != "O":
+        return array
+    first = next((value for value in labels if not is_missing(value)), None)
+    for types, dtype in (
+        (Real | Decimal | np.bool_, None),
+        (date, "M8[us]"),
+        (timedelta, "m8[us]"),
+    ):
+        if isinstance(first, types):
+            rows: list = [None if is_missing(value) else value for value in as_list(labels)]
+            if not all(isinstance(value, types | None) for value in rows):
+                return None
+            if types is date:
+                rows = [v.replace(tzinfo=None) if hasattr(v, "tzinfo") else v for v in rows]
+            array = np.array(rows, dtype)
+            return array.astype(np.float64) if array.dtype.kind == "O" else array
+    return None
+
+
+def as_list(values: Any) -> list:
+    for method in ("tolist", "to_list", "to_pylist"):
+        if hasattr(values, method):
+            return getattr(values, method)()
+    return list(values)
+
+
+def natural_key(value: object) -> tuple:
+    if isinstance(value, Real):
+        return 0, value
+    parts = re.split(r"(\d+)", str(value))
+    return 1, [int(part) if i % 2 else part for i, part in enumerate(parts)], str(value)
+
+
+def is_missing(value: object) -> bool:
+    # pandas's NA is neither equal nor unequal to itself, and refuses to be a bool.
+    return value is None or str(value == value) != "True"
+
+
+def is_whole(value: object) -> bool:
+    is_integer = isinstance(value, Integral) and not isinstance(value, np.timedelta64)
+    return is_integer or (isinstance(value, float) and value.is_integer())
+
+
+def label_text(value: object) -> str:
+    """2.0 as "2", and a date without its midnight."""
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
+    if isinstance(value, np.timedelta64):
+        return str(value.astype("m8[us]").item()).removesuffix(", 0:00:00")
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def name_text(name: object) -> str:
+    """The name of a row or a column, of any type."""
+    if isinstance(name, tuple):  # From a MultiIndex.
+        return ", ".join(map(str, name))
+    return "" if is_missing(name) else str(name)

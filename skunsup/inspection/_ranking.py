@@ -1,0 +1,56 @@
+"""The order in which features describe a cluster or a component."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.data.blocks import Table
+
+
+class TopFeatures(NamedTuple):
+    """The result of :func:`top_features`: a row for each component or cluster, strongest first.
+
+    Attributes
+    ----------
+    names : ndarray of str of shape (n_components, n)
+        The features' names.
+    weights : ndarray of shape (n_components, n)
+        Their weights, with their signs.
+    """
+
+    names: NDArray
+    weights: NDArray
+
+
+def top_of(weights: NDArray, importance: NDArray, names: NDArray, n: int) -> TopFeatures:
+    order = np.argsort(-importance, axis=1, kind="stable")[:, :n]
+    return TopFeatures(names[order], np.take_along_axis(weights, order, axis=1))
+
+
+def cluster_importance(effects: NDArray, *, by_excess: bool) -> NDArray:
+    """The absolute effect. In counts, most features are absent from any cluster: the excess."""
+    # Of two effects that are opposite up to rounding, as of two categories, the positive leads.
+    importance = effects if by_excess else np.abs(effects) + 1e-9 * effects
+    return np.nan_to_num(importance, nan=-np.inf)
+
+
+def component_importance(components: NDArray) -> NDArray:
+    """The absolute weight, or for non-negative components what is particular to each.
+
+    With each scaled to a distribution p, and q their mean, that is the Pearson residual
+    (p - q) / sqrt(q). A common feature then leads only where it is much more common than elsewhere.
+    """
+    if components.min() < 0 or np.count_nonzero(components.any(axis=1)) < 2:
+        return np.abs(components)
+    totals = components.sum(axis=1, keepdims=True, dtype=np.float64)
+    p = components / np.where(totals > 0, totals, 1)
+    q = p.sum(axis=0) / np.count_nonzero(totals)
+    return np.divide(p - q, np.sqrt(q), out=np.full_like(p, -np.inf), where=p * q > 0)
+
+
+def is_sparse_non_negative(table: Table) -> bool:
+    """Whether it is like counts: nowhere negative, and stored as sparse or mostly zero."""
+    if not isinstance(table, np.ndarray):
+        return not (table.data < 0).any()
+    return bool(np.fmin.reduce(table, axis=None) == 0 and 2 * np.count_nonzero(table) < table.size)
