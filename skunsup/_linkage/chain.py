@@ -1,30 +1,36 @@
 """The nearest-neighbour chain (Murtagh 1983): three searches a merge at most, on any input.
 
-It suits linkages under which a merge brings no cluster closer. Merges come out of order.
+It follows nearest neighbours until two are each other's, and merges them. It suits the reducible
+linkages. Merges come out of order.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.base.progress import Advance
+from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
+from skunsup._core.parallel.planner import steps_per_interrupt
 from skunsup._core.simd.jit import kernel
-from skunsup._linkage.clusters import Clusters, is_ready, merge, nearest, searches_per_call
-from skunsup._linkage.dendrogram import Merges, blank_merges
+from skunsup._linkage.clusters import Clusters, is_ready, merge, nearest
 
 
-def follow_chain(clusters: Clusters, n_merges: int, advance: Advance, fetch: Any = None) -> Merges:
-    """`fetch(slot, guide)` makes a slot ready, where `guide` is its neighbour in the chain."""
-    n, merges = len(clusters.sizes), blank_merges(n_merges)
+def follow_chain(
+    clusters: Clusters,
+    n_merges: int,
+    advance: Advance,
+    fetch: Callable[[int, int], None] | None = None,
+) -> Edges:
+    """`fetch(slot, beside)` makes a slot ready, where `beside` is its neighbour in the chain."""
+    n, merges = len(clusters.sizes), empty_edges(n_merges)
     state = np.empty(n, np.int64), np.empty(n), np.zeros(n, np.bool_)
-    n_searches, done, length, start = searches_per_call(clusters), 0, 0, 0
+    n_searches, done, length, start = steps_per_interrupt(clusters.search_cost()), 0, 0, 0
     while (before := done) < n_merges:
-        done, length, start, wanted, guide = _follow(
+        done, length, start, wanted, beside = _follow(
             clusters, *state, *merges, n_searches, done, length, start
         )
-        if wanted >= 0:
-            fetch(wanted, guide)
+        if fetch and wanted >= 0:
+            fetch(wanted, beside)
         advance(done - before)
     return merges
 
@@ -42,7 +48,7 @@ def _follow(
     done: int,
     length: int,
     start: int,
-) -> Any:
+) -> tuple[int, int, int, int, int]:
     """`links[k]` is the cost from `chain[k - 1]` to `chain[k]`. It falls strictly."""
     while n_searches > 0 and done < len(costs):
         if length == 0:

@@ -4,15 +4,13 @@ It suits any linkage. Each cluster keeps the result of its last search. The cost
 below the result of the one that searched later, so only the lowest result must be up to date.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.base.progress import Advance
+from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
+from skunsup._core.parallel.planner import steps_per_interrupt
 from skunsup._core.simd.jit import inline, kernel
-from skunsup._linkage.clusters import Clusters, merge, nearest, searches_per_call
-from skunsup._linkage.dendrogram import Merges, blank_merges
+from skunsup._linkage.clusters import Clusters, merge, nearest
 
 
 def merge_closest(
@@ -20,15 +18,15 @@ def merge_closest(
     n_merges: int,
     advance: Advance,
     known: tuple[NDArray, NDArray] | None = None,
-) -> Merges:
+) -> Edges:
     """`known` holds every cluster's nearest neighbour and its cost, if they have been found."""
-    n, merges = len(clusters.sizes), blank_merges(n_merges)
+    n, merges = len(clusters.sizes), empty_edges(n_merges)
     neighbours, bounds = known or (np.arange(n), np.full(n, -np.inf))
     searched, changed = np.full(n, 0 if known else -1), np.zeros(n, np.int64)
     winners = np.tile(np.arange(n), 2)
-    _hold_tournament(winners, bounds)
+    _build_tournament(winners, bounds)
     state = neighbours, bounds, searched, changed, winners
-    n_searches, done = searches_per_call(clusters), 0
+    n_searches, done = steps_per_interrupt(clusters.search_cost()), 0
     while (before := done) < n_merges:
         done = _merge_closest(clusters, *state, *merges, n_searches, done)
         advance(done - before)
@@ -48,8 +46,8 @@ def _merge_closest(
     costs: NDArray,
     n_searches: int,
     done: int,
-) -> Any:
-    """`searched` and `changed` are times, counted in merges."""
+) -> int:
+    """`searched` and `changed` are times, counted in merges. `winners` is a tournament tree."""
     while n_searches > 0 and done < len(costs):
         a = winners[1]
         b = neighbours[a]
@@ -70,20 +68,20 @@ def _merge_closest(
 
 
 @kernel
-def _hold_tournament(winners: NDArray, bounds: NDArray) -> None:
+def _build_tournament(winners: NDArray, bounds: NDArray) -> None:
     for node in range(len(bounds) - 1, 0, -1):
-        _play(winners, bounds, node)
+        _update_winner(winners, bounds, node)
 
 
 @inline
 def _set_bound(winners: NDArray, bounds: NDArray, slot: int, bound: float) -> None:
     bounds[slot], node = bound, (len(bounds) + slot) >> 1
     while node:
-        _play(winners, bounds, node)
+        _update_winner(winners, bounds, node)
         node >>= 1
 
 
 @inline
-def _play(winners: NDArray, bounds: NDArray, node: int) -> None:
+def _update_winner(winners: NDArray, bounds: NDArray, node: int) -> None:
     left, right = winners[2 * node], winners[2 * node + 1]
     winners[node] = right if bounds[right] < bounds[left] else left

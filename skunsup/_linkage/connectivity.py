@@ -8,14 +8,14 @@ from scipy import sparse
 
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.tables import to_table
+from skunsup._core.hierarchy.edges import Edges, concatenate_edges
+from skunsup._core.metrics.pairs import Pairs
 from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._linkage.dendrogram import Merges, joined
-from skunsup._linkage.pairs import Pairs
 
 _EDGE_BYTES = 150  # At the peak, while the graph is built.
 
 
-def checked_graph(connectivity: Any, n: int) -> Any:
+def checked_graph(connectivity: Any, n: int) -> sparse.csr_array:
     """Each pair that has a non-zero entry in either direction, once, as CSR."""
     try:
         graph = sparse.csr_array(to_table(connectivity))
@@ -32,16 +32,16 @@ def checked_graph(connectivity: Any, n: int) -> Any:
     return sparse.triu(graph + graph.T, 1, "csr")
 
 
-def connected_components(graph: Any) -> tuple[int, NDArray]:
+def connected_components(graph: sparse.csr_array) -> tuple[int, NDArray]:
     from scipy.sparse import csgraph
 
     return csgraph.connected_components(graph, directed=False)
 
 
-def graph_edges(graph: Any, pairs: Pairs, *, measure: bool) -> Merges:
+def graph_edges(graph: sparse.csr_array, pairs: Pairs, *, measure: bool) -> Edges:
     """The graph's edges, and one between the closest rows of every two components."""
     first = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
-    edges = Merges(first, graph.indices.astype(np.int64), np.zeros(len(first)))
+    edges = Edges(first, graph.indices.astype(np.int64), np.zeros(len(first)))
 
     def measure_rows(start: int, stop: int) -> None:
         part = slice(graph.indptr[start], graph.indptr[stop])
@@ -52,10 +52,10 @@ def graph_edges(graph: Any, pairs: Pairs, *, measure: bool) -> Merges:
 
     if measure:
         parallel_ranges(measure_rows, pairs.n_rows, max(1, pairs.tile // 6))
-    return joined([edges, *_bridges(*connected_components(graph), pairs)])
+    return concatenate_edges([edges, *_bridges(*connected_components(graph), pairs)])
 
 
-def _bridges(n_components: int, labels: NDArray, pairs: Pairs) -> list[Merges]:
+def _bridges(n_components: int, labels: NDArray, pairs: Pairs) -> list[Edges]:
     if n_components == 1:
         return []
     job = f"Joining the {n_components:,} components of the connectivity graph"
@@ -67,7 +67,7 @@ def _bridges(n_components: int, labels: NDArray, pairs: Pairs) -> list[Merges]:
     width = 8 * pairs.tile
     earlier = [pairs.sources(order[start : start + width]) for start in range(0, starts[-2], width)]
 
-    def bridge(k: int, _: int) -> Merges:
+    def bridge(k: int, _: int) -> Edges:
         start, stop = starts[k + 1 : k + 3]
         costs, sources = np.full(start, np.inf), np.empty(start, np.int64)
         for rows in np.array_split(order[start:stop], 1 + (stop - start) // pairs.tile):
@@ -81,6 +81,6 @@ def _bridges(n_components: int, labels: NDArray, pairs: Pairs) -> list[Merges]:
         least = np.repeat(np.minimum.reduceat(costs, starts[: k + 1]), np.diff(starts[: k + 2]))
         hits = np.flatnonzero(costs == least)
         best = hits[np.searchsorted(hits, starts[: k + 1])]
-        return Merges(order[best], sources[best], costs[best])
+        return Edges(order[best], sources[best], costs[best])
 
     return parallel_ranges(bridge, n_components - 1, 1)

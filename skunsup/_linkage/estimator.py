@@ -1,11 +1,13 @@
 """The LinkageClustering estimator."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Any, Self
 
 import numpy as np
+from joblib import Memory
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import ClusterMixin
@@ -14,15 +16,17 @@ from sklearn.utils.validation import check_memory
 
 from skunsup._core.base.estimator import Estimator, fitted, fitting, public
 from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.data.copies import copy_rows
 from skunsup._core.data.rows import Rows
+from skunsup._core.hierarchy.dendrogram import count_clusters, cut_tree
 from skunsup._core.metrics.pairwise import Metric, prepare
 from skunsup._core.metrics.params import METRIC_CONSTRAINTS, fit_metric
 from skunsup._core.sklearn_private import HasMethods, Interval, StrOptions
+from skunsup._linkage import checks
 from skunsup._linkage.connectivity import checked_graph, connected_components
-from skunsup._linkage.dendrogram import cut_tree
-from skunsup._linkage.linkages import GEOMETRIC, LINKAGES
+from skunsup._linkage.driver import build_tree
+from skunsup._linkage.linkages import LINKAGES
 from skunsup._linkage.new_rows import Clustering, mean_separation, nearest_cluster, nearest_members
-from skunsup._linkage.routes import build_tree
 
 
 @public
@@ -116,6 +120,9 @@ default=None
     ----------
     D. Müllner (2011). Modern hierarchical, agglomerative clustering algorithms. arXiv:1109.2378.
 
+    S. Yu et al. (2021). ParChain: a framework for parallel hierarchical agglomerative clustering
+    using nearest-neighbor chain. arXiv:2106.04727.
+
     Examples
     --------
     >>> from skunsup import LinkageClustering
@@ -146,11 +153,11 @@ default=None
         n_clusters: int | None = None,
         *,
         linkage: str = "ward",
-        metric: Any = "euclidean",
+        metric: str | Callable[..., Any] = "euclidean",
         metric_params: dict[str, Any] | None = None,
         distance_threshold: float | None = None,
-        connectivity: Any = None,
-        memory: Any = None,
+        connectivity: ArrayLike | Callable[..., ArrayLike] | None = None,
+        memory: str | PathLike[str] | Memory | None = None,
         verbose: bool | int = False,
     ) -> None:
         self.n_clusters = n_clusters
@@ -184,12 +191,15 @@ default=None
                 "metric='precomputed' takes a square matrix, but X has one dimension. If it is the "
                 "output of pdist, pass scipy.spatial.distance.squareform(X)."
             )
-        rows: Any = training_rows(self, X, min_rows=2, **_demands(X, self.metric))
+        min_rows = 2 if self.distance_threshold is None and self.n_clusters != 1 else 1
+        rows = training_rows(self, X, min_rows=min_rows, **checks.requirements(X, self.metric))
         table, n = rows.table, rows.shape[0]
-        _check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n)
-        metric, graph = self._checked_metric(table), self._checked_graph(X, n)
+        checks.check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n)
+        metric = fit_metric(self.metric, self.metric_params, table)
+        checks.check_metric_suits(self.linkage, metric, self.metric)
+        graph = self._checked_graph(X, n)
         if metric.name != "precomputed" and not callable(metric.name):
-            _warn_of_distances(table)
+            checks.warn_of_distances(table)
 
         build = build_tree
         if self.memory is not None:
@@ -204,13 +214,9 @@ default=None
         self.n_clusters_ = self._count_clusters(self.n_clusters or 2, self.distance_threshold)
         self.labels_ = cut_tree(self.linkage_matrix_, self.n_clusters_)
         if graph is None and self.distance_threshold is None:
-            _warn_of_split_copies(self.distances_, self.n_clusters_)
+            checks.warn_of_split_copies(self.distances_, self.n_clusters_)
         self._n_features_out, self._member_labels = self.n_clusters_, self.labels_.copy()
-        self._members: Any = None
-        if metric.name != "precomputed" and rows.is_sparse:
-            self._members = table.data.astype(rows.dtype), table.indices.copy(), table.indptr.copy()
-        elif metric.name != "precomputed":
-            self._members = np.array(table, rows.dtype, order="C")
+        self._keep_training_rows(rows)
         return self
 
     @fitted
@@ -234,7 +240,7 @@ default=None
             check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
         if height is not None and np.isnan(check_scalar(height, "height", Real, min_val=0)):
             raise ValueError("height is NaN. Give a number of at least 0.")
-        _check_cut(n_clusters, height, "height", len(self.linkage_matrix_) + 1)
+        checks.check_cut(n_clusters, height, "height", len(self.linkage_matrix_) + 1)
         count = self._count_clusters(n_clusters or self.n_clusters_, height)
         return cut_tree(self.linkage_matrix_, count)
 
@@ -292,18 +298,7 @@ default=None
         """
         return mean_separation(*self._against_clusters(X))
 
-    def _checked_metric(self, table: Any) -> Metric:
-        metric = fit_metric(self.metric, self.metric_params, table)
-        is_euclidean = metric.name in ("euclidean", "precomputed")
-        if LINKAGES.index(self.linkage) in GEOMETRIC and not is_euclidean:
-            raise ValueError(
-                f"metric={self.metric!r} was given, but linkage={self.linkage!r} can only work "
-                "with Euclidean distances. Use linkage='average', 'complete', 'weighted' or "
-                "'single' with this metric."
-            )
-        return metric
-
-    def _checked_graph(self, X: Any, n: int) -> Any:
+    def _checked_graph(self, X: ArrayLike, n: int) -> sparse.csr_array | None:
         self.n_connected_components_ = 1
         if self.connectivity is None:
             return None
@@ -314,27 +309,36 @@ default=None
             warnings.warn(
                 f"The number of connected components of the connectivity matrix is {count} > 1. "
                 "Every two are joined at their closest rows, so that the tree is whole.",
-                stacklevel=4,
+                stacklevel=checks.CALLER_OF_FIT,
             )
         return graph
 
     def _count_clusters(self, n_clusters: int, height: float | None) -> int:
         if height is None:
             return int(n_clusters)
-        refused = self.linkage_matrix_[:, 2] >= height
-        if not self._is_constrained:  # With a graph, scikit-learn counts only these.
-            refused = np.logical_or.accumulate(refused)  # A lower merge builds on a refused one.
-        return int(refused.sum()) + 1
+        # With a graph, scikit-learn counts only the merges that are too high themselves.
+        return count_clusters(self.linkage_matrix_, height, in_order=not self._is_constrained)
 
-    def _against_clusters(self, X: Any) -> tuple[Rows, Clustering]:
-        rows = query_rows(self, X, **_demands(X, self.effective_metric_))
-        members, labels = self._members, self._member_labels
-        if isinstance(members, tuple):
-            members = sparse.csr_array(members, shape=(len(labels), rows.shape[1]))
-        if members is not None:
-            members = prepare(
-                members, Metric(self.effective_metric_, self.effective_metric_params_)
-            )
+    def _keep_training_rows(self, rows: Rows) -> None:
+        """As plain arrays, which every version of SciPy can unpickle."""
+        table = rows.table
+        self._members: NDArray | tuple[NDArray, ...] | None = None
+        if self.effective_metric_ != "precomputed" and rows.is_sparse:
+            self._members = table.data.astype(rows.dtype), table.indices.copy(), table.indptr.copy()
+        elif self.effective_metric_ != "precomputed":
+            self._members = copy_rows(table, rows.dtype)
+
+    @property
+    def _training_rows(self) -> NDArray | sparse.csr_array | None:
+        if isinstance(self._members, tuple):
+            return sparse.csr_array(self._members, shape=(self.n_leaves_, self.n_features_in_))
+        return self._members
+
+    def _against_clusters(self, X: ArrayLike) -> tuple[Rows, Clustering]:
+        rows = query_rows(self, X, **checks.requirements(X, self.effective_metric_))
+        table, labels = self._training_rows, self._member_labels
+        metric = Metric(self.effective_metric_, self.effective_metric_params_)
+        members = None if table is None else prepare(table, metric)
         return rows, Clustering(members, labels, np.bincount(labels))
 
     def __sklearn_tags__(self) -> Tags:
@@ -344,44 +348,3 @@ default=None
         tags.input_tags.sparse = self.metric != "precomputed"
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags
-
-
-def _demands(X: Any, metric: Any) -> dict[str, Any]:
-    if metric == "precomputed" and sparse.issparse(X):
-        raise TypeError(
-            "metric='precomputed' needs every distance, and a sparse matrix leaves most out. "
-            "Pass a dense array, or pass the rows with this graph as connectivity."
-        )
-    return {"allow_dask": False, "allow_nan": metric == "nan_euclidean"}
-
-
-def _warn_of_distances(X: Any) -> None:
-    is_hollow = X.shape[0] == X.shape[1] > 2 and not (sparse.issparse(X) or X.diagonal().any())
-    if is_hollow and X.min() == 0 < X.max() and np.allclose(X[:64], X[:, :64].T, atol=0):
-        warnings.warn(
-            "X looks like a matrix of distances, but its rows are being clustered as points. "
-            "If it is one, set metric='precomputed'.",
-            stacklevel=4,
-        )
-
-
-def _warn_of_split_copies(heights: NDArray, n_clusters: int) -> None:
-    if n_clusters > (n_distinct := np.count_nonzero(heights) + 1):
-        warnings.warn(
-            f"X has only {n_distinct} distinct row(s), so {n_clusters} clusters part rows that are "
-            f"at distance 0. Set n_clusters to {n_distinct} or fewer.",
-            stacklevel=4,
-        )
-
-
-def _check_cut(n_clusters: int | None, height: float | None, height_name: str, n: int) -> None:
-    if n_clusters is not None and height is not None:
-        raise ValueError(
-            f"n_clusters={n_clusters} and {height_name}={height} each say where to cut the tree. "
-            "Set one of them to None."
-        )
-    if n_clusters is not None and n_clusters > n:
-        raise ValueError(
-            f"Cannot extract more clusters than samples: n_clusters={n_clusters} is more than the "
-            f"{n} training rows. Set n_clusters to {n} or fewer."
-        )

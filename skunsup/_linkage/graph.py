@@ -1,15 +1,17 @@
 """Clusters that may merge only along the edges of a connectivity graph."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skunsup._core.hierarchy.edges import Edges
+from skunsup._core.parallel.planner import SCALAR
 from skunsup._core.simd.jit import by_type, inline
-from skunsup._linkage.clusters import Clusters, cost_between, focus, merge
-from skunsup._linkage.dendrogram import Merges
+from skunsup._linkage.clusters import Clusters, cost_between, merge, refresh
 from skunsup._linkage.linkages import lance_williams
 
 _NONE = -1
@@ -30,12 +32,12 @@ class Graph(NamedTuple):
     links: NDArray  # Per arc, the next in its list. Then, per slot, the first in its list.
     arc_to: NDArray  # Scratch, kept at _NONE.
 
-    def search_operations(self) -> float:
-        inner = 0 if self.inner is None else self.inner.search_operations()
-        return (len(self.ends) + inner) / 8  # Even a hub touches only part of the graph.
+    def search_cost(self) -> float:
+        inner = 0 if self.inner is None else self.inner.search_cost()
+        return (SCALAR * len(self.ends) + inner) / 8  # Even a hub touches only part of the graph.
 
-    def nearest(self, a: int) -> Any:
-        focus(self.inner, a)
+    def nearest(self, a: int) -> tuple[int, float]:
+        refresh(self.inner, a)
         slot, best, arc = a, np.inf, _next_arc(self, len(self.ends) + a)
         while arc != _NONE:
             cost = _arc_cost(self.inner, self, a, arc)
@@ -49,12 +51,12 @@ class Graph(NamedTuple):
         last = _mark_arcs(self, b, True)
         arc = self.links[last] = _next_arc(self, len(ends) + a)
         while arc != _NONE:
-            twin = self.arc_to[ends[arc]]
-            if twin != _NONE:
-                costs[twin >> 1] = lance_williams(
-                    self.linkage, costs[arc >> 1], costs[twin >> 1], cost, size_a, size_b, 1.0
+            parallel = self.arc_to[ends[arc]]
+            if parallel != _NONE:
+                costs[parallel >> 1] = lance_williams(
+                    self.linkage, costs[arc >> 1], costs[parallel >> 1], cost, size_a, size_b, 1.0
                 )
-            if twin != _NONE or ends[arc] == b:
+            if parallel != _NONE or ends[arc] == b:
                 ends[arc] = ends[arc ^ 1] = _NONE
             else:
                 ends[arc ^ 1] = b
@@ -64,7 +66,7 @@ class Graph(NamedTuple):
         merge(self.inner, a, b, cost)
 
 
-def hold_graph(linkage: int, edges: Merges, n: int, inner: Clusters = None) -> Graph:
+def hold_graph(linkage: int, edges: Edges, n: int, inner: Clusters = None) -> Graph:
     ends = np.column_stack([edges.second, edges.first]).ravel()
     sources = np.column_stack([edges.first, edges.second]).ravel()
     arcs = np.arange(len(ends))
@@ -98,7 +100,7 @@ def _mark_arcs(graph: Graph, slot: int, on: bool) -> int:
 
 
 @by_type
-def _arc_cost(inner: Clusters, graph: Graph, a: int, arc: int) -> Any:
+def _arc_cost(inner: Clusters, graph: Graph, a: int, arc: int) -> Callable[..., float]:
     if isinstance(inner, types.NoneType):
         return lambda inner, graph, a, arc: graph.costs[arc >> 1]
     return lambda inner, graph, a, arc: cost_between(inner, a, graph.ends[arc])

@@ -1,25 +1,32 @@
-"""Distances from new rows to the members of the fitted clusters."""
+"""Distances from new rows to the members of the fitted clusters.
 
-from typing import Any, NamedTuple
+Many dense Euclidean rows search for their nearest members. Otherwise every pair is measured.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from skunsup._core.base.cluster_score import separation
-from skunsup._core.data.blocks import Block, as_block, as_dense, as_table, read_only
+from skunsup._core.data.blocks import Block, as_dense, as_table, read_only
 from skunsup._core.data.rows import Rows
-from skunsup._core.metrics.library import takes_table
-from skunsup._core.metrics.pairwise import Points, from_squared, prepare
-from skunsup._core.metrics.precomputed import check_distances
-from skunsup._core.simd.jit import kernel
-from skunsup._core.simd.vectors import lanes, load_first, minimum, sqrt, store_first
-from skunsup._linkage.kdtree import Tree, arrange, make_tree, search
-from skunsup._linkage.linkages import GROUP, first_traits
-from skunsup._linkage.pairs import Measured
+from skunsup._core.linalg.products import TILE_ROWS, pack, tile_rows
+from skunsup._core.metrics.kernels import Kind, gap_tile
+from skunsup._core.metrics.library import ANGULAR, takes_table
+from skunsup._core.metrics.pairs import Measured
+from skunsup._core.metrics.pairwise import Points, prepare
+from skunsup._core.metrics.precomputed import check_new_distances
+from skunsup._core.neighbors.search import nearest
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, STREAMED
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.emitter import Vector
+from skunsup._core.simd.jit import inline, kernel
 
-_SCAN_ROWS, _TREE_ROWS = 192, 8192  # New rows in a block.
-_BLOCK_PAIRS = 2**17
+_SEARCH_ROWS = 512  # So many rows, on both sides, repay a search's index.
+_BLOCK_ROWS, _BLOCK_PAIRS = 192, 2**17  # Of a block of distances.
+_PANELS_TOGETHER = 4  # Of new rows, which share one reading of the members.
 
 
 class Clustering(NamedTuple):
@@ -28,80 +35,45 @@ class Clustering(NamedTuple):
     sizes: NDArray
 
 
-class _Queries(NamedTuple):
-    points: NDArray
-    traits: NDArray
-    order: NDArray
-
-
 def nearest_members(rows: Rows, clustering: Clustering) -> NDArray:
     """Each row's distance to the nearest member of each cluster."""
-    rows, trees = _plan(rows, clustering, one_tree=False)
-    tail = (len(clustering.sizes),)
-    return rows.fill(_fill_distances, clustering, trees, tail=tail, dtype=rows.dtype)
+    (members, labels, sizes), tail = clustering, (len(clustering.sizes),)
+    if members and _suits_search(rows, members, len(sizes)):
+        parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+        step, blocks = _search_each, rows.in_large_blocks(row_entries=rows.shape[1])
+        return blocks.fill(step, members, parts, tail=tail, dtype=rows.dtype)
+    return _cut(rows, clustering).fill(_scan_distances, clustering, tail=tail, dtype=rows.dtype)
 
 
 def nearest_cluster(rows: Rows, clustering: Clustering) -> NDArray:
-    """The first, where several are as near."""
-    # One tree takes a second search to settle ties, which is cheap only in few dimensions.
-    rows, trees = _plan(rows, clustering, one_tree=len(clustering.labels) >> rows.shape[1] > 64)
-    return rows.fill(_fill_labels, clustering, trees, tail=(), dtype=np.int64)
+    """The lowest, where several are as near."""
+    members, labels, _ = clustering
+    if members and _suits_search(rows, members, 1):
+        order = np.argsort(labels, kind="stable")  # A search takes the first of tied members.
+        blocks = rows.in_large_blocks(row_entries=rows.shape[1])
+        return blocks.fill(_search_all, members.take(order), labels[order], tail=(), dtype=np.int64)
+    return _cut(rows, clustering).fill(_scan_labels, clustering, tail=(), dtype=np.int64)
 
 
 def mean_separation(rows: Rows, clustering: Clustering) -> float:
-    return float(rows.recut(_SCAN_ROWS).sum(_separation, clustering) / rows.shape[0])
+    return float(_cut(rows, clustering).sum(_scan_separation, clustering) / rows.shape[0])
 
 
-def _plan(rows: Rows, clustering: Clustering, one_tree: bool) -> tuple[Rows, list[Tree]]:
-    """A k-d tree for each cluster or one for all, if enough rows on both sides repay them."""
-    members, labels, sizes = clustering
-    n_trees = 1 if one_tree else len(sizes)
-    enough = min(rows.shape[0], 4 * len(labels) / n_trees) >= 64 * (8 + rows.shape[1])
-    is_dense = members and members.is_euclidean and not sparse.issparse(members.rows)
-    if not (enough and members and is_dense) or members.blank.any():
-        return rows.recut(_SCAN_ROWS), []
-    parts: Any = [slice(None)] if one_tree else np.split(np.argsort(labels), np.cumsum(sizes)[:-1])
-    trees = []
-    for own in parts:
-        X = members.rows[own].astype(np.float64, copy=False)
-        order, layout = arrange(X)
-        trees.append(make_tree(X.take(order, axis=0), first_traits(labels[own][order]), layout))
-    return rows.recut(min(_TREE_ROWS, rows.shape[0] // 2 + 1)), trees
+def _suits_search(rows: Rows, members: Points, n_searches: int) -> bool:
+    n_rows = min(rows.shape[0], members.n_rows // n_searches)
+    return n_rows >= _SEARCH_ROWS and Measured(members).has_coordinates
 
 
-def _fill_distances(block: Block, out: NDArray, clustering: Clustering, trees: list[Tree]) -> None:
-    if not (trees and clustering.members):
-        costs, _, is_squared = _scan(block, clustering, with_sums=False)
-        out[:] = (np.sqrt(costs) if is_squared else costs).T
-        return
-    queries, blank = _queries(block, clustering.members)
-    for k, tree in enumerate(trees):
-        out[queries.order, k] = from_squared(search(tree, *queries)[1], clustering.members.metric)
-    out[blank] = 1
+def _search_each(block: Block, out: NDArray, members: Points, parts: list[NDArray]) -> None:
+    queries = _like_members(block, members)
+    for k, part in enumerate(parts):
+        out[:, k] = nearest(queries, members.take(part), 1).distances[:, 0]
 
 
-def _fill_labels(block: Block, out: NDArray, clustering: Clustering, trees: list[Tree]) -> None:
-    if not (trees and clustering.members):
-        out[:] = _scan(block, clustering, with_sums=False)[0].argmin(axis=0)
-        return
-    queries, blank = _queries(block, clustering.members)
-    least: Any = None
-    for tree in trees:
-        found, least = search(tree, *queries, least)
-        out[queries.order[found >= 0]] = tree.traits[found[found >= 0], GROUP]
-    if len(trees) < len(clustering.sizes):
-        queries.traits[:, GROUP] = out  # A search skips its own group, so this one finds rivals.
-        tied = queries.order[search(trees[0], *queries, np.nextafter(least, np.inf))[0] >= 0]
-        for start in range(0, len(tied), _SCAN_ROWS):
-            part = tied[start : start + _SCAN_ROWS]
-            costs = _scan(as_block(as_table(block)[part]), clustering, with_sums=False)[0]
-            out[part] = costs.argmin(axis=0)
-    out[blank] = 0
-
-
-def _separation(block: Block, clustering: Clustering) -> float:
-    (costs, sums, _), sizes = _scan(block, clustering, with_sums=True), clustering.sizes
-    return separation(sums.T / sizes, sizes, costs.argmin(axis=0)).sum()
+def _search_all(block: Block, out: NDArray, members: Points, labels: NDArray) -> None:
+    queries = _like_members(block, members)
+    out[:] = labels[nearest(queries, members, 1).indices[:, 0]]
+    out[queries.blank] = 0  # It is at distance 1 from all, which rounding must not upset.
 
 
 def _like_members(block: Block, members: Points) -> Points:
@@ -111,44 +83,95 @@ def _like_members(block: Block, members: Points) -> Points:
     )
 
 
-def _queries(block: Block, members: Points) -> tuple[_Queries, NDArray]:
-    """For the trees. And which rows have no direction."""
-    points = _like_members(block, members)
-    X = np.array(points.rows, np.float64)
-    return _Queries(X, first_traits(np.full(len(X), -1)), arrange(X)[0]), points.blank
+def _cut(rows: Rows, clustering: Clustering) -> Rows:
+    if not (clustering.members and Measured(clustering.members).is_dense_sum):
+        return rows.recut(_BLOCK_ROWS)
+    n_members, n_features = clustering.members.rows.shape
+    return rows.planned(
+        MULTIPLY_ADD * n_members * (n_features + 8),
+        block_cost=12 * PYTHON_CALL + STREAMED * n_members * n_features,
+        row_entries=2 * (n_features + len(clustering.sizes)),
+    )
 
 
-def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArray, NDArray, bool]:
-    """Cluster by row: the least cost and the sum of the distances. And if costs are squares."""
-    members, labels, sizes = clustering
-    shape = len(sizes), block.shape[0]
+def _scan_distances(block: Block, out: NDArray, clustering: Clustering) -> None:
+    out[:] = _scan(block, clustering, with_sums=False)[0].T
+
+
+def _scan_labels(block: Block, out: NDArray, clustering: Clustering) -> None:
+    out[:] = _scan(block, clustering, with_sums=False)[0].argmin(axis=0)
+
+
+def _scan_separation(block: Block, clustering: Clustering) -> float:
+    (least, sums), sizes = _scan(block, clustering, with_sums=True), clustering.sizes
+    return separation(sums.T / sizes, sizes, least.argmin(axis=0)).sum()
+
+
+def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArray, NDArray]:
+    """For each cluster and row: the least distance to a member, and the sum of all."""
+    members, labels, shape = (
+        clustering.members,
+        clustering.labels,
+        (len(clustering.sizes), block.shape[0]),
+    )
     least, sums = np.full(shape, np.inf), np.zeros(shape if with_sums else (0, 0))
-    if members:
-        pairs, targets = Measured(members), _like_members(block, members).packed()
+    labels, step = read_only(labels), _BLOCK_PAIRS // max(16, block.shape[0])
+    if members is None:
+        check_new_distances(block, np.unique(labels, return_index=True)[1])
+        for i in range(0, len(labels), step):
+            distances = np.maximum(block[:, i : i + step].T, 0, dtype=np.float64, order="C")
+            _reduce_block(distances, labels[i : i + step], False, least, sums)
+        return least, sums
+
+    pairs, queries = Measured(members), _like_members(block, members)
+    if pairs.is_dense_sum and Measured(queries).is_dense_sum:
+        X, panels = read_only(members.rows), pack(queries.rows.T, np.float64)
+        factor = 0.5 if members.metric.name in ANGULAR else 1.0
+        _measure_and_reduce(X, panels, pairs.kind, factor, labels, pairs.is_squared, least, sums)
     else:
-        check_distances(block)
-    is_squared = members is not None and pairs.is_squared
-    step = _BLOCK_PAIRS // max(16, block.shape[0])
-    if members and takes_table(members.metric):
-        step = _SCAN_ROWS  # Such a metric also measures the members against each other.
-    for start in range(0, len(labels), step):
-        part = slice(start, start + step)
-        if members:
-            costs = pairs.block(members.take(part), targets)
-        else:
-            costs = np.maximum(block[:, part].T, 0, dtype=np.float64, order="C")
-        _fold(costs, read_only(labels[part]), is_squared, least, sums)
-    return least, sums, is_squared
+        # A function of a table also measures the members against each other.
+        targets, step = queries.packed(), _BLOCK_ROWS if takes_table(members.metric) else step
+        for i in range(0, len(labels), step):
+            costs = pairs.block(members.take(slice(i, i + step)), targets)
+            _reduce_block(costs, labels[i : i + step], pairs.is_squared, least, sums)
+    return np.sqrt(least, out=least) if pairs.is_squared else least, sums
 
 
 @kernel
-def _fold(block: NDArray, labels: NDArray, root: bool, least: NDArray, sums: NDArray) -> None:
-    n = block.shape[1]
+def _reduce_block(
+    costs: NDArray, labels: NDArray, is_squared: bool, least: NDArray, sums: NDArray
+) -> None:
     for i in range(len(labels)):
-        k = labels[i]
-        for j in range(0, n, lanes(block)):
-            x = load_first(block, (i, j), n - j)
-            store_first(least, (k, j), n - j, minimum(x, load_first(least, (k, j), n - j)))
-            if len(sums):
-                distance = sqrt(x) if root else x
-                store_first(sums, (k, j), n - j, distance + load_first(sums, (k, j), n - j))
+        for j in range(0, costs.shape[1], v.lanes(costs)):
+            cost = v.load_first(costs, (i, j), costs.shape[1] - j)
+            _reduce(cost, labels[i], j, is_squared, least, sums)
+
+
+@kernel
+def _measure_and_reduce(
+    X: NDArray,
+    panels: NDArray,
+    kind: Kind,
+    factor: float,
+    labels: NDArray,
+    is_squared: bool,
+    least: NDArray,
+    sums: NDArray,
+) -> None:
+    for first in range(0, len(panels), _PANELS_TOGETHER):
+        for top in range(0, len(X), TILE_ROWS):
+            for p in range(first, min(first + _PANELS_TOGETHER, len(panels))):
+                tile = gap_tile(X, tile_rows(top, len(X)), panels[p], kind)
+                for r in range(min(TILE_ROWS, len(X) - top)):
+                    column = p * panels.shape[2]
+                    _reduce(tile[r] * factor, labels[top + r], column, is_squared, least, sums)
+
+
+@inline
+def _reduce(cost: Vector, k: int, j: int, is_squared: bool, least: NDArray, sums: NDArray) -> None:
+    """Count a member of cluster k for the rows from j on."""
+    left = least.shape[1] - j
+    v.store_first(least, (k, j), left, v.minimum(cost, v.load_first(least, (k, j), left, cost)))
+    if len(sums):
+        distance = v.sqrt(cost) if is_squared else cost
+        v.store_first(sums, (k, j), left, distance + v.load_first(sums, (k, j), left, cost))

@@ -1,74 +1,142 @@
-"""Rounds that merge all reciprocal nearest neighbours at once, so that searches come in batches.
+"""Rounds that merge all reciprocal nearest neighbours at once (Yu et al. 2021, ParChain).
 
-They suit the same linkages as the chain. There, a cluster's nearest neighbour stays its nearest
-until one of the two merges, and from then on the old cost is a lower bound.
+Searches and merges then come in batches, which threads share. Under a reducible linkage a cluster's
+nearest neighbour stays its nearest until one of the two merges, and from then on the old cost is a
+lower bound.
 """
+
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.base.progress import Advance
+from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, empty_edges
 from skunsup._core.simd.jit import kernel
-from skunsup._linkage.centres import Centres
-from skunsup._linkage.dendrogram import Merges
 
-_FEWEST_SEARCHES = 128
+_STALE, _UNSEEN, _EMPTY = -1, -2, -3  # In place of a neighbour.
 _SEARCHES_PER_MERGE = 4
-_PATIENCE = 24  # So many batched searches take as long as the chain takes for one merge.
 
 
-def merge_in_rounds(
-    clusters: Centres, n_left: int, advance: Advance
-) -> tuple[list[Merges], Centres]:
-    """Merge until at most `n_left` clusters remain, or until the chain would be faster.
+class Budget(NamedTuple):
+    """In searches."""
 
-    Ties, hubs and chains can leave one merge a round, which would be cubic. So it gives up once it
-    has spent a few passes more than its merges have earned.
+    least: int  # That are worth a round,
+    most: int  # and that one round has room for.
+    per_merge: float  # That take as long as one merge of the serial chain.
+
+
+class BatchedClusters(Protocol):
+    @property
+    def sizes(self) -> NDArray: ...
+
+    def names(self) -> NDArray:
+        """A row of each slot's cluster."""
+
+    def budget(self) -> Budget: ...
+
+    def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
+        """Their nearest neighbours and costs or, to put a search off, -1 and a lower bound."""
+
+    def merged(self, pairs: Edges) -> Self:
+        """With each first slot emptied into the second. It may drop the emptied slots."""
+
+
+Holder = TypeVar("Holder", bound=BatchedClusters)
+
+
+def merge_in_rounds(clusters: Holder, n_merges: int, advance: Advance) -> tuple[Edges, Holder]:
+    """Make `n_merges` merges, or fewer if the serial chain would be faster.
+
+    Ties, hubs and chains can leave one merge a round. To search all stale clusters would then be
+    cubic, so a round searches a few for each merge of the round before.
     """
-    n, parts = len(clusters.sizes), []
-    neighbours, bounds = np.full(n, -1), np.zeros(n)
-    n_searches, credit = n, 3 * n
-    while len(bounds) > n_left and credit > 0:
-        queries = np.flatnonzero(neighbours < 0)
-        if len(queries) > n_searches:  # Those with high bounds would only have to search again.
-            queries = np.sort(queries[np.argpartition(bounds[queries], n_searches)[:n_searches]])
+    n, budget, parts = len(clusters.sizes), clusters.budget(), []
+    neighbours, bounds = np.full(n, _UNSEEN), np.zeros(n)
+    n_searches, credit = budget.most, 3.0 * budget.most + n_merges
+    while n_merges and credit > 0:
+        queries = _most_urgent(neighbours, bounds, n_searches)
         neighbours[queries], bounds[queries] = clusters.search(queries)
-        first, second, costs = merges = _reciprocal(neighbours, bounds)
-        parts.append(merges.renamed(clusters.names()))
-        upkeep = 32 + len(bounds) // 64
-        credit += _PATIENCE * len(costs) - len(queries) - upkeep
-        n_searches = max(_FEWEST_SEARCHES, _SEARCHES_PER_MERGE * len(costs))
-        clusters = clusters.merged(first, second)
-        neighbours, bounds = _renumbered(neighbours, bounds, first, second)
-        advance(len(costs))
-    return parts, clusters
+        pairs = _reciprocal_pairs(neighbours, bounds, clusters.sizes, min(n_merges, budget.most))
+        parts.append(pairs.renamed(clusters.names()))
+        clusters, count = clusters.merged(pairs), len(pairs.costs)
+        if len(clusters.sizes) < len(neighbours):
+            neighbours, bounds = _without_empty_slots(neighbours, bounds)
+
+        n_merges, budget = n_merges - count, clusters.budget()
+        n_searches = min(max(budget.least, _SEARCHES_PER_MERGE * count), budget.most)
+        overhead = 32 + len(bounds) // 64
+        credit += (budget.per_merge * count if count else 0) - len(queries) - overhead
+        advance(count)
+    return concatenate_edges(parts), clusters
 
 
-def _reciprocal(neighbours: NDArray, bounds: NDArray) -> Merges:
-    """Disjoint pairs in which neither has a nearer neighbour."""
-    ready = np.flatnonzero((neighbours >= 0) & (bounds <= bounds[neighbours]))
-    first = ready[: _keep_disjoint(ready, neighbours, np.zeros(len(bounds), np.bool_))]
-    return Merges(first, neighbours[first], bounds[first])
+def _most_urgent(neighbours: NDArray, bounds: NDArray, count: int) -> NDArray:
+    """Up to so many slots to search. Those with high bounds would only have to search again."""
+    slots, keys = np.empty(len(bounds) + 1, np.int64), np.empty(len(bounds) + 1)
+    n_listed = _list_unknown(neighbours, bounds, count, slots, keys)
+    if n_listed <= count:
+        return slots[:n_listed]
+    return np.sort(slots[np.argpartition(keys[:n_listed], count)[:count]])
 
 
 @kernel
-def _keep_disjoint(ready: NDArray, neighbours: NDArray, taken: NDArray) -> int:
+def _list_unknown(
+    neighbours: NDArray, bounds: NDArray, count: int, slots: NDArray, keys: NDArray
+) -> int:
+    """Stale slots, and unseen ones that another waits for. Then, up to `count`, other unseen ones.
+
+    The slot that the cheapest pair waits for gets the lowest key. It is the tip of a
+    nearest-neighbour chain, so its search is sure to lead towards a merge.
+    """
+    n_listed, tip, least = 0, -1, np.inf
+    for a in range(len(bounds)):
+        b = neighbours[a]
+        if b >= 0 and neighbours[b] < 0:
+            if neighbours[b] == _UNSEEN:
+                neighbours[b] = _STALE
+            if bounds[a] < least:
+                tip, least = b, bounds[a]
+    for a in range(len(bounds)):
+        slots[n_listed], keys[n_listed] = a, -np.inf if a == tip else bounds[a]
+        n_listed += neighbours[a] == _STALE
+    for a in range(len(bounds)):
+        if n_listed >= count:
+            break
+        slots[n_listed] = a
+        n_listed += neighbours[a] == _UNSEEN
+    return n_listed
+
+
+def _reciprocal_pairs(neighbours: NDArray, bounds: NDArray, sizes: NDArray, most: int) -> Edges:
+    """Disjoint pairs in which neither has a nearer neighbour, with the smaller cluster first."""
+    pairs = empty_edges(most)
+    count = _take_pairs(neighbours, bounds, sizes, np.zeros(len(bounds) + 1, bool), pairs)
+    return pairs.take(slice(count))
+
+
+@kernel
+def _take_pairs(
+    neighbours: NDArray, bounds: NDArray, sizes: NDArray, is_taken: NDArray, pairs: Edges
+) -> int:
+    """It also marks the searches that these merges put out of date."""
     count = 0
-    for k in range(len(ready)):
-        a = ready[k]
-        if not (taken[a] | taken[neighbours[a]]):
-            ready[count], taken[a], taken[neighbours[a]] = a, True, True
+    for a in range(len(bounds)):
+        b, cost = neighbours[a], bounds[a]
+        if (b >= 0) & (cost <= bounds[max(b, 0)]) and not (is_taken[a] | is_taken[b]):
+            small, large = (a, b) if sizes[a] <= sizes[b] else (b, a)
+            pairs.first[count], pairs.second[count], pairs.costs[count] = small, large, cost
+            neighbours[small], neighbours[large], bounds[large] = _EMPTY, _STALE, cost
+            is_taken[a] = is_taken[b] = True
             count += 1
+            if count == len(pairs.costs):
+                break
+    for a in range(len(bounds)):
+        b = neighbours[a]
+        neighbours[a] = _STALE if is_taken[max(b, -1)] else b
     return count
 
 
-def _renumbered(
-    neighbours: NDArray, bounds: NDArray, first: NDArray, second: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Without the slots in `first`, and with -1 wherever a search is out of date."""
-    alive = np.ones(len(bounds), bool)
-    alive[first] = False
-    kept, slots = np.flatnonzero(alive), np.full(len(bounds) + 1, -1)
-    slots[kept] = np.arange(len(kept))
-    slots[second] = neighbours[second] = -1
+def _without_empty_slots(neighbours: NDArray, bounds: NDArray) -> tuple[NDArray, NDArray]:
+    kept, slots = np.flatnonzero(neighbours != _EMPTY), np.empty(len(bounds) + 2, np.int64)
+    slots[kept], slots[[_STALE, _UNSEEN]] = np.arange(len(kept)), [_STALE, _UNSEEN]
     return slots[neighbours[kept]], bounds[kept]

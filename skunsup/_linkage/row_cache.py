@@ -1,7 +1,7 @@
-"""The chain on a matrix that is never whole.
+"""A reducible linkage under any metric, on a matrix that is never whole.
 
-The row of a union must be kept, but that of a single row can be measured when the chain comes to
-it. There are never many unions and many columns at once, since each union has emptied a slot.
+The row of a union must be kept, but that of a single row is measured when a search comes to it.
+There are never many unions and many columns at once, since each union has emptied a slot.
 """
 
 import math
@@ -9,132 +9,193 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.base.progress import Advance
+from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
 from skunsup._core.linalg.products import TILE_ROWS
-from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._core.simd.jit import kernel
+from skunsup._core.metrics.pairs import Pairs
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._linkage.chain import follow_chain
-from skunsup._linkage.dendrogram import Merges, joined
-from skunsup._linkage.filling import check_entries, fill
-from skunsup._linkage.matrix import ABSENT, Matrix, hold_matrix
-from skunsup._linkage.pairs import Pairs
+from skunsup._linkage.filling import check_entries, make_filler
+from skunsup._linkage.matrix import ABSENT, N_UNIONS, hold_matrix
+from skunsup._linkage.rounds import Budget, merge_in_rounds
 
 SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
 _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
 _USUAL = 0.24  # Of n ** 2 entries. Only unions may touch more of the buffer.
-_SPARE_ROWS = 64
-_TASK_EFFORT = 2**21
-_FEWEST, _MOST = 2, 48  # Rows measured together.
+_ROUND = 1 / 96, 1 / 32  # Of the rows: the searches for which there is always room, and the most.
+_MOST_FETCHED = 48  # Rows that the chain measures together.
 
 
-def chain_on_cached_rows(linkage: int, pairs: Pairs, advance: Advance) -> Merges:
-    n, parts = pairs.n_rows, []
-    # At most half the rows are in live unions, and by then the columns have shrunk once.
-    n_entries = max(math.ceil(_SHRINK / 2 * n + _SPARE_ROWS + 1) * n, _usual_entries(n))
-    check_entries(linkage, n, n_entries)
-    buffer, names = np.empty(n_entries), np.arange(n)
-    matrix = hold_matrix(linkage, _as_rows(buffer, n), np.ones(n), np.full(n, ABSENT))
-    while True:
-        cache, width = _RowCache(matrix, pairs, names), len(names)
-        n_left = 1 if width <= cache.usual_rows else int(_SHRINK * width)
-        parts.append(follow_chain(matrix, width - n_left, advance, cache.fetch).renamed(names))
-        if n_left == 1:
-            return joined(parts)
-        kept = np.flatnonzero(matrix.sizes > 0)
-        matrix, names = _narrowed(matrix, kept, buffer), names[kept]
+def merge_on_cached_rows(linkage: int, pairs: Pairs, advance: Advance) -> Edges:
+    cache, parts = RowCache(linkage, pairs), []
+    # Ties leave few reciprocal pairs, and the chain breaks them as SciPy does.
+    in_rounds = not _has_many_ties(pairs)
+    while (width := len(cache.sizes)) > 1:
+        is_last = width <= (SMALL // 2 if in_rounds else cache.usual_rows)
+        n_merges = width - (1 if is_last else max(int(_SHRINK * width), 1))
+        if in_rounds and not is_last:
+            parts.append(merge_in_rounds(cache, n_merges, advance)[0])
+            n_merges -= len(parts[-1].costs)
+        if n_merges:
+            merges = follow_chain(cache.matrix, n_merges, advance, cache.fetch)
+            parts.append(merges.renamed(cache.names()))
+        cache.drop_empty_columns(singles_first=in_rounds)
+    return concatenate_edges(parts)
 
 
-class _RowCache:
-    """Finds room for absent rows, and measures them."""
+def _has_many_ties(pairs: Pairs) -> bool:
+    """Whether over a tenth of the distances from the first row repeat, in a sample."""
+    others = np.arange(1, pairs.n_rows, 1 + pairs.n_rows // SMALL if SMALL else 1)
+    distances = pairs.block(pairs.sources(np.arange(1)), pairs.targets(others))
+    return len(np.unique(distances)) < 0.9 * len(others)
 
-    def __init__(self, matrix: Matrix, pairs: Pairs, names: NDArray) -> None:
-        self.matrix, self.pairs, self.names = matrix, pairs, names
-        self.usual_rows = _usual_entries(pairs.n_rows) // len(names)
-        n_pieces = min(32, 2 + 2 * (len(names) * pairs.effort // _TASK_EFFORT))
+
+class RowCache:
+    """A `Matrix` whose absent rows are measured on demand."""
+
+    def __init__(self, linkage: int, pairs: Pairs) -> None:
+        n, self.pairs = pairs.n_rows, pairs
+        # At most half the rows are in live unions, and by then the columns have shrunk once.
+        n_rows = math.ceil(_SHRINK * (0.5 + _ROUND[0]) * n) + _MOST_FETCHED
+        self.usual_entries = max(int(_USUAL * n**2), min(n, SMALL) ** 2)
+        check_entries(linkage, n, n_entries := max(n_rows * n, self.usual_entries))
+        self.buffer, self.filler = np.empty(n_entries), make_filler(linkage, pairs)
+        self.matrix = hold_matrix(linkage, self._as_rows(n), np.ones(n), np.full(n, ABSENT))
+        self._set_columns(np.arange(n))
+
+    def _as_rows(self, width: int) -> NDArray:
+        n_rows = min(len(self.buffer) // width, width + _MOST_FETCHED)
+        return self.buffer[: n_rows * width].reshape(n_rows, width)
+
+    def _set_columns(self, names: NDArray) -> None:
+        matrix, self._names, self.sizes = self.matrix, names, self.matrix.sizes
+        self.usual_rows = self.usual_entries // len(names)
+        self.slot_in = np.full(len(matrix.costs), ABSENT)  # The inverse of `row_of`.
+        present = np.flatnonzero(matrix.row_of != ABSENT)
+        self.slot_in[matrix.row_of[present]] = present
+        if len(singles := np.flatnonzero(self.sizes == 1)):  # A union's entries come from its row.
+            measured, cost = names[: singles[-1] + 1], _MOST_FETCHED * self.pairs.cost
+            self.filler.set_columns(
+                measured, plan(len(measured), cost, overhead=4 * PYTHON_CALL).size
+            )
+
+    def names(self) -> NDArray:
+        return self._names
+
+    def budget(self) -> Budget:
+        n, width = self.pairs.n_rows, len(self.sizes)
+        room = (self.usual_rows - self.matrix.counts[N_UNIONS]) // 4
+        size = max(int(np.clip(room, _ROUND[0] * n, _ROUND[1] * n)), _MOST_FETCHED // 4)
+        return Budget(least=min(size, width // 16 + 1), most=size, per_merge=10)
+
+    def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
+        self._load(queries, queries[0])
+        return self.matrix.search(queries)
+
+    def merged(self, pairs: Edges) -> "RowCache":
+        if len(pairs.costs):
+            self._load(np.concatenate([pairs.first, pairs.second]), pairs.first[0])
+            self.matrix.merge_pairs(pairs)
+        return self
+
+    def fetch(self, slot: int, beside: int) -> None:
+        """For the chain: load a slot, and the absent ones nearest to the slot `beside` it."""
+        absent = np.flatnonzero((self.matrix.row_of == ABSENT) & (self.sizes > 0))
+        n_free = len(self._free_rows(0))
         # Reading long rows takes as long as to measure many against them.
-        self.fewest = min(max(pairs.effort // 16, _FEWEST), _MOST // 2)
-        self.piece = math.ceil(len(names) / n_pieces)
-        self.targets = [
-            pairs.targets(names[start : start + self.piece])
-            for start in range(0, len(names), self.piece)
-        ]
-        present = np.flatnonzero(matrix.homes != ABSENT)
-        self.tenants = np.full(len(matrix.costs), ABSENT)
-        self.tenants[matrix.homes[present]] = present
-
-    def fetch(self, slot: int, guide: int) -> None:
-        """Bring in the slot's row, and those of the absent slots that are nearest to `guide`."""
-        matrix, free = self.matrix, self._free_homes(guide)
-        absent = np.flatnonzero((matrix.homes == ABSENT) & (matrix.sizes > 0))
-        count = _MOST if len(free) >= len(absent) else min(max(len(free) // 16, self.fewest), _MOST)
+        fewest = int(np.clip(self.pairs.cost / (1.5 * SCALAR), 2, _MOST_FETCHED // 2))
+        count = min(n_free if n_free >= len(absent) else max(n_free // 16, fewest), _MOST_FETCHED)
         count -= count % TILE_ROWS if count > TILE_ROWS else 0  # A part of a tile costs a whole.
         if len(absent) > count:
-            costs = self._costs_from(guide, absent)
+            costs = self._costs_from(beside, absent)
             costs[np.searchsorted(absent, slot)] = -np.inf
             # Of tied slots, the chain will ask for the first.
             close = np.flatnonzero(costs <= np.partition(costs, count)[count])
             absent = absent[close[np.argsort(costs[close], kind="stable")[:count]]]
-        homes, sources = free[: len(absent)], self.pairs.sources(self.names[absent])
+        is_present = self.matrix.row_of[beside] != ABSENT
+        self._load(np.append(absent, beside) if is_present else absent, beside)
 
-        def task(first: int, last: int) -> None:
-            for k in range(first, last):
-                targets, column = self.targets[k], k * self.piece
-                fill(matrix.linkage, self.pairs, sources, targets, matrix.costs, homes, column)
-
-        work = max(len(absent), TILE_ROWS) * self.piece * self.pairs.effort
-        parallel_ranges(task, len(self.targets), 1 + _TASK_EFFORT // (4 * work))
-        matrix.costs[homes, absent] = np.inf
-        matrix.homes[absent], matrix.updated[absent], self.tenants[homes] = homes, 0, absent
-
-    def _costs_from(self, guide: int, singles: NDArray) -> NDArray:
-        home = self.matrix.homes[guide]
-        return np.zeros(len(singles)) if home == ABSENT else self.matrix.costs[home][singles]
-
-    def _free_homes(self, guide: int) -> NDArray:
-        """At least `fewest`, if need be by dropping single rows."""
+    def _load(self, slots: NDArray, beside: int) -> None:
         matrix = self.matrix
-        tenants = self.tenants[: max(self.usual_rows, matrix.counts[1] + _SPARE_ROWS)]
-        sizes = np.where(tenants == ABSENT, 0, matrix.sizes[tenants])
-        if np.count_nonzero(sizes == 0) < self.fewest:
-            singles = np.flatnonzero((sizes == 1) & (tenants != guide))
-            # Those that are farthest from where the chain is will be needed last.
-            closeness = -self._costs_from(guide, tenants[singles])
-            dropped = singles[np.argsort(closeness, kind="stable")[:_MOST]]
-            matrix.homes[tenants[dropped]], tenants[dropped], sizes[dropped] = ABSENT, ABSENT, 0
-        return np.flatnonzero(sizes == 0)
+        if not len(absent := slots[matrix.row_of[slots] == ABSENT]):
+            return
+        if (n_lacking := len(absent) - len(free := self._free_rows(len(slots)))) > 0:
+            self._evict(max(n_lacking, _MOST_FETCHED), slots, beside)
+            free = self._free_rows(len(slots))
+        rows = free[: len(absent)]
+        self.filler.fill(self._names[absent], matrix.costs, rows)
+        matrix.costs[rows, absent] = np.inf
+        matrix.row_of[absent], matrix.refreshed_at[absent], self.slot_in[rows] = rows, 0, absent
+
+    def _free_rows(self, n_needed: int) -> NDArray:
+        n_rows = max(self.usual_rows, self.matrix.counts[N_UNIONS] + max(n_needed, _MOST_FETCHED))
+        slots = self.slot_in[:n_rows]
+        return np.flatnonzero((slots == ABSENT) | (self.sizes[slots] == 0))
+
+    def _evict(self, count: int, needed: NDArray, beside: int) -> None:
+        """Drop the single rows that are farthest from `beside`, as they will be needed last."""
+        is_spare = (self.sizes == 1) & (self.matrix.row_of != ABSENT)
+        is_spare[needed] = False
+        spare = np.flatnonzero(is_spare)
+        spare = spare[np.argsort(-self._costs_from(beside, spare), kind="stable")[:count]]
+        self.slot_in[self.matrix.row_of[spare]] = ABSENT
+        self.matrix.row_of[spare] = ABSENT
+
+    def _costs_from(self, slot: int, singles: NDArray) -> NDArray:
+        row = self.matrix.row_of[slot]
+        return np.zeros(len(singles)) if row == ABSENT else self.matrix.costs[row][singles]
+
+    def drop_empty_columns(self, singles_first: bool) -> None:
+        """The rows move towards the start of the same buffer."""
+        old, kept = self.matrix, np.flatnonzero(self.sizes > 0)
+        if singles_first:
+            kept = kept[np.argsort(self.sizes[kept] > 1, kind="stable")]
+        costs, row_of = self._as_rows(len(kept)), old.row_of[kept]
+        present = np.flatnonzero(row_of != ABSENT)
+        present = present[np.argsort(row_of[present])]
+        _move_rows(old.costs, row_of[present], kept, costs)
+        row_of[present] = np.arange(len(present))
+
+        new_slots, unions = np.empty(len(old.sizes), np.uint64), old.unions[: old.counts[N_UNIONS]]
+        new_slots[kept] = np.arange(len(kept))
+        unions[:] = new_slots[unions]
+        self.matrix = old._replace(
+            costs=costs,
+            sizes=old.sizes[kept],
+            row_of=row_of,
+            merged_at=old.merged_at[kept],
+            refreshed_at=old.refreshed_at[kept],
+        )
+        self._set_columns(self._names[kept])
 
 
-def _usual_entries(n_rows: int) -> int:
-    return max(int(_USUAL * n_rows**2), min(n_rows, SMALL) ** 2)
+def _move_rows(old: NDArray, rows: NDArray, columns: NDArray, new: NDArray) -> None:
+    """new[i] = old[rows[i], columns], in batches that end before the first row that they read."""
+    start = 0
+    while start < len(rows):
+        stop = max(start + 1, rows[start] * old.shape[1] // len(columns))
+        tasks = plan(len(batch := rows[start:stop]), SCALAR * len(columns))
+        spare = np.empty((n_threads_for(tasks), len(columns)))
+        _gather_rows(tasks, old, batch, columns, spare, new[start:stop])
+        start = stop
 
 
-def _as_rows(buffer: NDArray, width: int) -> NDArray:
-    return buffer[: len(buffer) // width * width].reshape(-1, width)
-
-
-def _narrowed(matrix: Matrix, kept: NDArray, buffer: NDArray) -> Matrix:
-    """Only the `kept` slots, with their rows moved towards the start of the same buffer."""
-    costs, homes = _as_rows(buffer, len(kept)), matrix.homes[kept]
-    present = np.flatnonzero(homes != ABSENT)
-    present = present[np.argsort(homes[present])]
-    for start in range(0, len(present), _MOST):
-        _move_rows(matrix.costs, homes[present[start : start + _MOST]], kept, costs[start:])
-    homes[present] = np.arange(len(present))
-    n_unions = matrix.counts[1]
-    matrix.unions[:n_unions] = np.searchsorted(kept, matrix.unions[:n_unions].astype(np.int64))
-    return matrix._replace(
-        costs=costs,
-        sizes=matrix.sizes[kept],
-        homes=homes,
-        made=matrix.made[kept],
-        updated=matrix.updated[kept],
-    )
-
-
-@kernel
-def _move_rows(old: NDArray, homes: NDArray, kept: NDArray, new: NDArray) -> None:
-    """The arrays overlap, but no entry moves forwards."""
-    for i in range(len(homes)):
-        source, target = old[homes[i]], new[i]
-        for j in range(len(kept)):
-            target[j] = source[np.uint64(kept[j])]
+@parallel_kernel
+def _gather_rows(
+    start: int,
+    stop: int,
+    thread: int,
+    old: NDArray,
+    rows: NDArray,
+    columns: NDArray,
+    spare: NDArray,
+    new: NDArray,
+) -> None:
+    """By way of `spare`, as a row may overlap its own new place."""
+    gathered = spare[thread]
+    for i in range(start, stop):
+        source, target = old[rows[i]], new[i]
+        for j in range(len(columns)):
+            gathered[j] = source[np.uint64(columns[j])]
+        for j in range(len(columns)):
+            target[j] = gathered[j]

@@ -1,29 +1,23 @@
 """Clusters held as weighted means of sparse rows, which are formed only while they are in use."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Csr, as_block, entry
 from skunsup._core.metrics.pairwise import Points
+from skunsup._core.neighbors.costs import BETWEEN_CENTRES, OFFSET, WEIGHT, cost_to
+from skunsup._core.parallel.planner import SCALAR
 from skunsup._core.simd.jit import inline, kernel
 from skunsup._linkage.centres import exact_origin
-from skunsup._linkage.clusters import cost_between, focus
-from skunsup._linkage.linkages import (
-    SPREAD,
-    WARD,
-    WEIGHT,
-    centre_cost,
-    first_traits,
-    merge_traits,
-    share,
-)
+from skunsup._linkage.clusters import cost_between, refresh
+from skunsup._linkage.linkages import WARD, centre_terms, merge_terms, share
 
 _CANCELLED = 1e-4  # A squared distance under this share of the norms is measured directly.
 
 
-class Centre(NamedTuple):
+class DenseCentre(NamedTuple):
     """One centre, spread out over the columns."""
 
     values: NDArray
@@ -35,53 +29,59 @@ class SparseCentres(NamedTuple):
     linkage: int
     rows: Csr
     columns: Csr
-    owners: NDArray  # The slot of each row,
+    slots: NDArray  # The slot of each row,
     shares: NDArray  # how much it counts there,
-    ring: NDArray  # and the next row of that slot.
+    next_rows: NDArray  # and the next row of that slot, in a circular list.
     sizes: NDArray
-    traits: NDArray
+    terms: NDArray
     means: NDArray  # Of each centre's entries, under correlation, where it counts less this.
     norms: NDArray  # Squared.
-    own: Centre
-    other: Centre
+    own: DenseCentre
+    other: DenseCentre
     products: NDArray  # Scratch: of `own` with each row, and with each centre (kept at zero).
     # One cluster often takes in the rows one by one, and to form it each time would be slow.
     largest: NDArray  # Its slot, or -1,
     largest_products: NDArray  # and the products of its centre with each row.
 
-    def search_operations(self) -> int:
-        return 2 * len(self.rows.data) + 4 * len(self.sizes)
+    def search_cost(self) -> float:
+        return SCALAR * (len(self.rows.data) + 4 * len(self.sizes))
 
-    def focus(self, a: int) -> None:
-        _form(self.rows, self.shares, self.ring, a, self.own)
+    def refresh(self, a: int) -> None:
+        _form(self.rows, self.shares, self.next_rows, a, self.own)
 
     def cost_between(self, a: int, b: int) -> float:
-        traits = self.traits
-        return centre_cost(
-            _squared_gap(self, a, b), traits[a, SPREAD], traits[a, WEIGHT], traits, b
+        terms = self.terms
+        return cost_to(
+            BETWEEN_CENTRES,
+            _squared_distance(self, a, b),
+            terms[a, OFFSET],
+            terms[a, WEIGHT],
+            terms[b],
         )
 
-    def nearest(self, a: int) -> Any:
-        traits, largest, with_centres = self.traits, self.largest[0], self.products[1]
+    def nearest(self, a: int) -> tuple[int, float]:
+        terms, largest, with_centres = self.terms, self.largest[0], self.products[1]
         if largest < 0 or self.sizes[a] > self.sizes[largest]:
             self.largest[0] = a
         with_rows = self.largest_products if self.largest[0] == a else self.products[0]
-        in_focus = a != largest
-        if in_focus:
-            focus(self, a)
+        is_formed = a != largest
+        if is_formed:
+            refresh(self, a)
             _blend_products(self, 1.0, with_rows)
         for k in range(len(with_rows)):
-            with_centres[self.owners[k]] += self.shares[k] * with_rows[k]
+            with_centres[self.slots[k]] += self.shares[k] * with_rows[k]
         slot, best, mean = a, np.inf, self.rows.shape[1] * self.means[a]
         for b in range(len(with_centres)):
             if self.sizes[b] > 0 and b != a and best > 0:
                 norms = self.norms[a] + self.norms[b]
                 squared = norms - 2.0 * (with_centres[b] - mean * self.means[b])
-                cost = centre_cost(squared, traits[a, SPREAD], traits[a, WEIGHT], traits, b)
+                cost = cost_to(
+                    BETWEEN_CENTRES, squared, terms[a, OFFSET], terms[a, WEIGHT], terms[b]
+                )
                 if squared < _CANCELLED * norms:
-                    if not in_focus:
-                        focus(self, a)
-                        in_focus = True
+                    if not is_formed:
+                        refresh(self, a)
+                        is_formed = True
                     cost = cost_between(self, a, b)
                 if cost < best:
                     slot, best = b, cost
@@ -89,8 +89,8 @@ class SparseCentres(NamedTuple):
         return slot, best
 
     def merge(self, a: int, b: int, cost: float) -> None:
-        focus(self, a)
-        squared = cost if self.linkage > WARD else _squared_gap(self, a, b)
+        refresh(self, a)
+        squared = cost if self.linkage > WARD else _squared_distance(self, a, b)
         part = share(self.linkage, self.sizes[a], self.sizes[b])
         if self.largest[0] == b:
             _blend_products(self, part, self.largest_products)
@@ -98,21 +98,25 @@ class SparseCentres(NamedTuple):
             self.largest[0] = -1
         for slot, factor in ((a, part), (b, 1.0 - part)):
             i = slot
-            for _ in range(int(self.sizes[slot])):
-                self.owners[i], self.shares[i], i = b, self.shares[i] * factor, self.ring[i]
-        self.ring[a], self.ring[b] = self.ring[b], self.ring[a]
+            while True:
+                self.slots[i], self.shares[i], i = b, self.shares[i] * factor, self.next_rows[i]
+                if i == slot:
+                    break
+        self.next_rows[a], self.next_rows[b] = self.next_rows[b], self.next_rows[a]
         self.means[b] += part * (self.means[a] - self.means[b])
         self.norms[b] += part * (self.norms[a] - self.norms[b] - (1.0 - part) * squared)
-        merge_traits(self.linkage, self.traits, self.sizes, a, b, squared)
+        merge_terms(self.linkage, self.terms, self.sizes, a, b, squared)
 
 
-def hold_sparse_centres(linkage: int, points: Points) -> SparseCentres:
+def hold_sparse_centres(linkage: int, points: Points, sizes: NDArray) -> SparseCentres:
     X, (n, d) = points.rows.astype(np.float64), points.rows.shape
     if not points.means.any():  # The shift moves only columns that have no zero.
         origin = exact_origin(X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel())
         X.data -= origin[X.indices]
     norms = (X * X).sum(axis=1) - d * points.means**2
-    own, other = (Centre(np.zeros(d), np.zeros(d, bool), np.zeros(d + 1, np.int64)) for _ in "ab")
+    own, other = (
+        DenseCentre(np.zeros(d), np.zeros(d, bool), np.zeros(d + 1, np.int64)) for _ in "ab"
+    )
     return SparseCentres(
         linkage,
         as_block(X),
@@ -120,8 +124,8 @@ def hold_sparse_centres(linkage: int, points: Points) -> SparseCentres:
         np.arange(n),
         np.ones(n),
         np.arange(n),
-        np.ones(n),
-        first_traits(np.arange(n), points.blank),
+        sizes,
+        centre_terms(linkage, np.arange(n), sizes, points.blank),
         points.means.copy(),
         norms,
         own,
@@ -134,7 +138,7 @@ def hold_sparse_centres(linkage: int, points: Points) -> SparseCentres:
 
 @inline
 def _blend_products(centres: SparseCentres, part: float, products: NDArray) -> None:
-    """Replace this part of each product by that of the centre in focus with the same row."""
+    """Replace this part of each product by that of the centre in `own` with the same row."""
     own, columns = centres.own, centres.columns
     for k in range(len(products)):
         products[k] *= 1.0 - part
@@ -146,7 +150,7 @@ def _blend_products(centres: SparseCentres, part: float, products: NDArray) -> N
 
 
 @kernel
-def _form(rows: Csr, shares: NDArray, ring: NDArray, slot: int, centre: Centre) -> None:
+def _form(rows: Csr, shares: NDArray, next_rows: NDArray, slot: int, centre: DenseCentre) -> None:
     for j in centre.used[: centre.used[-1]]:
         centre.values[j], centre.is_used[j] = 0.0, False
     i, count = slot, 0
@@ -157,21 +161,21 @@ def _form(rows: Csr, shares: NDArray, ring: NDArray, slot: int, centre: Centre) 
             count += not centre.is_used[column]
             centre.values[column] += shares[i] * x
             centre.is_used[column] = True
-        i = ring[i]
+        i = next_rows[i]
         if i == slot:
             break
     centre.used[-1] = count
 
 
 @inline
-def _squared_gap(centres: SparseCentres, a: int, b: int) -> float:
-    """Entry by entry, from the centre in focus."""
+def _squared_distance(centres: SparseCentres, a: int, b: int) -> float:
+    """Entry by entry, from the centre in `own`."""
     own, other, shift = centres.own, centres.other, centres.means[a] - centres.means[b]
-    _form(centres.rows, centres.shares, centres.ring, b, other)
+    _form(centres.rows, centres.shares, centres.next_rows, b, other)
     squared, n_unused = 0.0, len(own.values) - own.used[-1]
     for j in own.used[: own.used[-1]]:
-        gap = own.values[j] - other.values[j] - shift
-        squared += gap * gap
+        difference = own.values[j] - other.values[j] - shift
+        squared += difference * difference
     for j in other.used[: other.used[-1]]:
         if not own.is_used[j]:
             squared += (other.values[j] + shift) * (other.values[j] + shift)

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold
 
 from skunsup import LinkageClustering
-from skunsup._linkage import routes
+from skunsup._linkage import driver
 from skunsup._linkage.linkages import LINKAGES
 
 
@@ -159,8 +159,8 @@ def test_a_search_finds_benchmark_groups_despite_outliers(shared_data, name, cut
 
 
 def test_memory_builds_each_tree_once(rng, tmp_path, monkeypatch):
-    built, finish = [], routes.linkage_matrix
-    monkeypatch.setattr(routes, "linkage_matrix", lambda merges: built.append(1) or finish(merges))
+    built, finish = [], driver.linkage_matrix
+    monkeypatch.setattr(driver, "linkage_matrix", lambda merges: built.append(1) or finish(merges))
     X = rng.normal(size=(30, 2))
     for k in 2, 3, 4:
         labels = LinkageClustering(k, memory=tmp_path).fit_predict(X)

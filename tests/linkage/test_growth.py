@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
 from skunsup._core.data import memory
-from skunsup._linkage import centres, chain, closest_first, row_cache
+from skunsup._linkage import chain, closest_first, rounds, row_cache
 
 N = 6000
 TRIANGLE = 4 * N**2  # The bytes of SciPy's condensed matrix.
@@ -61,21 +61,33 @@ def test_the_cache_of_rows_copes_with_the_most_unions_and_the_longest_chain(link
 
 def test_what_cannot_fit_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 16e9)
-    monkeypatch.delattr(row_cache, "follow_chain")
-    with pytest.raises(MemoryError, match=r"500,000 rows needs 680\.3 GB.* 16\.0 GB.*LloydKMeans"):
+    monkeypatch.delattr(row_cache, "make_filler")
+    with pytest.raises(MemoryError, match=r"500,000 rows needs 694\.4 GB.* 16\.0 GB.*LloydKMeans"):
         LinkageClustering(linkage="complete").fit(np.zeros((500_000, 2)))
 
 
-def test_the_limit_of_a_container_counts(monkeypatch, tmp_path):
-    (tmp_path / "unlimited").write_text("max\n")
-    (tmp_path / "limited").write_text("1000000\n")
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", list(tmp_path.iterdir()))
-    assert memory.memory_limit() == 1e6
+@pytest.fixture
+def searches(monkeypatch):
+    """How many searches each round, or each call of a serial kernel, may have made."""
+    counts = []
+
+    def count(owner, attribute, amount):
+        def counted(*arguments, original=getattr(owner, attribute)):
+            counts.append(amount(result := original(*arguments)))
+            return result
+
+        monkeypatch.setattr(owner, attribute, counted)
+
+    for module, step in (chain, "_follow"), (closest_first, "_merge_closest"):
+        monkeypatch.setattr(module, "steps_per_interrupt", lambda cost: 10)
+        count(module, step, lambda result: 10)
+    count(rounds, "_most_urgent", len)
+    return counts
 
 
 DEGENERATE = {
-    "equal rows": lambda n: np.ones((n, 2)),
     "squares": lambda n: np.arange(n)[:, None] ** 2.0,
+    "wide squares": lambda n: np.outer(np.arange(n) ** 2.0, np.ones(20)),
     "simplex": lambda n: np.eye(n) * 0.7,
     "hub": lambda n: np.diag(np.r_[0, np.linspace(1, 1.1, n - 1)]),
 }
@@ -83,17 +95,13 @@ DEGENERATE = {
 
 @pytest.mark.parametrize("linkage", ["ward", "average", "centroid", "median"])
 @pytest.mark.parametrize("name", DEGENERATE)
-@pytest.mark.filterwarnings("ignore:X has only 1 distinct")
-def test_degenerate_rows_take_a_bounded_number_of_searches_each(monkeypatch, route, linkage, name):
-    counts = []
-
-    def count(owner, attribute, amount):
-        original = getattr(owner, attribute)
-        monkeypatch.setattr(owner, attribute, lambda *a: counts.append(amount(*a)) or original(*a))
-
-    for module, step in (chain, "_follow"), (closest_first, "_merge_closest"):
-        monkeypatch.setattr(module, "searches_per_call", lambda clusters: 10)
-        count(module, step, lambda *arguments: 10)
-    count(centres.Centres, "search", lambda clusters, queries: len(queries))
+def test_degenerate_rows_take_a_bounded_number_of_searches_each(searches, route, linkage, name):
     LinkageClustering(linkage=linkage).fit(DEGENERATE[name](600))
-    assert 600 <= sum(counts) < 50 * 600  # Searching all after each merge would take 300 each.
+    assert 600 <= sum(searches) < 50 * 600  # Searching all after each merge would take 300 each.
+
+
+@pytest.mark.parametrize("linkage", ["ward", "centroid", "median"])
+def test_repeated_rows_take_no_searches(rng, searches, linkage):
+    heights = LinkageClustering(linkage=linkage).fit(rng.integers(1, 6, (80_000, 3))).distances_
+    assert np.count_nonzero(heights) == 5**3 - 1
+    assert sum(searches) < 10 * 5**3

@@ -1,11 +1,12 @@
-"""The score that both clusterers give to held-out rows."""
+"""The score that the clusterers give to held-out rows."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.jit import kernel
 
 _NEAREST = read_only(np.empty(0, np.intp))
 
@@ -21,16 +22,25 @@ def separation(distances: NDArray, sizes: NDArray, labels: NDArray | None = None
     if n_clusters == 1:
         return np.zeros(n_rows)
     terms, labels = np.empty(n_rows), _NEAREST if labels is None else read_only(labels, np.intp)
-    _separate(read_only(distances.T), sizes / sizes.sum(), labels, terms)
+    tasks = plan(n_rows, 2 * STREAMED * (n_clusters + 4), multiple=64)
+    _separate(tasks, read_only(distances.T), sizes / sizes.sum(), labels, terms)
     return terms
 
 
-@kernel
-def _separate(distances: NDArray, shares: NDArray, labels: NDArray, terms: NDArray) -> None:
+@parallel_kernel
+def _separate(
+    start: int,
+    stop: int,
+    thread: int,
+    distances: NDArray,
+    shares: NDArray,
+    labels: NDArray,
+    terms: NDArray,
+) -> None:
     """`distances` has a row for each cluster."""
     n_clusters, like = len(shares), v.splat(terms, 0.0)
-    for i in range(0, len(terms), v.lanes(like)):
-        left, ours = len(terms) - i, v.load_first(labels, i, len(labels) - i, like)
+    for i in range(start, stop, v.lanes(like)):
+        left, own_labels = stop - i, v.load_first(labels, i, len(labels) - i, like)
         first = second = like + np.inf
         mean = own = like
         for k in range(n_clusters):
@@ -39,7 +49,7 @@ def _separate(distances: NDArray, shares: NDArray, labels: NDArray, terms: NDArr
                 v.minimum(distance, first),
                 v.minimum(v.maximum(distance, first), second),
             )
-            mean, own = v.fma(distance, shares[k], mean), v.where(ours == k, distance, own)
+            mean, own = v.fma(distance, shares[k], mean), v.where(own_labels == k, distance, own)
         own = own if len(labels) else first
         cap = own + (mean - own) * (n_clusters / (n_clusters - 1))
         other = v.maximum(v.minimum(cap, v.where(own == first, second, first)), 0.0)

@@ -1,47 +1,15 @@
 """From merges to SciPy's linkage matrix, and from that to labels."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
-from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.hierarchy.edges import Edges
+from skunsup._core.hierarchy.union_find import find
+from skunsup._core.simd.jit import kernel
 
 
-class Merges(NamedTuple):
-    """Pairs of clusters, each named by any of its rows. Edges of a graph have the same form."""
-
-    first: NDArray
-    second: NDArray
-    costs: NDArray
-
-    def take(self, which: NDArray | slice) -> "Merges":
-        return Merges(self.first[which], self.second[which], self.costs[which])
-
-    def renamed(self, names: NDArray) -> "Merges":
-        return Merges(names[self.first], names[self.second], self.costs)
-
-
-def blank_merges(count: int) -> Merges:
-    return Merges(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
-
-
-def joined(parts: Iterable[Merges]) -> Merges:
-    return Merges(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-@inline
-def find(parents: NDArray, i: int) -> int:
-    """The root of i in a disjoint-set forest, halving the path to it."""
-    while parents[i] != i:
-        parents[i] = parents[parents[i]]
-        i = parents[i]
-    return i
-
-
-def linkage_matrix(merges: Merges) -> NDArray:
+def linkage_matrix(merges: Edges) -> NDArray:
     """SciPy's format, for merges in their final order whose costs are heights."""
     n = len(merges.costs) + 1
     Z = np.empty((n - 1, 4))
@@ -63,6 +31,16 @@ def _name_nodes(
         parents[a], nodes[b] = b, len(nodes) + step
 
 
+def count_clusters(Z: NDArray, height: float, *, in_order: bool = True) -> int:
+    """How many clusters are left if no merge at or above `height` is made.
+
+    `in_order`, the first such merge stops all later ones, since a lower one may build on it.
+    Otherwise only those merges are counted.
+    """
+    too_high = Z[:, 2] >= height
+    return int((np.logical_or.accumulate(too_high) if in_order else too_high).sum()) + 1
+
+
 def cut_tree(Z: NDArray, n_clusters: int) -> NDArray:
     """Labels after all but the last `n_clusters - 1` merges, numbered by first appearance."""
     n = len(Z) + 1
@@ -75,12 +53,12 @@ def cut_tree(Z: NDArray, n_clusters: int) -> NDArray:
 
 
 @kernel
-def _label(children: NDArray, tops: NDArray, numbers: NDArray, labels: NDArray) -> None:
+def _label(children: NDArray, roots: NDArray, root_labels: NDArray, labels: NDArray) -> None:
     for step in range(len(children) - 1, -1, -1):
-        tops[children[step, 0]] = tops[children[step, 1]] = tops[len(labels) + step]
-    count = 0
+        roots[children[step, 0]] = roots[children[step, 1]] = roots[len(labels) + step]
+    n_labels = 0
     for i in range(len(labels)):
-        if numbers[tops[i]] < 0:
-            numbers[tops[i]] = count
-            count += 1
-        labels[i] = numbers[tops[i]]
+        if root_labels[roots[i]] < 0:
+            root_labels[roots[i]] = n_labels
+            n_labels += 1
+        labels[i] = root_labels[roots[i]]

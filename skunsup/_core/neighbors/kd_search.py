@@ -1,0 +1,163 @@
+"""Nearest neighbours in a k-d tree, by a depth-first walk that skips boxes that are too far.
+
+The walk keeps no stack. `trail` has a bit for each level at which a sibling is still to be seen.
+It starts at node 1 with a trail of 1, and ends at node 0.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
+from skunsup._core.metrics.euclidean import squared_distance
+from skunsup._core.metrics.kernels import SQUARED, gap_tile
+from skunsup._core.neighbors.costs import (
+    GROUP,
+    OFFSET,
+    SQUARED_DISTANCE,
+    WEIGHT,
+    CostKind,
+    cost_to,
+)
+from skunsup._core.neighbors.kd_tree import HIGH, LOW, KDTree
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import inline
+
+
+def kd_nearest(
+    tree: KDTree,
+    points: NDArray,
+    terms: NDArray,
+    queries: NDArray,
+    limits: NDArray | None = None,
+    kind: CostKind = SQUARED_DISTANCE,
+) -> tuple[NDArray, NDArray]:
+    """The nearest neighbour of each `points[queries]` and its cost, or else -1 and its limit.
+
+    A vector of queries walks together, so it is fastest when consecutive queries are close.
+    """
+    found = np.empty(len(queries), np.int64)
+    costs = np.full(len(queries), np.inf) if limits is None else limits.copy()
+    (n_points, n_features), width = tree.points.shape, panel_width(np.float64)
+    n_visited = min(n_points, 256 * math.pow(2, min(n_features, 64) / 2))
+    tasks = plan(len(queries), MULTIPLY_ADD * n_visited * (n_features + 8), multiple=width)
+    panels = aligned_zeros((n_threads_for(tasks), n_features + 3, width), np.float64)
+    _search(tasks, tree, points, terms, kind, queries, found, costs, panels)
+    return found, costs
+
+
+@parallel_kernel
+def _search(
+    start: int,
+    stop: int,
+    thread: int,
+    tree: KDTree,
+    points: NDArray,
+    terms: NDArray,
+    kind: CostKind,
+    queries: NDArray,
+    found: NDArray,
+    costs: NDArray,
+    panels: NDArray,
+) -> None:
+    panel, like, n_leaves, n_features = (
+        panels[thread],
+        v.wide(panels),
+        len(tree.axes),
+        points.shape[1],
+    )
+    for first in range(start, stop, v.lanes(like)):
+        count = min(v.lanes(like), stop - first)
+        for k in range(count):
+            query = queries[first + k]
+            for j in range(n_features):
+                panel[j, k] = points[query, j]
+            for j in range(3):
+                panel[n_features + j, k] = terms[query, j]
+        offset = v.load(panel, (n_features + OFFSET, 0), like)
+        weight = v.load(panel, (n_features + WEIGHT, 0), like)
+        group = v.load(panel, (n_features + GROUP, 0), like)
+        best = v.load_first(costs, first, count, like)  # 0 in spare lanes, which then find nothing.
+        nearest, middle = v.splat(like, -1.0), points[queries[first + (count >> 1)]]
+        node = trail = 1
+        while node:
+            box, d2 = tree.term_boxes[node], _panel_to_box(tree.boxes[node], panel)
+            least = cost_to(kind, d2, offset, weight, (box[LOW, OFFSET], box[HIGH, WEIGHT]))
+            has_others = (group != box[LOW, GROUP]) | (group != box[HIGH, GROUP])
+            if v.bits(has_others & (least < best)):
+                if node < n_leaves:
+                    node, trail = descend(tree, node, trail, middle)
+                    continue
+                end = tree.starts[node - n_leaves + 1]
+                for top in range(tree.starts[node - n_leaves], end, TILE_ROWS):
+                    rows = tile_rows(top, end)
+                    squares = gap_tile(tree.points, rows, panel, SQUARED)
+                    for r in range(TILE_ROWS):
+                        other = tree.terms[np.uint64(rows[r])]
+                        cost = cost_to(kind, squares[r], offset, weight, other)
+                        better = (cost < best) & (group != other[GROUP])
+                        best = v.where(better, cost, best)
+                        nearest = v.where(better, rows[r], nearest)
+            node, trail = backtrack(node, trail)
+        v.store_first(costs, first, count, best)
+        v.store_first(found, first, count, nearest)
+
+
+@inline
+def nearest_other(tree: KDTree, a: int, kind: CostKind) -> tuple[int, float]:
+    """For serial kernels: the nearest neighbour of the tree's own point a, and its cost."""
+    n_leaves, point = len(tree.axes), tree.points[a]
+    offset, weight = tree.terms[a, OFFSET], tree.terms[a, WEIGHT]
+    nearest, best, node, trail = a, np.inf, 1, 1
+    while node:
+        box, d2 = tree.term_boxes[node], _point_to_box(tree.boxes[node], point)
+        if cost_to(kind, d2, offset, weight, (box[LOW, OFFSET], box[HIGH, WEIGHT])) < best:
+            if node < n_leaves:
+                node, trail = descend(tree, node, trail, point)
+                continue
+            for b in range(tree.starts[node - n_leaves], tree.starts[node - n_leaves + 1]):
+                d2 = squared_distance(tree.points, a, tree.points, b)
+                cost = cost_to(kind, d2, offset, weight, tree.terms[b])
+                if cost < best and b != a:
+                    nearest, best = b, cost
+        node, trail = backtrack(node, trail)
+    return nearest, best
+
+
+@inline
+def descend(tree: KDTree, node: int, trail: int, point: NDArray) -> tuple[int, int]:
+    """Go to the child on the side of `point`."""
+    axis = tree.axes[node]
+    return 2 * node + (point[axis] >= tree.boxes[2 * node + 1, LOW, axis]), 2 * trail + 1
+
+
+@inline
+def backtrack(node: int, trail: int) -> tuple[int, int]:
+    """Go to the deepest sibling that is still to be seen."""
+    levels = v.lowest_bit(trail)
+    return (node >> levels) ^ 1, (trail >> levels) ^ 1
+
+
+@inline
+def _panel_to_box(box: NDArray, panel: NDArray) -> Any:
+    squares = v.wide(panel)
+    for j in range(box.shape[1]):
+        x = v.load(panel, (j, 0), squares)
+        outside = x - v.minimum(v.maximum(x, box[LOW, j]), box[HIGH, j])
+        squares = v.fma(outside, outside, squares)
+    return squares
+
+
+@inline
+def _point_to_box(box: NDArray, point: NDArray) -> float:
+    n, squares = len(point), v.splat(point, 0.0)
+    for j in range(0, n, v.lanes(point)):
+        x, low = v.load_first(point, j, n - j), v.load_first(box, (LOW, j), n - j)
+        outside = x - v.minimum(v.maximum(x, low), v.load_first(box, (HIGH, j), n - j))
+        squares = v.fma(outside, outside, squares)
+    return v.total(squares)

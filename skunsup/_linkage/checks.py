@@ -1,0 +1,63 @@
+"""What `LinkageClustering` refuses, and what it warns of."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.metrics.pairwise import Metric
+from skunsup._linkage.linkages import GEOMETRIC, LINKAGES
+
+CALLER_OF_FIT = 4  # As a `stacklevel`.
+
+
+def requirements(X: object, metric: object) -> dict[str, Any]:
+    """For `training_rows` and `query_rows`."""
+    if metric == "precomputed" and sparse.issparse(X):
+        raise TypeError(
+            "metric='precomputed' needs every distance, and a sparse matrix leaves most out. "
+            "Pass a dense array, or pass the rows with this graph as connectivity."
+        )
+    return {"allow_dask": False, "allow_nan": metric == "nan_euclidean"}
+
+
+def check_cut(n_clusters: int | None, height: float | None, height_name: str, n: int) -> None:
+    if n_clusters is not None and height is not None:
+        raise ValueError(
+            f"n_clusters={n_clusters} and {height_name}={height} each say where to cut the tree. "
+            "Set one of them to None."
+        )
+    if n_clusters is not None and n_clusters > n:
+        raise ValueError(
+            f"Cannot extract more clusters than samples: n_clusters={n_clusters} is more than the "
+            f"{n} training rows. Set n_clusters to {n} or fewer."
+        )
+
+
+def check_metric_suits(linkage: str, metric: Metric, as_given: object) -> None:
+    if LINKAGES.index(linkage) in GEOMETRIC and metric.name not in ("euclidean", "precomputed"):
+        raise ValueError(
+            f"metric={as_given!r} was given, but linkage={linkage!r} can only work with Euclidean "
+            "distances. Use linkage='average', 'complete', 'weighted' or 'single' with this metric."
+        )
+
+
+def warn_of_distances(X: NDArray | sparse.csr_array) -> None:
+    is_hollow = X.shape[0] == X.shape[1] > 2 and not (sparse.issparse(X) or X.diagonal().any())
+    if is_hollow and X.min() == 0 < X.max() and np.allclose(X[:64], X[:, :64].T, atol=0):
+        warnings.warn(
+            "X looks like a matrix of distances, but its rows are being clustered as points. "
+            "If it is one, set metric='precomputed'.",
+            stacklevel=CALLER_OF_FIT,
+        )
+
+
+def warn_of_split_copies(heights: NDArray, n_clusters: int) -> None:
+    if n_clusters > (n_distinct := np.count_nonzero(heights) + 1):
+        warnings.warn(
+            f"X has only {n_distinct} distinct row(s), so {n_clusters} clusters part rows that are "
+            f"at distance 0. Set n_clusters to {n_distinct} or fewer.",
+            stacklevel=CALLER_OF_FIT,
+        )

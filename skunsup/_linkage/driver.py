@@ -1,0 +1,167 @@
+"""Which algorithm builds the tree, and how it holds the clusters.
+
+=========================== ================================ ==================================
+Case                        Clusters are held as             Algorithm
+=========================== ================================ ==================================
+A connectivity graph        its edges, and centres or costs  closest pair first
+Single linkage              -                                minimum spanning tree
+Few rows                    the whole matrix                 nearest-neighbour chain (*)
+Centres give the costs      centres                          rounds of reciprocal pairs (*)
+Any other                   some rows of the matrix          rounds of reciprocal pairs (*)
+=========================== ================================ ==================================
+
+(*) Centroid and median linkage are not reducible, and always merge the closest pair first.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.hierarchy.dendrogram import linkage_matrix
+from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
+from skunsup._core.hierarchy.kruskal import kruskal
+from skunsup._core.hierarchy.spanning_tree import minimum_spanning_tree
+from skunsup._core.metrics.pairs import Measured, Pairs, pairs_of
+from skunsup._core.metrics.pairwise import Metric, Points, from_squared
+from skunsup._core.neighbors.kd_tree import suits_kd_tree
+from skunsup._linkage.centres import Centres, hold_centres
+from skunsup._linkage.chain import follow_chain
+from skunsup._linkage.closest_first import merge_closest
+from skunsup._linkage.clusters import Clusters
+from skunsup._linkage.connectivity import graph_edges
+from skunsup._linkage.filling import holds_squares, whole_matrix
+from skunsup._linkage.graph import hold_graph
+from skunsup._linkage.kd_centres import KDCentres, hold_in_kd_tree
+from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
+from skunsup._linkage.listed_centres import ListedCentres
+from skunsup._linkage.repeated_rows import Copies, merge_copies, no_copies
+from skunsup._linkage.rounds import merge_in_rounds
+from skunsup._linkage.row_cache import SMALL, merge_on_cached_rows
+from skunsup._linkage.sparse_centres import hold_sparse_centres
+
+LAST_CENTRES = 256  # Go into a matrix.
+_DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
+
+
+def build_tree(
+    X: Any,
+    linkage: str,
+    metric: Any,
+    params: dict[str, Any],
+    graph: sparse.csr_array | None,
+    verbose: int,
+) -> NDArray:
+    """The linkage matrix of a checked table, under a fitted metric."""
+    code, pairs = LINKAGES.index(linkage), pairs_of(X, Metric(metric, params))
+    with progress_bar(verbose, "LinkageClustering", pairs.n_rows - 1) as advance:
+        if pairs.n_rows == 1:
+            return np.empty((0, 4))
+        if graph is not None:
+            return linkage_matrix(_along_graph(code, pairs, graph, advance))
+        if _suits_matrix(code, pairs):
+            merges = _on_matrix(code, pairs, advance)
+        elif code == SINGLE:
+            merges = minimum_spanning_tree(pairs, advance)
+        elif points := _centre_points(code, pairs):
+            merges = _on_centres(code, points, advance)
+        else:
+            merges = merge_on_cached_rows(code, pairs, advance).rooted(holds_squares(code, pairs))
+    return linkage_matrix(merges if code in INVERTING else merges.by_cost())
+
+
+def _centre_points(code: int, pairs: Pairs) -> Points | None:
+    """The rows, if a cluster's centre and variance are enough to give its costs."""
+    if not isinstance(pairs, Measured) or not pairs.points.is_euclidean or code <= COMPLETE:
+        return None
+    return pairs.points if code in GEOMETRIC or not pairs.is_squared else None
+
+
+def _suits_matrix(code: int, pairs: Pairs) -> bool:
+    """Whether the whole matrix is small, or no larger than what another route would hold."""
+    n, has_centres = pairs.n_rows, _centre_points(code, pairs) is not None
+    if code == SINGLE:
+        return n <= min(SMALL // 4, 3 * pairs.tile)
+    n_stored = pairs.points.rows.size if isinstance(pairs, Measured) else 0
+    if code in INVERTING:
+        return n <= SMALL or n**2 <= 4 * n_stored or not has_centres
+    return n <= SMALL or n**2 <= (4 if has_centres else 1) * n_stored
+
+
+def _on_matrix(code: int, pairs: Pairs, advance: Advance) -> Edges:
+    return _merge_all(whole_matrix(code, pairs), advance).rooted(holds_squares(code, pairs))
+
+
+def _merge_all(clusters: Clusters, advance: Advance) -> Edges:
+    algorithm = merge_closest if clusters.linkage in INVERTING else follow_chain
+    return algorithm(clusters, len(clusters.sizes) - 1, advance)
+
+
+def _on_centres(code: int, points: Points, advance: Advance) -> Edges:
+    copies = merge_copies(points)
+    advance(len(copies.merges.costs))
+    clusters = _hold_points(code, points, copies)
+    if isinstance(clusters, Centres):
+        first, clusters = _merge_most_centres(clusters, advance)
+        last = _merge_all(clusters.as_matrix(), advance).renamed(clusters.names())
+        merges = concatenate_edges([copies.merges, first, last])
+    else:
+        rest = _merge_all(clusters, advance).renamed(copies.distinct)
+        merges = concatenate_edges([copies.merges, rest])
+    return merges._replace(costs=from_squared(np.maximum(merges.costs, 0), points.metric))
+
+
+def _hold_points(code: int, points: Points, copies: Copies) -> Clusters:
+    X = points.rows
+    if sparse.issparse(X):
+        if X.shape[0] * X.shape[1] > _DENSE_ENOUGH * X.nnz:
+            return hold_sparse_centres(code, points.take(copies.distinct), copies.counts)
+        X = X.toarray() - points.means[:, None]
+    return hold_centres(code, X, points.blank, copies.distinct, copies.counts)
+
+
+def _merge_most_centres(centres: Centres, advance: Advance) -> tuple[Edges, Centres]:
+    """Until so few are left that a matrix is faster. Return those too."""
+    (n, n_features), parts = centres.points.shape, []
+    if centres.linkage in INVERTING or suits_kd_tree(n, n_features):
+        in_tree = hold_in_kd_tree(centres)
+        n_left = max(LAST_CENTRES, min(SMALL, 8 * n_features))
+        while len(in_tree.sizes) > n_left:
+            merges, in_tree = _merge_some_in_tree(in_tree, n_left, advance)
+            parts.append(merges)
+        return concatenate_edges(parts), in_tree.centres
+    merges, _ = merge_in_rounds(ListedCentres(centres), max(n - LAST_CENTRES, 0), advance)
+    return merges, centres.take(np.flatnonzero(centres.sizes))
+
+
+def _merge_some_in_tree(
+    clusters: KDCentres, n_left: int, advance: Advance
+) -> tuple[Edges, KDCentres]:
+    """Down to `n_left`, or by a third, as serial merges widen the boxes until they are renewed."""
+    n = len(clusters.sizes)
+    if clusters.linkage in INVERTING:
+        merges = merge_closest(clusters, (n + 2) // 3, advance, clusters.search(np.arange(n)))
+        return merges.renamed(clusters.names()), clusters.compacted()
+    in_rounds, clusters = merge_in_rounds(clusters, n - n_left, advance)
+    if (n := len(clusters.sizes)) == n_left:
+        return in_rounds, clusters
+    chained = follow_chain(clusters, (n + 2) // 3, advance).renamed(clusters.names())
+    return concatenate_edges([in_rounds, chained]), clusters.compacted()
+
+
+def _along_graph(code: int, pairs: Pairs, graph: sparse.csr_array, advance: Advance) -> Edges:
+    n, inner = pairs.n_rows, None
+    edges = graph_edges(graph, pairs, measure=code not in GEOMETRIC)
+    if code == SINGLE:
+        advance(n - 1)
+        return kruskal(edges, n).edges.rooted(pairs.is_squared)
+    if code not in GEOMETRIC:
+        edges = edges.rooted(pairs.is_squared)
+    elif points := _centre_points(code, pairs):
+        inner = _hold_points(code, points, no_copies(n))
+    else:
+        inner = whole_matrix(code, pairs)
+    merges = merge_closest(hold_graph(code, edges, n, inner), n - 1, advance)
+    return merges.rooted(code in GEOMETRIC)

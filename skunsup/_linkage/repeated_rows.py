@@ -1,0 +1,36 @@
+"""Equal rows, merged at once. They all tie, so a round would merge only one pair of each kind."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.data.tables import float_type
+from skunsup._core.hierarchy.edges import Edges, empty_edges
+from skunsup._core.metrics.pairwise import Points
+from skunsup._core.neighbors.equal_rows import group_equal, row_keys
+
+_FEW = 4  # Copies of a row, which merge as quickly as any others.
+
+
+class Copies(NamedTuple):
+    merges: Edges  # At no cost.
+    distinct: NDArray  # The rows that are left,
+    counts: NDArray  # and how many each stands for, as floats.
+
+
+def no_copies(n_rows: int) -> Copies:
+    return Copies(empty_edges(0), np.arange(n_rows), np.ones(n_rows))
+
+
+def merge_copies(points: Points) -> Copies:
+    keys = row_keys(LocalRows(points.rows, float_type(points.rows.dtype)))
+    keys[points.blank] += np.flatnonzero(points.blank).astype(keys.dtype)  # They are 1 apart.
+    ordered = np.sort(keys)
+    if (ordered[_FEW:] != ordered[:-_FEW]).all():
+        return no_copies(points.n_rows)
+    distinct, groups = group_equal(keys)
+    later = np.flatnonzero(distinct[groups] != np.arange(points.n_rows))
+    merges = Edges(distinct[groups[later]], later, np.zeros(len(later)))
+    return Copies(merges, distinct, np.bincount(groups).astype(np.float64))
