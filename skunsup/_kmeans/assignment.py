@@ -1,179 +1,164 @@
-"""Each row's nearest centre, exactly, skipping what bounds rule out (Yinyang: Ding et al. 2015).
+"""Each row's nearest centre, skipping what bounds rule out (Yinyang k-means: Ding et al. 2015).
 
 A row keeps an upper bound on the distance to its centre, and for each group of centres a lower
-bound on the distances to the others. They are stored against the centres' odometers, so a row that
-is skipped is not written to.
+bound on the distances to the others. When centres move, the triangle inequality loosens the bounds
+by their steps. They are stored net of the centres' cumulative drift, so that a skipped row is never
+written to. All distances here are float32, in the centres' frame.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, read_only
+from skunsup._core.data.blocks import Block
+from skunsup._core.neighbors import screen as s
+from skunsup._core.neighbors.nearest import measure_close_calls, two_least
+from skunsup._core.neighbors.screen import TILE, Screen, Workspace
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.jit import inline, kernel
-from skunsup._kmeans import screening as s
-from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
-from skunsup._kmeans.offsets import Sums, no_sums, tally
-from skunsup._kmeans.screening import HEAT, LANES, TINY, Heat
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.jit import inline
+from skunsup._kmeans.centres import Centres
+from skunsup._kmeans.sums import tally
 
-_BATCH = 8192  # Rows that are searched together: enough to fill the heats of many groups.
-_CACHED_BYTES = 2**19
-_PRODUCTS_PER_CALL = 2**33  # Ctrl-C has to wait for a kernel to return.
-_DECIDED = -np.inf
-_NO_WEIGHTS = read_only(np.empty(0))
+ROUND_UP, ROUND_DOWN = np.float32(1 + 4e-7), np.float32(1 - 4e-7)  # Past a few float32 roundings.
+_TINY = np.float32(1e-30)
+_SHARE_SEARCHED = 1 / 6  # Of the pairs of a row and a group, in a typical iteration.
+_LANES = TILE // 2
 # For each pattern of half a register's lanes: the lanes that are set, and then their number.
-_HALF = LANES // 2
+_HALF = _LANES // 2
 _PATTERNS = np.arange(2**_HALF)[:, None] >> np.arange(_HALF) & 1
 _SET_LANES = np.c_[np.argsort(-_PATTERNS, kind="stable"), _PATTERNS.sum(axis=1)].astype(np.int32)
 
 
 class Bounds(NamedTuple):
-    """Padded to whole vectors."""
+    """Padded to whole vectors on every processor."""
 
     labels: NDArray  # int32; -1 before the first assignment
-    upper: NDArray  # float32, less the centre's odometer
-    lower: NDArray  # (n_groups, n_rows) float32, plus the group's odometer
+    upper: NDArray  # Less the centre's drift.
+    lower: NDArray  # (n_groups, n_rows), plus the group's drift
 
 
 class _Search(NamedTuple):
-    """Scratch space for a batch of rows."""
+    """Scratch space for the rows of one task."""
 
     queue: NDArray  # The rows that have to search the current group.
-    winner: NDArray  # The nearest centre so far.
-    limits: NDArray  # The four rows named below.
+    winners: NDArray  # Each row's nearest centre so far, or -1.
+    limits: NDArray  # (4, n_rows), named below
+    results: NDArray  # (4, TILE), named below: what the screen found in the current group
 
 
-# The old upper bound, or minus infinity where the bounds hold; the least and the most that the
-# winner's squared distance can be; and a lower bound for the rest of the winner's group.
-_REACH, _LOW, _HIGH, _RUNNER_UP = range(4)
+# Bounds on the distance to the nearest centre, and a lower bound for the rest of its group.
+_LOW, _HIGH, _RUNNER_UP = range(3)
+_OLD_UPPER = 3  # Of the limits. Minus infinity for a row whose label cannot have changed.
+_NEAREST = 3  # Of the results.
 
 
 def no_bounds(block: Block, n_groups: int) -> Bounds:
     n_rows = block.shape[0]
-    floats = np.zeros((1 + n_groups, n_rows + -n_rows % LANES), np.float32)
+    floats = np.zeros((1 + n_groups, n_rows + -n_rows % s.PANEL_MULTIPLE), np.float32)
     floats[0], floats[0, n_rows:] = np.inf, -np.inf
     return Bounds(np.full(floats.shape[1], -1, np.int32), floats[0], floats[1:])
 
 
 def assign(
     block: Block, bounds: Bounds, weights: NDArray, centres: Centres, anchors: NDArray
-) -> tuple[Sums, int]:
-    """Update the labels. Return the change in the sums, and how many weighted rows have moved."""
-    # One group fills its heats from few rows, which are then still in the cache to be summed.
-    is_plain = len(bounds.lower) == 1 and isinstance(block, np.ndarray)
-    batch = (
-        HEAT * max(16, _CACHED_BYTES // (HEAT * block.shape[1] * block.itemsize))
-        if is_plain
-        else _BATCH
-    )
-    search = _search(min(batch, _BATCH) + LANES)
-    sums = no_sums(len(anchors) if len(weights) else 0, block.shape[1])
-    heat = s.make_heat(block, centres)
-    step = _BATCH * max(1, _PRODUCTS_PER_CALL // (_BATCH * anchors.size))
-    arguments = block, bounds, read_only(weights), centres, anchors, sums, search, heat
-    n_rows, n_moved = block.shape[0], 0
-    for start in range(0, n_rows, step):
-        n_moved += _assign(*arguments, start, min(start + step, n_rows))
-    return sums, n_moved
+) -> NDArray | None:
+    """Update the labels and bounds. Return the change in the clusters' sums, if there is any."""
+    screen = s.make_screen(centres.points, block, centres.frame)
+    tasks = s.plan_rows(block, len(centres.points), share=_SHARE_SEARCHED)
+    n_threads, size = n_threads_for(tasks), centres.group_size
+    workspaces = s.make_workspaces(block, screen, n_threads, size, tasks.size)
+    searches = _searches(n_threads, tasks.size + TILE)
+    previous, counts = np.empty_like(bounds.labels), np.zeros(n_threads, np.int64)
+    groups = centres.numbers, size, centres.drift
+    _assign(tasks, block, bounds, screen, *groups, workspaces, searches, previous, counts)
+    n_changed = int(counts.sum())
+    return tally(block, bounds.labels, weights, anchors, previous, n_changed) if n_changed else None
 
 
 @scratch
-def _search(size: int) -> _Search:
-    limits = np.empty((4, size), np.float32)
-    return _Search(np.empty(size, np.uint32), np.empty(size, np.int32), limits)
+def _searches(n_threads: int, size: int) -> _Search:
+    return _Search(
+        np.empty((n_threads, size), np.uint32),
+        np.empty((n_threads, size), np.int32),
+        np.empty((n_threads, 4, size), np.float32),
+        aligned_zeros((n_threads, 4, TILE), np.float32),
+    )
 
 
-def first_bounds(block: Block, centres: Centres) -> Bounds:
-    """Assign rows that have no bounds yet, and keep no sums."""
-    bounds = no_bounds(block, centres.n_groups)
-    assign(block, bounds, _NO_WEIGHTS, centres, centres.points)
-    return bounds
-
-
-@kernel
+@parallel_kernel
 def _assign(
+    start: int,
+    stop: int,
+    thread: int,
     X: Block,
     bounds: Bounds,
-    weights: NDArray,
-    centres: Centres,
-    anchors: NDArray,
-    sums: Sums,
-    search: _Search,
-    heat: Heat,
-    begin: int,
-    end: int,
-) -> int:
-    n_moved, batch = 0, len(search.winner) - LANES
-    n_clusters, squared_scale = len(centres.points), centres.frame.scale * centres.frame.scale
-    for start in range(begin, end, batch):
-        stop = min(start + batch, end)
-        _test_bounds(bounds, centres.travelled, search, start, stop)
-        for group in range(len(bounds.lower)):
-            first = group * centres.group_size
-            last = min(first + centres.group_size, n_clusters)
-            lower, travelled = bounds.lower[group], centres.travelled[n_clusters + group]
-            n_queued = _queue(bounds.labels, lower, travelled, first, last, search, start, stop)
-            for position in range(0, n_queued, HEAT):
-                rows = search.queue[position : min(position + HEAT, n_queued)]
-                ahead = position + HEAT
-                upcoming = v.load_first(search.queue, ahead, n_queued - ahead, v.wide(rows))
-                v.store(heat.slab.rows, HEAT, upcoming)
-                norms = s.fill_products(X, rows, centres, first, last, heat)
-                s.screen(norms, heat.slab.products, centres.framed_norms[first:last], heat.lanes)
-                for r in range(len(rows)):
-                    row = np.intp(rows[r])
-                    slot, low = row - start, heat.lanes[s.LOW, r]
-                    lower[rows[r]] = (heat.lanes[s.BOUND, r] + travelled) * ROUND_DOWN
-                    limit = _challenge(search, slot, first, heat.lanes, r)
-                    if limit != _DECIDED:
-                        best = np.intp(search.winner[slot])
-                        best, least = s.settle(X, row, centres, first, last, heat, r, best, limit)
-                        _record(search, slot, best, least * squared_scale, low)
-        for i in range(start, stop, LANES):
-            winners = v.load(search.winner, i - start)
-            if not v.bits(winners >= 0):
-                continue
-            moved = _renew_bounds(
-                bounds, centres.travelled, centres.group_size, search, i, i - start
-            )
-            while moved and len(weights):
-                row = i + v.lowest_bit(moved)
-                moved &= moved - 1
-                if weights[row] > 0:
-                    n_moved += 1
-                    old, new = np.intp(bounds.labels[row]), np.intp(search.winner[row - start])
-                    tally(X, row, weights[row], anchors, new, sums)
-                    if old >= 0:
-                        tally(X, row, -weights[row], anchors, old, sums)
-            v.store(bounds.labels, i, v.where(winners < 0, v.load(bounds.labels, i), winners))
-    return n_moved
+    screen: Screen,
+    numbers: NDArray,
+    group_size: int,
+    drift: NDArray,
+    workspaces: Workspace,
+    searches: _Search,
+    previous: NDArray,
+    counts: NDArray,
+) -> None:
+    work, (queues, winners, limits, results) = s.workspace_of_thread(workspaces, thread), searches
+    search = _Search(queues[thread], winners[thread], limits[thread], results[thread])
+    _test_bounds(bounds, drift, search, start, stop)
+    for group in range(len(bounds.lower)):
+        first, last = group * group_size, min((group + 1) * group_size, len(numbers))
+        lower, group_drift = bounds.lower[group], drift[len(numbers) + group]
+        n_queued = _queue_rows(bounds.labels, lower, group_drift, first, last, search, start, stop)
+        for top in range(0, n_queued, TILE):
+            rows, ahead = search.queue[top : min(top + TILE, n_queued)], top + TILE
+            upcoming = v.load_first(search.queue, ahead, n_queued - ahead, v.wide(rows))
+            v.store(work.tile.rows, TILE, upcoming)
+            errors = s.screen_tile(X, rows, screen, first, last, work)
+            nearest, least, second = two_least(screen, work, first, last)
+            high = s.upper_bound(least, errors)
+            v.store(search.results, (_LOW, 0), s.lower_bound(least, errors))
+            v.store(search.results, (_HIGH, 0), high)
+            v.store(search.results, (_RUNNER_UP, 0), s.lower_bound(second, errors))
+            v.store(search.results, (_NEAREST, 0), nearest - first)
+            for r in range(len(rows)):
+                slot, low = np.uint64(rows[r] - start), search.results[_LOW, r]
+                lower[rows[r]] = (low + group_drift) * ROUND_DOWN
+                if not _screen_decides(search, slot, first, r):
+                    limit = v.minimum(v.splat(high, search.limits[_HIGH, slot]), high)
+                    threshold, rival = v.lane(s.threshold(limit, errors), r), search.winners[slot]
+                    winner, squared = measure_close_calls(
+                        X, np.intp(rows[r]), screen, numbers, first, last, work, r, threshold,
+                        np.intp(rival),
+                    )  # fmt: skip
+                    _record(search, slot, winner, math.sqrt(squared) * screen.frame.scale, low)
+    counts[thread] += _renew_bounds(bounds, drift, group_size, search, previous, start, stop)
 
 
 @inline
-def _test_bounds(
-    bounds: Bounds, travelled: NDArray, search: _Search, start: int, stop: int
-) -> None:
-    for i in range(start, stop, LANES):
+def _test_bounds(bounds: Bounds, drift: NDArray, search: _Search, start: int, stop: int) -> None:
+    """A row keeps its label if its upper bound is below all its lower bounds."""
+    n_clusters = len(drift) - len(bounds.lower)
+    for i in range(start, stop, _LANES):
         labels = v.load(bounds.labels, i)
-        reach = v.load(bounds.upper, i) + v.gather(travelled, v.maximum(labels, 0))
-        others = unknown = v.splat(reach, np.inf)
+        upper = v.load(bounds.upper, i) + v.gather(drift, v.maximum(labels, 0))
+        least = unknown = v.splat(upper, np.inf)
         for group in range(len(bounds.lower)):
-            lower = v.load(bounds.lower, (group, i)) - travelled[group - len(bounds.lower)]
-            others = v.minimum(others, lower)
-        v.store(search.limits, (_REACH, i - start), v.where(others <= reach, reach, -np.inf))
-        v.store(search.winner, i - start, v.splat(labels, -1))
+            least = v.minimum(least, v.load(bounds.lower, (group, i)) - drift[n_clusters + group])
+        v.store(search.limits, (_OLD_UPPER, i - start), v.where(least <= upper, upper, -np.inf))
+        v.store(search.winners, i - start, v.splat(labels, -1))
         v.store(search.limits, (_LOW, i - start), unknown)
         v.store(search.limits, (_HIGH, i - start), unknown)
 
 
 @inline
-def _queue(
+def _queue_rows(
     labels: NDArray,
     lower: NDArray,
-    travelled: float,
+    drift: float,
     first: int,
     last: int,
     search: _Search,
@@ -182,11 +167,11 @@ def _queue(
 ) -> int:
     """List the rows in doubt whose centre is, or may have to be, in this group. No branches."""
     n_queued, like = 0, v.convert(v.splat(np.float64, 0.0), np.int32)
-    for i in range(start, stop, LANES):
-        reach, own = v.load(search.limits, (_REACH, i - start)), v.load(labels, i)
-        is_home = (own >= first) & (own < last) & (reach > -np.inf)
-        wanted = v.bits(is_home | (v.load(lower, i) - travelled <= reach))
-        for half in range(0, LANES, _HALF):
+    for i in range(start, stop, _LANES):
+        upper, own = v.load(search.limits, (_OLD_UPPER, i - start)), v.load(labels, i)
+        is_own_group = (own >= first) & (own < last) & (upper > -np.inf)
+        wanted = v.bits(is_own_group | (v.load(lower, i) - drift <= upper))
+        for half in range(0, _LANES, _HALF):
             pattern = np.uint64(wanted >> half & (1 << _HALF) - 1)
             v.store(search.queue, n_queued, v.load(_SET_LANES, (pattern, 0), like) + (i + half))
             n_queued += _SET_LANES[pattern, _HALF]
@@ -194,44 +179,53 @@ def _queue(
 
 
 @inline
-def _challenge(search: _Search, place: int, first: int, lanes: NDArray, r: int) -> float:
-    """Let the group's nearest centre challenge a row's winner so far.
-
-    Return `_DECIDED`, or where it is too close, the most that the least squared distance can be.
-    """
-    low, high, second = lanes[s.LOW, r], lanes[s.HIGH, r], lanes[s.SECOND, r]
-    limits, slot, spare = search.limits, np.uint64(place), np.uint64(len(search.winner) - 1)
+def _screen_decides(search: _Search, slot: int, first: int, lane: int) -> bool:
+    """Whether the group's nearest centre clearly beats a row's winner so far, or clearly loses."""
+    limits, results = search.limits, search.results
+    low, high, second = results[_LOW, lane], results[_HIGH, lane], results[_RUNNER_UP, lane]
     wins, loses = (high < limits[_LOW, slot]) & (high < second), low > limits[_HIGH, slot]
-    target = slot if wins else spare  # Writing to a spare slot saves a branch that is hard to call.
-    search.winner[target] = first + np.intp(lanes[s.NEAREST, r])
+    # A loser is written to a spare slot, which saves a branch that is hard to predict.
+    target = slot if wins else np.uint64(len(search.winners) - 1)
+    search.winners[target] = first + np.intp(results[_NEAREST, lane])
     limits[_LOW, target], limits[_HIGH, target], limits[_RUNNER_UP, target] = low, high, second
-    if wins != loses:
-        return _DECIDED
-    return limits[_HIGH, slot] if limits[_HIGH, slot] < high else high
+    return wins != loses
 
 
 @inline
-def _record(search: _Search, slot: int, winner: int, squared: float, runner_up: float) -> None:
+def _record(search: _Search, slot: int, winner: int, distance: float, runner_up: float) -> None:
     """A winner that has been measured. `runner_up` holds if it is a new one."""
-    if winner != search.winner[slot]:
-        search.winner[slot], search.limits[_RUNNER_UP, slot] = winner, runner_up
-    search.limits[_LOW, slot] = squared * ROUND_DOWN - TINY
-    search.limits[_HIGH, slot] = squared * ROUND_UP + TINY
+    if winner != search.winners[slot]:
+        search.winners[slot], search.limits[_RUNNER_UP, slot] = winner, runner_up
+    search.limits[_LOW, slot] = distance * ROUND_DOWN - _TINY
+    search.limits[_HIGH, slot] = distance * ROUND_UP + _TINY
 
 
 @inline
 def _renew_bounds(
-    bounds: Bounds, travelled: NDArray, group_size: int, search: _Search, i: int, slot: int
+    bounds: Bounds,
+    drift: NDArray,
+    group_size: int,
+    search: _Search,
+    previous: NDArray,
+    start: int,
+    stop: int,
 ) -> int:
-    """For the rows from i that were searched. Return those whose centre changed, as bits."""
-    winners = v.load(search.winner, slot)
-    own = v.gather(travelled, v.maximum(winners, 0))
-    upper = v.sqrt(v.load(search.limits, (_HIGH, slot))) * ROUND_UP - own * ROUND_DOWN
-    v.store(bounds.upper, i, v.where(winners < 0, v.load(bounds.upper, i), upper))
-    runner_up = v.sqrt(v.maximum(v.load(search.limits, (_RUNNER_UP, slot)), 0.0))
-    for group in range(len(bounds.lower)):
-        first = group * group_size
-        is_home = (winners >= first) & (winners < first + group_size)
-        lower = (runner_up + travelled[group - len(bounds.lower)]) * ROUND_DOWN
-        v.store(bounds.lower, (group, i), v.where(is_home, lower, v.load(bounds.lower, (group, i))))
-    return v.bits((winners >= 0) & (winners != v.load(bounds.labels, i)))
+    """Store the labels and bounds of the rows that searched. Return how many labels changed."""
+    n_clusters, n_changed = len(drift) - len(bounds.lower), v.splat(previous, 0)
+    for i in range(start, stop, _LANES):
+        winners, labels = v.load(search.winners, i - start), v.load(bounds.labels, i)
+        v.store(previous, i, labels)
+        searched = winners >= 0
+        if not v.bits(searched):
+            continue
+        v.store(bounds.labels, i, v.where(searched, winners, labels))
+        n_changed = v.where(searched & (winners != labels), n_changed + 1, n_changed)
+        own_drift = v.gather(drift, v.maximum(winners, 0))
+        upper = v.load(search.limits, (_HIGH, i - start)) * ROUND_UP - own_drift * ROUND_DOWN
+        v.store(bounds.upper, i, v.where(searched, upper, v.load(bounds.upper, i)))
+        runner_up = v.load(search.limits, (_RUNNER_UP, i - start))
+        for group in range(len(bounds.lower)):
+            is_own = (winners >= group * group_size) & (winners < (group + 1) * group_size)
+            lower, at = (runner_up + drift[n_clusters + group]) * ROUND_DOWN, (group, i)
+            v.store(bounds.lower, at, v.where(is_own, lower, v.load(bounds.lower, at)))
+    return v.total(n_changed)

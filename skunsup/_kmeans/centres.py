@@ -1,133 +1,148 @@
-"""The centres, as the assignment kernel needs them: in a frame, in groups, and with odometers."""
+"""The centres, in groups, and the two kernels of Lloyd's update step."""
 
 import math
-from functools import partial
-from operator import call
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import transpose_into
 from skunsup._core.data.rows import Rows
-from skunsup._core.linalg.products import TILE_ROWS, panel_width
-from skunsup._core.metrics.euclidean import Frame, make_frame
-from skunsup._core.parallel.threads import parallel_map
+from skunsup._core.metrics.euclidean import Frame
+from skunsup._core.neighbors.screen import frame_around, range_multiple
+from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._core.simd.jit import kernel
+from skunsup._kmeans.sums import MASS, N_ROWS, OFFSETS
 
-ROUND_UP, ROUND_DOWN = np.float32(1 + 4e-7), np.float32(1 - 4e-7)  # Past a few float32 roundings.
+_GROUP_SIZE = 30
+_MOST_GROUPS = 64
+_SKETCH = 16  # Dimensions in which the centres are grouped.
 
 
 class Centres(NamedTuple):
-    """Consecutive centres form a group, and a row keeps one bound per group."""
+    """Consecutive centres form a group, and a row keeps one lower bound for each group."""
 
     points: NDArray  # (K, n_features) float64
-    norms: NDArray  # (K,) squared
-    numbers: NDArray  # (K,) What the caller calls them. The lowest wins a tie.
+    numbers: NDArray  # (K,) The clusters' public labels. The lowest wins a tie.
     frame: Frame
-    factors: NDArray  # -2 times the points in the frame; transposed for sparse rows
-    framed_norms: NDArray  # (K,)
     group_size: int
-    # In float32 and in the frame: the length of each centre's path so far, and then that of
-    # each group's, which goes with its fastest member at every step.
-    travelled: NDArray
+    # The cumulative drift, in float32 and in the frame: the length of each centre's path so far,
+    # and then each group's sum of its members' longest steps.
+    drift: NDArray
 
     @property
     def n_groups(self) -> int:
-        return len(self.travelled) - len(self.points)
+        return len(self.drift) - len(self.points)
 
 
-def arrange(
-    points: NDArray, rows: Rows, radius: float, n_groups: int, dtype: DTypeLike = np.float32
-) -> Centres:
-    """Centres for these rows, whose values are within `radius`. Close ones share a group."""
+def group_centres(points: NDArray, rows: Rows, magnitude: float) -> Centres:
+    """Centres for these rows, whose values are within the `magnitude`. Close ones share a group."""
     n_clusters, n_features = points.shape
-    group_size = -(-n_clusters // (n_groups * TILE_ROWS)) * TILE_ROWS
-    numbers = _spatial_order(points, np.arange(n_clusters), group_size)
-    origin, scale = _frame_around(points, radius, rows.is_sparse)
-    if 1e-30 < scale < 1e30:  # Then float32 rows enter the frame with no detour through float64.
-        origin = origin.astype(rows.dtype)
-    n_groups, width = -(-n_clusters // group_size), panel_width(dtype)
-    padded = (n_groups - 1) * group_size + -(-group_size // width) * width
-    centres = Centres(
-        np.array(points[numbers] if n_groups > 1 else points, np.float64, order="C"),
-        np.empty(n_clusters),
-        numbers,
-        Frame(origin, scale),
-        aligned_zeros((n_features, padded) if rows.is_sparse else points.shape, dtype),
-        np.empty(n_clusters, dtype),
-        group_size,
-        np.zeros(n_clusters + n_groups, np.float32),
-    )
-    move(centres, centres.points, rows.is_sparse)  # No step, but it fills in the norms and factors.
-    return centres
+    # More groups skip more work, but each costs four bytes a row.
+    affordable = max(n_features // 2, 8) if rows.in_memory else 1 + n_features // 32
+    n_groups = min(math.ceil(n_clusters / _GROUP_SIZE), affordable, _MOST_GROUPS)
+    multiple = range_multiple(n_features, rows.is_sparse)
+    group_size = math.ceil(n_clusters / (n_groups * multiple)) * multiple
+    n_groups, numbers = math.ceil(n_clusters / group_size), np.arange(n_clusters)
+    frame = frame_around(points, rows.dtype, rows.is_sparse, magnitude)
+    if n_groups > 1:
+        numbers = _spatial_order(_sketch(points), numbers, group_size)
+        points = points[numbers]
+    return Centres(points, numbers, frame, group_size, np.zeros(n_clusters + n_groups, np.float32))
 
 
-def fixed_centres(points: NDArray, rows: Rows, dtype: DTypeLike) -> Centres:
-    """In one group, and in their order."""
-    return arrange(points, rows, 0.0, 1, dtype)
-
-
-def _frame_around(points: NDArray, radius: float, is_sparse: bool) -> Frame:
-    """About the point of median length, so that a far one does not take it away from the others."""
-    if is_sparse:
-        origin = np.zeros(points.shape[1])
-    else:
-        origin = points[np.einsum("ij,ij->i", points, points).argsort()[len(points) // 2]]
-    return make_frame(origin, max(radius, points.max(), -points.min()))
+def _sketch(points: NDArray) -> NDArray:
+    """The points on roughly their leading principal axes, in a unit near their size."""
+    offsets = points - points.mean(axis=0)
+    offsets *= 1 / max(offsets.max(), 1e-300)
+    if offsets.shape[1] <= 2 * _SKETCH:
+        return offsets
+    heights = offsets @ offsets[:: 1 + len(offsets) // _SKETCH].T
+    return offsets @ np.linalg.qr(offsets.T @ heights)[0]
 
 
 def _spatial_order(points: NDArray, members: NDArray, group_size: int) -> NDArray:
     """Halve the centres along a long axis until each part is one group."""
     if len(members) <= group_size:
         return members
-    offsets = points[members] - points[members].mean(axis=0)
-    offsets /= np.abs(offsets).max() or 1.0
+    offsets = points[members]
+    offsets -= offsets.mean(axis=0)
     heights = offsets @ offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
-    for _ in range(2):
+    for _ in range(2):  # Power iteration.
         heights = offsets @ (heights @ offsets)
-    half = -(-len(members) // group_size) // 2 * group_size
-    parts = np.split(members[np.argsort(heights)], [half])
+    half = math.ceil(len(members) / group_size) // 2 * group_size
+    members = members[np.argsort(heights)]
+    parts = members[:half], members[half:]
     return np.concatenate([_spatial_order(points, part, group_size) for part in parts])
 
 
-def move(centres: Centres, points: NDArray, is_sparse: bool) -> float:
-    """Move the centres to `points`, and return the sum of their squared steps."""
-    if not is_sparse:
-        return _move(centres, points, centres.factors)
-    columns = centres.factors[:, : len(points)]
-    jobs = [
-        partial(_move, centres, points, None),
-        partial(transpose_into, points, -2 * centres.frame.scale, columns),
-    ]
-    return (parallel_map(call, jobs) if points.size > 2**17 else [job() for job in jobs])[0]
+@parallel_kernel
+def update_means(
+    start: int,
+    stop: int,
+    thread: int,
+    sums: NDArray,
+    kept: float,
+    change: NDArray,
+    anchors: NDArray,
+    points: NDArray,
+    earlier: NDArray,
+    means: NDArray,
+    products: NDArray,
+) -> None:
+    """sums = kept * sums + change, and mean = anchor + offsets / mass, or the centre if empty.
+
+    With step = mean - centre, the `products` are step . step and step . (mean - earlier mean).
+    """
+    for k in range(start, stop):
+        for j in range(OFFSETS):
+            sums[k, j] = kept * sums[k, j] + change[k, j]
+        is_present, inverse = sums[k, N_ROWS] > 0 and sums[k, MASS] > 0, 1 / sums[k, MASS]
+        shift = agreement = v.splat(means, 0.0)
+        for j in range(0, means.shape[1], v.lanes(means)):
+            at, left = (k, OFFSETS + j), means.shape[1] - j
+            offset = v.fma(v.load(sums, at), kept, v.load(change, at))
+            mean = centre = v.load_first(points, (k, j), left)
+            if is_present:
+                mean = v.fma(offset, inverse, v.load_first(anchors, (k, j), left))
+            step, velocity = mean - centre, mean - v.load_first(earlier, (k, j), left)
+            shift, agreement = v.fma(step, step, shift), v.fma(step, velocity, agreement)
+            v.store(sums, at, offset)
+            v.store_first(means, (k, j), left, mean)
+        products[0, k], products[1, k] = v.total(shift), v.total(agreement)
 
 
-@kernel
-def _move(centres: Centres, points: NDArray, factors: NDArray | None) -> float:
-    (origin, scale), (n_clusters, n_features) = centres.frame, points.shape
-    squares, longest, like = 0.0, 0.0, v.splat(points, 0.0)
-    for k in range(n_clusters):
-        steps = norm = framed_norm = like
-        for j in range(0, n_features, v.lanes(like)):
-            left = n_features - j
-            x = v.load_first(points, (k, j), left)
-            gap = x - v.load_first(centres.points, (k, j), left)
-            framed = (x - v.load_first(origin, j, left, like)) * scale
-            v.store_first(centres.points, (k, j), left, x)
-            if factors is not None:
-                v.store_first(factors, (k, j), left, framed * -2.0)
-            steps, norm = v.fma(gap, gap, steps), v.fma(x, x, norm)
-            framed_norm = v.fma(framed, framed, framed_norm)
-        centres.norms[k], centres.framed_norms[k] = v.total(norm), v.total(framed_norm)
-        step = math.sqrt(v.total(steps)) * scale
-        if step > 0:
-            squares, longest = squares + v.total(steps), step if step > longest else longest
-            centres.travelled[k] = (centres.travelled[k] + step) * ROUND_UP
-        if (k + 1) % centres.group_size == 0 or k + 1 == n_clusters:
-            group = n_clusters + k // centres.group_size
-            centres.travelled[group] = (centres.travelled[group] + longest) * ROUND_UP
-            longest = 0.0
-    return squares
+@parallel_kernel
+def move_centres(
+    start: int,
+    stop: int,
+    thread: int,
+    points: NDArray,
+    targets: NDArray,
+    earlier: NDArray,
+    momentum: float,
+    spherical: bool,
+    is_single: bool,
+    out: NDArray,
+    squares: NDArray,
+) -> None:
+    """out = targets + momentum * (targets - earlier), as the centres will be published.
+
+    That is, of unit length if `spherical`, and rounded to float32 if `is_single`, so that the
+    labels are those of `predict`. `squares` receives each |out - points|^2, and each |out|^2.
+    """
+    for k in range(start, stop):
+        scale = 1.0
+        for is_last in range(1 - spherical, 2):  # A first pass finds the length.
+            steps = norm = v.splat(points, 0.0)
+            for j in range(0, points.shape[1], v.lanes(points)):
+                left = points.shape[1] - j
+                old, new = v.load_first(points, (k, j), left), v.load_first(targets, (k, j), left)
+                if momentum:
+                    new = v.fma(new - v.load_first(earlier, (k, j), left), momentum, new)
+                new = new * scale if scale < np.inf else old  # Rows that cancel have no direction.
+                if is_last:
+                    new = v.convert(v.convert(new, np.float32), new) if is_single else new
+                    v.store_first(out, (k, j), left, new)
+                steps, norm = v.fma(new - old, new - old, steps), v.fma(new, new, norm)
+            squares[0, k], squares[1, k] = v.total(steps), v.total(norm)
+            scale = 1 / math.sqrt(squares[1, k])

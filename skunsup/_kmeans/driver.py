@@ -6,40 +6,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
+from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows
-from skunsup._kmeans.data import Data, weigh
-from skunsup._kmeans.lloyd import Run, Stopping, lloyd
-from skunsup._kmeans.partition import Partition, Spread, spread_of
+from skunsup._kmeans.acceleration import optimistic_bounds
+from skunsup._kmeans.convergence import Run, Stopping
+from skunsup._kmeans.lloyd import lloyd
+from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.queries import nearest
 from skunsup._kmeans.refine import refine
 from skunsup._kmeans.result import Clustering, publish
+from skunsup._kmeans.weighted_rows import Spread, WeightedRows, spread_of, weigh
 
 _RENUMBERINGS = 10  # Nearly always, the first moves no row.
+_TABLES = 10  # Of the centres' size, at a fit's peak.
 
 
 def kmeans(
-    data: Data,
+    data: WeightedRows,
     start: NDArray | Callable[[Spread], NDArray],
     *,
     max_iter: int,
     tol: float,
     n_init: int = 1,
-    hurry: bool = False,
+    accelerate: bool = False,
     refine_with: np.random.RandomState | None = None,
     largest_first: bool = False,
     advance: Advance = silent,
 ) -> Clustering:
     """The best of `n_init` runs of Lloyd from `start`, or from what it returns."""
-    spread = (
-        spread_of(data) if tol or callable(start) or data.spherical else Spread(np.empty(0), 0.0)
-    )
-    stopping = Stopping(max_iter, tol, spread.variance, hurry)
+    needs_spread = tol or callable(start) or data.spherical
+    spread = spread_of(data) if needs_spread else Spread(np.empty(0), 0.0)
+    stopping = Stopping(max_iter, tol, spread.variance)
     best: tuple[Partition, Run] | None = None
     for _ in range(n_init):
         partition = Partition(data, start(spread) if callable(start) else start)
-        run = lloyd(partition, stopping, advance)
-        if refine_with is not None:
-            run = refine(partition, run, stopping, refine_with, advance)
+        with optimistic_bounds(partition, enabled=accelerate):
+            run = lloyd(partition, stopping, advance, accelerate=accelerate)
+            if refine_with is not None:
+                run = refine(partition, run, stopping, refine_with, advance, accelerate=accelerate)
+        if partition.needs_exact_pass:
+            run = _finish_exactly(partition, run, stopping, advance)
         if best is None or run.inertias.sum() < best[1].inertias.sum() * (1 - 1e-12):
             best = partition, run
     assert best is not None
@@ -47,6 +53,23 @@ def kmeans(
     if largest_first:
         run = _number_by_size(partition, run, stopping)
     return publish(partition, run)
+
+
+def check_room_for_centres(n_clusters: int, n_features: int) -> None:
+    check_room(
+        8.0 * _TABLES * n_clusters * n_features,
+        f"k-means with {n_clusters:,} centres of {n_features:,} columns, which are dense,",
+        "Lower n_clusters, or first reduce the columns, for instance with DeflationPCA.",
+    )
+
+
+def _finish_exactly(partition: Partition, run: Run, stopping: Stopping, advance: Advance) -> Run:
+    """Give the rows that optimistic bounds have skipped to their nearest centres, and go on."""
+    if not partition.assign():
+        return run
+    n_left = stopping.max_iter - run.n_iter
+    last = lloyd(partition, stopping._replace(max_iter=n_left), advance, accelerate=True)
+    return last._replace(n_iter=run.n_iter + last.n_iter)
 
 
 def _number_by_size(partition: Partition, run: Run, stopping: Stopping) -> Run:
@@ -68,7 +91,5 @@ def _by_size(partition: Partition) -> NDArray:
 
 def rough_cells(X: NDArray, sample: NDArray, n_cells: int, n_steps: int) -> tuple[NDArray, NDArray]:
     """Centres from a few steps on a shuffled sample of X, and each row's nearest one."""
-    rows = LocalRows(sample)
-    data = weigh(rows, None, n_cells, metric="euclidean", dtype=rows.dtype)
-    centres = kmeans(data, sample[:n_cells].astype(np.float64), max_iter=n_steps, tol=0).centres
+    centres = kmeans(weigh(LocalRows(sample)), sample[:n_cells], max_iter=n_steps, tol=0).centres
     return centres, nearest(LocalRows(X), centres)

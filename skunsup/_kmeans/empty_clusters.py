@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block
 from skunsup._kmeans.assignment import Bounds
-from skunsup._kmeans.centres import Centres
-from skunsup._kmeans.partition import Partition, row_squares
+from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.sampling import points_at, row_keys
+from skunsup._kmeans.sums import measure
 
 
 class _Candidates(NamedTuple):
@@ -32,14 +32,20 @@ class _Candidates(NamedTuple):
         return _Candidates(*(field[::-1][:n] for field in merged))
 
 
-def relocate(partition: Partition, means: NDArray, empty: NDArray) -> bool:
-    """Give far rows to the `empty` clusters, in `means`. Return whether there were any."""
-    data, order = partition.data, np.argsort(partition.centres.numbers[empty])
+def relocate_empty_clusters(partition: Partition, empty: NDArray | None = None) -> bool:
+    """Give far rows to these clusters, or to all empty ones, by changing the partition's means.
+
+    Return whether any cluster got one.
+    """
+    empty = np.flatnonzero(partition.sums.n_rows == 0) if empty is None else empty
+    if not len(empty):
+        return False
+    data, means, order = partition.data, partition.means, partition.centres.numbers[empty].argsort()
     direction = np.random.default_rng(0).standard_normal(data.rows.shape[1])
     rounding = (4 * np.finfo(data.dtype).eps) ** 2 if data.spherical else 0.0
     per_block = partition.bounds, data.weights, data.rows.starts()
     found = data.rows.collect(
-        _far_rows, *per_block, partition.centres, direction, rounding, len(empty)
+        _far_rows, *per_block, partition.points, direction, rounding, len(empty)
     )
     far = _Candidates(*map(np.concatenate, zip(*found, strict=True))).farthest(len(empty))
     if not len(far.row):
@@ -50,7 +56,9 @@ def relocate(partition: Partition, means: NDArray, empty: NDArray) -> bool:
             left[old] -= mass
             means[old] += (means[old] - point) * (mass / left[old])
             means[waiting.pop(0)] = point
-    return len(waiting) < len(empty)
+    # The sums' anchors may be left far behind.
+    partition.needs_recount = len(waiting) < len(empty)
+    return partition.needs_recount
 
 
 def _far_rows(
@@ -58,12 +66,13 @@ def _far_rows(
     bounds: Bounds,
     weights: NDArray,
     start: int,
-    centres: Centres,
+    centres: NDArray,
     direction: NDArray,
     rounding: float,
     n: int,
 ) -> _Candidates:
-    squares = row_squares(block, bounds, weights, centres)
+    squares = np.zeros(block.shape[0])
+    measure(block, bounds.labels, weights, centres, squares=squares)
     far = np.flatnonzero((squares > rounding) & (squares >= np.unique(squares)[-n:][0]))
     keys = row_keys(block, direction)[far]
     candidates = _Candidates(squares[far], keys, weights[far], start + far, bounds.labels[far])

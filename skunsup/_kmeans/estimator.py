@@ -2,8 +2,9 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,27 +12,26 @@ from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from skunsup._core.base.estimator import Estimator, fitted, fitting, public
+from skunsup._core.base.estimator import (
+    Estimator,
+    check_unchanged,
+    fitted,
+    fitted_array,
+    fitting,
+    public,
+)
 from skunsup._core.base.progress import progress_bar
-from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.validation import is_dask_array, training_rows, unchecked_rows
-from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.data.tables import to_table
-from skunsup._core.data.value_range import LARGEST, Requirements
+from skunsup._core.data.rows import Rows
+from skunsup._core.data.value_range import Requirements
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._kmeans import queries
-from skunsup._kmeans.data import Data, checked_weights, weigh
-from skunsup._kmeans.driver import kmeans
+from skunsup._kmeans.driver import check_room_for_centres, kmeans
 from skunsup._kmeans.online import History, online_step
-from skunsup._kmeans.partition import Spread
 from skunsup._kmeans.result import Clustering
-from skunsup._kmeans.seeding import kmeans_plus_plus, random_partition, random_rows
-
-_STARTS = {
-    "k-means++": kmeans_plus_plus,
-    "random": random_rows,
-    "random-partition": random_partition,
-}
+from skunsup._kmeans.starts import STARTS, checked_start, draw_start
+from skunsup._kmeans.weighted_rows import checked_weights, weigh
 
 
 @public
@@ -61,7 +61,7 @@ class LloydKMeans(ClusterMixin, Estimator):
     tol : float, default=1e-4
         A run stops when the centres' squared steps add up to less than this share of the columns'
         mean variance. Where far outliers inflate that, the variance within clusters is used.
-    random_state : int, RandomState or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the start and the refinement.
     verbose : bool, default=False
         Show a progress bar.
@@ -105,7 +105,7 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     _parameter_constraints = {
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
-        "init": [StrOptions(set(_STARTS)), callable, "array-like"],
+        "init": [StrOptions(set(STARTS)), callable, "array-like"],
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "refine": [StrOptions({"auto"}), "boolean"],
         "metric": [StrOptions({"euclidean", "cosine"})],
@@ -119,13 +119,13 @@ class LloydKMeans(ClusterMixin, Estimator):
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++",
         n_init: int | str = "auto",
         refine: bool | str = "auto",
         metric: str = "euclidean",
         max_iter: int = 300,
         tol: float = 1e-4,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
@@ -196,17 +196,18 @@ class LloydKMeans(ClusterMixin, Estimator):
             clustering = self._cluster(rows, sample_weight, largest_first=False)
             return self._store(clustering, rows.dtype, counts=sample_weight is None)
         if first:
-            self.effective_metric_ = self.metric
-            self.cluster_centers_ = self._checked_start(self.init, rows).astype(rows.dtype)
+            check_room_for_centres(self.n_clusters, rows.shape[1])
+            start = checked_start(self.init, rows, self.n_clusters)
+            self.cluster_centers_, self.effective_metric_ = start.astype(rows.dtype), self.metric
             self.cluster_sizes_ = np.zeros(self.n_clusters, np.int64)
             self._residuals = np.zeros(self.cluster_centers_.shape)
-        if (self.n_clusters, self.metric) != (len(self.cluster_sizes_), self.effective_metric_):
-            raise ValueError("n_clusters or metric has changed since the last batch. Call fit.")
+        check_unchanged("n_clusters", len(self.cluster_sizes_), self.n_clusters)
+        check_unchanged("metric", self.effective_metric_, self.metric)
         dtype = self.cluster_centers_.dtype
         if rows.value_range.magnitude > float(np.finfo(dtype).max):
             raise ValueError(f"X has values too large for the {dtype} of the earlier batches.")
         centres = self._centres().astype(np.float64)
-        data = weigh(rows, sample_weight, len(centres), metric=self.metric, dtype=dtype)
+        data = weigh(rows, sample_weight, metric=self.metric, dtype=dtype)
         history = History(centres, self._residuals, self.cluster_sizes_)
         own_start = not self._has_given_start()
         clustering = online_step(data, history, own_start=own_start, refine=self._refines())
@@ -284,51 +285,37 @@ class LloydKMeans(ClusterMixin, Estimator):
             rows, centres, metric, requirements, self.cluster_sizes_, weights
         )
 
-    def _cluster(self, rows: Rows, sample_weight: Any, *, largest_first: bool) -> Clustering:
+    def _cluster(
+        self, rows: Rows, sample_weight: ArrayLike | None, *, largest_first: bool
+    ) -> Clustering:
         if rows.shape[0] < self.n_clusters:
             raise ValueError(
                 f"n_samples={rows.shape[0]} should be >= n_clusters={self.n_clusters}. "
                 "Lower n_clusters."
             )
+        check_room_for_centres(self.n_clusters, rows.shape[1])
         self.effective_metric_ = self.metric
-        data = weigh(rows, sample_weight, self.n_clusters, metric=self.metric, dtype=rows.dtype)
-        n_init = (1 if self._has_spread_start() else 10) if self.n_init == "auto" else self.n_init
+        data = weigh(rows, sample_weight, metric=self.metric)
         rng = random_generator(self.random_state)
         with progress_bar(self.verbose, "k-means") as advance:
-            start: Any = functools.partial(self._start, rows, data, rng)
-            if self._has_given_start():
-                start, n_init = self._checked_start(self.init, rows), 1
             return kmeans(
                 data,
-                start,
+                checked_start(self.init, rows, self.n_clusters)
+                if self._has_given_start()
+                else functools.partial(draw_start, self.init, rows, data, self.n_clusters, rng),
                 max_iter=self.max_iter,
                 tol=self.tol,
-                n_init=int(n_init),
-                hurry=self._has_spread_start(),
+                n_init=self._n_starts(),
+                accelerate=self._has_spread_start(),
                 refine_with=rng if self._refines() else None,
                 largest_first=largest_first,
                 advance=advance,
             )
 
-    def _start(self, rows: Any, data: Data, rng: np.random.RandomState, spread: Spread) -> NDArray:
-        if isinstance(self.init, str):
-            return _STARTS[self.init](data, spread, self.n_clusters, rng)
-        X = rows.table.astype(rows.dtype) if isinstance(rows, LocalRows) else rows.table
-        return self._checked_start(self.init(X, self.n_clusters, random_state=rng), rows)
-
-    def _checked_start(self, start: Any, rows: Rows) -> NDArray:
-        table = to_table(start)
-        centres = np.array(table.toarray() if hasattr(table, "toarray") else table, np.float64)
-        sizes = ("clusters", self.n_clusters), ("features of the data", rows.shape[1])
-        for size, (name, expected) in zip(centres.shape, sizes, strict=True):
-            if size != expected:
-                raise ValueError(
-                    f"The shape of the initial centers {centres.shape} does not match the number "
-                    f"of {name} {expected}."
-                )
-        if not np.abs(centres).max() <= min(LARGEST, float(np.finfo(rows.dtype).max)):
-            raise ValueError("The initial centers contain NaN, infinity or too large a value.")
-        return centres
+    def _n_starts(self) -> int:
+        if self.n_init == "auto" or self._has_given_start():
+            return 1 if self._has_spread_start() or self._has_given_start() else 10
+        return int(self.n_init)
 
     def _has_given_start(self) -> bool:
         return not isinstance(self.init, str) and not callable(self.init)
@@ -347,21 +334,17 @@ class LloydKMeans(ClusterMixin, Estimator):
         return self
 
     def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str, Requirements]:
-        (rows, requirements), centres = unchecked_rows(self, X), self._centres()
-        return rows.cut_for_product(len(centres)), centres, self.effective_metric_, requirements
+        rows, requirements = unchecked_rows(self, X)
+        return rows, self._centres(), self.effective_metric_, requirements
 
     def _centres(self) -> NDArray:
-        """People overwrite `cluster_centers_`, and kernels trust its shape."""
-        centres = np.asarray(self.cluster_centers_)
-        if centres.shape[1:] != (self.n_features_in_,) or not len(centres):
-            raise ValueError(f"cluster_centers_ of shape {centres.shape} does not fit X.")
-        return centres
+        return fitted_array(self, "cluster_centers_", (None, self.n_features_in_))
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = dict(super().__getstate__())
         if is_dask_array(state.get("labels_")):
             del state["labels_"]

@@ -5,13 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
-from skunsup._core.data.rows import LocalRows
-from skunsup._kmeans.table import rough_distances
-
-_CENTRES_AT_A_TIME = 512
-_FEW_TERMS = 2**17  # SciPy has added them up before our products are ready to start.
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges
 
 
 class Merges(NamedTuple):
@@ -29,9 +25,10 @@ class Splits(NamedTuple):
 
     @property
     def gain(self) -> NDArray:
-        gaps, total = self.means[0] - self.means[1], self.masses.sum(axis=0)
+        """What merging the two parts would cost."""
+        differences, total = self.means[0] - self.means[1], self.masses.sum(axis=0)
         share = self.masses[0] / np.where(total > 0, total, 1)
-        return np.einsum("ij,ij->i", gaps, gaps) * share * self.masses[1]
+        return np.einsum("ij,ij->i", differences, differences) * share * self.masses[1]
 
 
 class Exchange(NamedTuple):
@@ -45,22 +42,27 @@ class Exchange(NamedTuple):
 
 
 def cheapest_merges(points: NDArray, mass: NDArray) -> Merges:
-    """By Ward's criterion, which needs no pass over the rows."""
+    """By Ward's criterion: a merge adds |a - b|^2 / (1 / mass_a + 1 / mass_b) to the inertia."""
+    offsets, inverse = points - points[mass.argmax()], 1 / mass
+    norms = np.einsum("ij,ij->i", offsets, offsets)
     merges = Merges(np.empty(len(points), np.intp), np.empty(len(points)))
-    for start in range(0, len(points), _CENTRES_AT_A_TIME):
-        some = np.arange(start, min(start + _CENTRES_AT_A_TIME, len(points)))
-        costs = _squared_distances(points[some], points)
-        costs /= 1 / mass[some, None] + 1 / mass
-        costs[some - start, some] = np.inf
-        merges.partner[some], merges.cost[some] = costs.argmin(axis=1), costs.min(axis=1)
+
+    def search(start: int, stop: int) -> None:
+        some = slice(start, stop)
+        costs = offsets[some] @ offsets.T
+        costs *= -2
+        costs += norms[some, None] + norms
+        costs /= inverse[some, None] + inverse
+        np.fill_diagonal(costs[:, some], np.inf)
+        merges.partner[some] = partner = costs.argmin(axis=1)
+        differences = points[some] - points[partner]  # The products above may have cancelled.
+        squares = np.einsum("ij,ij->i", differences, differences)
+        merges.cost[some] = squares / (inverse[some] + inverse[partner])
+
+    cost = len(points) * (2 * SCALAR + 2 * MULTIPLY_ADD * points.shape[1])
+    tasks = plan(len(points), cost, overhead=PYTHON_CALL + STREAMED * points.size / 8, most=256)
+    parallel_ranges(search, len(points), tasks.size)
     return merges
-
-
-def _squared_distances(some: NDArray, points: NDArray) -> NDArray:
-    if len(some) * points.size < _FEW_TERMS:
-        return cdist(some, points, "sqeuclidean")
-    unit = np.float64(np.abs(points).max() or 1.0)
-    return (rough_distances(LocalRows(points), some, unit) * unit) ** 2
 
 
 def exchanges(gains: NDArray, merges: Merges) -> Iterator[Exchange]:

@@ -1,35 +1,63 @@
-"""Rows divided among centres, with the sums that give each cluster's mean."""
-
-from typing import Any, NamedTuple
+"""Rows divided among centres. Its two main methods are the two steps of Lloyd's algorithm."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, read_only
-from skunsup._core.simd.jit import kernel
-from skunsup._kmeans.assignment import Bounds, assign, no_bounds
-from skunsup._kmeans.centres import Centres, arrange, move
-from skunsup._kmeans.data import Data, is_blank
-from skunsup._kmeans.offsets import Sums, anchors_at, no_sums, squared_offset, tally
-
-
-class Spread(NamedTuple):
-    mean: NDArray
-    variance: float  # The mean squared distance from the mean.
+from skunsup._core.data.blocks import Block
+from skunsup._core.parallel.planner import STREAMED, plan
+from skunsup._kmeans.assignment import ROUND_UP, Bounds, assign, no_bounds
+from skunsup._kmeans.centres import group_centres, move_centres, update_means
+from skunsup._kmeans.sums import N_ARRIVALS, ClusterSums, anchors_at, measure, table_shape
+from skunsup._kmeans.weighted_rows import WeightedRows, is_zero_row
 
 
 class Partition:
-    """It starts with every row at its nearest centre. The centres have an order of their own."""
+    """It starts with every row at its nearest centre.
 
-    def __init__(self, data: Data, points: NDArray) -> None:
-        rows, self.data = data.rows, data
-        # More groups skip more work, but each costs four bytes a row.
-        affordable = max(rows.shape[1] // 2, 8) if rows.in_memory else 1 + rows.shape[1] // 32
-        n_groups = min(-(-len(points) // 30), affordable, 64)
-        self.centres = arrange(self.representable(points), rows, data.radius, n_groups)
+    Its arrays have the clusters in an order of their own: see `centres.numbers`.
+    """
+
+    def __init__(self, data: WeightedRows, start: NDArray) -> None:
+        self.data, rows, shape = data, data.rows, start.shape
+        self.centres = group_centres(_as_published(start, data), rows, data.magnitude)
         self.points = self.centres.points
+        self.norms: NDArray | None = None  # The centres', squared, once they have moved.
         self.bounds = rows.keep(no_bounds, self.centres.n_groups)
-        self.anchors, self.sums = anchors_at(self.points, rows.is_sparse), no_sums(*points.shape)
+        self.anchors = anchors_at(self.points, rows.is_sparse)
+        self.sums = ClusterSums(np.zeros(table_shape(*shape)))
+        # An empty cluster's mean is its centre. `update_means` describes the products.
+        self.means, self.earlier_means = self.points.copy(), np.zeros(shape)
+        self.step_products = np.zeros((2, len(start)))
+        self.needs_recount = self.needs_exact_pass = False
+        # Below 1, the bounds are optimistic: see `acceleration.optimistic_bounds`.
+        self.drift_share, self.uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
+        self._has_jumped, self._tasks = True, plan(len(start), 4 * STREAMED * shape[1])
+        self.assign()
+
+    def assign(self) -> int:
+        """The assignment step: label(x) = argmin_k |x - c_k|. Return how many rows changed."""
+        rows, weights = self.data.rows, self.data.weights
+        change = rows.update(assign, self.bounds, weights, self.centres, self.anchors)
+        self.needs_exact_pass = False
+        if self.needs_recount:
+            self.recount()
+        elif change is not None:
+            self._update_means(1.0, change)
+        return 0 if change is None else int(change[:, N_ARRIVALS].sum())
+
+    def move_to_means(self, momentum: float = 0.0) -> float:
+        """The update step: c_k = m_k + momentum * (m_k - the last m_k), for the means m.
+
+        Return the sum of the centres' squared steps.
+        """
+        # The first step, from single rows to means, brings every centre nearer to every row.
+        share, self._has_jumped = 1.0 if self._has_jumped else self.drift_share, False
+        return self._move(self.means, momentum, share)
+
+    def jump(self, points: NDArray) -> None:
+        """Put the centres anywhere, and assign the rows."""
+        self._move(np.ascontiguousarray(points), 0.0, 1.0)
+        self._has_jumped = True
         self.assign()
 
     @property
@@ -39,119 +67,65 @@ class Partition:
     def is_full(self) -> bool:
         return bool(self.sums.n_rows.all())
 
-    def empty_clusters(self) -> NDArray:
-        return (self.sums.n_rows == 0).nonzero()[0]
-
-    def assign(self) -> int:
-        """Give each row to its nearest centre, and return how many changed."""
-        rows, weights = self.data.rows, self.data.weights
-        change, n_moved = rows.update(assign, self.bounds, weights, self.centres, self.anchors)
-        for running, part in zip(self.sums, change, strict=True):
-            running += part
-        return n_moved
-
-    def means(self) -> NDArray:
-        """Each cluster's mean. An empty cluster keeps its centre."""
-        return self.sums.means(self.anchors, self.points)
-
-    def move(self, points: NDArray) -> float:
-        """Move the centres, with no change of labels. Return the sum of their squared steps."""
-        return move(self.centres, self.representable(points), self.data.rows.is_sparse)
-
-    def jump(self, points: NDArray) -> None:
-        self.move(points)
-        self.assign()
-
     def recount(self) -> NDArray:
         """Add up the sums afresh, free of all rounding so far. Return each cluster's inertia."""
         rows, weights = self.data.rows, self.data.weights
-        self.anchors = anchors_at(self.points, rows.is_sparse)
-        self.sums, inertia = rows.sum(
-            _recount, self.bounds, weights, self.points, self.centres.norms
-        )
-        return inertia
+        self.anchors, self.needs_recount = anchors_at(self.points, rows.is_sparse), False
+        self._update_means(0.0, rows.sum(_measure, self.bounds, weights, self.points, self.norms))
+        return self.sums.inertia.copy()
 
-    def labels(self, numbers: NDArray) -> Any:
-        """Each row's label, where cluster k is called `numbers[k]`."""
-        arguments = self.bounds, numbers, self.data.spherical
+    def next_gains(self) -> NDArray:
+        """By how much each cluster's inertia would fall in an update step: mass * |step|^2."""
+        return self._place(self.means, 0.0, np.empty_like(self.points))[0] * self.mass
+
+    def labels(self) -> NDArray:
+        """Each row's public label. For a Dask array it is lazy."""
+        arguments = self.bounds, self.centres.numbers.astype(np.int32), self.data.spherical
         return self.data.rows.fill(_write_labels, *arguments, tail=(), dtype=np.int32)
 
-    def representable(self, points: NDArray) -> NDArray:
-        """Points as they will be published, so that the labels are those that `predict` gives."""
-        if self.data.spherical:
-            points = _unit_length(points)
-        return np.ascontiguousarray(points, self.data.dtype).astype(np.float64, copy=False)
+    def loosen_bounds(self, steps: NDArray) -> None:
+        """By the triangle inequality, for these steps of the centres and then of the groups."""
+        self.centres.drift[:] = (self.centres.drift + steps) * ROUND_UP
+
+    def _move(self, targets: NDArray, momentum: float, drift_share: float) -> float:
+        squared_steps, self.norms = self._place(targets, momentum, self.points)
+        steps = np.sqrt(squared_steps) * self.centres.frame.scale
+        firsts = np.arange(0, len(steps), self.centres.group_size)
+        steps = np.concatenate([steps, np.maximum.reduceat(steps, firsts)])
+        if drift_share < 1:
+            self.uncounted_drift += (1 - drift_share) * steps
+        self.loosen_bounds(drift_share * steps)
+        return float(squared_steps.sum())
+
+    def _place(self, targets: NDArray, momentum: float, out: NDArray) -> NDArray:
+        squares, form = np.empty((2, len(out))), (self.data.spherical, self.data.dtype == "f4")
+        earlier = self.earlier_means
+        move_centres(self._tasks, self.points, targets, earlier, momentum, *form, out, squares)
+        return squares
+
+    def _update_means(self, kept: float, change: NDArray) -> None:
+        self.means, self.earlier_means = self.earlier_means, self.means
+        tables = self.anchors, self.points, self.earlier_means, self.means, self.step_products
+        update_means(self._tasks, self.sums.table, kept, np.require(change, None, "W"), *tables)
 
 
-def _unit_length(points: NDArray) -> NDArray:
-    """Where rows have cancelled to zero, any direction is as good as another."""
-    points = np.where(points.any(axis=1, keepdims=True), points, 1.0)
-    return points / np.linalg.norm(points, axis=1, keepdims=True)
+def _as_published(points: NDArray, data: WeightedRows) -> NDArray:
+    """A copy, as `move_centres` would place it. A start of zeros gets an arbitrary direction."""
+    if data.spherical:
+        points = np.where(points.any(axis=1, keepdims=True), points, 1.0)
+        points = points / np.linalg.norm(points, axis=1, keepdims=True)
+    return np.array(points.astype(data.dtype, copy=False), np.float64, order="C")
 
 
-def spread_of(data: Data) -> Spread:
-    mean = np.zeros((1, data.rows.shape[1]))
-    for _ in range(2):
-        start = mean
-        sums, squares = data.rows.sum(_recount, None, data.weights, start, (start**2).sum(axis=1))
-        if not sums.mass[0]:
-            raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
-        mean = sums.means(anchors_at(start, data.rows.is_sparse), start)
-        mean_square = squares[0] / sums.mass[0]
-        variance = mean_square - np.square(mean - start).sum()
-        if variance > 1e-4 * mean_square:  # Else it has cancelled, so measure again from the mean.
-            break
-    return Spread(mean[0], max(float(variance), 0.0))
-
-
-def measure(
-    block: Block,
-    labels: NDArray,
-    weights: NDArray,
-    points: NDArray,
-    norms: NDArray,
-    summed: bool = True,
-) -> tuple[Sums, NDArray, NDArray]:
-    """The clusters' sums and inertias, and each weighted row's squared distance to its centre."""
-    sums = no_sums(len(points) * summed, points.shape[1])
-    inertia, squares = np.zeros(len(points)), np.zeros(len(weights))
-    _measure(block, labels, read_only(weights), points, norms, sums, inertia, squares)
-    return sums, inertia, squares
-
-
-def _recount(block: Block, bounds: Bounds | None, *args: Any) -> tuple[Sums, NDArray]:
-    labels = np.zeros(block.shape[0], np.int32) if bounds is None else bounds.labels
-    return measure(block, labels, *args)[:2]
-
-
-def row_squares(block: Block, bounds: Bounds, weights: NDArray, centres: Centres) -> NDArray:
-    """The squared distance from each row to its centre; zero for rows of no weight."""
-    return measure(block, bounds.labels, weights, centres.points, centres.norms, summed=False)[2]
-
-
-@kernel
 def _measure(
-    X: Block,
-    labels: NDArray,
-    weights: NDArray,
-    points: NDArray,
-    norms: NDArray,
-    sums: Sums,
-    inertia: NDArray,
-    squares: NDArray,
-) -> None:
-    for i in range(len(weights)):
-        if weights[i] > 0:
-            k = np.intp(labels[i])
-            squares[i] = squared_offset(X, i, points, norms, k)
-            inertia[k] += weights[i] * squares[i]
-            if len(sums.mass):
-                tally(X, i, weights[i], points, k, sums)
+    block: Block, bounds: Bounds, weights: NDArray, points: NDArray, norms: NDArray | None
+) -> NDArray:
+    return measure(block, bounds.labels, weights, points, norms)
 
 
 def _write_labels(
     block: Block, out: NDArray, bounds: Bounds, numbers: NDArray, spherical: bool
 ) -> None:
-    out[:] = numbers.take(bounds.labels[: len(out)])
+    numbers.take(bounds.labels[: len(out)], out=out, mode="clip")
     if spherical:
-        out[is_blank(block)] = 0
+        out[is_zero_row(block)] = 0

@@ -1,94 +1,102 @@
 """New rows against fitted centres."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from skunsup._core.base.cluster_score import separation
 from skunsup._core.data.blocks import Block
-from skunsup._core.data.rows import Rows
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block, checked_block
-from skunsup._kmeans.centres import Centres, fixed_centres
-from skunsup._kmeans.data import directions, is_blank
-from skunsup._kmeans.direct import Points, are_few, as_points
-from skunsup._kmeans.nearest import write_nearest
-from skunsup._kmeans.table import write_distances
-
-_TABLE_ENTRIES = 2**18  # Of the distances that a score holds at a time.
+from skunsup._core.neighbors.distance_table import write_distances
+from skunsup._core.neighbors.nearest import write_nearest
+from skunsup._core.neighbors.screen import Screen, make_screen
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._kmeans.weighted_rows import directions, is_zero_row
 
 
 class _Targets(NamedTuple):
-    centres: Centres | Points
+    centres: NDArray
     spherical: bool
     requirements: Requirements | None  # None where the rows have been checked.
 
-    def check(self, block: Block, squares: float) -> None:
+    def check(self, block: Block, screen: Screen, squares: float) -> None:
         """After a kernel has added up the rows' squared lengths in the frame."""
-        assert isinstance(self.centres, Centres)
-        scale = self.centres.frame.scale
-        is_safe = squares / scale / scale < SAFE_SQUARE  # Never, with a NaN.
+        is_safe = squares / screen.frame.scale / screen.frame.scale < SAFE_SQUARE  # Not with NaN.
         if self.requirements and not is_safe:
             check_block(block, self.requirements)
 
 
 def nearest(
-    rows: Rows, points: NDArray, metric: str = "euclidean", requirements: Requirements | None = None
-) -> Any:
-    """The index of each row's nearest point; the lowest, in a tie."""
-    rows, targets = _prepare(rows, points, metric, requirements, np.float32)
+    rows: Rows,
+    centres: NDArray,
+    metric: str = "euclidean",
+    requirements: Requirements | None = None,
+) -> NDArray:
+    """The index of each row's nearest centre; the lowest, in a tie."""
+    rows, targets = _prepare(rows, centres, metric, requirements)
     return rows.fill(_write_nearest, targets, tail=(), dtype=np.int32)
 
 
 def distances(
-    rows: Rows, points: NDArray, metric: str, requirements: Requirements | None = None
-) -> Any:
-    rows, targets = _prepare(rows, points, metric, requirements, rows.dtype)
-    return rows.fill(_write_distances, targets, tail=(len(points),), dtype=rows.dtype)
+    rows: Rows, centres: NDArray, metric: str, requirements: Requirements | None = None
+) -> NDArray:
+    if isinstance(rows, LocalRows):
+        check_room(
+            rows.shape[0] * len(centres) * rows.dtype.itemsize,
+            f"A table of distances from {rows.shape[0]:,} rows to {len(centres):,} centres",
+            "Call predict, or transform fewer rows at a time.",
+        )
+    rows, targets = _prepare(rows, centres, metric, requirements)
+    return rows.fill(_write_distances, targets, tail=(len(centres),), dtype=rows.dtype)
 
 
 def mean_separation(
     rows: Rows,
-    points: NDArray,
+    centres: NDArray,
     metric: str,
     requirements: Requirements,
     sizes: NDArray,
     weights: NDArray | None,
 ) -> float:
-    rows = rows.recut(min(rows.block_rows, max(48, _TABLE_ENTRIES // len(points))))
-    rows, targets = _prepare(rows, points[sizes > 0], metric, requirements, rows.dtype)
+    centres, sizes = centres[sizes > 0], sizes[sizes > 0]
+    rows, targets = _prepare(rows, centres, metric, requirements, row_entries=len(centres))
     shares = None if weights is None else rows.split(weights / weights.max())
-    total, mass = rows.sum(_separation, targets, sizes[sizes > 0], shares)
+    total, mass = rows.sum(_separation, targets, sizes, shares)
     return float(total / mass)
 
 
 def _prepare(
-    rows: Rows, points: NDArray, metric: str, requirements: Requirements | None, dtype: DTypeLike
+    rows: Rows,
+    centres: NDArray,
+    metric: str,
+    requirements: Requirements | None,
+    row_entries: int = 0,
 ) -> tuple[Rows, _Targets]:
-    spherical, few = metric == "cosine", are_few(rows)
-    if requirements and (spherical or few or rows.is_sparse):  # These would stumble over a NaN.
-        rows, requirements = rows.derive(checked_block, requirements), None
-    centres = as_points(points, rows.is_sparse) if few else fixed_centres(points, rows, dtype)
-    return directions(rows) if spherical else rows, _Targets(centres, spherical, requirements)
+    if metric != "cosine":
+        return rows.in_large_blocks(row_entries=row_entries), _Targets(centres, False, requirements)
+    # NumPy scales the rows, so threads take a block each. A NaN has to be found before that.
+    rows = directions(rows.derive(checked_block, requirements) if requirements else rows)
+    cost = rows.entries_per_row * (SCALAR + MULTIPLY_ADD * len(centres))
+    rows = rows.planned(cost, block_cost=SCALAR * centres.size, row_entries=row_entries)
+    return rows, _Targets(centres, True, None)
 
 
 def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:
-    if isinstance(targets.centres, Points):
-        out[:] = targets.centres.squares(block).argmin(axis=1)
-    else:
-        targets.check(block, write_nearest(block, out, targets.centres))
+    screen = make_screen(targets.centres, block)
+    targets.check(block, screen, write_nearest(block, screen, out))
     if targets.spherical:
-        out[is_blank(block)] = 0
+        out[is_zero_row(block)] = 0
 
 
 def _write_distances(block: Block, out: NDArray, targets: _Targets) -> None:
-    if isinstance(targets.centres, Points):
-        np.sqrt(targets.centres.squares(block), out=out)
-    else:
-        targets.check(block, write_distances(block, out, targets.centres))
-    if targets.spherical:
+    screen = make_screen(targets.centres, block, precise=True)
+    targets.check(block, screen, write_distances(block, screen, out))
+    if targets.spherical:  # Between unit vectors, the cosine distance is half the squared distance.
         out *= out / 2
-        out[is_blank(block)] = 1
+        out[is_zero_row(block)] = 1
 
 
 def _separation(

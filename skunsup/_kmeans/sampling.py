@@ -1,13 +1,12 @@
 """Draws of rows that go by their values, so that a weight of two is the same as two copies."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, as_dense, row_dot
+from skunsup._core.data.blocks import Block, as_dense, row_dot, stored_values
 from skunsup._core.data.rows import PerBlock, Rows
-from skunsup._core.simd.jit import kernel
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 
 MAX_SORTED = 2**20  # More rows than this are drawn by position, and no per-row array is gathered.
 
@@ -15,17 +14,25 @@ MAX_SORTED = 2**20  # More rows than this are drawn by position, and no per-row 
 def row_keys(block: Block, direction: NDArray) -> NDArray:
     """Projections. On a random direction, they tell rows apart in an order that no unit changes."""
     keys = np.empty(block.shape[0])
-    _project(block, direction, keys)
+    _project(plan(len(keys), dot_cost(block)), block, direction, keys)
     return keys
 
 
-@kernel
-def _project(X: Block, direction: NDArray, keys: NDArray) -> None:
-    for i in range(len(keys)):
+def dot_cost(block: Block) -> float:
+    return 4 * SCALAR + 2 * STREAMED * stored_values(block).size / max(block.shape[0], 1)
+
+
+@parallel_kernel
+def _project(
+    start: int, stop: int, thread: int, X: Block, direction: NDArray, keys: NDArray
+) -> None:
+    for i in range(start, stop):
         keys[i] = row_dot(X, i, direction)
 
 
 class Sampler:
+    """Stratified draws along the rows, sorted by a random projection."""
+
     def __init__(self, rows: Rows, rng: np.random.RandomState) -> None:
         self.rows, self.rng = rows, rng
         self.direction = rng.uniform(-1, 1, rows.shape[1])
@@ -53,7 +60,7 @@ class Sampler:
         return np.concatenate(self.rows.states().collect(_draw, *per_block, starts[owners], within))
 
 
-def points_at(rows: Rows, indices: Any) -> NDArray:
+def points_at(rows: Rows, indices: NDArray) -> NDArray:
     """These rows, dense and in memory, to serve as centres."""
     return as_dense(rows.take(indices).whole())
 

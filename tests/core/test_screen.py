@@ -69,7 +69,9 @@ def test_the_bounds_hold_and_are_tight(seed, p, kind):
     true, out = cdist(points, X[rows]) * screen.frame.scale, np.empty((3, 40, s.TILE))
     write_bounds(X, rows, screen, s.make_workspaces(X, screen, 1, 40, 40), true, out)
     lower, upper, margin = out
-    assert (lower <= true).all() and (true <= upper).all() and (margin >= 0).all()
+    assert (lower <= true).all()
+    assert (true <= upper).all()
+    assert (margin >= 0).all()
     if kind == 0 and p > 30:
         assert (upper - lower < 0.01 * true).all()
 

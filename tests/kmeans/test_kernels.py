@@ -6,12 +6,12 @@ from scipy.spatial.distance import cdist
 
 from skunsup import LloydKMeans
 from skunsup._core.data.rows import LocalRows
-from skunsup._kmeans.data import Data
 from skunsup._kmeans.partition import Partition
-from skunsup._kmeans.queries import distances, nearest
+from skunsup._kmeans.weighted_rows import WeightedRows
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 2, 3), (17, 7, 8), (49, 8, 31), (97, 15, 33), (800, 17, 65), (900, 2, 300)]
+SHAPES += [(700, 45, 100)]
 
 
 @pytest.fixture(
@@ -28,31 +28,21 @@ def eighths(rng, *shape):
     return rng.integers(-16, 17, shape) / 8 * (rng.random(shape) < 0.7)
 
 
-def test_nearest_centres_and_distances_match_scipy(rng, hold):
-    for n, p, k in SHAPES:
-        X, points = eighths(rng, n, p), eighths(rng, k, p)
-        rows, expected = LocalRows(hold(X)), cdist(X, points)
-        assert_array_equal(nearest(rows, points), expected.argmin(axis=1))
-        assert_allclose(
-            distances(rows, points, "euclidean"), expected, rtol=1e4 * np.finfo(rows.dtype).eps
-        )
-
-
 def test_bounds_never_skip_a_row_that_should_move(rng, hold):
     for n, p, k in SHAPES:
         X, points, weights = eighths(rng, n, p), eighths(rng, k, p), rng.integers(0, 3, n) / 2
         rows = LocalRows(hold(X)).recut(500)
         partition = Partition(
-            Data(rows, rows.split(weights), 1, n, 2, rows.dtype, False, 0), points
+            WeightedRows(rows, rows.split(weights), 1, n, 2, rows.dtype, False, 0), points
         )
         numbers = partition.centres.numbers
         for _ in range(12):
             points = points + eighths(rng, k, p) * (rng.random((k, 1)) < 0.2) / 16
             partition.jump(points[numbers])
             labels = cdist(X, points).argmin(axis=1)
-            assert_array_equal(partition.labels(numbers), labels)
+            assert_array_equal(partition.labels(), labels)
         members = (labels == numbers[:, None]) * weights
-        assert_allclose(partition.means() * partition.mass[:, None], members @ X, atol=1e-9)
+        assert_allclose(partition.means * partition.mass[:, None], members @ X, atol=1e-9)
         assert_allclose(partition.recount(), members @ cdist(X, points).min(axis=1) ** 2)
 
 
@@ -62,13 +52,3 @@ def test_whole_fits_end_at_a_fixed_point(rng, hold):
         model = LloydKMeans(k, tol=0, random_state=0).fit(hold(X))
         means = [X[model.labels_ == label].mean(axis=0) for label in range(k)]
         assert_allclose(model.cluster_centers_, means, atol=1e-6)
-
-
-@pytest.mark.parametrize("far", [1e4, 1e12, 1e100])
-def test_rows_far_outside_the_centres_are_measured_exactly(rng, far):
-    points = rng.standard_normal((40, 3))
-    X = np.vstack([points * far, points + 1e-9])
-    assert_array_equal(nearest(LocalRows(X), points)[40:], np.arange(40))
-    assert_allclose(distances(LocalRows(X), points, "euclidean"), cdist(X, points), rtol=1e-11)
-    chosen = cdist(X, points)[np.arange(80), nearest(LocalRows(X), points)]
-    assert_allclose(chosen, cdist(X, points).min(axis=1), rtol=1e-15)

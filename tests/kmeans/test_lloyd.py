@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -17,8 +17,8 @@ from skunsup import LloydKMeans
 from skunsup._core.base.validation import training_rows
 from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans import sampling
-from skunsup._kmeans.data import weigh
 from skunsup._kmeans.driver import kmeans
+from skunsup._kmeans.weighted_rows import weigh
 from skunsup.datasets import load_usarrests
 
 STARTS = ["k-means++", "random", "random-partition"]
@@ -60,14 +60,16 @@ def test_inertia_never_rises(seed, init):
 def test_momentum_ends_where_lloyd_would_stop_and_sooner(rng):
     X, n_iters = rng.standard_normal((4000, 6)), []
     for seed in range(5):
-        data = weigh(training_rows(LloydKMeans(), X), None, 9, metric="euclidean", dtype=X.dtype)
-        plain, hurried = (kmeans(data, X[seed:][:9], max_iter=999, tol=0, hurry=h) for h in (0, 1))
-        again = KMeans(9, init=hurried.centres, tol=0).fit(X)
-        assert_allclose(again.cluster_centers_, hurried.centres, atol=1e-12)
-        assert hurried.inertia < 1.02 * plain.inertia  # They may end in different minima.
-        n_iters.append([plain.n_iter, hurried.n_iter])
-    plain_total, hurried_total = np.sum(n_iters, axis=0)
-    assert hurried_total < 0.7 * plain_total
+        data = weigh(training_rows(LloydKMeans(), X))
+        plain, accelerated = (
+            kmeans(data, X[seed:][:9], max_iter=999, tol=0, accelerate=h) for h in (0, 1)
+        )
+        again = KMeans(9, init=accelerated.centres, tol=0).fit(X)
+        assert_allclose(again.cluster_centers_, accelerated.centres, atol=1e-12)
+        assert accelerated.inertia < 1.02 * plain.inertia  # They may end in different minima.
+        n_iters.append([plain.n_iter, accelerated.n_iter])
+    plain_total, accelerated_total = np.sum(n_iters, axis=0)
+    assert accelerated_total < 0.7 * plain_total
 
 
 def test_usarrests_reaches_rs_inertias(oracles):
@@ -279,3 +281,43 @@ def test_rows_midway_between_centres_get_the_label_that_predict_gives(container,
         means = [X[labels == k].mean(axis=0) for k in range(3)]
         assert_allclose(model.cluster_centers_, means, atol=1e-12)
         assert (np.diff(model.cluster_sizes_) <= 0).all()
+
+
+@pytest.mark.parametrize("far", [10, 30])
+def test_an_early_outlier_does_not_keep_a_centre_that_a_stream_needs(far):
+    X, y = make_blobs(20_000, 10, centers=8, random_state=0)
+    X[5] *= far
+    model = LloydKMeans(8, random_state=0)
+    for batch in np.array_split(X, 200):
+        model.partial_fit(batch)
+    assert adjusted_rand_score(y, model.predict(X)) > 0.99
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("has_start", [False, True])
+def test_centres_too_large_for_memory_are_refused_at_once(method, has_start):
+    X = sparse.eye_array(1000, 10**9, format="csr")
+    with pytest.raises(MemoryError, match=r"1,000 centres of 1,000,000,000 .* Lower n_clusters"):
+        getattr(LloydKMeans(1000, init=X if has_start else "k-means++"), method)(X)
+
+
+@given(st.integers(0, 2**31))
+@settings(max_examples=8)
+def test_optimistic_bounds_end_at_a_fixed_point_of_lloyd(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((1500, 4)) @ rng.standard_normal((4, 400))  # They miss most here.
+    model = LloydKMeans(70, tol=0, random_state=seed).fit(X)
+    squares = cdist(X, model.cluster_centers_, "sqeuclidean")
+    assert_array_equal(model.labels_, squares.argmin(axis=1))
+    assert_allclose(model.cluster_centers_, [X[model.labels_ == k].mean(axis=0) for k in range(70)])
+    assert model.inertia_ == pytest.approx(squares.min(axis=1).sum())
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("max_iter", [1, 2, 4])
+def test_a_short_run_on_wide_rows_still_has_exact_labels(rng, max_iter):
+    X = rng.standard_normal((1500, 4)) @ rng.standard_normal((4, 400))
+    model = LloydKMeans(70, max_iter=max_iter, random_state=0).fit(X)
+    assert model.n_iter_ == max_iter
+    assert_array_equal(model.labels_, cdist(X, model.cluster_centers_).argmin(axis=1))
+    assert_array_equal(model.cluster_sizes_, np.bincount(model.labels_, minlength=70))

@@ -1,0 +1,42 @@
+"""Two shortcuts that leave Lloyd's path, for starts of our own. Plain, exact steps end the fit."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+
+from skunsup._kmeans.convergence import Convergence
+from skunsup._kmeans.partition import Partition
+
+_MOMENTUM = 0.8
+_FEW = 32  # With no more clusters or columns, searching a row costs little more than reading it.
+_DEVIATIONS = float(os.environ.get("DEV", 4))
+
+
+def choose_momentum(partition: Partition, convergence: Convergence, n_iter: int) -> float:
+    """Go beyond the means while they keep moving one way (O'Donoghue and Candès 2015).
+
+    Only plain steps are sure to end, so they get the second half of the iterations.
+    """
+    if not convergence.n_changed or convergence.iterations_left(n_iter) <= n_iter + 1:
+        return 0.0
+    shift, agreement = partition.step_products.sum(axis=1)
+    is_worthwhile = shift > convergence.small_shift and agreement > 0 and partition.is_full()
+    return _MOMENTUM if is_worthwhile else 0.0
+
+
+@contextlib.contextmanager
+def optimistic_bounds(partition: Partition, *, enabled: bool = True) -> Iterator[None]:
+    """Loosen the bounds by what a step is likely to change a distance, and not by the most it can.
+
+    In d dimensions, a step is nearly at right angles to most rows, and changes their distances by
+    about its length / sqrt(d). A row may now miss a nearer centre, though it never moves to a
+    farther one. On leaving, the bounds are made safe again, so the next assignment is exact.
+    """
+    n_clusters, n_features = partition.points.shape
+    if enabled and min(n_clusters, n_features) > _FEW:
+        partition.drift_share = min(_DEVIATIONS / math.sqrt(n_features), 1.0)
+    yield
+    partition.needs_exact_pass = bool(partition.uncounted_drift.any())
+    partition.loosen_bounds(partition.uncounted_drift)
+    partition.drift_share, partition.uncounted_drift[:] = 1.0, 0.0

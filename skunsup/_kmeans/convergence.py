@@ -1,0 +1,62 @@
+"""When Lloyd's algorithm stops. Iterations are counted, and `tol` is meant, as in scikit-learn."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._kmeans.partition import Partition
+
+_MOST_RECOUNTS = 3
+
+
+class Stopping(NamedTuple):
+    max_iter: int
+    tol: float
+    variance: float  # Of the rows, summed over the columns.
+
+
+class Run(NamedTuple):
+    inertias: NDArray  # Of each cluster.
+    n_iter: int
+    converged: bool
+
+
+class Convergence:
+    """A run ends when no label changes, or the centres' squared steps add up to `small_shift`."""
+
+    def __init__(self, partition: Partition, stopping: Stopping) -> None:
+        self._partition, self._stopping, self._n_recounts = partition, stopping, 0
+        self._tol_per_column = stopping.tol / partition.points.shape[1]
+        self.small_shift = self._tol_per_column * stopping.variance
+        self.n_changed = 0  # Labels, in the last iteration.
+        self.inertias = np.empty(0)
+        self._is_stable = False  # Whether that was a plain step, and changed none.
+
+    def is_reached(self, centre_shift: float, n_changed: int, *, is_plain: bool) -> bool:
+        """Only a plain step, which took the centres to their means, can be the last."""
+        was_stable, self._is_stable = self._is_stable, is_plain and not n_changed
+        self.n_changed = n_changed
+        is_small = centre_shift <= self.small_shift and self._partition.is_full()
+        return is_plain and (was_stable or is_small) and self._confirm(centre_shift)
+
+    def at_max_iter(self) -> Run:
+        """With no true clusters, rows trade places long after the inertia has stopped falling."""
+        inertias, (max_iter, tol, _) = self._partition.recount(), self._stopping
+        is_negligible = self._partition.next_gains().sum() <= tol / 10 * inertias.sum()
+        return Run(inertias, max_iter, bool(self._is_stable or is_negligible))
+
+    def _confirm(self, centre_shift: float) -> bool:
+        """Far outliers can inflate the variance, and leave rounding errors in the running sums."""
+        self.inertias, self._n_recounts = self._partition.recount(), self._n_recounts + 1
+        within = self.inertias.sum() / self._partition.mass.sum()
+        if self._stopping.variance > 1000 * within:
+            self.small_shift = self._tol_per_column * within
+        if self.n_changed:
+            return bool(centre_shift <= self.small_shift)
+        self._is_stable = False  # If we go on, the recount has moved the means.
+        are_at_means = (self._partition.next_gains() <= 1e-12 * self.inertias).all()
+        return bool(are_at_means or self._n_recounts > _MOST_RECOUNTS)
+
+    def iterations_left(self, n_iter: int) -> int:
+        return self._stopping.max_iter - n_iter

@@ -1,0 +1,104 @@
+"""Greedy k-means++ (Arthur and Vassilvitskii 2007), with several seeds for each pass over the rows.
+
+Candidates are drawn in proportion to their squared distances from the seeds so far, and those that
+lower the inertia most become seeds.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import Rows
+from skunsup._core.neighbors.distance_table import write_distances
+from skunsup._core.neighbors.screen import make_screen
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.jit import kernel
+from skunsup._kmeans.sampling import at_quantiles, points_at
+
+_FIRST_CANDIDATES, FIRST_PICKS = 32, 10  # In one pass. Both grow with the number of seeds.
+_MOST_GROWTH = 6
+
+
+def greedy_seeds(
+    rows: Rows,
+    weights: NDArray,
+    order: NDArray,
+    unit: float,
+    n_seeds: int,
+    rng: np.random.RandomState,
+) -> tuple[NDArray, float]:
+    """The seeds, and the mean squared distance to the nearest.
+
+    Draws go through the rows in `order`. The `unit` is near the size of their values.
+    """
+    n_trials = min(2 + int(math.log(n_seeds)), 5)
+    seeds = order[at_quantiles(weights[order], rng.random_sample(1))]
+    # Twice, since a single row of distances would have another layout, and be compiled again.
+    closest = np.square(_distances(rows, seeds.repeat(2), unit)[0], dtype=np.float64)
+    while len(seeds) < n_seeds and (masses := weights * closest).any():
+        growth = min(max(len(seeds) // _FIRST_CANDIDATES, 1), _MOST_GROWTH)
+        quantiles = rng.random_sample(growth * _FIRST_CANDIDATES)
+        candidates = order[at_quantiles(masses[order], quantiles)]
+        distances, gains = _distances(rows, candidates, unit), np.full(len(candidates), np.inf)
+        picks = np.empty(min(growth * FIRST_PICKS, n_seeds - len(seeds)), np.intp)
+        at_draw = closest[candidates]
+        n_picked = _pick(distances, weights, closest, candidates, at_draw, n_trials, gains, picks)
+        seeds = np.concatenate([seeds, picks[:n_picked]])
+    return points_at(rows, np.resize(seeds, n_seeds)), weights @ closest / weights.sum() * unit**2
+
+
+def _distances(rows: Rows, indices: NDArray, unit: float) -> NDArray:
+    """From some of the rows to all of them, to about three digits."""
+    # With a column to spare, every block's part has one layout, and so needs one compilation.
+    distances = np.empty((len(indices), rows.shape[0] + 1), np.float32)[:, :-1]
+    rows.sum(_write_distances, rows.split(distances.T), points_at(rows, indices), unit)
+    return distances
+
+
+def _write_distances(block: Block, out: NDArray, points: NDArray, unit: float) -> None:
+    write_distances(block, make_screen(points.astype(np.float64, copy=False), block), out, unit)
+
+
+@kernel
+def _pick(
+    distances: NDArray,
+    weights: NDArray,
+    closest: NDArray,
+    candidates: NDArray,
+    closest_at_draw: NDArray,
+    n_trials: int,
+    gains: NDArray,
+    picks: NDArray,
+) -> int:
+    """Pick candidates, for as long as the rest are worth `n_trials` new draws. Return how many.
+
+    A candidate's gain is the sum of weight * max(closest - distance^2, 0). Gains only fall, so one
+    whose last gain was too small need not be measured again.
+    """
+    n_rows, like = len(weights), v.wide(closest)
+    for n_picked in range(len(picks)):
+        worth, best, to_beat = 0.0, 0, -1.0
+        for c in range(len(candidates)):
+            worth += closest[candidates[c]] / closest_at_draw[c]
+        if worth < n_trials:
+            return n_picked
+        for c in range(len(candidates)):
+            if gains[c] > to_beat:
+                sums = like
+                for i in range(0, n_rows, v.lanes(like)):
+                    distance = v.load_first(distances, (c, i), n_rows - i, like)
+                    gain = v.load_first(closest, i, n_rows - i, like) - distance * distance
+                    sums = v.fma(
+                        v.maximum(gain, 0.0), v.load_first(weights, i, n_rows - i, like), sums
+                    )
+                gains[c] = v.total(sums)
+            if gains[c] > to_beat:  # By a margin: two lone rows tie, and rounding must not choose.
+                best, to_beat = c, gains[c] * (1 + 1e-3)
+        picks[n_picked] = candidates[best]
+        for i in range(0, n_rows, v.lanes(like)):
+            distance = v.load_first(distances, (best, i), n_rows - i, like)
+            least = v.minimum(distance * distance, v.load_first(closest, i, n_rows - i, like))
+            v.store_first(closest, i, n_rows - i, least)
+    return len(picks)

@@ -1,0 +1,116 @@
+"""What k-means clusters: weighted rows, of unit length under the cosine metric."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
+
+from skunsup._core.data.blocks import Block, as_block, as_table
+from skunsup._core.data.rows import PerBlock, Rows
+from skunsup._core.data.value_range import power_of_two_above
+from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._kmeans.sums import ClusterSums, anchors_at, measure
+
+
+class WeightedRows(NamedTuple):
+    rows: Rows  # In large blocks.
+    weights: PerBlock  # Divided by `weight_unit`, so that no weighted sum overflows.
+    weight_unit: float
+    n_copies: float  # How many rows there would be if whole weights were copies.
+    magnitude: float  # Of the largest value.
+    dtype: np.dtype  # Of the centres.
+    spherical: bool
+    # Under the cosine metric, rows of zeros get a weight of zero. This is what they had.
+    zero_rows_weight: float
+
+
+class Spread(NamedTuple):
+    mean: NDArray
+    variance: float  # The mean squared distance from the mean.
+
+
+def weigh(
+    rows: Rows,
+    sample_weight: ArrayLike | None = None,
+    *,
+    metric: str = "euclidean",
+    dtype: np.dtype | None = None,
+) -> WeightedRows:
+    """Make rows ready for many passes. The centres will have the `dtype`, by default the rows'."""
+    n_rows, spherical = rows.shape[0], metric == "cosine"
+    magnitude, dtype = 1.0 if spherical else rows.value_range.magnitude or 1.0, dtype or rows.dtype
+    rows = (directions(rows) if spherical else rows).in_large_blocks().held()
+    if sample_weight is None:
+        weights, unit, n_copies = rows.keep(ones), 1.0, float(n_rows)
+    else:
+        given = checked_weights(sample_weight, n_rows)
+        unit = power_of_two_above(given.max() / 2)
+        weights = rows.split(given / unit)
+        n_copies = max(float(np.count_nonzero(given)), float((given / unit).sum()) * unit)
+    dropped = 0.0
+    if spherical:
+        given_weights, weights = weights, rows.keep(_without_zero_rows, weights)
+        dropped = rows.states().sum(_difference, given_weights, weights)
+    return WeightedRows(rows, weights, unit, n_copies, magnitude, dtype, spherical, dropped * unit)
+
+
+def checked_weights(sample_weight: ArrayLike, n_rows: int) -> NDArray:
+    given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
+    if weights.min() < 0:
+        raise ValueError(f"Negative values in sample_weight, such as {weights.min():.3g}.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one must be non-zero.")
+    return weights
+
+
+def spread_of(data: WeightedRows) -> Spread:
+    mean = np.zeros((1, data.rows.shape[1]))
+    for _ in range(2):
+        origin = mean
+        sums = ClusterSums(data.rows.sum(_sums_about, data.weights, origin))
+        if not sums.mass[0]:
+            raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
+        mean = sums.means(anchors_at(origin, data.rows.is_sparse), origin)
+        mean_square = sums.inertia[0] / sums.mass[0]
+        variance = mean_square - np.square(mean - origin).sum()
+        if variance > 1e-4 * mean_square:  # Else it has cancelled, so measure again from the mean.
+            break
+    return Spread(mean[0], max(float(variance), 0.0))
+
+
+def directions(rows: Rows) -> Rows:
+    return rows.derive(_unit_rows)
+
+
+def is_zero_row(block: Block) -> NDArray:
+    """For rows of length 0 or 1."""
+    squares = np.empty(block.shape[0])
+    _sums_about(block, ones(block), np.zeros((1, block.shape[1])), squares)
+    return squares == 0
+
+
+def ones(block: Block) -> NDArray:
+    """Weights that take no memory."""
+    return np.broadcast_to(1.0, block.shape[0])
+
+
+def _sums_about(
+    block: Block, weights: NDArray, origin: NDArray, squares: NDArray | None = None
+) -> NDArray:
+    return measure(block, np.zeros(block.shape[0], np.int32), weights, origin, squares=squares)
+
+
+def _unit_rows(block: Block) -> Block:
+    return as_block(prepare(as_table(block), Metric("cosine", {})).rows, block.dtype)
+
+
+def _without_zero_rows(block: Block, weights: NDArray) -> NDArray:
+    return weights * ~is_zero_row(block)
+
+
+def _difference(weights: NDArray, smaller: NDArray) -> float:
+    return (weights - smaller).sum()
