@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 
 from skunsup._kmeans.convergence import Convergence
@@ -10,7 +9,7 @@ from skunsup._kmeans.partition import Partition
 
 _MOMENTUM = 0.8
 _FEW = 32  # With no more clusters or columns, searching a row costs little more than reading it.
-_DEVIATIONS = float(os.environ.get("DEV", 4))
+_DEVIATIONS = 8.0
 
 
 def choose_momentum(partition: Partition, convergence: Convergence, n_iter: int) -> float:

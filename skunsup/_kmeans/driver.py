@@ -65,8 +65,7 @@ def check_room_for_centres(n_clusters: int, n_features: int) -> None:
 
 def _finish_exactly(partition: Partition, run: Run, stopping: Stopping, advance: Advance) -> Run:
     """Give the rows that optimistic bounds have skipped to their nearest centres, and go on."""
-    if not partition.assign():
-        return run
+    partition.assign()
     n_left = stopping.max_iter - run.n_iter
     last = lloyd(partition, stopping._replace(max_iter=n_left), advance, accelerate=True)
     return last._replace(n_iter=run.n_iter + last.n_iter)

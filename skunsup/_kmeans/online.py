@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from skunsup._kmeans.bisection import bisect
 from skunsup._kmeans.convergence import Run
 from skunsup._kmeans.empty_clusters import relocate_empty_clusters
-from skunsup._kmeans.exchange import Splits, carry_out, cheapest_merges, exchanges
+from skunsup._kmeans.exchange import Exchange, Splits, carry_out, cheapest_merges, exchanges
 from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.result import Clustering, publish
 from skunsup._kmeans.weighted_rows import WeightedRows
 
 _STARVED = 0.1  # Of the mean cluster's mass.
-_ROWS_TO_SPLIT = 8  # Fewer of a cluster's rows in a batch say too little about its shape.
+_ROWS_IN_A_PART = 4  # Fewer in a batch may be chance.
 
 
 class History(NamedTuple):
@@ -44,10 +44,9 @@ def online_step(
     share = np.divide(past, mass, out=np.zeros(len(mass)), where=mass > 0)[:, None]
     means = np.where(share < 1, new + (old - new) * share, old)
     if refine and mass.all():
-        # A group that arrives late shows as rows that are unlike their cluster's past.
         by_time = Splits(np.array([old, new]), np.array([past, partition.mass]))
-        if not _exchange(by_time, means, mass) and _has_starved_cluster(partition, mass):
-            _exchange(_split_like_the_batch(partition, means, mass), means, mass)
+        if not _serve_late_groups(by_time, means, mass):
+            _reuse_a_starved_centre(partition, means, mass)
     partition.jump(means)
     order = np.argsort(numbers)
     batch = publish(partition, Run(partition.recount(), 1, True))
@@ -55,27 +54,38 @@ def online_step(
     return batch._replace(residuals=means[order] - batch.centres, sizes=sizes)
 
 
-def _exchange(splits: Splits, means: NDArray, mass: NDArray) -> bool:
-    """Make the splits that gain twice what a merge elsewhere costs. Return whether any did."""
+def _serve_late_groups(by_time: Splits, means: NDArray, mass: NDArray) -> bool:
+    """Give rows that are unlike their cluster's past a centre, if a merge elsewhere costs half as
+    much. Return whether any got one.
+    """
     changed = False
-    for exchange in exchanges(splits.gain, cheapest_merges(means, mass)):
+    for exchange in exchanges(by_time.gain, cheapest_merges(means, mass)):
         if exchange.gain <= 2 * exchange.cost:
             break
-        carry_out(exchange, splits, means, mass)
+        carry_out(exchange, by_time, means, mass)
         changed = True
     return changed
 
 
-def _has_starved_cluster(partition: Partition, mass: NDArray) -> bool:
-    """An early outlier was worth a centre in its own batch, and left two groups to share one."""
-    return bool(((partition.sums.n_rows == 0) & (mass < _STARVED * mass.mean())).any())
+def _reuse_a_starved_centre(partition: Partition, means: NDArray, mass: NDArray) -> None:
+    """An early outlier was worth a centre in its own batch, and left two groups to share one.
 
-
-def _split_like_the_batch(partition: Partition, means: NDArray, mass: NDArray) -> Splits:
-    """Each cluster's two parts, if its past rows were like those of this batch."""
-    chosen = partition.sums.n_rows >= _ROWS_TO_SPLIT
-    if not chosen.any():
-        return Splits(np.array([means, means]), np.zeros((2, len(mass))))
+    Splitting those gains more as the stream goes on, while giving up the outlier costs the same.
+    """
+    n_rows = partition.sums.n_rows
+    is_starved = (n_rows == 0) & (mass < _STARVED * mass.mean())
+    chosen = n_rows >= 2 * _ROWS_IN_A_PART
+    if len(mass) < 3 or not is_starved.any() or not chosen.any():
+        return
+    # Take each cluster's past rows to be like those of this batch.
     parts = bisect(partition, chosen, np.random.RandomState(0))
+    chosen &= parts.masses.min(axis=0) * n_rows >= _ROWS_IN_A_PART * partition.mass
     growth = mass / np.where(chosen, partition.mass, np.inf)
-    return Splits(parts.means + (means - partition.means), parts.masses * growth)
+    splits = Splits(parts.means + (means - partition.means), parts.masses * growth)
+    split = int(splits.gain.argmax())
+    others = np.delete(np.arange(len(mass)), split)
+    merges = cheapest_merges(means[others], mass[others])
+    best = np.where(is_starved[others], merges.cost, np.inf).argmin()
+    freed, kept = others[best], others[merges.partner[best]]
+    if is_starved[freed] and (gain := splits.gain[split]) > merges.cost[best]:
+        carry_out(Exchange(split, freed, kept, gain, merges.cost[best]), splits, means, mass)

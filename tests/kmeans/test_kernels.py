@@ -11,7 +11,7 @@ from skunsup._kmeans.weighted_rows import WeightedRows
 
 pytestmark = pytest.mark.kernels
 SHAPES = [(1, 1, 1), (5, 2, 3), (17, 7, 8), (49, 8, 31), (97, 15, 33), (800, 17, 65), (900, 2, 300)]
-SHAPES += [(700, 45, 100)]
+SHAPES += [(700, 75, 100)]
 
 
 @pytest.fixture(

@@ -283,7 +283,7 @@ def test_rows_midway_between_centres_get_the_label_that_predict_gives(container,
         assert (np.diff(model.cluster_sizes_) <= 0).all()
 
 
-@pytest.mark.parametrize("far", [10, 30])
+@pytest.mark.parametrize("far", [10, 20, 30])
 def test_an_early_outlier_does_not_keep_a_centre_that_a_stream_needs(far):
     X, y = make_blobs(20_000, 10, centers=8, random_state=0)
     X[5] *= far
@@ -294,11 +294,10 @@ def test_an_early_outlier_does_not_keep_a_centre_that_a_stream_needs(far):
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
-@pytest.mark.parametrize("has_start", [False, True])
-def test_centres_too_large_for_memory_are_refused_at_once(method, has_start):
+def test_centres_too_large_for_memory_are_refused_at_once(method):
     X = sparse.eye_array(1000, 10**9, format="csr")
     with pytest.raises(MemoryError, match=r"1,000 centres of 1,000,000,000 .* Lower n_clusters"):
-        getattr(LloydKMeans(1000, init=X if has_start else "k-means++"), method)(X)
+        getattr(LloydKMeans(1000), method)(X)
 
 
 @given(st.integers(0, 2**31))

@@ -48,7 +48,7 @@ from skunsup._core.simd.jit import by_type, inline
 
 TILE = panel_width(np.float32)  # Rows that are screened together.
 PANEL_MULTIPLE = 32  # Whole panels on every processor.
-_LONG_ROW = 32  # From so many columns, a row is quantised once and not transposed for each use.
+_LONG_ROW = 64  # From so many columns, a row is quantised once and not transposed for each use.
 _CACHED_BYTES = 2**19
 _UNDERFLOW = np.float32(1e-33)  # More than float32 loses where squares vanish.
 _ROUNDOFF = 2.0**-24
