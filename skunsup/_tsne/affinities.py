@@ -104,7 +104,7 @@ def joint_affinities(indices: NDArray, conditional: NDArray) -> sparse.csr_array
         counts[task + 1] += counts[task]
     indptr = np.r_[0, counts[-1].cumsum(dtype=np.int64)]
     columns, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
-    scale = 0.5 / max(np.count_nonzero(conditional[:, 0]), 1)
+    scale = 0.5 / max(int(np.count_nonzero(conditional[:, 0])), 1)
     _write_rows(tasks, tasks.size, indices, joint, scale, counts, indptr, columns, values)
     indptr = indptr.astype(sparse.get_index_dtype(maxval=indptr[-1]))
     return sparse.csr_array((values, columns, indptr), shape=(n, n))

@@ -39,7 +39,6 @@ def automatic_rate(n_rows: int, exaggeration: float) -> float:
 def descend(
     P: sparse.csr_array,
     start: NDArray,
-    *,
     early_exaggeration: float,
     learning_rate: float | None,
     n_steps: int,

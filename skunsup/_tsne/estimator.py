@@ -1,6 +1,7 @@
 """The t-SNE estimator."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -10,23 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 
 from skunsup._core.base.estimator import Estimator, fitted, fitting, public
-from skunsup._core.base.progress import progress_bar
-from skunsup._core.base.randomness import RANDOM_STATE, random_generator
-from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.base.metric_rows import query_rows_for_metric, training_rows_and_metric
+from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.metrics.pairwise import Metric
-from skunsup._core.metrics.params import METRIC_CONSTRAINTS, fit_metric
+from skunsup._core.metrics.params import ALLOW_MISSING, METRIC_CONSTRAINTS
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._tsne.descent import Map, automatic_rate, descend
-from skunsup._tsne.driver import (
-    Training,
-    group_rows,
-    layout_start,
-    place_rows,
-    training_affinities,
-    usable_perplexity,
-)
-from skunsup._tsne.starts import given_start, random_start
-from skunsup._tsne.tree import SMALLEST_LEAF, kd_order
+from skunsup._tsne.driver import place_rows, tsne
+from skunsup._tsne.training import Training
 
 
 @public
@@ -57,14 +48,16 @@ class TSNEEmbedding(Estimator):
         classical scaling, and with a graph, diffusion along its edges. An array in which
         neighbours lie much farther apart than in a finished map is scaled down.
     metric : str or callable, default="euclidean"
-        Any name that SciPy or scikit-learn knows, or a function of two rows. With "precomputed",
-        X is a matrix of distances, or a sparse graph of those to the nearest neighbours, as from
+        Any name that SciPy or scikit-learn knows, or a function of two rows. "spearman" is one
+        minus the correlation of the rows' ranks. "gower" takes frames of numbers, booleans,
+        categories and text, with missing values. With "precomputed", X is a matrix of distances,
+        or a sparse graph of those to the nearest neighbours, as from
         :class:`~sklearn.neighbors.KNeighborsTransformer`.
     metric_params : dict, default=None
         Further arguments of the metric.
     max_iter : int, default=550
         The number of steps. More give a slightly more faithful map.
-    random_state : int, RandomState instance or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the random start, and the neighbour search on large tables.
     verbose : bool, default=False
         Whether to show progress bars.
@@ -133,11 +126,11 @@ class TSNEEmbedding(Estimator):
         perplexity: float = 30.0,
         early_exaggeration: float = 12.0,
         learning_rate: float | str = "auto",
-        init: Any = "pca",
-        metric: Any = "euclidean",
+        init: str | ArrayLike = "pca",
+        metric: str | Callable[..., float] = "euclidean",
         metric_params: dict[str, Any] | None = None,
         max_iter: int = 550,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = False,
     ) -> None:
         self.n_components = n_components
@@ -168,26 +161,26 @@ class TSNEEmbedding(Estimator):
         self : TSNEEmbedding
             The fitted estimator.
         """
-        allow_nan = self.metric == "nan_euclidean"
-        rows: Any = training_rows(self, X, min_rows=2, allow_dask=False, allow_nan=allow_nan)
-        init = self._checked_init(rows.shape[0])
-        metric = fit_metric(self.metric, self.metric_params, rows.table)
-        training = group_rows(rows, metric)
-        n_distinct = len(training.distinct)
+        rows, metric = training_rows_and_metric(self, X)
         rate = None if isinstance(self.learning_rate, str) else float(self.learning_rate)
-        self.learning_rate_ = rate or automatic_rate(n_distinct, 1.0)
-        self.perplexity_ = usable_perplexity(rows.table, training, self.perplexity)
-        if n_distinct == 1:
-            result, self.n_iter_ = Map(np.zeros((1, self.n_components)), 0.0, True), 1
-        else:
-            result = self._make_map(rows, training, metric, init, rate)
-            self.n_iter_ = int(self.max_iter)
-        self.embedding_ = result.embedding[training.groups].astype(rows.dtype)
-        self.kl_divergence_ = result.divergence
+        fit = tsne(
+            rows,
+            metric,
+            self.n_components,
+            perplexity=self.perplexity,
+            early_exaggeration=self.early_exaggeration,
+            learning_rate=rate,
+            init=self._checked_init(rows.shape[0]),
+            n_steps=int(self.max_iter),
+            rng=random_generator(self.random_state),
+            verbose=self.verbose,
+        )
+        self.embedding_ = fit.map.embedding.take(fit.training.groups, axis=0).astype(rows.dtype)
+        self.kl_divergence_, self.n_iter_ = fit.map.divergence, fit.n_steps
+        self.perplexity_, self.learning_rate_ = fit.perplexity, fit.learning_rate
         self.effective_metric_, self.effective_metric_params_ = metric
-        self._training = training.to_state()
-        self._tree_order = kd_order(result.embedding, SMALLEST_LEAF)
-        if not result.has_settled:
+        self._training, self._tree_order = fit.training.to_state(), fit.tree_order
+        if not fit.map.has_settled:
             warnings.warn(
                 f"The map was still taking shape after max_iter={self.max_iter} steps. Raise "
                 "max_iter" + (", or leave learning_rate at 'auto'." if rate else "."),
@@ -232,39 +225,17 @@ class TSNEEmbedding(Estimator):
             The rows' places.
         """
         metric = Metric(self.effective_metric_, self.effective_metric_params_)
-        rows: Any = query_rows(self, X, allow_dask=False, allow_nan=metric.name == "nan_euclidean")
+        rows = query_rows_for_metric(self, X, metric)
         training, embedding = Training.from_state(self._training), np.asarray(self.embedding_)
         if embedding.shape not in [(len(training.groups), width) for width in (1, 2, 3)]:
             raise ValueError(
                 f"embedding_ has shape {embedding.shape}, but the fit was on "
                 f"{len(training.groups)} rows, in at most 3 dimensions. Fit again."
             )
-        places, order = embedding.take(training.distinct, axis=0), self._tree_order
-        return place_rows(rows, training, metric, places, order, self.perplexity_, self.verbose)
+        order = self._tree_order
+        return place_rows(rows, training, metric, embedding, order, self.perplexity_, self.verbose)
 
-    def _make_map(
-        self, rows: Any, training: Training, metric: Metric, init: Any, rate: float | None
-    ) -> Map:
-        rng, n_distinct = random_generator(self.random_state), len(training.distinct)
-        with progress_bar(self.verbose, "t-SNE neighbours", n_distinct) as advance:
-            P = training_affinities(rows.table, training, metric, self.perplexity_, rng, advance)
-        if not isinstance(init, str):
-            start = given_start(init[training.distinct], P)
-        elif init == "random":
-            start = random_start(n_distinct, self.n_components, rng)
-        else:
-            start = layout_start(rows, training, metric, P, self.n_components, rng)
-        with progress_bar(self.verbose, "t-SNE steps", self.max_iter) as advance:
-            return descend(
-                P,
-                start,
-                early_exaggeration=self.early_exaggeration,
-                learning_rate=rate,
-                n_steps=self.max_iter,
-                advance=advance,
-            )
-
-    def _checked_init(self, n_rows: int) -> Any:
+    def _checked_init(self, n_rows: int) -> str | NDArray:
         if isinstance(self.init, str):
             return self.init
         init = check_array(self.init, dtype=np.float64, input_name="init")
@@ -282,5 +253,5 @@ class TSNEEmbedding(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        tags.input_tags.allow_nan = self.metric in ALLOW_MISSING
         return tags

@@ -1,24 +1,50 @@
 """Where the descent begins."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from skunsup._core.data.blocks import Table
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.tables import float_type
 from skunsup._core.data.value_range import LARGEST
+from skunsup._core.metrics.pairwise import Metric, prepare
 from skunsup._pca.driver import principal_axes
+from skunsup._tsne.training import Training
 
-_SPREAD = 1e-4
-_JITTER = 1e-3
-_REACH = 6.0
+_SPREAD = 1e-4  # The standard deviation of a start.
+_JITTER = 1e-3  # As a share of that.
+_REACH = 6.0  # Neighbours that are farther apart in the map hardly attract each other.
 _N_PIVOTS = 200
 _N_SIGNALS, _DIFFUSION_STEPS = 16, 30
 
 
-def random_start(n_rows: int, n_components: int, rng: Any) -> NDArray:
+def choose_start(
+    init: str | NDArray,
+    rows: LocalRows,
+    training: Training,
+    metric: Metric,
+    P: sparse.csr_array,
+    n_components: int,
+    rng: np.random.RandomState,
+) -> NDArray:
+    """By default, principal scores: of the rows, or else of coordinates made for them."""
+    if not isinstance(init, str):
+        return given_start(init[training.distinct], P)
+    if init == "random":
+        return random_start(P.shape[0], n_components, rng)
+    if training.table is None and not rows.is_sparse:
+        coordinates = pivot_coordinates(rows.table, training.distinct)
+    elif training.table is None or rows.value_range.has_missing or metric.name == "gower":
+        coordinates = diffusion_coordinates(P)
+    else:
+        coordinates = prepare(training.table, metric).rows
+    return principal_start(coordinates, n_components, rng)
+
+
+def random_start(
+    n_rows: int, n_components: int, rng: np.random.RandomState | np.random.Generator
+) -> NDArray:
     return _SPREAD * rng.standard_normal((n_rows, n_components))
 
 
@@ -30,7 +56,7 @@ def given_start(places: NDArray, P: sparse.csr_array) -> NDArray:
     is_wide = span > _REACH * len(places) ** 0.5  # So are finished maps at a low perplexity.
     if 0 < span < _SPREAD or (is_wide and _distance_to_nearest(places, P) > _REACH):
         places = places / span * _SPREAD
-    return _shaken(places, places.shape[1])
+    return _jittered(places, places.shape[1])
 
 
 def _distance_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
@@ -40,7 +66,7 @@ def _distance_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
     return float(np.linalg.norm(differences)) / len(places) ** 0.5
 
 
-def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -> NDArray:
+def principal_start(table: Table, n_components: int, rng: np.random.RandomState) -> NDArray:
     """The leading principal scores."""
     rows = LocalRows(table, float_type(table.dtype))
     axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
@@ -51,10 +77,10 @@ def principal_start(table: Any, n_components: int, rng: np.random.RandomState) -
             rows.collect(lambda block: (block - axes.columns.mean) @ axes.components.T)
         )
     scores /= np.abs(scores).max() or 1
-    return _shaken(scores * (_SPREAD / (scores[:, 0].std() or 1)), n_components)
+    return _jittered(scores * (_SPREAD / (scores[:, 0].std() or 1)), n_components)
 
 
-def _shaken(places: NDArray, n_components: int) -> NDArray:
+def _jittered(places: NDArray, n_components: int) -> NDArray:
     """No force could lift the map off an axis that is flat, or part places that all coincide."""
     start = _JITTER * random_start(len(places), n_components, np.random.default_rng(0))
     start[:, : places.shape[1]] += places

@@ -3,10 +3,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.stats import spearmanr
 from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 
+from skunsup._core.metrics.mixed_columns import describe_columns, encode_columns
 from skunsup._core.metrics.pairwise import distances, prepare
 from skunsup._core.metrics.params import fit_metric
 from skunsup._core.metrics.precomputed import check_distance_matrix
@@ -150,3 +152,81 @@ def test_float32_rounding_is_accepted_in_either_type(rng, dtype, offset):
     D = 1 - cosine_similarity(np.float32(rng.normal(offset, size=(100, 300)))).astype(dtype)
     assert D.min() < 0
     check_distance_matrix(D)
+
+
+def test_estimated_metrics_ignore_what_is_only_rounding(rng, dtype):
+    X = rng.normal(300, 1, size=(50, 3))
+    dependent = np.c_[X, X.sum(axis=1)].astype(dtype)
+    expected = squareform(pdist(X, "mahalanobis"))
+    assert_allclose(measured(dependent, dependent, "mahalanobis"), expected, atol=1e-3)
+    shares = rng.dirichlet(np.ones(7), 50).astype(dtype)
+    with_total = np.c_[shares, shares.sum(axis=1)]
+    assert np.ptp(with_total[:, -1]) > 0
+    expected = squareform(pdist(np.float64(shares), "seuclidean"))
+    assert_allclose(measured(with_total, with_total, "seuclidean"), expected, atol=1e-5)
+
+
+def test_a_covariance_too_large_for_memory_is_refused():
+    with pytest.raises(MemoryError, match=r"1,000,000 columns needs .* DeflationPCA"):
+        fit_metric("mahalanobis", None, sparse.eye_array(3, 10**6, format="csr"))
+
+
+@containers
+def test_spearman_matches_scipy_under_ties_and_signs(rng, container):
+    X = rng.integers(-3, 4, size=(20, 12)) * (rng.random((20, 12)) < rng.uniform(0.5, 2, (20, 1)))
+    expected = 1 - spearmanr(X, axis=1).statistic
+    assert_allclose(measured(container(X), container(X), "spearman"), expected, atol=1e-14)
+    assert_allclose(measured(X, container(X), "spearman"), expected, atol=1e-14)
+
+
+def gower(X, training, **params):
+    params |= describe_columns(training)
+    tables = (np.asarray(encode_columns(table, params)) for table in (X, training))
+    return measured(*tables, "gower", params)
+
+
+MIXED = {
+    "mass": [1.0, 3.0, None, 5.0],
+    "colour": ["red", None, "blue", "red"],
+    "smokes": [False, False, True, None],
+    "size": ["small", "huge", "large", None],
+    "zone": [7, 9, 30, 9],
+}
+SIZES = ["tiny", "small", "medium", "large", "huge"]
+# Mass has the range 4, and size the range 3. Zones are categories. Two non-smokers do not count.
+BY_HAND = [(1 / 2 + 1 + 1) / 3, (1 + 1 + 2 / 3 + 1) / 4, 2 / 3, (1 + 1 / 3 + 1) / 3, 1 / 4, 1]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_gower_follows_daisys_rules_for_each_kind_of_column(library):
+    lib = pytest.importorskip(library)
+    if library == "pandas":
+        types = {"size": lib.CategoricalDtype(SIZES, ordered=True), "zone": "category"}
+        frame = lib.DataFrame(MIXED).astype(types)
+    else:
+        frame = lib.DataFrame(MIXED).cast({"size": lib.Enum(SIZES), "zone": lib.String})
+    assert_allclose(gower(frame, frame), squareform(BY_HAND))
+
+
+def test_gower_of_new_rows_uses_the_training_ranges_and_weights():
+    training = [[0, "a"], [10, "b"], [None, None]]
+    D = gower([[30, "c"], [5, "b"]], training, w=[1, 3])
+    assert_allclose(D, [[(3 + 3) / 4, (2 + 3) / 4, 1], [(0.5 + 3) / 4, 0.5 / 4, 1]])
+    with pytest.raises(ValueError, match="Column 0 of X was interval in fit"):
+        gower([["a", 0]], training)
+
+
+@containers
+def test_gower_of_numbers_and_of_booleans_matches_scipy(rng, container):
+    X = holey(rng, 37, 5) * [1e-9, 1, 1, 1e9, 0]
+    expected = cdist(X, X, "cityblock", w=np.r_[1 / np.ptp(X[:, :4], axis=0), 0] / 5)
+    assert_allclose(measured(container(X), container(X), "gower"), expected)
+    assert_allclose(gower(X > 0.7, X > 0.7), cdist(X > 0.7, X > 0.7, "jaccard"))
+
+
+def test_gower_takes_times_in_any_unit():
+    days = np.array(["2020-01-01", "2020-01-03", "NaT", "2020-01-09"], "M8[s]")
+    frames = [
+        pytest.importorskip("pandas").DataFrame({"day": d}) for d in (days, days.astype("M8[ns]"))
+    ]
+    assert_allclose(gower(*frames)[0], [0, 0.25, 1, 1])

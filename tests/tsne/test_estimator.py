@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_limits
 
 from skunsup import TSNEEmbedding
-from skunsup._tsne import driver
+from skunsup._tsne import neighbours
 
 DIGITS, LABELS = load_digits(return_X_y=True)
 X, NEW = DIGITS[:300], DIGITS[300:340]
@@ -122,6 +122,29 @@ def test_nan_euclidean_takes_missing_values(rng):
     assert_array_equal(fit.transform(np.where(np.isnan(table), -np.nan, table)), fit.embedding_)
 
 
+def test_words_get_a_message_that_says_what_to_pass():
+    with pytest.raises(ValueError, match=r"list of text.*metric='precomputed'"):
+        TSNEEmbedding(metric=lambda a, b: float(a != b)).fit(["one", "two", "three"])
+
+
+def test_gower_maps_the_raw_penguins(shared_data):
+    frame = pytest.importorskip("pandas").read_csv(shared_data / "penguins.csv")
+    frame = frame.sample(frac=1, random_state=0)  # The sexes alternate.
+    table, species = frame.drop(columns="species"), frame["species"]
+    fit = TSNEEmbedding(metric="gower").fit(table[::2])
+    assert_array_equal(pickle.loads(pickle.dumps(fit)).transform(table[::2]), fit.embedding_)
+    classifier = KNeighborsClassifier().fit(fit.embedding_, species[::2])
+    assert classifier.score(fit.transform(table[1::2]), species[1::2]) > 0.95
+    with pytest.raises(ValueError, match="same order"):
+        fit.transform(table[table.columns[::-1]])
+
+
+def test_spearman_ignores_a_rising_function():
+    fits = [TSNEEmbedding(metric="spearman").fit(table) for table in (X, np.exp(X))]
+    assert_array_equal(fits[0].embedding_, fits[1].embedding_)
+    assert_array_equal(fits[0].transform(NEW), fits[1].transform(np.exp(NEW)))
+
+
 def test_a_graph_of_neighbours_is_as_good_as_the_rows(model):
     pipeline = make_pipeline(
         KNeighborsTransformer(n_neighbors=91), TSNEEmbedding(metric="precomputed")
@@ -168,6 +191,8 @@ def test_rounded_distances_are_accepted(rng, model):
 @pytest.mark.parametrize(
     ("distances", "message"),
     [
+        (np.ones(3), "squareform"),
+        ([1.0, 2.0, 3.0], "squareform"),
         (np.ones((3, 2)), "should be square"),
         (np.eye(3) - 1, "Negative values"),
         (np.triu(np.ones((3, 3)), 1), "not symmetric"),
@@ -359,7 +384,7 @@ def test_held_out_mnist_lands_among_its_kind(shared_data):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_threads_do_not_change_the_map(rng, monkeypatch):
-    monkeypatch.setattr(driver, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
     table, results = rng.standard_normal((5000, 5)), []
     for n_threads in 1, 2:
         with threadpool_limits(n_threads):

@@ -7,14 +7,10 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.value_range import power_of_two_above
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.vectors import (
-    fma,
-    lanes,
-    load,
-    load_first,
-    splat,
-    total,
-)
+from skunsup._core.simd.vectors import fma, lanes, load, load_first, splat, total
+
+# |x|**2 + |y|**2 - 2 x.y has lost too many digits if it is under this share of its first two terms.
+CANCELLED = 1e-4
 
 
 class Frame(NamedTuple):
@@ -35,8 +31,8 @@ def squared_distance(X: NDArray, i: int, Y: NDArray, j: int) -> float:
     n, squares = X.shape[1], splat(np.float64, 0.0)
     whole = n & -lanes(squares)
     for k in range(0, whole, lanes(squares)):
-        gap = load(X, (i, k), squares) - load(Y, (j, k), squares)
-        squares = fma(gap, gap, squares)
+        diff = load(X, (i, k), squares) - load(Y, (j, k), squares)
+        squares = fma(diff, diff, squares)
     left = n - whole
-    gap = load_first(X, (i, whole), left, squares) - load_first(Y, (j, whole), left, squares)
-    return total(fma(gap, gap, squares))
+    diff = load_first(X, (i, whole), left, squares) - load_first(Y, (j, whole), left, squares)
+    return total(fma(diff, diff, squares))

@@ -1,4 +1,4 @@
-"""Distances that SciPy, scikit-learn or a user's function measure: checked, and mended."""
+"""Distances that SciPy, scikit-learn or a user's function measure, with checks on their results."""
 
 import inspect
 from collections.abc import Callable
@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+from skunsup._core.data.blocks import Table
 from skunsup._core.data.value_range import LARGEST
+from skunsup._core.metrics.euclidean import CANCELLED
+from skunsup._core.metrics.gower import gower_distances
 
 _BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
-ANGULAR = "cosine", "correlation"
+ANGULAR = "cosine", "correlation", "spearman"
 _FARTHEST = LARGEST**2  # Sums of such distances stay finite.
-_CANCELLED = 1e-4  # A squared distance under this share of the norms has lost too many digits.
 DENSE_ENTRIES = 2**20  # Of sparse rows that are made dense at a time.
 
 
@@ -29,6 +31,8 @@ def library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
     from sklearn.metrics import pairwise
 
     name, params = metric
+    if name == "gower":
+        return gower_distances(X, Y, params["kinds"], params["ranges"], params.get("w"))
     if name == "haversine":
         block = pairwise.haversine_distances(X, Y)
     elif name == "nan_euclidean":
@@ -36,7 +40,7 @@ def library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
         shifted = X - origin, Y - origin
         block = pairwise.nan_euclidean_distances(*shifted)
         norms = np.add.outer(*(np.nansum(rows**2, axis=1) for rows in shifted))
-        _measure_again(block, block**2 < _CANCELLED * norms, X, Y, _nan_lengths)
+        _measure_again(block, block**2 < CANCELLED * norms, X, Y, _nan_lengths)
     elif name == "minkowski":
         block, p = cdist(X, Y, name, **params), params["p"]
         out_of_range = (block < 1e-280 ** (1 / p)) | ~np.isfinite(block)
@@ -48,11 +52,13 @@ def library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
     else:
         block = cdist(X, Y, name, **params)
     if not (block.min() >= 0 and block.max() <= _FARTHEST):
-        _mend(block, X, Y, metric)
+        _repair(block, X, Y, metric)
     return block
 
 
-def _measure_again(block: NDArray, doubtful: NDArray, X: NDArray, Y: NDArray, lengths: Any) -> None:
+def _measure_again(
+    block: NDArray, doubtful: NDArray, X: NDArray, Y: NDArray, lengths: Callable[[NDArray], NDArray]
+) -> None:
     """Replace the doubtful distances by the `lengths` of their rows' differences."""
     i, j = np.nonzero(doubtful)
     size = max(1, DENSE_ENTRIES // X.shape[1])
@@ -61,15 +67,15 @@ def _measure_again(block: NDArray, doubtful: NDArray, X: NDArray, Y: NDArray, le
         block[rows, columns] = lengths(X[rows] - Y[columns])
 
 
-def _nan_lengths(gaps: NDArray) -> NDArray:
-    return np.sqrt(np.nanmean(gaps**2, axis=1) * gaps.shape[1])
+def _nan_lengths(diffs: NDArray) -> NDArray:
+    return np.sqrt(np.nanmean(diffs**2, axis=1) * diffs.shape[1])
 
 
-def _minkowski_lengths(gaps: NDArray, p: float, w: Any = 1.0) -> NDArray:
-    """Relative to the largest gap, so that the powers neither overflow nor all vanish."""
-    gaps = np.abs(gaps) * w ** (1 / p)
-    largest = gaps.max(axis=1)
-    return largest * ((gaps / np.where(largest, largest, 1)[:, None]) ** p).sum(axis=1) ** (1 / p)
+def _minkowski_lengths(diffs: NDArray, p: float, w: NDArray | float = 1.0) -> NDArray:
+    """Relative to the largest difference, so that the powers neither overflow nor all vanish."""
+    diffs = np.abs(diffs) * w ** (1 / p)
+    largest = diffs.max(axis=1)
+    return largest * ((diffs / np.where(largest, largest, 1)[:, None]) ** p).sum(axis=1) ** (1 / p)
 
 
 def takes_table(metric: Metric) -> bool:
@@ -83,9 +89,10 @@ def takes_table(metric: Metric) -> bool:
     return next(iter(bound.arguments.values())) is None  # And not a tuple, for `*args`.
 
 
-def table_distances(X: Any, metric: Metric) -> NDArray:
+def table_distances(X: Table, metric: Metric) -> NDArray:
     """The finite, square matrix from a metric that `takes_table`."""
-    function: Any = metric.name
+    function = metric.name
+    assert callable(function)
     D = np.asarray(function(X, **metric.params), np.float64)
     if D.shape != (X.shape[0],) * 2 or not (np.abs(D) <= _FARTHEST).all():
         raise ValueError(
@@ -95,7 +102,7 @@ def table_distances(X: Any, metric: Metric) -> NDArray:
     return D
 
 
-def _mend(block: NDArray, X: NDArray, Y: NDArray, metric: Metric) -> None:
+def _repair(block: NDArray, X: NDArray, Y: NDArray, metric: Metric) -> None:
     """Settle the 0 / 0 of rows that are all zero, and rounded negatives. Refuse all else."""
     if metric.name in ANGULAR:
         block[np.isnan(block)] = 1

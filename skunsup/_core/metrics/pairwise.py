@@ -1,15 +1,23 @@
 """Exact distances under any metric."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.stats import rankdata
 
-from skunsup._core.data.blocks import Block, as_block, as_dense, as_table, read_only
+from skunsup._core.data.blocks import Block, Table, as_block, as_dense, as_table, read_only
 from skunsup._core.data.value_range import LARGEST
 from skunsup._core.linalg.products import pack
-from skunsup._core.metrics.kernels import ABSOLUTE, SQUARED, UNEQUAL, Kind, dense_gaps, sparse_gaps
+from skunsup._core.metrics.kernels import (
+    ABSOLUTE,
+    SQUARED,
+    UNEQUAL,
+    Kind,
+    dense_distances,
+    sparse_distances,
+)
 from skunsup._core.metrics.library import ANGULAR, DENSE_ENTRIES, library_distances
 from skunsup._core.metrics.library import Metric as Metric
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
@@ -20,23 +28,23 @@ _TUNED = "cityblock", "hamming", "jaccard", "dice"  # Besides those that are Euc
 class Points(NamedTuple):
     """Rows made ready for `distances`.
 
-    If `is_euclidean`, the metric is `from_squared` of the rows' squared Euclidean distance, once
-    each row has lost its entry of `means` and each `blank` row has added 1.
+    If `is_euclidean`, the metric is `from_squared` of |(x - mean_x) - (y - mean_y)|**2, where the
+    means are those in `means`. That square is 2 if either row is `blank`.
     """
 
     metric: Metric
-    rows: Any  # An array or a CSR array. It may be the input itself, of any type and layout.
+    rows: Table  # It may be the input itself, of any type and layout.
     is_euclidean: bool
     means: NDArray  # Zero, but for sparse rows under correlation, which centring would fill.
     blank: NDArray  # Rows with no direction under cosine or correlation. They are all zero.
     counts: NDArray | None = None  # Under Jaccard and Dice, where rows are sets: their sizes.
-    packing: Any = None
+    packing: tuple[Block, Block] | None = None  # See `packed`.
 
     @property
     def n_rows(self) -> int:
         return len(self.blank)
 
-    def take(self, which: Any) -> "Points":
+    def take(self, which: NDArray | slice) -> "Points":
         rows, means, blank = self.rows[which], self.means[which], self.blank[which]
         counts = None if self.counts is None else self.counts[which]
         return Points(self.metric, rows, self.is_euclidean, means, blank, counts)
@@ -51,12 +59,14 @@ class Points(NamedTuple):
         return self._replace(rows=None, packing=_pack(self.rows, sparse.issparse(self.rows)))
 
 
-def prepare(X: Any, metric: Metric) -> Points:
+def prepare(X: Table, metric: Metric) -> Points:
     """Any rows of a checked table, for a metric other than "precomputed"."""
     (name, params), n_rows = metric, X.shape[0]
     points = Points(metric, X, True, np.zeros(n_rows), np.zeros(n_rows, bool))
+    if name == "spearman":
+        return _unit_rows(points._replace(rows=_ranks(X)))
     if name in ANGULAR and not params:
-        return _directions(points)
+        return _unit_rows(points)
     if name in ("euclidean", "sqeuclidean", "seuclidean"):
         if not params:
             return points
@@ -74,9 +84,9 @@ def prepare(X: Any, metric: Metric) -> Points:
     return points._replace(is_euclidean=False)
 
 
-def _directions(points: Points) -> Points:
+def _unit_rows(points: Points) -> Points:
     """Rows of unit length, whose squared distance is twice their cosine distance."""
-    X, centred = points.rows.astype(np.float64), points.metric.name == "correlation"
+    X, centred = points.rows.astype(np.float64), points.metric.name != "cosine"
     if not sparse.issparse(X):
         X = np.ascontiguousarray(X)
         if centred:
@@ -97,6 +107,20 @@ def _directions(points: Points) -> Points:
     lengths = np.sqrt(squares + (n_features - counts) * means**2)
     X.data *= _inverse(lengths)[row]
     return points._replace(rows=X, means=means * _inverse(lengths), blank=lengths == 0)
+
+
+def _ranks(X: Table) -> Table:
+    """Within each row, with ties averaged. Sparse ranks are shifted so that zeros stay zero."""
+    if not sparse.issparse(X):
+        return rankdata(X, axis=1)
+    X = sparse.csr_array(X, dtype=np.float64, copy=True)
+    X.eliminate_zeros()
+    (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
+    row, overall = np.repeat(np.arange(n_rows), counts), rankdata(X.data, "dense").astype(np.int64)
+    among_stored = rankdata(row * X.nnz + overall) - X.indptr[row]
+    n_negative, n_zeros = np.bincount(row, X.data < 0, n_rows), n_features - counts
+    X.data = among_stored - n_negative[row] - 0.5 + np.sign(X.data) * n_zeros[row] / 2
+    return X
 
 
 def _inverse(sizes: NDArray) -> NDArray:
@@ -132,7 +156,7 @@ def from_squared(squared: NDArray, metric: Metric) -> NDArray:
 
 def squared_distances(first: Points, second: Points) -> NDArray:
     """For Euclidean `Points`: `distances`, before `from_squared`."""
-    block = _gaps(first, second, SQUARED)
+    block = _sum_over_columns(first, second, SQUARED)
     if first.metric.name in ANGULAR:
         block[first.blank], block[:, second.blank] = 2, 2
     return block
@@ -143,15 +167,18 @@ def distances(first: Points, second: Points) -> NDArray:
     if first.is_euclidean:
         return from_squared(squared_distances(first, second), first.metric)
     if first.counts is not None and second.counts is not None:
-        unshared, sizes = _gaps(first, second, ABSOLUTE), np.add.outer(first.counts, second.counts)
+        unshared, sizes = (
+            _sum_over_columns(first, second, ABSOLUTE),
+            np.add.outer(first.counts, second.counts),
+        )
         if first.metric.name == "jaccard":
             sizes += unshared
             sizes *= 0.5
         return np.divide(unshared, np.maximum(sizes, 1, out=sizes), out=unshared)
     if first.metric.name == "hamming" and is_tuned(first):
-        return _gaps(first, second, UNEQUAL) / first.rows.shape[1]
+        return _sum_over_columns(first, second, UNEQUAL) / first.rows.shape[1]
     if is_tuned(first):
-        return _gaps(first, second, ABSOLUTE)
+        return _sum_over_columns(first, second, ABSOLUTE)
     block = np.empty((len(first.blank), len(second.blank)))
     size = max(1, DENSE_ENTRIES // first.rows.shape[1])
     for i in range(0, block.shape[0], size):
@@ -162,27 +189,27 @@ def distances(first: Points, second: Points) -> NDArray:
     return block
 
 
-def _gaps(first: Points, second: Points, kind: Kind) -> NDArray:
+def _sum_over_columns(first: Points, second: Points, kind: Kind) -> NDArray:
     shape = len(first.blank), len(second.blank)
     is_sparse = sparse.issparse(first.rows) or sparse.issparse(second.rows)
-    X = _as_kind(first.rows, is_sparse)
+    X = _as_float64(first.rows, is_sparse)
     Y, columns = second.packing or _pack(second.rows, is_sparse)
     if is_sparse:
         out, means = np.zeros(shape), (read_only(first.means), read_only(second.means))
-        sparse_gaps(X, means[0], Y, means[1], columns, kind, np.zeros(shape[1]), out)
+        sparse_distances(X, means[0], Y, means[1], columns, kind, np.zeros(shape[1]), out)
     else:
-        dense_gaps(X, columns, kind, out := np.empty(shape))
+        dense_distances(X, columns, kind, out := np.empty(shape))
     return out
 
 
-def _as_kind(rows: Any, is_sparse: bool) -> Block:
+def _as_float64(rows: Table, is_sparse: bool) -> Block:
     converted = sparse.csr_array(rows, dtype=np.float64) if is_sparse else rows
     return as_block(converted, np.float64)
 
 
-def _pack(rows: Any, is_sparse: bool) -> tuple[Block, Block]:
+def _pack(rows: Table, is_sparse: bool) -> tuple[Block, Block]:
     """The rows, if they are sparse, and their columns."""
     if not is_sparse:
         return None, pack(rows.T, np.float64)
-    Y = _as_kind(rows, is_sparse)
+    Y = _as_float64(rows, is_sparse)
     return Y, as_block(as_table(Y).T.tocsr())

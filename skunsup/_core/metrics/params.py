@@ -1,13 +1,17 @@
 """What a user's `metric` and `metric_params` mean."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from skunsup._core.data.blocks import as_dense
+from skunsup._core.data.blocks import Block, Table, as_dense
+from skunsup._core.data.memory import check_room
 from skunsup._core.data.moments import block_moments
 from skunsup._core.data.rows import LocalRows
+from skunsup._core.data.tables import float_type
+from skunsup._core.metrics.gower import INTERVAL, column_ranges
 from skunsup._core.metrics.library import DENSE_ENTRIES, Metric
 from skunsup._core.sklearn_private import StrOptions
 
@@ -19,6 +23,7 @@ _ALIASES = {
     "cosine": "cos",
     "dice": "",
     "euclidean": "l2 euclid eu e",
+    "gower": "",
     "hamming": "matching hamm ha h",
     "haversine": "",
     "jaccard": "jacc ja j",
@@ -32,11 +37,13 @@ _ALIASES = {
     "russellrao": "",
     "seuclidean": "se s",
     "sokalsneath": "",
+    "spearman": "",
     "sqeuclidean": "sqe sqeuclid",
     "yule": "",
 }
 _NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in [name, *aliases.split()]}
 _PARAMETERS = {
+    "gower": ["w", "ranges", "kinds", "levels"],
     "haversine": [],
     "jensenshannon": [],
     "mahalanobis": ["VI"],
@@ -44,16 +51,21 @@ _PARAMETERS = {
     "nan_euclidean": [],
     "precomputed": [],
     "seuclidean": ["V"],
+    "spearman": [],
 }  # All others take the weights `w`.
 _MINKOWSKI = {1: "cityblock", 2: "euclidean", np.inf: "chebyshev"}
+_SINGULAR, _FAINT = 1e-13, 1e-4  # Eigenvalues of correlations that are always, and may be, noise.
 
+ALLOW_MISSING = "nan_euclidean", "gower"
 METRIC_CONSTRAINTS: dict[str, list[Any]] = {
     "metric": [StrOptions(set(_NAMES)), callable],
     "metric_params": [dict, None],
 }
 
 
-def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
+def fit_metric(
+    metric: str | Callable[..., float], params: dict[str, Any] | None, X: Table
+) -> Metric:
     """Check a user's choice against the training table, and fix what it estimates from data."""
     params = dict(params or {})
     if callable(metric):
@@ -66,7 +78,7 @@ def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
             f"It takes {' and '.join(map(repr, allowed)) or 'none'}."
         )
     params = {
-        key: _checked_parameter(key, value, n_features)
+        key: value if key in ("kinds", "levels") else _checked_parameter(key, value, n_features)
         for key, value in params.items()
         if value is not None
     }
@@ -76,6 +88,8 @@ def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
         params["V"] = _variances(X)
     if name == "mahalanobis" and "VI" not in params:
         params["VI"] = _precision(X)
+    if name == "gower":
+        params = {"kinds": [INTERVAL] * n_features, "ranges": column_ranges(X), **params}
     if name == "haversine" and n_features != 2:
         raise ValueError(
             f"metric='haversine' needs 2 columns, not {n_features}: latitude and longitude, in "
@@ -89,7 +103,7 @@ def fit_metric(metric: Any, params: dict[str, Any] | None, X: Any) -> Metric:
     return Metric(name, params)
 
 
-def _checked_parameter(key: str, value: Any, n_features: int) -> Any:
+def _checked_parameter(key: str, value: ArrayLike, n_features: int) -> NDArray | float:
     array = np.array(value, np.float64)
     shape = {"p": (), "VI": (n_features, n_features)}.get(key, (n_features,))
     if array.shape != shape:
@@ -103,20 +117,31 @@ def _checked_parameter(key: str, value: Any, n_features: int) -> Any:
     return array if shape else float(array)
 
 
-def _variances(X: Any) -> NDArray:
-    """Infinite for a constant column, which then counts for nothing."""
-    squares = LocalRows(X, np.float64).sum(block_moments).squares
-    return np.where(squares > 0, squares / max(1, X.shape[0] - 1), np.inf)
+def _variances(X: Table) -> NDArray:
+    """Infinite for a column that is constant but for rounding, which then counts for nothing."""
+    moments = LocalRows(X, np.float64).sum(block_moments)
+    variances = moments.squares / max(1, X.shape[0] - 1)
+    return np.where(variances > _rounding(X, moments.mean) ** 2, variances, np.inf)
 
 
-def _precision(X: Any) -> NDArray:
+def _rounding(X: Table, values: NDArray) -> NDArray:
+    return float(np.finfo(float_type(X.dtype)).eps) * np.abs(values)
+
+
+def _precision(X: Table) -> NDArray:
     """The inverse covariance, within the span of the rows and whatever the columns' units."""
+    job = f"metric='mahalanobis' on {X.shape[1]:,} columns"
+    check_room(32 * X.shape[1] ** 2, job, "Reduce them first with DeflationPCA(whiten=True).")
     rows = LocalRows(X, np.float64).recut(DENSE_ENTRIES // X.shape[1])
     mean, scale = rows.sum(block_moments).mean, _variances(X) ** -0.5
 
-    def scatter(block: Any) -> NDArray:
+    def scatter(block: Block) -> NDArray:
         standard = (as_dense(block) - mean) * scale
         return standard.T @ standard
 
-    correlation = rows.sum(scatter) / max(1, X.shape[0] - 1)
-    return np.linalg.pinv(correlation, 1e-13, hermitian=True) * scale * scale[:, None]
+    variances, axes = np.linalg.eigh(rows.sum(scatter) / max(1, X.shape[0] - 1))
+    # Columns that depend on each other leave a direction with only the variance of their rounding.
+    noise = np.minimum((_rounding(X, mean) * scale) ** 2 @ axes**2, _FAINT)
+    kept = variances > np.maximum(noise, _SINGULAR * variances[-1])
+    whitening = axes[:, kept] / np.sqrt(variances[kept]) * scale[:, None]
+    return whitening @ whitening.T

@@ -1,6 +1,4 @@
-"""Precomputed distances, as a matrix or as a graph of neighbours."""
-
-from typing import Any
+"""Precomputed distances as a sparse graph of neighbours."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +7,7 @@ from scipy import sparse
 from skunsup._core.metrics.precomputed import check_distances
 
 
-def check_graph(graph: Any) -> None:
+def check_graph(graph: sparse.csr_array) -> None:
     if graph.shape[0] != graph.shape[1]:
         raise ValueError(
             f"X should be a square distance matrix, but has shape {graph.shape}. With "
@@ -18,7 +16,7 @@ def check_graph(graph: Any) -> None:
     check_edges(graph, count_neighbours(graph))
 
 
-def check_edges(graph: Any, counts: NDArray) -> None:
+def check_edges(graph: sparse.csr_array, counts: NDArray) -> None:
     check_distances(graph.data)
     if not counts.all():
         raise ValueError(
@@ -27,14 +25,14 @@ def check_edges(graph: Any, counts: NDArray) -> None:
         )
 
 
-def count_neighbours(graph: Any) -> NDArray:
+def count_neighbours(graph: sparse.csr_array) -> NDArray:
     """The stored entries of each row, off the diagonal."""
     counts = np.diff(graph.indptr)
     on_diagonal = graph.indices == np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     return counts - np.bincount(graph.indices[on_diagonal], minlength=len(counts))
 
 
-def edges_to_groups(graph: Any, rows: NDArray, groups: NDArray) -> sparse.csr_array:
+def edges_to_groups(graph: sparse.csr_array, rows: NDArray, groups: NDArray) -> sparse.csr_array:
     """These rows, with a column for each group. Edges to equal rows count once."""
     graph, n_groups = graph[rows], groups.max() + 1
     if n_groups == len(groups):
