@@ -1,119 +1,92 @@
-"""The beta-divergence and its slopes, at the entries that a block stores."""
+"""The beta-divergence of Y = W @ H from X, and its gradient in Y."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from skunsup._core.base.held_out import half_squared_error
 from skunsup._core.data.blocks import Block, Csr, entry, read_only, stored_values, with_values
 from skunsup._core.linalg.products import (
     TILE_ROWS,
-    multiply,
-    pack,
     padded_zeros,
+    panel_width,
     product_tile,
     tile_rows,
 )
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
+from skunsup._core.simd import vectors as v
 from skunsup._core.simd.elementary import exp, log
-from skunsup._core.simd.jit import inline, kernel
-from skunsup._core.simd.vectors import (
-    Vector,
-    convert,
-    iota,
-    is_single,
-    lanes,
-    load,
-    load_first,
-    maximum,
-    prefetch,
-    splat,
-    store_first,
-    total,
-    where,
-    wide,
-)
+from skunsup._core.simd.jit import inline
+from skunsup._core.simd.vectors import Vector
 from skunsup._nmf.objective import FROBENIUS, ITAKURA_SAITO, KULLBACK_LEIBLER
+from skunsup._nmf.products import prefetch_lanes
+from skunsup._nmf.sparse_products import first_row, padded_columns, plan_rows
+from skunsup._nmf.working_rows import dense_if_needed
 
 LEAST_PREDICTION = 1e-100  # In the working unit. It stands in for zero, so that ratios are finite.
 
 
-class Packed(NamedTuple):
-    """The components, laid out for products."""
+class Gradient(NamedTuple):
+    """The gradient of the loss in Y is `positive - negative`, and zero where X is missing.
 
-    Ht: NDArray  # For X @ H.T
-    H: NDArray  # For W @ H at the stored entries, with `predict`.
-    sums: NDArray  # Of each component.
+    For beta = 2 and 1, products with `positive` follow from the factors, so it is left empty. There
+    a missing entry of X counts as its prediction, which cancels the two parts.
+    """
 
-
-class Slopes(NamedTuple):
-    """The gradient of the loss in Y = W @ H is `push - pull`."""
-
-    loss: float
-    pull: Block  # X * Y ** (beta - 2)
-    push: Block  # Y ** (beta - 1). It is empty for Kullback-Leibler, where it would be all ones.
+    negative: Block  # X * Y ** (beta - 2)
+    positive: NDArray  # Y ** (beta - 1)
+    loss: float  # For beta = 2, only its term 0.5 * |X|^2.
 
 
-def pack_components(Ht: NDArray, dtype: DTypeLike, is_sparse: bool) -> Packed:
-    panels = pack(Ht, dtype)
-    return Packed(panels, panels if is_sparse else pack(Ht.T, dtype), np.ones(len(Ht), dtype) @ Ht)
-
-
-def padded(W: NDArray) -> NDArray:
-    result = padded_zeros(len(W), W.shape[1], W.dtype)
-    result[:, : W.shape[1]] = W
-    return result
-
-
-def predict(block: Block, W: NDArray, components: Packed) -> NDArray:
-    """W @ H, in the shape of the block's stored values."""
-    if isinstance(block, Csr):
-        predicted = np.zeros(len(block.data), W.dtype)
-        _add_sparse_predictions(block, padded(W), components.H, predicted)
-    else:
-        predicted = np.empty(block.shape, W.dtype)
-        multiply(read_only(W), components.H, predicted)
-    return predicted
-
-
-def slopes(
-    block: Block, W: NDArray, components: Packed, beta: float, *, measure: bool = True
-) -> Slopes:
+def split_gradient(
+    block: Block, Wt: NDArray, H: NDArray, beta: float, *, measure: bool = True
+) -> Gradient:
     """Without `measure`, the loss is left at zero."""
-    values = stored_values(block)
-    push = np.empty((0, 0) if beta == KULLBACK_LEIBLER else values.shape, W.dtype)
-    if isinstance(block, Csr):  # So the loss is Kullback-Leibler, and a zero costs its prediction.
-        pull = predict(block, W, components)
-        loss = -pull.sum(dtype=np.float64) + (W @ components.sums).sum() if measure else 0.0
-        loss += _weigh_predictions(values, pull, measure)
+    block, k = dense_if_needed(block, beta), len(H)
+    negative = np.empty(stored_values(block).shape, H.dtype)
+    positive = np.empty((0, 0) if beta in (FROBENIUS, KULLBACK_LEIBLER) else block.shape, H.dtype)
+    if isinstance(block, Csr):
+        tasks = plan_rows(block, k)
+        losses, codes = np.empty(tasks.n_tasks), padded_zeros(n_threads_for(tasks), k, H.dtype)
+        model = Wt, padded_columns(H), beta, measure
+        _split_sparse(tasks, block, *model, codes, negative, losses, tasks.size)
+        if measure and beta == KULLBACK_LEIBLER:  # The sum of Y, over the zeros of X too.
+            losses[0] += Wt.sum(axis=1, dtype=np.float64) @ H.sum(axis=1, dtype=np.float64)
     else:
-        pull = np.empty(block.shape, W.dtype)
-        loss = _predict_and_weigh(block, read_only(W), components.H, beta, measure, pull, push)
-    return Slopes(loss, with_values(block, pull), read_only(push))
+        cost = (block.shape[1] + panel_width(H.dtype)) * (k * MULTIPLY_ADD + SCALAR / 2)
+        tasks = plan(len(block), cost, multiple=TILE_ROWS)
+        losses, padded = np.empty(tasks.n_tasks), padded_zeros(*H.shape, H.dtype)
+        padded[:, : H.shape[1]] = H
+        _split_dense(
+            tasks, block, Wt, padded, beta, measure, negative, positive, losses, tasks.size
+        )
+    loss = float(losses.sum()) if measure else 0.0
+    return Gradient(with_values(block, negative), read_only(positive), loss)
+
+
+def imputed(block: Block, Wt: NDArray, H: NDArray) -> tuple[Block, float]:
+    """The block with each missing entry replaced by its prediction, and half its squared norm."""
+    filled, _, half_squares = split_gradient(block, Wt, H, FROBENIUS)
+    return filled, half_squares
 
 
 def divergence(block: Block, W: NDArray, H: NDArray, beta: float) -> float:
     """The loss of a block, without its missing entries, in float64."""
-    W, is_sparse = W.astype(np.float64), isinstance(block, Csr)
+    Wt, H = (np.ascontiguousarray(F, np.float64) for F in (W.T, H))
     if beta != FROBENIUS:
-        return max(slopes(block, W, pack_components(H.T, W.dtype, is_sparse), beta).loss, 0.0)
-    if is_sparse and np.isnan(block.data).any():
-        block = imputed(block, W, pack_components(H.T, W.dtype, is_sparse))
+        return max(split_gradient(block, Wt, H, beta).loss, 0.0)
+    if isinstance(block, Csr) and np.isnan(block.data).any():
+        block, _ = imputed(block, Wt, H)
     return half_squared_error(block, W, H)
 
 
-def imputed(block: Block, W: NDArray, components: Packed) -> Block:
-    """The block with each missing entry replaced by its prediction."""
-    filled = predict(block, W, components)
-    _overlay(stored_values(block).ravel(), filled.ravel())
-    return with_values(block, filled)
-
-
 @inline
-def entry_power(y: Vector, beta: float) -> Any:
+def entry_power(y: Vector, beta: float) -> Vector:
     """`y ** (beta - 1)`, for positive y."""
     if beta == KULLBACK_LEIBLER:
-        return splat(y, 1.0)
+        return v.splat(y, 1.0)
     if beta == FROBENIUS:
         return y
     return 1.0 / y if beta == ITAKURA_SAITO else exp(log(y) * (beta - 1))
@@ -129,79 +102,89 @@ def entry_loss(x: Vector, y: Vector, ratio: Vector, power: Vector, beta: float) 
         return x * logarithm + (y - x)
     if beta == ITAKURA_SAITO:
         return (ratio - 1.0) - logarithm
-    x_power = where(x > 0.0, exp(log(x) * beta), 0.0)
+    x_power = v.where(x > 0.0, exp(log(x) * beta), 0.0)
     return (x_power + power * ((y - x) * beta - y)) * (1 / (beta * (beta - 1)))
 
 
 @inline
-def _weigh(x: Vector, y: Vector, count: int, beta: float, measure: bool) -> Any:
-    """The pull, the push and, in float64, the loss of the first `count` entries."""
-    y = maximum(y, 1e-30 if is_single(y) else LEAST_PREDICTION)
-    ratio, power, seen, loss = x / y, entry_power(y, beta), x == x, splat(y, 0.0)
+def _split(x: Vector, y: Vector, beta: float, measure: bool) -> tuple[Vector, Vector, Vector]:
+    """The fields of `Gradient`, for each lane."""
+    is_seen = x == x
+    if beta == FROBENIUS:
+        x = v.where(is_seen, x, y)
+        return x, y, x * x * 0.5
+    y = v.maximum(y, 1e-30 if v.is_single(y) else LEAST_PREDICTION)
+    ratio, power, loss = x / y, entry_power(y, beta), v.splat(y, 0.0)
     if measure:
-        loss = where(seen & (iota(y) < count), entry_loss(x, y, ratio, power, beta), 0.0)
-    # Under Kullback-Leibler, the pull of a missing entry cancels the push that all entries get.
-    pull = where(seen, ratio * power, 1.0 if beta == KULLBACK_LEIBLER else 0.0)
-    return pull, where(seen, power, 0.0), convert(loss, np.float64)
+        loss = v.where(is_seen, entry_loss(x, y, ratio, power, beta), 0.0)
+    negative = v.where(is_seen, ratio * power, 1.0 if beta == KULLBACK_LEIBLER else 0.0)
+    return negative, v.where(is_seen, power, 0.0), loss
 
 
-@kernel
-def _predict_and_weigh(
+@parallel_kernel
+def _split_dense(
+    start: int,
+    stop: int,
+    thread: int,
     X: NDArray,
-    W: NDArray,
-    panels: NDArray,
+    Wt: NDArray,
+    H: NDArray,
     beta: float,
     measure: bool,
-    pull: NDArray,
-    push: NDArray,
-) -> float:
-    like, n_rows = wide(W), len(X)
-    loss = convert(like, np.float64)
-    for start in range(0, n_rows, TILE_ROWS):
-        for panel in range(len(panels)):
-            predicted = product_tile(W, tile_rows(start, n_rows), panels[panel], 0)
-            column = panel * lanes(like)
-            count = X.shape[1] - column
-            for r in range(min(TILE_ROWS, n_rows - start)):
-                at = start + r, column
-                prefetch(X, (start + r + TILE_ROWS, column))
-                prefetch(X, (start + r + TILE_ROWS, column + lanes(W)))
-                x = load_first(X, at, count, like)
-                pulled, pushed, terms = _weigh(x, predicted[r], count, beta, measure)
-                loss += terms
-                store_first(pull, at, count, pulled)
-                if beta != KULLBACK_LEIBLER:
-                    store_first(push, at, count, pushed)
-    return total(loss)
+    negative: NDArray,
+    positive: NDArray,
+    losses: NDArray,
+    task_size: int,
+) -> None:
+    like = v.wide(H)
+    loss = v.convert(like, np.float64)
+    for first in range(start, stop, TILE_ROWS):
+        for j in range(0, X.shape[1], v.lanes(like)):
+            predictions, count = product_tile(Wt.T, tile_rows(first, stop), H, j), X.shape[1] - j
+            for r in range(min(TILE_ROWS, stop - first)):
+                at = first + r, j
+                prefetch_lanes(X, first + r + TILE_ROWS, j, like)
+                parts = _split(v.load_first(X, at, count, like), predictions[r], beta, measure)
+                v.store_first(negative, at, count, parts[0])
+                if len(positive):
+                    v.store_first(positive, at, count, parts[1])
+                if measure:
+                    loss += v.convert(v.where(v.iota(like) < count, parts[2], 0.0), loss)
+    losses[start // task_size] = v.total(loss)
 
 
-@kernel
-def _weigh_predictions(values: NDArray, pull: NDArray, measure: bool) -> float:
-    """Turn the predictions in `pull` into Kullback-Leibler's pull."""
-    like = wide(pull)
-    loss = convert(like, np.float64)
-    for start in range(0, len(values), lanes(like)):
-        count = len(values) - start
-        x, y = load_first(values, start, count, like), load_first(pull, start, count, like)
-        pulled, _, terms = _weigh(x, y, count, KULLBACK_LEIBLER, measure)
-        loss += terms
-        store_first(pull, start, count, pulled)
-    return total(loss)
-
-
-@kernel
-def _add_sparse_predictions(X: Block, W: NDArray, panels: NDArray, out: NDArray) -> None:
-    like = wide(W)
-    for panel in range(len(panels)):
-        for i in range(X.shape[0]):
-            w = load(W, (i, panel * lanes(like)), like)
-            for position in range(X.indptr[i], X.indptr[i + 1]):
-                j, _ = entry(X, i, position)
-                out[np.uint64(position)] += total(w * load(panels, (panel, j, 0), like))
-
-
-@kernel
-def _overlay(values: NDArray, out: NDArray) -> None:
-    for position in range(len(values)):
-        value, predicted = values[position], out[position]
-        out[position] = value if value == value else predicted
+@parallel_kernel
+def _split_sparse(
+    start: int,
+    stop: int,
+    thread: int,
+    X: Csr,
+    Wt: NDArray,
+    Ht: NDArray,
+    beta: float,
+    measure: bool,
+    codes: NDArray,
+    negative: NDArray,
+    losses: NDArray,
+    task_size: int,
+) -> None:
+    """At the stored entries. Kullback-Leibler's loss is left without its term in Y alone."""
+    top, bottom, w, like = first_row(X, start), first_row(X, stop), codes[thread], v.wide(Ht)
+    for i in range(top, bottom):
+        for a in range(len(Wt)):
+            w[a] = Wt[a, i]
+        for position in range(X.indptr[i], X.indptr[i + 1]):
+            j, terms = entry(X, i, position)[0], v.splat(Ht, 0.0)
+            for a in range(0, len(Wt), v.lanes(Ht)):
+                terms = v.fma(v.load(w, a), v.load(Ht, (j, a)), terms)
+            negative[np.uint64(position)] = v.total(terms)
+    loss = v.convert(like, np.float64)
+    for position in range(X.indptr[top], X.indptr[bottom], v.lanes(like)):
+        count = X.indptr[bottom] - position
+        y = v.load_first(negative, position, count, like)
+        parts = _split(v.load_first(X.data, position, count, like), y, beta, measure)
+        v.store_first(negative, position, count, parts[0])
+        loss += v.convert(parts[2], loss)
+        if beta == KULLBACK_LEIBLER:
+            loss -= v.convert(y, loss)
+    losses[start // task_size] = v.total(loss)

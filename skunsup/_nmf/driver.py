@@ -8,89 +8,163 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance
 from skunsup._core.data.blocks import Block
-from skunsup._core.data.rows import Rows
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
 from skunsup._nmf.coding import Coder
-from skunsup._nmf.descent import Descent, Estimate, Factor, Solver, Start, descend, refuse_overflow
+from skunsup._nmf.descent import check_loss, descend
 from skunsup._nmf.divergence import divergence
 from skunsup._nmf.hals import Hals
+from skunsup._nmf.model import Factorisation, encode
 from skunsup._nmf.multiplicative import Multiplicative
 from skunsup._nmf.objective import FROBENIUS, Objective
+from skunsup._nmf.recipe import Recipe
+from skunsup._nmf.solver import Estimate, Factor, Solver, Start
+from skunsup._nmf.starts import column_means, make_start
+from skunsup._nmf.working_rows import (
+    check_zeros,
+    in_unit,
+    solver_blocks,
+    visited_entries,
+    working_dtype,
+    working_unit,
+)
 
 STEPS_PER_BATCH = 3
 _FORGETTING = 5  # A batch's weight grows as this power of the number of rows up to it.
 
 
+class Fit(NamedTuple):
+    model: Factorisation
+    n_iter: int
+    converged: bool
+
+
+class Summary(NamedTuple):
+    codes: Any  # An array, or a lazy Dask array.
+    error: float  # The square root of twice the loss.
+    sizes: NDArray  # The norm of each component's part of W @ H, in the working unit.
+
+
 def factorise(
     rows: Rows,
-    start: Start,
+    recipe: Recipe,
     objective: Objective,
     *,
     balance: bool,
     tol: float,
     max_iter: int,
+    rng: np.random.RandomState,
     advance: Advance,
-) -> Descent:
-    """With `balance`, each component ends with the same norm as its codes."""
-    solver = _solver(rows, start, objective)
-    descent = descend(solver, tol, max_iter, advance)
-    if not balance:
-        return descent
-    Ht, evidence = descent.estimate
-    left, right = np.sqrt(rows.states().sum(_last_squares, solver.codes)), np.sqrt(_squares(Ht))
-    scale = np.sqrt(left / np.where(right > 0, right, np.inf))
-    inverse = 1 / np.where(scale > 0, scale, np.inf)
-    evidence = evidence * (np.outer(inverse, inverse) if objective.beta == FROBENIUS else inverse)
-    return descent._replace(estimate=Estimate(Ht * scale, evidence))
+) -> Fit:
+    """The penalties are per column and per row of X, as the user gives them.
+
+    With `balance`, each component ends with the same norm as its codes.
+    """
+    beta, unit = objective.beta, working_unit(rows.value_range, objective.beta)
+    rows = _working_rows(rows, beta, unit, recipe.k)
+    means = column_means(rows)
+    dtype = working_dtype(rows, beta, recipe.k, tol, means)
+
+    start = make_start(rows, recipe, unit, means, dtype, rng)
+    solver = _solver(rows, start, objective.for_table(rows.shape, unit))
+    del start
+    estimate, n_iter, converged = descend(solver, tol, max_iter, advance)
+    H, statistics = _balanced(estimate, solver) if balance else estimate
+
+    H = np.multiply(H, math.sqrt(unit), dtype=np.float64).astype(rows.dtype, copy=False)
+    model = Factorisation(H, beta, objective.on_codes, unit, means, statistics, rows.shape[0])
+    return Fit(model, n_iter, converged)
 
 
-def learn_batch(
-    rows: Rows, past: Estimate, n_seen: int, coder: Coder, objective: Objective
-) -> Estimate:
+def learn_batch(rows: Rows, model: Factorisation, objective: Objective) -> Factorisation:
     """Online learning (Mairal et al. 2010; Lefèvre, Bach and Févotte 2011).
 
-    The earlier rows stand in the objective as a pull towards their components. Their codes came
-    from worse components than today's, so that pull fades.
+    The earlier rows stand in the objective through their statistics. Their codes came from worse
+    components than today's, so their weight fades.
     """
-    kept = (n_seen / (n_seen + rows.shape[0])) ** _FORGETTING
-    start = Start(rows.keep(coder), past.Ht.astype(rows.dtype))
-    solver = _solver(rows, start, objective, Estimate(past.Ht, kept * past.evidence))
+    model, k = model._replace(code_penalty=objective.on_codes), len(model.components)
+    rows, n_seen = _working_rows(rows, model.beta, model.unit, k), model.n_seen + rows.shape[0]
+    means = model.means + (column_means(rows) - model.means) * (rows.shape[0] / n_seen)
+    dtype = working_dtype(rows, model.beta, k, 0.0, means)
+    H = np.ascontiguousarray(model.working_components, dtype)
+
+    Wt = rows.keep(_transposed_codes, model.working_coder(H, model.means, dtype))
+    past = Estimate(H, (model.n_seen / n_seen) ** _FORGETTING * model.statistics)
+    solver = _solver(rows, Start(Wt, H), objective.for_table(rows.shape, model.unit), past)
     for step in range(STEPS_PER_BATCH):
-        refuse_overflow(solver.step(0.0, measure=step == 0), solver)
-    return solver.estimate()
+        check_loss(solver.step(momentum=0.0, measure=step == 0), model.beta)
+
+    H, statistics = solver.estimate()
+    H = (H * math.sqrt(model.unit)).astype(rows.dtype, copy=False)
+    return model._replace(components=H, means=means, statistics=statistics, n_seen=n_seen)
 
 
-def reordered(estimate: Estimate, order: NDArray, beta: float) -> Estimate:
-    evidence = estimate.evidence[:, order]
-    return Estimate(estimate.Ht[:, order], evidence[order] if beta == FROBENIUS else evidence)
-
-
-class Summary(NamedTuple):
-    error: float  # The square root of twice the loss.
-    energies: NDArray  # The norm of each component's part of W @ H, in the working unit.
-
-
-def summarise(rows: Rows, W: Any, H: NDArray, beta: float, unit: float) -> Summary:
-    """Of factors in the unit of X, whose `rows` are in the working `unit`."""
-    H = H.astype(np.float64) / math.sqrt(unit)
+def summarise(rows: Rows, model: Factorisation) -> Summary:
+    """The exact codes of the rows, and their loss."""
+    W, beta, unit = encode(rows, model), model.beta, model.unit
+    H = model.components.astype(np.float64, copy=False) / math.sqrt(unit)
+    n_entries = visited_entries(rows, beta)
+    rows = in_unit(rows, unit).planned(
+        n_entries * (SCALAR + len(H) * MULTIPLY_ADD),
+        block_cost=PYTHON_CALL + rows.is_sparse * H.size * SCALAR,
+        row_entries=len(H) + n_entries,
+    )
     loss, squares = rows.sum(_loss_and_squares, rows.split(W), H, beta, math.sqrt(unit))
     error = math.sqrt(2 * loss) * np.float64(unit) ** (beta / 2)
-    return Summary(float(error), np.sqrt(squares * _squares(H.T)))
+    return Summary(W, float(error), np.sqrt(squares * _row_squares(H)))
+
+
+def largest_first(model: Factorisation, summary: Summary) -> tuple[Factorisation, Summary]:
+    order = np.argsort(-summary.sizes, kind="stable")
+    statistics = model.statistics[order][:, order if model.beta == FROBENIUS else slice(None)]
+    model = model._replace(components=model.components[order], statistics=statistics.copy())
+    return model, Summary(summary.codes[:, order], summary.error, summary.sizes[order])
+
+
+def _working_rows(rows: Rows, beta: float, unit: float, k: int) -> Rows:
+    n_rows, n_features = rows.shape
+    # Copies of H, of Gram matrices and of the codes, which for a Dask array are on the workers.
+    n_values = k * (8 * n_features + 4 * k + 4 * n_rows * isinstance(rows, LocalRows))
+    check_room(
+        (rows.dtype.itemsize + 8) / 2 * n_values,
+        f"NNMF of {n_rows:,} rows by {n_features:,} columns with {k:,} components",
+        "Set n_components to a smaller number (by default there is one for each column), or "
+        "keep fewer columns, or pass the rows in batches to partial_fit.",
+    )
+    if beta <= 0:
+        rows.planned().sum(check_zeros, beta)
+    return solver_blocks(in_unit(rows, unit), beta, k)
 
 
 def _solver(rows: Rows, start: Start, objective: Objective, past: Estimate | None = None) -> Solver:
     return (Hals if objective.beta == FROBENIUS else Multiplicative)(rows, start, objective, past)
 
 
-def _squares(F: NDArray) -> NDArray:
-    return np.einsum("ij,ij->j", F, F, dtype=np.float64)
+def _balanced(estimate: Estimate, solver: Solver) -> Estimate:
+    """Multiply each component by s, and divide its codes by s, to give them equal norms."""
+    H, statistics = estimate
+    left, right = solver.rows.states().sum(_latest_squares, solver.Wt), _row_squares(H)
+    scale = (left / np.where(right > 0, right, np.inf))[:, np.newaxis] ** 0.25
+    inverse = 1 / np.where(scale > 0, scale, np.inf)
+    is_gram = solver.objective.beta == FROBENIUS
+    return Estimate(H * scale, statistics * (inverse * inverse.T if is_gram else inverse))
 
 
-def _last_squares(W: Factor) -> NDArray:
-    return _squares(W.last)
+def _row_squares(F: NDArray) -> NDArray:
+    return np.einsum("ij,ij->i", F, F, dtype=np.float64)
+
+
+def _latest_squares(F: Factor) -> NDArray:
+    return _row_squares(F.latest)
+
+
+def _transposed_codes(block: Block, coder: Coder) -> NDArray:
+    return coder(block).T
 
 
 def _loss_and_squares(
     block: Block, W: NDArray, H: NDArray, beta: float, scale: float
 ) -> tuple[float, NDArray]:
-    W = W.astype(np.float64) / scale
-    return divergence(block, W, H, beta), _squares(W)
+    W = np.divide(W, scale, dtype=np.float64)
+    return divergence(block, W, H, beta), _row_squares(W.T)

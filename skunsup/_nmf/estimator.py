@@ -1,6 +1,5 @@
 """The NNMF estimator."""
 
-import math
 import warnings
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,26 +9,27 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.estimator import (
+    Estimator,
+    check_unchanged,
+    fitted,
+    fitted_array,
+    fitting,
+    public,
+    require_fit,
+)
 from skunsup._core.base.progress import progress_bar
-from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.base.validation import query_rows, training_rows
 from skunsup._core.data.rows import Rows
 from skunsup._core.data.tables import float_type
-from skunsup._core.data.value_range import is_in_range
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._nmf import driver, starts
-from skunsup._nmf.coding import Coder
-from skunsup._nmf.descent import Estimate
-from skunsup._nmf.layout import checked_for_zeros, cut_for, in_unit, refuse_zeros
-from skunsup._nmf.objective import (
-    NAMED_BETAS,
-    Objective,
-    Penalty,
-    working_unit,
-)
-from skunsup._nmf.score import score
+from skunsup._nmf import driver
+from skunsup._nmf.model import Factorisation, encode, score
+from skunsup._nmf.objective import NAMED_BETAS, Objective, Penalty
+from skunsup._nmf.recipe import checked_recipe
+from skunsup._nmf.working_rows import checked_for_zeros
 
 _DEMANDS: dict[str, Any] = {"allow_nan": True, "non_negative": True}
 _FIRST_BATCH_ITERATIONS = 20
@@ -70,7 +70,7 @@ class NNMF(Estimator):
         on average over the last ten. With 0 it runs for `max_iter` iterations.
     max_iter : int, default=2000
         The most iterations. Each is one pass over X.
-    random_state : int, RandomState or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the start.
     verbose : bool, default=False
         Whether to show a progress bar.
@@ -141,7 +141,7 @@ class NNMF(Estimator):
         l1_ratio: float = 0.0,
         tol: float = 1e-4,
         max_iter: int = 2000,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -212,14 +212,19 @@ class NNMF(Estimator):
         self : NNMF
             The fitted estimator.
         """
-        is_first = not hasattr(self, "components_")
-        dtype = None if is_first else float_type(self._checked_components().dtype)
-        rows = training_rows(self, X, reset=is_first, dtype=dtype, **_DEMANDS)
+        model = self._model() if hasattr(self, "components_") else None
+        dtype = model and float_type(model.components.dtype)
+        rows = training_rows(self, X, reset=model is None, dtype=dtype, **_DEMANDS)
         self.__dict__.pop("reconstruction_err_", None)
-        if is_first or not self.components_.any():  # Rows of zeros have taught it nothing.
-            self._learn(rows, W, H, min(self.max_iter, _FIRST_BATCH_ITERATIONS), balance=False)
+        if model is None or not model.components.any():  # Rows of zeros have taught it nothing.
+            max_iter = min(self.max_iter, _FIRST_BATCH_ITERATIONS)
+            model, self.n_iter_, _ = self._factorise(rows, W, H, max_iter, balance=False)
+            self.n_steps_ = 1
         else:
-            self._learn_more(rows)
+            self._check_same_problem(model)
+            model = driver.learn_batch(rows, model, self._objective())
+            self.n_iter_, self.n_steps_ = driver.STEPS_PER_BATCH, self.n_steps_ + 1
+        self._store(model)
         self._warn_if_emptied(rows, self.components_.max(axis=1))
         return self
 
@@ -239,7 +244,7 @@ class NNMF(Estimator):
         W : ndarray of shape (n_samples, n_components)
             The codes. For a Dask array they are a lazy Dask array.
         """
-        return self._codes(self._query(X))
+        return encode(self._query(X), self._model())
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """Rebuild rows from their codes, with any missing values filled in.
@@ -255,7 +260,7 @@ class NNMF(Estimator):
             ``X @ components_``.
         """
         require_fit(self)
-        return rebuilt(self, X, self._checked_components(values=False))
+        return rebuilt(self, X, fitted_array(self, "components_", (None, self.n_features_in_)))
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -277,17 +282,13 @@ class NNMF(Estimator):
         score : float
             Higher is better. It compares only models with the same `beta_loss`.
         """
-        H, beta, unit = self._checked_components(), self._beta, self._unit
-        rows = cut_for(in_unit(self._query(X), unit), beta, len(H), coding=True)
-        penalty = Penalty(*self._code_penalty).in_unit(unit, beta)
-        result = score(rows, H / math.sqrt(unit), beta, penalty, self._means)
-        return float(result * np.float64(unit) ** beta)
+        return score(self._query(X), self._model())
 
     @fitting
-    def _fit(self, X: Any, W: Any, H: Any) -> Any:
-        rows = training_rows(self, X, **_DEMANDS)
-        is_custom, is_penalised = self.init == "custom", self._objective(rows).is_penalised
-        converged = self._learn(rows, W, H, self.max_iter, balance=not (is_custom or is_penalised))
+    def _fit(self, X: ArrayLike, W: ArrayLike | None, H: ArrayLike | None) -> NDArray:
+        rows, is_custom = training_rows(self, X, **_DEMANDS), self.init == "custom"
+        balance = not (is_custom or self._objective().is_penalised)
+        model, self.n_iter_, converged = self._factorise(rows, W, H, self.max_iter, balance=balance)
         if not converged and self.tol > 0:
             warnings.warn(
                 f"Maximum number of iterations {self.max_iter} reached before the objective "
@@ -295,101 +296,61 @@ class NNMF(Estimator):
                 ConvergenceWarning,
                 stacklevel=4,
             )
+        summary = driver.summarise(rows, model)
+        if not is_custom:
+            model, summary = driver.largest_first(model, summary)
+        self._store(model)
+        self.reconstruction_err_, self.n_steps_ = summary.error, 1
+        self._warn_if_emptied(rows, summary.sizes)
+        return summary.codes
 
-        codes = self._codes(rows)
-        scaled = cut_for(in_unit(rows, self._unit), self._beta, self.n_components_)
-        summary = driver.summarise(scaled, codes, self.components_, self._beta, self._unit)
-        self.reconstruction_err_ = summary.error
-        self._warn_if_emptied(rows, summary.energies)
-        if is_custom:
-            return codes
-        order = np.argsort(-summary.energies, kind="stable")
-        self._store(driver.reordered(self._estimate(), order, self._beta), rows.dtype)
-        return codes[:, order]
-
-    def _learn(self, rows: Rows, W: Any, H: Any, max_iter: int, *, balance: bool) -> bool:
-        """Learn from a fresh start, and return whether that converged."""
-        objective = self._objective(rows)
-        recipe = starts.checked_recipe(rows.shape, self.n_components, self.init, W, H)
-        self._beta, self._unit = objective.beta, working_unit(rows.value_range, objective.beta)
-        scaled = self._working_rows(rows, recipe.k)
-        means = starts.column_means(scaled)
-        rng = random_generator(self.random_state)
+    def _factorise(
+        self, rows: Rows, W: ArrayLike | None, H: ArrayLike | None, max_iter: int, *, balance: bool
+    ) -> driver.Fit:
+        recipe = checked_recipe(rows.shape, self.n_components, self.init, W, H)
         with progress_bar(self.verbose, "NNMF") as advance:
-            estimate, self.n_iter_, converged = driver.factorise(
-                scaled,
-                starts.make_start(scaled, recipe, self._unit, means, rng),
-                objective.in_unit(self._unit),
+            return driver.factorise(
+                rows,
+                recipe,
+                self._objective(),
                 balance=balance,
                 tol=self.tol,
                 max_iter=max_iter,
+                rng=random_generator(self.random_state),
                 advance=advance,
             )
-        self._store(estimate, rows.dtype)
-        self._means, self._n_seen, self.n_steps_ = means, rows.shape[0], 1
-        return converged
 
-    def _learn_more(self, rows: Rows) -> None:
-        objective, past = self._objective(rows), self._estimate()
-        if objective.beta != self._beta or past.evidence.shape[1] != len(self.components_):
-            raise ValueError(
-                "beta_loss or the number of components has changed since the last batch. "
-                "Call fit, or clone the estimator, to start afresh."
-            )
-        scaled = self._working_rows(rows, len(self.components_))
-        penalty = self._penalty(self.alpha_W).in_unit(self._unit, self._beta)
-        coder = Coder(past.Ht.T, self._means, beta=self._beta, penalty=penalty, dtype=rows.dtype)
-        objective = objective.in_unit(self._unit)
-        self._store(driver.learn_batch(scaled, past, self._n_seen, coder, objective), rows.dtype)
-        self._n_seen += rows.shape[0]
-        gap = starts.column_means(scaled) - self._means
-        self._means = self._means + gap * (rows.shape[0] / self._n_seen)
-        self.n_iter_, self.n_steps_ = driver.STEPS_PER_BATCH, self.n_steps_ + 1
-
-    def _store(self, estimate: Estimate, dtype: np.dtype) -> None:
-        self.components_ = (estimate.Ht.T * math.sqrt(self._unit)).astype(dtype, order="C")
-        self.n_components_, self._evidence = len(self.components_), estimate.evidence
-        self._code_penalty = tuple(self._penalty(self.alpha_W))
-
-    def _estimate(self) -> Estimate:
-        return Estimate(self.components_.T / math.sqrt(self._unit), self._evidence)
-
-    def _codes(self, rows: Rows) -> Any:
-        H, penalty = self._checked_components(), Penalty(*self._code_penalty)
-        coder = Coder(H, self._means, beta=self._beta, penalty=penalty, dtype=rows.dtype)
-        rows = cut_for(rows, self._beta, len(H), coding=True)
-        return rows.fill(coder.write, tail=(len(H),), dtype=rows.dtype)
-
-    def _penalty(self, alpha: Any) -> Penalty:
-        return Penalty(float(alpha * self.l1_ratio), float(alpha * (1 - self.l1_ratio)))
-
-    def _objective(self, rows: Rows) -> Objective:
+    def _objective(self) -> Objective:
         beta = NAMED_BETAS[self.beta_loss] if isinstance(self.beta_loss, str) else self.beta_loss
-        on_components = self._penalty(self.alpha_W if self.alpha_H == "same" else self.alpha_H)
-        on_codes = self._penalty(self.alpha_W).times(rows.shape[1])
-        return Objective(float(beta), on_codes, on_components.times(rows.shape[0]))
+        alpha_H = self.alpha_W if isinstance(self.alpha_H, str) else self.alpha_H
+        penalties = (Penalty.mixed(alpha, self.l1_ratio) for alpha in (self.alpha_W, alpha_H))
+        return Objective(float(beta), *penalties)
 
-    def _working_rows(self, rows: Rows, k: int) -> Rows:
-        if self._beta <= 0:
-            rows.sum(refuse_zeros, self._beta)
-        return cut_for(in_unit(rows, self._unit), self._beta, k)
+    def _store(self, model: Factorisation) -> None:
+        self.components_, self.n_components_ = model.components, len(model.components)
+        self._beta, self._code_penalty = model.beta, tuple(model.code_penalty)
+        self._unit, self._means = model.unit, model.means
+        self._statistics, self._n_seen = model.statistics, model.n_seen
 
-    def _query(self, X: Any) -> Rows:
+    def _model(self) -> Factorisation:
+        H = fitted_array(self, "components_", (None, self.n_features_in_), non_negative=True)
+        history = self._means, self._statistics, self._n_seen
+        return Factorisation(H, self._beta, Penalty(*self._code_penalty), self._unit, *history)
+
+    def _check_same_problem(self, model: Factorisation) -> None:
+        k, asked = len(model.statistics), self.n_components
+        if asked is None or asked == "auto":
+            asked = k if asked and self.init == "custom" else self.n_features_in_
+        check_unchanged("beta_loss", model.beta, self._objective().beta)
+        check_unchanged("n_components", k, asked)
+        fitted_array(self, "components_", (k, self.n_features_in_))
+
+    def _query(self, X: ArrayLike) -> Rows:
         rows = query_rows(self, X, **_DEMANDS)
         return rows.derive(checked_for_zeros, self._beta) if self._beta <= 0 else rows
 
-    def _checked_components(self, values: bool = True) -> NDArray:
-        """`components_`, which users may have replaced."""
-        H = np.asarray(self.components_)
-        if H.ndim != 2 or H.shape[1] != self.n_features_in_ or (values and not is_in_range(H, 0)):
-            raise ValueError(
-                f"components_, of shape {H.shape}, must be finite and non-negative, with "
-                f"{self.n_features_in_} columns."
-            )
-        return H
-
     def _warn_if_emptied(self, rows: Rows, sizes: NDArray) -> None:
-        if not sizes.all() and rows.value_range.high > 0 and self._objective(rows).is_penalised:
+        if not sizes.all() and rows.value_range.high > 0 and self._objective().is_penalised:
             warnings.warn(
                 f"{np.count_nonzero(sizes == 0)} of the {len(sizes)} components are empty with "
                 f"alpha_W={self.alpha_W} and alpha_H={self.alpha_H!r}. Lower these penalties, or "
@@ -400,6 +361,12 @@ class NNMF(Estimator):
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_evidence" in state:  # From 0.1.0, which kept one column for each component.
+            state = dict(state)
+            state["_statistics"] = np.array(state.pop("_evidence").T, np.float64, order="C")
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,151 +1,198 @@
 """Any beta-divergence, by joint multiplicative updates (Marmin, Goulart and Févotte 2023).
 
-One bound on the loss, taken at the current W @ H, is minimised over W and then over H. So an
-iteration predicts each entry once, where the classical updates do so twice.
+With Y = W @ H, the gradient of the loss in Y is `positive - negative`. The classical updates are
+
+    W *= ((negative @ H.T) / (positive @ H.T)) ** exponent
+    H *= ((W.T @ negative) / (W.T @ positive)) ** exponent
+
+Here both use the same Y, so an iteration predicts each entry once instead of twice. In return, the
+W in the second line is a blend of the old codes and the new. Penalties add to the denominators.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block
+from skunsup._core.data.blocks import Block, Csr
 from skunsup._core.data.rows import Rows
-from skunsup._core.linalg.products import add_transposed_product, multiply, padded_zeros
-from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._core.simd.jit import kernel
-from skunsup._nmf.descent import Estimate, Factor, Solver, Start
-from skunsup._nmf.divergence import Packed, pack_components, padded, slopes
+from skunsup._core.linalg.products import panel_width
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.elementary import exp, log
+from skunsup._nmf.divergence import split_gradient
 from skunsup._nmf.objective import KULLBACK_LEIBLER, Objective, Penalty
+from skunsup._nmf.products import column_products, row_products
+from skunsup._nmf.solver import Estimate, Factor, Solver, Start
 
 _TINY = 1e-200  # It turns 0 / 0 into 0.
 
 
+class Acceleration(NamedTuple):
+    """What `rescale` adds to the plain update."""
+
+    momentum: float
+    # No entry falls below this share of the largest in its column, so that it can grow back.
+    floor: float
+    # Growth from the floor is so slow that it would pass for convergence (Chi and Kolda 2012). So
+    # an entry that the update doubles is raised at once to this share.
+    lift: float
+
+
 class Multiplicative(Solver):
-    stride = 5  # The logarithms in the loss cost as much as a step.
+    steps_per_loss = 5  # The logarithms in the loss cost as much as a step.
 
     def __init__(
         self, rows: Rows, start: Start, objective: Objective, past: Estimate | None = None
     ) -> None:
-        # Powers of the predictions span more than float32 can hold.
-        dtype = rows.dtype if objective.beta == KULLBACK_LEIBLER else np.dtype(np.float64)
-        codes = rows.states().keep(_floored, start.codes, objective.beta, dtype)
-        Ht = _floored(start.Ht, objective.beta, dtype)
-        super().__init__(rows, Start(codes, Ht), objective, past)
-        # Growth from the floor is so slow that it would pass for convergence (Chi and Kolda 2012).
-        # So an entry that wants to double is lifted at once to this share of its row's largest.
-        self.lift = 0.02 if objective.beta >= 1 else 0.0
+        # Below beta = 1, the faintest entries of X count as much as the loudest.
+        self._floor, self._lift = (1e-6, 0.02) if objective.beta >= 1 else (1e-13, 0.0)
+        Wt = rows.states().keep(_without_zeros, start.Wt, self._floor)
+        super().__init__(rows, Start(Wt, _without_zeros(start.H, self._floor)), objective, past)
 
     def step(self, momentum: float, *, measure: bool) -> float:
-        (beta, on_codes, on_components), Ht = self.objective, self.components.ahead
-        if momentum == 0:  # A restart: the lifts may have caused it.
-            self.lift /= 4
-        lift = self.lift * momentum
-        packed = pack_components(Ht, Ht.dtype, self.rows.is_sparse)
-        loss, pull, push = self.rows.update(
-            _update_codes, self.codes, packed, beta, on_codes, lift, momentum, measure
-        )
-        loss += on_components.of(Ht)
+        beta, on_codes, on_components = self.objective
+        H, acceleration = self.H.extrapolated, self._acceleration(momentum)
 
-        # The penalties and the past only add to the two sides of the gradient.
-        k, exponent = Ht.shape[1], _exponent(beta, on_components)
-        self.evidence = push + on_components.l1 + (on_components.l2 and on_components.l2 * Ht)
-        if self.past is not None:  # Its bounds have their minimum at its components.
-            shift = self.past.Ht / (Ht + np.float64(_TINY))
-            pull[:, :k] += self.past.evidence * shift ** (1 / exponent)
-            self.evidence = self.evidence + self.past.evidence
-        pull, push = (side.astype(Ht.dtype, copy=False) for side in (pull, self.evidence))
-        _rescale(pull, push, 0.0, 0.0, exponent, _floor(beta), lift, momentum, *self.components)
+        numerator, denominator, loss = self.rows.update(
+            _update_codes, self.Wt, self.columns, H, beta, on_codes, acceleration, measure
+        )
+        loss += on_components.of(H) if measure else 0.0
+        exponent = _exponent(beta, on_components)
+        self.statistics = _penalised(denominator, H, on_components)
+        if self.past is not None:
+            shift = self.past.H / (H + np.float64(_TINY))
+            numerator = numerator + self.past.statistics * shift ** (1 / exponent)
+            self.statistics = self.statistics + self.past.statistics
+
+        updated = np.empty_like(H)
+        rescale(self.H, numerator, self.statistics, exponent, acceleration, updated)
+        self.H = Factor(H, updated)
         return loss
+
+    def _acceleration(self, momentum: float) -> Acceleration:
+        if momentum == 0:  # A restart, which the lifts may have caused.
+            self._lift /= 4
+        return Acceleration(momentum, self._floor, self._lift * momentum)
 
 
 def _update_codes(
-    block: Block,
-    W: Factor,
-    packed: Packed,
+    X: Block,
+    Wt: Factor,
+    columns: Csr | None,
+    H: NDArray,
     beta: float,
     penalty: Penalty,
-    lift: float,
-    momentum: float,
+    acceleration: Acceleration,
     measure: bool,
-) -> tuple[float, NDArray, NDArray]:
-    """Update a block's codes. Return its loss before that, and the pull and push on Ht."""
-    loss, pull, push = slopes(block, W.ahead, packed, beta, measure=measure)
-    loss += penalty.of(W.ahead)
-    (n_rows, k), is_kl = W.ahead.shape, beta == KULLBACK_LEIBLER
+) -> tuple[NDArray, NDArray, float]:
+    """Update a block's codes. Return the numerator and denominator for H, and the earlier loss."""
+    negative, positive, loss = split_gradient(X, Wt.extrapolated, H, beta, measure=measure)
+    loss += penalty.of(Wt.extrapolated) if measure else 0.0
 
-    def on_codes(slope: Block) -> NDArray:
-        product = padded_zeros(n_rows, k, W.ahead.dtype)
-        multiply(slope, packed.Ht, product)
-        return product
+    def update_codes(denominator: NDArray) -> None:
+        denominator, exponent = _penalised(denominator, old, penalty), _exponent(beta, penalty)
+        rescale(Wt, row_products(H, negative), denominator, exponent, acceleration, Wt.latest)
 
-    def on_components(slope: Block, weights: NDArray) -> NDArray:
-        product = aligned_zeros((block.shape[1], weights.shape[1]), np.float64)
-        add_transposed_product(slope, weights, product)
-        return product
+    if (
+        beta == KULLBACK_LEIBLER
+    ):  # `positive` is all ones, and the blends are the old and new codes.
+        old = Wt.extrapolated
+        numerator = column_products(old, negative, columns)
+        update_codes(_row_sums(H))
+        return numerator, _row_sums(Wt.latest), loss
 
-    old, pushed = on_codes(pull), packed.sums[np.newaxis] if is_kl else on_codes(push)
-    _rescale(old, pushed, *penalty, _exponent(beta, penalty), _floor(beta), lift, momentum, *W)
-    if is_kl:
-        return loss, on_components(pull, old), np.ones((1, n_rows)) @ W.last
+    old = Wt.extrapolated.copy()
+    update_codes(row_products(H, positive))
+    upper, lower = _blends(old, Wt.latest, beta)
+    return column_products(upper, negative, None), column_products(lower, positive, None), loss
 
-    old = old[:, :k]
-    growth = np.divide(W.last, old, out=np.ones_like(old), where=W.last > 0)
-    bent = old * growth ** (beta - 1)
-    pull_weights = padded(bent if beta <= 2 else W.last)
-    push_weights = padded(bent * growth if beta >= 1 else W.last)
-    return loss, on_components(pull, pull_weights), on_components(push, push_weights)[:, :k]
+
+def _blends(old: NDArray, new: NDArray, beta: float) -> tuple[NDArray, NDArray]:
+    """The codes for the numerator and the denominator of H's update."""
+    growth = np.divide(new, old, out=np.ones_like(old), where=new > 0)
+    blend = old * growth ** (beta - 1)
+    return blend if beta <= 2 else new, blend * growth if beta >= 1 else new
 
 
 def _exponent(beta: float, penalty: Penalty) -> float:
-    """The power of pull / push that surely lowers the objective (Tan and Févotte 2013)."""
+    """The power of the ratio that surely lowers the objective (Tan and Févotte 2013)."""
     steepest = max(beta, 2 if penalty.l2 else 1)
     return 1 / (steepest - min(beta - 1, 1))
 
 
-def _floor(beta: float) -> float:
-    """No entry falls below this share of the largest in its row, so that it can grow back.
-
-    Below beta = 1, the faintest entries of X count as much as the loudest.
-    """
-    return 1e-6 if beta >= 1 else 1e-13
+def _penalised(denominator: NDArray, F: NDArray, penalty: Penalty) -> NDArray:
+    if penalty.l2:
+        denominator = denominator + penalty.l2 * F
+    return denominator + penalty.l1 if penalty.l1 else denominator
 
 
-def _floored(F: NDArray, beta: float, dtype: np.dtype) -> NDArray:
-    """A start without zeros, which no multiplication would move."""
-    F = F.astype(dtype)
-    largest = F.max(axis=1, keepdims=True)
-    return np.maximum(F, _floor(beta) * np.where(largest > 0, largest, F.max() or 1))
+def _row_sums(F: NDArray) -> NDArray:
+    return F.sum(axis=1, keepdims=True).astype(np.float64)
 
 
-@kernel
-def _rescale(
-    pull: NDArray,
-    push: NDArray,
-    l1: float,
-    l2: float,
+def _without_zeros(F: NDArray, floor: float) -> NDArray:
+    """No multiplication would move a zero of the start."""
+    largest = F.max(axis=0)
+    return np.maximum(F, floor * np.where(largest > 0, largest, F.max() or 1))
+
+
+def rescale(
+    F: Factor,
+    numerator: NDArray,
+    denominator: NDArray,
     exponent: float,
+    acceleration: Acceleration,
+    out: NDArray,
+) -> None:
+    """Set `out`, which may be `F.latest`, and extrapolate anew, on the scale of logarithms:
+
+        out = F.extrapolated * (numerator / denominator) ** exponent
+        F.extrapolated = out * (out / F.latest) ** momentum
+
+    `denominator` may be one column for all. `numerator` is overwritten.
+    """
+    tasks = plan(out.shape[1], 3 * len(out) * SCALAR, multiple=panel_width(np.float64))
+    _rescale(tasks, numerator, denominator, exponent, *acceleration, *F, out)
+
+
+@parallel_kernel
+def _rescale(
+    start: int,
+    stop: int,
+    thread: int,
+    ratios: NDArray,
+    denominator: NDArray,
+    exponent: float,
+    momentum: float,
     floor: float,
     lift: float,
-    momentum: float,
-    ahead: NDArray,
-    last: NDArray,
+    extrapolated: NDArray,
+    latest: NDArray,
+    out: NDArray,
 ) -> None:
-    """Multiply a factor by `(pull / push) ** exponent`. `push` may be one row for all.
-
-    `pull` is overwritten by the old `ahead`, which so comes padded for the next product.
-    """
-    n_rows, k = ahead.shape
-    for i in range(n_rows):
-        pushed, largest = push[min(i, len(push) - 1)], 0.0
-        for j in range(k):
-            ratio = pull[i, j] / (pushed[j] + l1 + l2 * ahead[i, j] + _TINY)
-            pull[i, j], ahead[i, j] = ahead[i, j], ratio
-        for j in range(k if exponent != 1 else 0):  # Under an `if`, LLVM takes the power anyway.
-            ahead[i, j] **= exponent
-        for j in range(k):
-            largest = max(largest, ahead[i, j] * pull[i, j])
-        for j in range(k):
-            least = largest * max(floor, lift * min(ahead[i, j] - 1, 1.0))
-            new, old = max(ahead[i, j] * pull[i, j], least), last[i, j]
-            # Momentum acts on the logarithm. This is (new / old) ** momentum, but bounded.
-            both, change = new + old + _TINY, momentum * (new - old)
-            last[i, j], ahead[i, j] = new, new * ((both + change) / (both - change))
+    like = v.wide(ratios)
+    for first in range(start, stop, v.lanes(like)):
+        count, largest = stop - first, like
+        for a in range(len(out)):
+            at, divisor = (a, first), v.splat(like, denominator[a, 0])
+            if denominator.shape[1] > 1:
+                divisor = v.load_first(denominator, at, count, like)
+            ratio = v.load_first(ratios, at, count, like) / (divisor + _TINY)
+            if exponent != 1:
+                ratio = v.where(ratio > 0.0, exp(log(ratio) * exponent), ratio)
+            v.store_first(ratios, at, count, ratio)
+            largest = v.maximum(ratio * v.load_first(extrapolated, at, count, like), largest)
+        for a in range(len(out)):
+            at = a, first
+            ratio, old = (
+                v.load_first(ratios, at, count, like),
+                v.load_first(latest, at, count, like),
+            )
+            least = largest * v.maximum(v.minimum(ratio - 1.0, 1.0) * lift, floor)
+            new = v.maximum(least, ratio * v.load_first(extrapolated, at, count, like))
+            # This is (new / old) ** momentum to second order, and it is bounded.
+            both, change = new + old + _TINY, (new - old) * momentum
+            v.store_first(out, at, count, new)
+            v.store_first(extrapolated, at, count, new * ((both + change) / (both - change)))

@@ -1,12 +1,10 @@
-"""What is minimised, and the unit in which the solvers measure it."""
+"""What is minimised."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-from skunsup._core.data.value_range import ValueRange
 
 FROBENIUS, KULLBACK_LEIBLER, ITAKURA_SAITO = 2.0, 1.0, 0.0
 NAMED_BETAS = {
@@ -23,6 +21,10 @@ class Penalty(NamedTuple):
 
     l1: float
     l2: float
+
+    @classmethod
+    def mixed(cls, alpha: float, l1_ratio: float) -> "Penalty":
+        return cls(float(alpha * l1_ratio), float(alpha * (1 - l1_ratio)))
 
     def of(self, F: NDArray) -> float:
         if not any(self):
@@ -54,14 +56,8 @@ class Objective(NamedTuple):
     def is_penalised(self) -> bool:
         return any(self.on_codes + self.on_components)
 
-    def in_unit(self, unit: float) -> "Objective":
-        return Objective(self.beta, *(penalty.in_unit(unit, self.beta) for penalty in self[1:]))
-
-
-def working_unit(value_range: ValueRange, beta: float) -> float:
-    """What to divide X by so that its powers neither overflow nor vanish.
-
-    The solvers take the same steps in any unit, so ordinary data is spared the division.
-    """
-    exponent = math.log2(value_range.unit)
-    return 1.0 if abs(exponent) * max(abs(beta), 2) <= 32 else 4.0 ** (exponent // 2)
+    def for_table(self, shape: tuple[int, int], unit: float) -> "Objective":
+        """From penalties per column and per row of X, those on the factors of `X / unit`."""
+        on_codes, on_components = self.on_codes.times(shape[1]), self.on_components.times(shape[0])
+        beta = self.beta
+        return Objective(beta, on_codes.in_unit(unit, beta), on_components.in_unit(unit, beta))

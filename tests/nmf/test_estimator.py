@@ -351,7 +351,7 @@ def test_transform_keeps_to_the_fitted_objective(counts):
     W = nmf.fit_transform(counts)
     nmf.set_params(beta_loss=1, alpha_W=1, n_components=9)
     assert np.array_equal(nmf.transform(counts), W)
-    with pytest.raises(ValueError, match="beta_loss or the number of components has changed"):
+    with pytest.raises(ValueError, match="beta_loss has changed since the last batch"):
         nmf.partial_fit(counts)
 
 
@@ -396,5 +396,5 @@ def test_bad_queries_are_refused(counts):
     with pytest.raises(ValueError, match="Negative values"):
         nmf.transform(-1 - counts)
     nmf.components_ = nmf.components_[:, :5]
-    with pytest.raises(ValueError, match=r"components_, of shape \(4, 5\)"):
+    with pytest.raises(ValueError, match=r"components_ of shape \(4, 5\)"):
         nmf.transform(counts + 1)

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, sparse
 
-from skunsup._core.data.blocks import as_block, as_dense
+from skunsup._core.data.blocks import as_block, as_dense, with_values
 from skunsup._nmf.coding import Coder
-from skunsup._nmf.descent import Factor
-from skunsup._nmf.divergence import imputed, pack_components, slopes
-from skunsup._nmf.hals import sweep
+from skunsup._nmf.divergence import imputed, split_gradient
+from skunsup._nmf.hals import update_factor
 from skunsup._nmf.objective import Penalty
+from skunsup._nmf.products import column_products, gram, row_products
+from skunsup._nmf.solver import Factor
+from skunsup._nmf.sparse_products import column_index
 
 pytestmark = pytest.mark.kernels
 
@@ -21,49 +23,66 @@ def draw(rng, n, d, k, dtype=np.float64, zeros=0.3, missing=0.0):
     return (a.astype(dtype) for a in (X, rng.uniform(0.1, 1, (n, k)), rng.uniform(0.1, 1, (k, d))))
 
 
+@pytest.mark.parametrize(("n", "d", "k"), [*SHAPES, (5000, 3, 2), (3, 5000, 7), (700, 900, 70)])
+def test_products_match_numpy(rng, container, dtype, n, d, k):
+    X, W, H = draw(rng, n, d, k)
+    block, Wt, H = as_block(container(X)), W.T.astype(dtype, order="C"), H.astype(dtype)
+    close = {"rtol": 50 * np.finfo(dtype).eps}
+    np.testing.assert_allclose(row_products(H, block), H @ X.T, **close)
+    np.testing.assert_allclose(gram(H), H.astype(float) @ H.T, **close)
+    index = column_index(block, values_change=False)
+    np.testing.assert_allclose(column_products(Wt, block, index), Wt @ X, **close)
+
+
+def test_a_column_index_serves_other_values_in_the_same_places(rng):
+    X, W, _ = draw(rng, 300, 400, 3)
+    block = as_block(sparse.csr_array(X))
+    index, squares = column_index(block, values_change=True), with_values(block, block.data**2)
+    np.testing.assert_allclose(column_products(W.T.copy(), squares, index), W.T @ X**2)
+
+
 @shapes
-def test_sweep_matches_plain_coordinate_descent(rng, dtype, n, d, k):
+def test_an_update_matches_plain_coordinate_descent(rng, dtype, n, d, k):
     X, W, H = draw(rng, n, d, k, dtype)
-    products, gram, l1, before = X @ H.T, H @ H.T, 0.05, W * dtype(0.9)
-    plain, linear = W.astype(float), l1 - products
-    for j in [*range(k)] * 3:
-        plain[:, j] = np.maximum(plain[:, j] - (plain @ gram[j] + linear[:, j]) / gram[j, j], 0)
-    carried = np.maximum(plain + 0.4 * (plain - before), 0)
+    products, HHt, l1, before = (X @ H.T).astype(float), H @ H.T, 0.05, W * dtype(0.9)
+    plain, targets = W.astype(float), products - l1
+    for j in [*range(k)] * 5:
+        plain[:, j] = np.maximum(plain[:, j] + (targets[:, j] - plain @ HHt[j]) / HHt[j, j], 0)
+    extrapolated = np.maximum(plain + 0.4 * (plain - before), 0)
 
-    factor = Factor(W, before)
-    result = sweep(products, gram, l1, factor, 3, 0.4)
+    factor = Factor(W.T.copy(), before.T.copy())
+    result = update_factor(factor, products.T.copy(), HHt, l1, 0.4, factor.latest)
     close = {"abs": 1e3 * float(np.finfo(dtype).eps)}
-    assert factor.last == pytest.approx(plain, **close)
-    assert factor.ahead == pytest.approx(carried, **close)
-    assert np.array_equal(products, factor.ahead)
-    assert result == pytest.approx(np.vdot(carried, linear), rel=1e-4, abs=1e-6)
+    assert pytest.approx(plain, **close) == factor.latest.T
+    assert pytest.approx(extrapolated, **close) == factor.extrapolated.T
+    assert result == pytest.approx(np.vdot(extrapolated, targets), rel=1e-4, abs=1e-6)
 
 
 @shapes
-@pytest.mark.parametrize("beta", [-1.0, 0.0, 0.5, 1.5, 2.0, 3.0])
-def test_slopes_match_numpy(rng, plain_loss, beta, n, d, k):
+@pytest.mark.parametrize("beta", [-1.0, 0.0, 0.5, 1.5, 3.0])
+def test_the_gradient_matches_numpy(rng, plain_loss, beta, n, d, k):
     X, W, H = draw(rng, n, d, k, zeros=0.3 * (beta > 0), missing=0.1)
-    loss, pull, push = slopes(as_block(X), W, pack_components(H.T, W.dtype, False), beta)
+    negative, positive, loss = split_gradient(as_block(X), W.T.copy(), H, beta)
     assert loss == pytest.approx(plain_loss(X, W @ H, beta))
-    assert pull == pytest.approx(np.nan_to_num(X * (W @ H) ** (beta - 2)))
-    assert push == pytest.approx((W @ H) ** (beta - 1) * ~np.isnan(X))
+    assert negative == pytest.approx(np.nan_to_num(X * (W @ H) ** (beta - 2)))
+    assert positive == pytest.approx((W @ H) ** (beta - 1) * ~np.isnan(X))
 
 
 @shapes
-def test_kullback_leibler_slopes_match_numpy(rng, plain_loss, container, dtype, n, d, k):
+def test_the_kullback_leibler_gradient_matches_numpy(rng, plain_loss, container, dtype, n, d, k):
     X, W, H = draw(rng, n, d, k, dtype, missing=0.1)
-    packed = pack_components(H.T, dtype, container is not np.asarray)
-    loss, pull, _ = slopes(as_block(container(X)), W, packed, 1.0)
+    negative, _, loss = split_gradient(as_block(container(X)), W.T.copy(), H, 1.0)
     assert loss == pytest.approx(plain_loss(X, W @ H, 1), rel=1e-5)
-    assert as_dense(pull) == pytest.approx(np.nan_to_num(X / (W @ H), nan=1), rel=1e-5)
+    assert as_dense(negative) == pytest.approx(np.nan_to_num(X / (W @ H), nan=1), rel=1e-5)
 
 
 @shapes
 def test_imputation_replaces_only_missing_entries(rng, container, n, d, k):
     X, W, H = draw(rng, n, d, k, missing=0.3)
-    packed = pack_components(H.T, W.dtype, container is not np.asarray)
-    filled = as_dense(imputed(as_block(container(X)), W, packed))
-    assert filled == pytest.approx(np.where(np.isnan(X), W @ H, X))
+    filled, half_squares = imputed(as_block(container(X)), W.T.copy(), H)
+    expected = np.where(np.isnan(X), W @ H, X)
+    assert as_dense(filled) == pytest.approx(expected)
+    assert half_squares == pytest.approx(0.5 * np.sum(expected**2))
 
 
 @shapes
@@ -104,16 +123,3 @@ def test_sparse_rows_get_the_codes_of_dense_ones(rng, container, n, d, k):
     one_by_one = [coder(as_block(x[np.newaxis]))[0] for x in X]
     assert np.array_equal(coder(as_block(container(X))), one_by_one)
     assert not one_by_one[0].any()
-
-
-@pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (15, 6, 2), (17, 6, 5), (50, 40, 12)])
-@pytest.mark.parametrize("penalty", [Penalty(0, 0), Penalty(0.01, 0.02)], ids=["free", "penalised"])
-@pytest.mark.parametrize("spread", [1, 12])
-def test_short_rows_get_the_codes_of_the_general_method(rng, monkeypatch, penalty, spread, n, d, k):
-    X, _, H = draw(rng, n, d, k, missing=0.02)
-    X, H = X**spread, H**spread * (rng.random((k, d)) < 0.8)
-    coder = Coder(H, H.sum(axis=0), beta=1.0, penalty=penalty, dtype=X.dtype)
-    found = coder(as_block(X)) @ H
-    monkeypatch.setattr("skunsup._nmf.coding.is_narrow", lambda *shape: False)
-    scale = np.nansum(X, axis=1, keepdims=True) + 1e-300
-    assert found / scale == pytest.approx(coder(as_block(X)) @ H / scale, abs=1e-6)

@@ -1,27 +1,30 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.base import clone
 
 from skunsup import NNMF
 from skunsup._core.base.validation import training_rows
-from skunsup._core.data.blocks import stored_values
-from skunsup._nmf.descent import Start, descend
+from skunsup._nmf.descent import descend
 from skunsup._nmf.hals import Hals
-from skunsup._nmf.layout import cut_for
 from skunsup._nmf.multiplicative import Multiplicative
 from skunsup._nmf.objective import Objective, Penalty
+from skunsup._nmf.solver import Start
 
 
 def make_solver(X, W, H, beta, penalty=(0.0, 0.0), block_rows=7):
     rows = training_rows(NNMF(), X, allow_nan=True).recut(block_rows)
     objective = Objective(beta, Penalty(*penalty), Penalty(*penalty))
-    return (Hals if beta == 2 else Multiplicative)(rows, Start(rows.split(W), H.T), objective)
+    start = Start(rows.states().keep(np.transpose, rows.split(W)), H)
+    return (Hals if beta == 2 else Multiplicative)(rows, start, objective)
 
 
 def factors(solver):
-    return np.vstack([part.last for part in solver.codes.parts]), solver.components.last.T.copy()
+    return np.hstack([part.latest for part in solver.Wt.parts]).T, solver.H.latest
 
 
 @given(
@@ -79,13 +82,16 @@ def test_momentum_outruns_plain_steps(rng, plain_loss, beta):
 def test_a_spell_of_rising_losses_is_not_convergence(rng, product):
     solver = make_solver(product, rng.random((60, 4)), rng.random((4, 12)), 2.0)
     losses = iter([5.0, 4.0, *np.linspace(9, 4, 20), *[3.0] * 30])
-    solver.step, solver.evidence = lambda *args, **kwargs: next(losses), None
+    solver.step, solver.statistics = lambda *args, **kwargs: next(losses), None
     assert descend(solver, tol=1e-4, max_iter=50).n_iter == 33
 
 
-@pytest.mark.parametrize(("beta", "n_entries"), [(2.0, 3000), (1.0, 3000), (1.5, 3000**2)])
-def test_sparse_rows_are_made_dense_only_if_need_be_and_in_pieces(beta, n_entries):
-    rows = training_rows(NNMF(), sparse.eye_array(3000, format="csr"))
-    sizes = cut_for(rows, beta, 3).collect(lambda block: stored_values(block).size)
-    assert sum(sizes) == n_entries
-    assert max(sizes) < 3000**2 / 4
+def test_sparse_rows_that_must_be_made_dense_are_so_in_pieces():
+    X = sparse.eye_array(5000, format="csr")
+    nmf = NNMF(2, beta_loss=1.5, init="random", max_iter=1, tol=0)
+    nmf.fit(X[:5, :5])  # It compiles here.
+    tracemalloc.start()
+    clone(nmf).partial_fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 5000**2 / 2
