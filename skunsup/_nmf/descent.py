@@ -67,9 +67,12 @@ class Progress:
         self._floor = self._floor or self._loss_floor()
         allowed = _WINDOW * self._tol * (self._reducible_loss() + self._floor)
         rounding = 4 * float(np.finfo(dtype).eps) * self._solver.loss_scale
-        if max(recent) - min(recent) > allowed + rounding:
+        spread = max(recent) - min(recent)
+        # Sums of equal terms, as in a constant table, round by much more than is usual.
+        is_noise = spread <= 256 * rounding and recent[-1] >= recent[0]
+        if spread > allowed + rounding and not is_noise:
             return False
-        if rounding <= allowed or dtype == np.float64:
+        if dtype == np.float64 or (rounding <= allowed and spread <= allowed + rounding):
             return True
         self._solver.switch_to_float64()
         if abs(self._losses[0]) < 10 * rounding:  # The floor came from a loss that was rounding.

@@ -53,7 +53,7 @@ def split_gradient(
         model = Wt, padded_columns(H), beta, measure
         _split_sparse(tasks, block, *model, codes, negative, losses, tasks.size)
         if measure and beta == KULLBACK_LEIBLER:  # The sum of Y, over the zeros of X too.
-            losses[0] += Wt.sum(axis=1, dtype=np.float64) @ H.sum(axis=1, dtype=np.float64)
+            losses[0] += (H.sum(axis=1) @ Wt).sum(dtype=np.float64)
     else:
         cost = (block.shape[1] + panel_width(H.dtype)) * (k * MULTIPLY_ADD + SCALAR / 2)
         tasks = plan(len(block), cost, multiple=TILE_ROWS)

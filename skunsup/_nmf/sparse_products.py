@@ -10,6 +10,7 @@ from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
 
 
 def column_index(block: Block, values_change: bool) -> Csr | None:
@@ -44,7 +45,7 @@ def sparse_product(F: NDArray, X: Csr) -> NDArray:
 def padded_columns(F: NDArray) -> NDArray:
     """`F.T`, with each row padded to whole registers."""
     (k, n), n_lanes = F.shape, panel_width(F.dtype) // 2
-    columns = _aligned_empty(n, k + -k % n_lanes, F.dtype)
+    columns = aligned_empty((n, k + -k % n_lanes), F.dtype)
     _transpose(plan(n, k * SCALAR), F, columns)
     return columns
 
@@ -65,11 +66,6 @@ def first_row(X: Csr, item: int) -> int:
         else:
             high = middle
     return low
-
-
-def _aligned_empty(n_rows: int, n_columns: int, dtype: np.dtype) -> NDArray:
-    buffer = np.empty(n_rows * n_columns * dtype.itemsize + 64, np.uint8)
-    return np.ndarray((n_rows, n_columns), dtype, buffer, -buffer.ctypes.data % 64)
 
 
 @parallel_kernel
