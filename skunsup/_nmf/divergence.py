@@ -57,7 +57,7 @@ def split_gradient(
     else:
         cost = (block.shape[1] + panel_width(H.dtype)) * (k * MULTIPLY_ADD + SCALAR / 2)
         tasks = plan(len(block), cost, multiple=TILE_ROWS)
-        losses, padded = np.empty(tasks.n_tasks), padded_zeros(*H.shape, H.dtype)
+        losses, padded = np.empty(tasks.n_tasks), padded_zeros(k, H.shape[1], H.dtype)
         padded[:, : H.shape[1]] = H
         _split_dense(
             tasks, block, Wt, padded, beta, measure, negative, positive, losses, tasks.size
@@ -89,7 +89,7 @@ def entry_power(y: Vector, beta: float) -> Vector:
         return v.splat(y, 1.0)
     if beta == FROBENIUS:
         return y
-    return 1.0 / y if beta == ITAKURA_SAITO else exp(log(y) * (beta - 1))
+    return v.splat(y, 1.0) / y if beta == ITAKURA_SAITO else exp(log(y) * (beta - 1))
 
 
 @inline
