@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.moments import Moments
-from skunsup._pca.spectrum import EPS
+from skunsup._pca.rounding import EPS
 
 
 @dataclass
@@ -26,6 +26,11 @@ class Columns:
     def total_squares(self) -> float:
         return float((self.squares / self.scale) @ (1 / self.scale))
 
+    @property
+    def lengths(self) -> NDArray:
+        """Of the centred and scaled columns."""
+        return np.sqrt(self.squares) / self.scale
+
     @cached_property
     def rounding(self) -> NDArray:
         """How long the vector of each scaled column's rounding errors may be.
@@ -41,21 +46,6 @@ class Columns:
     def least_rounding(self) -> float:
         positive = self.rounding[self.rounding > 0]
         return float(positive.min()) if len(positive) else 0.0
-
-    def stand_out(self, singular_values: NDArray, components: NDArray) -> NDArray:
-        """Which of these axes rounding errors alone could not have made."""
-        spread = 1 + (len(self.mean) / self.n_rows) ** 0.5  # Marchenko and Pastur's upper edge.
-        sizes, errors = singular_values / spread, components * self.rounding
-        possible = sizes > self.least_rounding
-        real = possible & (sizes > np.sqrt(np.einsum("ij,ij->i", errors, errors)))
-        doubtful = possible & ~real
-        if np.count_nonzero(doubtful) > 1:
-            # A true axis of small columns leans on the null axes of large ones. Discount that.
-            own_errors = np.linalg.qr(errors[doubtful].T, mode="r").diagonal()
-            real[doubtful] = sizes[doubtful] > np.abs(own_errors)
-        if doubtful.any():  # The solver's own rounding then mixes them with the smallest axes.
-            real &= singular_values > EPS * singular_values[0]
-        return real
 
 
 def describe(moments: Moments, n_rows: int, eps: float, scale: bool) -> Columns:

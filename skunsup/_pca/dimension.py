@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from skunsup._pca.spectrum import EPS
+from skunsup._pca.rounding import EPS
 
 
 def most_probable_dimension(singular_values: NDArray, rank: int, n_rows: int) -> int:

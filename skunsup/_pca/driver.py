@@ -9,21 +9,26 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from skunsup._core.base.progress import Advance, silent
-from skunsup._core.data.blocks import as_table
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.data.value_range import power_of_two_above
+from skunsup._core.linalg.orthogonal import orthonormalise, project_out
 from skunsup._core.linalg.signs import signs
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.deflation import deflate
 from skunsup._pca.gram import decompose_gram
-from skunsup._pca.leaks import without_leaks
-from skunsup._pca.operators import SparseWide, Tall, Wide
-from skunsup._pca.orthogonal import orthonormalise
+from skunsup._pca.operators import SparseWide, Table, Tall, Wide
+from skunsup._pca.rank import separate_null_axes
+from skunsup._pca.rounding import full_precision, n_leading, resolved
 from skunsup._pca.route import Route, choose_route, gram_dtype
 from skunsup._pca.scatter import column_moments, scatter
-from skunsup._pca.spectrum import Effort, Goal, Pairs, full_precision, n_leading, resolved
+from skunsup._pca.spectrum import Budget, Goal, Pairs, Seed
+from skunsup._pca.spurious import without_spurious
 
 MAX_ITER = 5000
+_FAINT = 1e-18  # Of the largest eigenvalue. A smaller one's left vector may be mostly rounding.
+_DISTANT_UNITS = 1e6  # The ratio of the longest column to the shortest.
 
 
 class Axes(NamedTuple):
@@ -40,7 +45,7 @@ def principal_axes(
     n_components: float | None,
     *,
     centre: bool = True,
-    rng: np.random.RandomState | int | None,
+    rng: Seed,
     tol: float = 0.0,
     max_iter: int = MAX_ITER,
     scale: bool = False,
@@ -52,11 +57,11 @@ def principal_axes(
     """The leading axes: a number of them, enough for a share of the variance below 1, or all.
 
     `tol` is the relative residual allowed on each, and 0 asks for the precision of the input. The
-    axes of `start` are kept, if they belong to this table. With `stands_for`, the rows are not
-    centred, and stand for a table that has their Gram matrix and those columns.
+    axes of `start` are kept, if they belong to this table. With `stands_for`, the rows stand for
+    a table that has their Gram matrix and those columns.
     """
     eps = stands_for.eps if stands_for else float(np.finfo(rows.dtype).eps)
-    effort = Effort(max(tol, full_precision(eps)), max_iter, rng, advance)
+    budget = Budget(max(tol, full_precision(eps)), max_iter, rng, advance)
     share = n_components if n_components and n_components < 1 else None
     count = int(n_components) if n_components and not share else min(rows.shape)
     route = (
@@ -66,7 +71,7 @@ def principal_axes(
     gram = None
     if route == Route("gram", transposed=False):
         moments, gram = scatter(
-            rows, centre, gram_dtype(rows, None if share else count, effort.tol)
+            rows, centre, gram_dtype(rows, None if share else count, budget.tol)
         )
     else:
         moments = column_moments(rows, centre)
@@ -78,64 +83,86 @@ def principal_axes(
     goal = Goal(count, share * total / unit**2 if share else math.inf)
 
     if total == 0:
-        effort.count_pass()
+        budget.count_pass()
         pairs = Pairs(np.zeros(1 if share else count), np.eye(1 if share else count, tall.size))
     elif gram is not None:
-        pairs = decompose_gram(gram.weighted(weights), tall, goal, effort)
+        pairs = decompose_gram(gram.weighted(weights), tall, goal, budget)
     elif route.transposed:
-        pairs = _through_rows(tall, route.solver, goal, effort)
-    elif start and math.isclose(start.columns.total_squares, total, rel_tol=1e-6):
+        pairs = _through_rows(tall, route.solver, goal, budget)
+    elif start and np.allclose(start.columns.squares, columns.squares, rtol=1e-6, atol=0):
         kept = Pairs((start.singular_values / unit) ** 2, start.components)
-        pairs = _extend(kept, tall, goal, effort)
+        pairs = _deflate_from(kept, tall, goal, budget)
     else:
-        pairs = deflate(tall, goal, effort)
-    if total and route.solver == "deflation":
-        pairs = without_leaks(pairs, tall, effort)
-    if effort.ran_out:
+        pairs = _deflate_table(tall, goal, budget)
+    if budget.ran_out:
         warnings.warn(
             f"The principal axes have not converged in max_iter={max_iter} passes. Raise max_iter "
             "or tol, or use solver='gram'.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    return _as_axes(pairs, unit, columns, effort)
+    return _as_axes(pairs, unit, columns, budget)
 
 
-def _as_axes(pairs: Pairs, unit: float, columns: Columns, effort: Effort) -> Axes:
+def _as_axes(pairs: Pairs, unit: float, columns: Columns, budget: Budget) -> Axes:
     values = np.sqrt(np.maximum(pairs.values, 0)) * unit
-    real = columns.stand_out(values, pairs.vectors)
-    # The rounding errors of large columns can outweigh a true axis of small ones, yet go after it.
-    order = np.argsort(~real, kind="stable")
-    components, values = pairs.vectors[order], np.minimum.accumulate(values[order])
-    components *= signs(components)[:, None]
-    rank = int(real.sum())
-    return Axes(components, values, rank, columns, effort.n_iter, effort.eps)
+    is_real = separate_null_axes(values, pairs.vectors, columns)
+    order, rank = np.lexsort((-values, ~is_real)), int(is_real.sum())
+    components, values = np.empty(pairs.vectors.shape), np.minimum.accumulate(values[order])
+
+    def write_signed(a: int, b: int) -> None:
+        part = pairs.vectors[order[a:b]]
+        np.multiply(part, signs(part)[:, None], out=components[a:b])
+
+    tasks = plan(len(order), 2 * SCALAR * components.shape[1], overhead=2 * PYTHON_CALL)
+    parallel_ranges(write_signed, tasks.n_items, tasks.size)
+    return Axes(components, values, rank, columns, budget.n_iter, budget.eps)
 
 
-def _through_rows(tall: Tall, solver: str, goal: Goal, effort: Effort) -> Pairs:
-    """Find the left singular vectors, and from them the axes."""
+def _through_rows(tall: Tall, solver: str, goal: Goal, budget: Budget) -> Pairs:
+    """Find the left singular vectors U, and from them the axes A.T @ U."""
     assert isinstance(tall.rows, LocalRows)
-    whole = as_table(tall.rows.whole())
-    table = SparseWide(tall, whole) if tall.rows.is_sparse else Wide(tall, whole)
+    table = SparseWide(tall) if tall.is_sparse else Wide(tall, tall.rows.whole())
     if solver == "gram":
-        values, left = decompose_gram(table.gram(tall.dtype), table, goal, effort)
+        values, left = decompose_gram(table.gram(tall.dtype), table, goal, budget)
     else:
-        values, left = deflate(table, goal, effort)
+        values, left = _deflate_table(table, goal, budget)
+    n_clear = max(1, n_leading(values > _FAINT * values[0]))
+    if n_clear < min(len(values), table.size - 1) and _has_distant_units(tall):
+        # Each entry of U mixes all the columns, so the large ones' rounding hides the small ones.
+        return _deflate_table(tall, goal, budget)
     loadings = table.loadings(left.T)
-    clear = max(1, n_leading(values > 1e-20 * values[0]))  # The others may be mostly rounding.
-    axes = orthonormalise(loadings[:, :clear]).T
-    if clear < len(values):
-        axes = np.concatenate([axes, orthonormalise(loadings[:, clear:], axes).T])
-    return Pairs(values, axes)
+    axes = orthonormalise(loadings[:, :n_clear])
+    if n_clear < len(values):
+        axes = np.hstack([axes, orthonormalise(loadings[:, n_clear:], axes)])
+    return Pairs(values, axes.T)
 
 
-def _extend(kept: Pairs, tall: Tall, goal: Goal, effort: Effort) -> Pairs:
-    """Deflate on from the kept pairs, or from nothing if they are not the table's."""
-    vectors = orthonormalise(kept.vectors.T)
-    residuals = np.linalg.norm(tall.times(vectors, tall.dtype) - vectors * kept.values, axis=0)
-    effort.count_pass()
-    if not resolved(np.sqrt(kept.values * kept.values[0]), residuals, effort.tol).all():
-        return deflate(tall, goal, effort)
-    pairs = deflate(tall, goal, effort, Pairs(kept.values, vectors.T))
-    pairs.vectors[: len(kept.values)] = kept.vectors[: len(pairs.values)]
+def _has_distant_units(tall: Tall) -> bool:
+    lengths = tall.column_lengths
+    return bool(lengths.max() > _DISTANT_UNITS * lengths[lengths > 0].min())
+
+
+def _deflate_from(start: Pairs, tall: Tall, goal: Goal, budget: Budget) -> Pairs:
+    """Deflate on from these pairs if they are the table's, and otherwise from nothing."""
+    kept = Pairs(start.values, orthonormalise(start.vectors.T).T)
+    if not _are_eigenpairs(kept, tall, budget):
+        return _deflate_table(tall, goal, budget)
+    pairs = _deflate_table(tall, goal, budget, kept)
+    pairs.vectors[: len(kept.values)] = start.vectors[: len(pairs.values)]
     return pairs
+
+
+def _deflate_table(table: Table, goal: Goal, budget: Budget, found: Pairs | None = None) -> Pairs:
+    return without_spurious(deflate(table, goal, budget, found), table, budget)
+
+
+def _are_eigenpairs(pairs: Pairs, tall: Tall, budget: Budget) -> bool:
+    """Whether G v = lambda v, up to the rounding errors of the columns that v has weight in."""
+    values, vectors = pairs
+    image = tall.times(np.ascontiguousarray(vectors.T), tall.dtype)
+    budget.count_pass()
+    quotients = project_out(image, vectors.T).diagonal()
+    residuals = np.linalg.norm(image, axis=0) + np.abs(quotients - values)
+    terms = np.minimum(np.abs(vectors) @ tall.column_lengths, np.sqrt(values[0]))
+    return bool(resolved(np.sqrt(values) * terms, residuals, budget.tol).all())

@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 
-from skunsup._core.base.estimator import Estimator, fitted, fitting, public, require_fit
+from skunsup._core.base.estimator import (
+    Estimator,
+    fitted,
+    fitted_array,
+    fitting,
+    public,
+    require_fit,
+)
 from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, random_generator
 from skunsup._core.base.reconstruction import rebuilt
@@ -18,23 +25,16 @@ from skunsup._core.parallel.threads import own_threads
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
-from skunsup._pca.fitting import Fit, Size, fit_rows, fit_summary
+from skunsup._pca.fitting import Fit, Results, fit_rows, fit_summary, results_of
 from skunsup._pca.missing import fit_incomplete
 from skunsup._pca.model import Model
-from skunsup._pca.postponing import Postponing
-from skunsup._pca.queries import (
-    LogLikelihoods,
-    Scores,
-    SquaredErrors,
-    add_up,
-    write,
-)
-from skunsup._pca.spectrum import Effort
+from skunsup._pca.queries import LogLikelihoods, Scores, SquaredErrors
+from skunsup._pca.spectrum import Budget, Seed
 from skunsup._pca.summary import Summary, absorb, root_of
 
 
 @public
-class DeflationPCA(Postponing, Estimator):
+class DeflationPCA(Estimator):
     """Principal component analysis, exact to the precision of the data.
 
     It takes dense and sparse tables, memory maps and Dask arrays, whole or in batches, and treats
@@ -63,7 +63,7 @@ class DeflationPCA(Postponing, Estimator):
         values, the least gain in log-likelihood for each observed entry. 0 asks for full precision.
     max_iter : int, default=5000
         The most passes over the data, for deflation and for missing values.
-    random_state : int, RandomState instance or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Seeds the start of deflation. It changes only the last digits, and the choice among
         components of equal variance.
     verbose : int or bool, default=False
@@ -132,10 +132,10 @@ class DeflationPCA(Postponing, Estimator):
         "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
-    _results = frozenset(
-        {"components_", "singular_values_", "explained_variance_", "explained_variance_ratio_"}
-        | {"noise_variance_", "n_components_", "rank_", "n_iter_"}
-    )
+    # Private state that most fits do not have.
+    _postponed: dict[str, Any] | None = None  # The arguments of `fit_summary`, after a batch.
+    _imputer: tuple[Any, ...] | None = None  # The arguments of `Model` after its mean.
+    _latest: tuple[Any, ...] = ()  # See `Summary`.
 
     def __init__(
         self,
@@ -147,7 +147,7 @@ class DeflationPCA(Postponing, Estimator):
         warm_start: bool = False,
         tol: float = 0.0,
         max_iter: int = MAX_ITER,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = False,
     ) -> None:
         self.n_components = n_components
@@ -179,14 +179,16 @@ class DeflationPCA(Postponing, Estimator):
         self._check_size(*rows.shape)
         with progress_bar(self.verbose, "PCA") as advance:
             if rows.value_range.has_missing:
-                fit = self._fit_incomplete(rows, advance)
+                fit, imputer = self._fit_incomplete(rows, advance)
             else:
                 options = {**self._options(), "start": self._start(), "scale": self.scale}
-                fit = fit_rows(rows, self.n_components, advance=advance, **options)
+                fit, imputer = fit_rows(rows, self.n_components, advance=advance, **options), None
         self._store_summary(Summary(fit.axes.columns, (), fit.dropped_squares), rows.dtype)
-        self._store_axes(fit)
+        self.__dict__.update(results_of(fit, rows.dtype)._asdict())
+        self._postponed, self._imputer = None, imputer
         return self
 
+    @fitting
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
         """Add a batch of rows, of any size.
 
@@ -204,8 +206,20 @@ class DeflationPCA(Postponing, Estimator):
         -------
         self : DeflationPCA
         """
-        draft = self._draft()
-        self._adopt(draft, postponed=draft._absorb(X))
+        summary = self._summary() if hasattr(self, "_parts") else None
+        rows = training_rows(self, X, reset=summary is None)
+        self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
+        dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.mean_)
+        with progress_bar(self.verbose, "PCA") as advance:
+            self._store_summary(absorb(summary, rows, self.scale), dtype)
+            advance()
+        seed = self.random_state
+        if not isinstance(seed, int):  # Threads that each compute the components must agree.
+            seed = random_generator(seed).randint(2**31 - 1)
+        for name in Results._fields:
+            self.__dict__.pop(name, None)
+        self._postponed = {**self._options(), "size": self.n_components, "rng": seed}
+        self._imputer = None
         return self
 
     @fitted
@@ -223,7 +237,7 @@ class DeflationPCA(Postponing, Estimator):
         """
         (rows, requirements), model = unchecked_rows(self, X, allow_nan=True), self._model()
         scores, k = Scores(model, rows, requirements, self.whiten), len(model.components)
-        return rows.cut_for_product(k).fill(scores, tail=(k,), dtype=rows.dtype)
+        return rows.in_large_blocks().fill(scores, tail=(k,), dtype=rows.dtype)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """The rows that have these scores, in the units of the fitted table.
@@ -239,12 +253,12 @@ class DeflationPCA(Postponing, Estimator):
         """
         require_fit(self)
         model = self._model()
-        axes = model.components * model.deviations(1)[:, None] if self.whiten else model.components
-        return rebuilt(self, X, axes, model.scale, model.mean)
+        scale = model.scale if model.is_scaled else None
+        return rebuilt(self, X, model.score_axes(self.whiten), scale, model.mean)
 
     @fitted
     def reconstruction_error(self, X: ArrayLike) -> NDArray:
-        """The squared distance from each row to `inverse_transform(transform(row))`.
+        """Each row's squared distance from the components, in the columns that they were fitted to.
 
         Parameters
         ----------
@@ -254,12 +268,11 @@ class DeflationPCA(Postponing, Estimator):
         Returns
         -------
         errors : ndarray or Dask array of shape (n_samples,)
-            In the units of X, even with `scale`.
+            The sums of `((X - inverse_transform(transform(X))) / scale_) ** 2`.
         """
         rows, model = query_rows(self, X, allow_nan=True), self._model()
         axes = model.components[: model.rank if self.whiten else None]
-        errors = SquaredErrors(model, axes, model.scale, rows, rows.dtype)
-        return rows.cut_for_product(2 * len(axes)).fill(write, errors, tail=(), dtype=rows.dtype)
+        return SquaredErrors(model, axes, rows).of_each(rows)
 
     @fitted
     def score_samples(self, X: ArrayLike) -> NDArray:
@@ -274,8 +287,8 @@ class DeflationPCA(Postponing, Estimator):
         -------
         log_likelihoods : ndarray or Dask array of shape (n_samples,)
         """
-        rows = query_rows(self, X, allow_nan=True).cut_for_product(2 * self.rank_)
-        return rows.fill(write, LogLikelihoods(self._model(), rows), tail=(), dtype=rows.dtype)
+        rows = query_rows(self, X, allow_nan=True)
+        return LogLikelihoods(self._model(), rows).of_each(rows)
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -292,8 +305,8 @@ class DeflationPCA(Postponing, Estimator):
         -------
         log_likelihood : float
         """
-        rows = query_rows(self, X, allow_nan=True).cut_for_product(2 * self.rank_)
-        return rows.sum(add_up, LogLikelihoods(self._model(), rows)) / rows.shape[0]
+        rows = query_rows(self, X, allow_nan=True)
+        return LogLikelihoods(self._model(), rows).total(rows) / rows.shape[0]
 
     @fitted
     def get_covariance(self) -> NDArray:
@@ -303,7 +316,7 @@ class DeflationPCA(Postponing, Estimator):
         -------
         covariance : ndarray of shape (n_features, n_features)
         """
-        return self._covariance_power(1)
+        return self._model().covariance_power(1)
 
     @fitted
     def get_precision(self) -> NDArray:
@@ -313,7 +326,17 @@ class DeflationPCA(Postponing, Estimator):
         -------
         precision : ndarray of shape (n_features, n_features)
         """
-        return self._covariance_power(-1)
+        return self._model().covariance_power(-1)
+
+    def __getattr__(self, name: str) -> Any:
+        """Python calls this for a missing attribute, as the components are after `partial_fit`."""
+        if name in Results._fields:
+            self._compute_postponed()
+        return super().__getattribute__(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._compute_postponed()
+        return super().__getstate__()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -341,58 +364,34 @@ class DeflationPCA(Postponing, Estimator):
         limits = {"tol": self.tol, "max_iter": self.max_iter}
         return {"solver": self.solver, "rng": self.random_state, **limits}
 
-    @fitting
-    def _absorb(self, X: ArrayLike) -> dict[str, Any]:
-        """Add the rows to the summary. Return the arguments for `_finish`."""
-        summary = self._summary() if hasattr(self, "_parts") else None
-        rows = training_rows(self, X, reset=summary is None)
-        self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
-        dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.mean_)
-        with progress_bar(self.verbose, "PCA") as advance:
-            self._store_summary(absorb(summary, rows, self.scale), dtype)
-            advance()
-        seed = self.random_state
-        if not isinstance(seed, int):
-            seed = random_generator(seed).randint(2**31 - 1)
-        return {**self._options(), "size": self.n_components, "rng": seed}
+    def _compute_postponed(self) -> None:
+        if postponed := self._postponed:
+            with own_threads():
+                results = results_of(fit_summary(self._summary(), **postponed), self.mean_.dtype)
+            for name, value in results._asdict().items():
+                self.__dict__.setdefault(name, value)  # What a user has assigned stays.
+            self._postponed = None
 
-    def _finish(self, size: Size = None, **options: Any) -> None:
-        with own_threads():
-            self._store_axes(fit_summary(self._summary(), size, **options))
-
-    def _fit_incomplete(self, rows: Rows, advance: Advance) -> Fit:
+    def _fit_incomplete(self, rows: Rows, advance: Advance) -> tuple[Fit, tuple[Any, ...] | None]:
         if rows.is_sparse:
             raise ValueError(
                 "Input X contains NaN and is sparse. Missing values need a dense table: convert it "
                 "with X.toarray(), or impute them."
             )
-        effort = Effort(self.tol, self.max_iter, self.random_state, advance)
+        budget = Budget(self.tol, self.max_iter, self.random_state, advance)
         size = self.n_components
-        count = max(size, 1) if isinstance(size, int) else min(rows.shape)
+        count = max(size, 1) if isinstance(size, int) else None
         names = getattr(self, "feature_names_in_", None)
-        summary = fit_incomplete(rows, count, self.scale, effort, names)
-        axes, dropped = fit_summary(summary, self.n_components, rng=effort.rng)
-        return Fit(axes._replace(n_iter=max(effort.n_iter, 1)), dropped)
+        summary, imputer = fit_incomplete(rows, count, self.scale, budget, names)
+        axes, dropped = fit_summary(summary, size, rng=budget.rng)
+        return Fit(axes._replace(n_iter=max(budget.n_iter, 1)), dropped), imputer
 
     def _store_summary(self, summary: Summary, dtype: np.dtype) -> None:
-        """One without parts leaves the components to stand for the rows."""
-        columns, self._parts, self._dropped_squares = summary
+        """One without rows leaves the components to stand for them."""
+        columns, self._parts, self._dropped_squares, self._latest = summary
         self.mean_, self.scale_ = columns.mean.astype(dtype), columns.scale.astype(dtype)
         self.n_samples_ = self.n_samples_seen_ = columns.n_rows
         self._columns = {field.name: getattr(columns, field.name) for field in fields(columns)}
-
-    def _store_axes(self, fit: Fit) -> None:
-        axes, columns, dtype = fit.axes, fit.axes.columns, self.mean_.dtype
-        (self.n_components_, n_features), self.rank_ = axes.components.shape, axes.rank
-        squares, freedom = axes.singular_values**2, max(columns.n_rows - 1, 1)
-        self.components_ = axes.components.astype(dtype, order="C")
-        wide_enough = _holding(squares[: self.rank_] / freedom, dtype)
-        self.singular_values_ = axes.singular_values.astype(wide_enough)
-        self.explained_variance_ = (squares / freedom).astype(wide_enough)
-        self.explained_variance_ratio_ = (squares / (columns.total_squares or 1)).astype(dtype)
-        n_dropped = n_features - self.n_components_
-        self.noise_variance_ = fit.dropped_squares / (freedom * n_dropped) if n_dropped else 0.0
-        self.n_iter_ = axes.n_iter
 
     def _axes(self) -> Axes:
         """The fitted components that stand above rounding error."""
@@ -407,27 +406,14 @@ class DeflationPCA(Postponing, Estimator):
         return self._axes() if fits else None
 
     def _summary(self) -> Summary:
-        parts = self._parts or (root_of(self._axes()),)
-        return Summary(Columns(**self._columns), parts, self._dropped_squares)
+        parts = self._parts if self._parts or self._latest else (root_of(self._axes()),)
+        return Summary(Columns(**self._columns), parts, self._dropped_squares, self._latest)
 
     def _model(self) -> Model:
-        width = (self.n_features_in_,)
-        shapes = self.components_.shape[1:], self.mean_.shape, self.scale_.shape
-        if shapes != (width,) * 3:
-            raise ValueError(
-                f"components_, mean_ and scale_ must have {width[0]} columns, as the fitted table "
-                "had. Fit the estimator again."
-            )
-        variances = self.explained_variance_[: min(self.rank_, len(self.components_))]
-        return Model(self.mean_, self.scale_, self.components_, variances, self.noise_variance_)
-
-    def _covariance_power(self, exponent: int) -> NDArray:
-        matrix = self._model().covariance_power(exponent)
-        return matrix.astype(_holding(matrix.diagonal(), self.components_.dtype), copy=False)
-
-
-def _holding(variances: NDArray, dtype: np.dtype) -> np.dtype:
-    """The type of the data, unless its squares are too large or too small for it."""
-    if dtype == np.float32 and not ((variances > 1e-37) & (variances < 1e38)).all():
-        return np.dtype(np.float64)
-    return dtype
+        width = self.n_features_in_
+        mean, scale = (fitted_array(self, name, (width,)) for name in ("mean_", "scale_"))
+        count = None if len(self.components_) else 0
+        components = fitted_array(self, "components_", (count, width))
+        variances = self.explained_variance_[: min(self.rank_, len(components))]
+        imputer = Model(mean, *self._imputer) if self._imputer else None
+        return Model(mean, scale, components, variances, self.noise_variance_, imputer)

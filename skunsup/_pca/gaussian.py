@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 FLOOR = 1e-10  # The variance of a direction that has none, as a share of the largest.
+COMPLETION_CALLS = 50  # About how many steps in Python `complete` takes, for the planner.
 _GROUP_ENTRIES = 2**18
 
 
@@ -52,6 +53,7 @@ def complete(rows: NDArray, gaussian: Gaussian, probes: NDArray | None = None) -
 
     The precision matrix is (I - U U.T) / noise. Its block for a row's missing entries is the
     inverse of their covariance, and is inverted as it is or by Woodbury's identity, if smaller.
+    With m for missing and o for observed, E[x_m] = inv(I - U_m U_m.T) U_m U_o.T x_o.
     """
     axes, variances, noise = gaussian
     n_axes, n_features = axes.shape
@@ -59,22 +61,24 @@ def complete(rows: NDArray, gaussian: Gaussian, probes: NDArray | None = None) -
     U = np.ascontiguousarray(axes.T * np.sqrt(1 - noise / variances))
     missing = np.isnan(rows)
     rows = np.where(missing, 0.0, rows)
-    pulls = rows @ U
+    observed_scores = rows @ U
 
     log_volumes, variance, covariance_times = np.zeros(len(rows)), 0.0, np.zeros(probes.shape)
     for group, holes in _groups(missing, n_axes + probes.shape[1]):
         n_holes, part = holes.shape[1], U[holes]
-        turned, direct = part.swapaxes(1, 2), n_holes <= n_axes
-        small = np.eye(min(n_holes, n_axes)) - (part @ turned if direct else turned @ part)
-        inverse = np.linalg.inv(small)
-        gain = inverse @ part if direct else part @ inverse
-        rows[group[:, None], holes] = (gain @ pulls[group, :, None])[..., 0]
-        log_volumes[group] = n_holes * np.log(2 * np.pi * noise) - np.linalg.slogdet(small)[1]
+        transposed, is_small = part.swapaxes(1, 2), n_holes <= n_axes
+        matrix = np.eye(min(n_holes, n_axes)) - (
+            part @ transposed if is_small else transposed @ part
+        )
+        inverse = np.linalg.inv(matrix)
+        gain = inverse @ part if is_small else part @ inverse
+        rows[group[:, None], holes] = (gain @ observed_scores[group, :, None])[..., 0]
+        log_volumes[group] = n_holes * np.log(2 * np.pi * noise) - np.linalg.slogdet(matrix)[1]
         if probes.size:
             n_beyond = max(n_holes - n_axes, 0)  # Directions that have only the noise.
             variance += noise * (np.einsum("ijj", inverse).sum() + len(group) * n_beyond)
             probed = probes[holes]
-            probed = inverse @ probed if direct else probed + gain @ (turned @ probed)
+            probed = inverse @ probed if is_small else probed + gain @ (transposed @ probed)
             covariance_times += noise * _add_by_column(probed, holes, n_features)
 
     scores = rows @ axes.T

@@ -4,22 +4,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.base.progress import silent
-from skunsup._core.parallel.threads import parallel_map
+from skunsup._core.linalg.matmul import product
 from skunsup._pca.deflation import deflate
-from skunsup._pca.leaks import without_leaks
 from skunsup._pca.operators import Table
-from skunsup._pca.orthogonal import pieces
+from skunsup._pca.rounding import n_leading, resolved, rounding_errors
 from skunsup._pca.scatter import Gram
-from skunsup._pca.spectrum import (
-    Effort,
-    Goal,
-    Pairs,
-    all_pairs,
-    leading_pairs,
-    n_leading,
-    resolved,
-    rounding_errors,
-)
+from skunsup._pca.spectrum import Budget, Goal, Pairs, all_pairs, leading_pairs
+from skunsup._pca.spurious import without_spurious
 
 _N_PROBES = 16  # They understate a sum of squares tenfold about twice in a million times.
 
@@ -29,73 +20,77 @@ def suits_lanczos(size: int, count: int) -> bool:
     return size > 500 + 20 * count
 
 
-def decompose_gram(gram: Gram, table: Table, goal: Goal, effort: Effort) -> Pairs:
+def decompose_gram(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pairs:
     """The leading eigenpairs of the table's Gram matrix."""
-    effort.count_pass()
-    stored_effort = Effort(effort.tol, table.size, effort.random_state, silent)
-    few = suits_lanczos(table.size, goal.count)
-    if few:
-        pairs = deflate(_Stored(gram.whole(), table.floor), goal, stored_effort)
+    budget.count_pass()
+    stored_budget = Budget(budget.tol, table.size, budget.random_state, silent)
+    by_lanczos = suits_lanczos(table.size, goal.count)
+    if by_lanczos:
+        pairs = deflate(_Stored(gram.whole(), table.floor), goal, stored_budget)
     else:
         pairs = leading_pairs(gram.upper, goal)
-    clear = _n_clear(pairs, gram, table.floor, effort.tol)
-    if clear == len(pairs.values) and not stored_effort.ran_out:
-        effort.eps = None if few else float(np.finfo(gram.dtype).eps)
+    n_accurate = _n_accurate(pairs, gram, table.floor, budget.tol)
+    if n_accurate == len(pairs.values) and not stored_budget.ran_out:
+        budget.eps = None if by_lanczos else float(np.finfo(gram.dtype).eps)
         return pairs
-    if not stored_effort.ran_out and _spans_table(pairs, clear, gram, table, effort):
-        pairs.values[clear:] = 0
+    if not stored_budget.ran_out and _spans_table(pairs, n_accurate, gram, table, budget):
+        pairs.values[n_accurate:] = 0
         return pairs
-    if few:
-        return without_leaks(deflate(table, goal, effort), table, effort)
-    if gram.dtype == np.float32 and 4 * clear < 3 * table.size:  # Cheaper than to refine so many.
-        return decompose_gram(table.gram(np.float64), table, goal, effort)
+    if by_lanczos:
+        return without_spurious(deflate(table, goal, budget), table, budget)
+    # To start again in float64 is cheaper than to refine more than a quarter.
+    if gram.dtype == np.float32 and 4 * n_accurate < 3 * table.size:
+        return decompose_gram(table.gram(np.float64), table, goal, budget)
     if len(pairs.values) < table.size:
         pairs = all_pairs(gram.upper)
-    return _refine(pairs, clear, table, goal, effort)
+    return _refine(pairs, n_accurate, table, goal, budget)
 
 
-def _n_clear(pairs: Pairs, gram: Gram, floor: float, tol: float) -> int:
+def _n_accurate(pairs: Pairs, gram: Gram, floor: float, tol: float) -> int:
     """How many leading values are accurate: all, if the others are surely below the floor."""
     errors = rounding_errors(pairs.values, pairs.vectors**2 @ gram.sizes, gram.dtype)
-    clear = n_leading(resolved(pairs.values, errors, tol))
-    rest_is_null = (np.abs(pairs.values[clear:]) + errors[clear:] <= floor).all()
-    return len(errors) if rest_is_null else clear
+    n_accurate = n_leading(resolved(pairs.values, errors, tol))
+    rest_is_null = (np.abs(pairs.values[n_accurate:]) + errors[n_accurate:] <= floor).all()
+    return len(errors) if rest_is_null else n_accurate
 
 
-def _spans_table(pairs: Pairs, clear: int, gram: Gram, table: Table, effort: Effort) -> bool:
-    """Whether nothing lies outside the clear pairs. A few random directions tell that for all."""
+def _spans_table(pairs: Pairs, n_accurate: int, gram: Gram, table: Table, budget: Budget) -> bool:
+    """Whether nothing lies outside the accurate pairs, as a few random directions tell."""
     noise = table.size * float(np.finfo(gram.dtype).eps) * pairs.values[0]
-    if table.size - clear < 2 * _N_PROBES or pairs.values[clear] > noise:
+    if table.size - n_accurate < 2 * _N_PROBES or pairs.values[n_accurate] > noise:
         return False
-    large = pairs.first(clear)
+    large = pairs.first(n_accurate)
     probes = np.random.default_rng(0).standard_normal((table.size, _N_PROBES))
     back, square = table.products(probes - large.vectors.T @ (large.vectors @ probes))
-    effort.count_pass()
-    # Each is about the sum of all the other values, once the lean towards the large is taken out.
+    budget.count_pass()
+    # Each is about the sum of all the other values, once the large pairs' share is taken out.
     sums = square.diagonal() - (1 / large.values) @ (large.vectors @ back) ** 2
     return bool(np.abs(sums).mean() <= table.floor)
 
 
-def _refine(pairs: Pairs, clear: int, table: Table, goal: Goal, effort: Effort) -> Pairs:
-    """Squaring has drowned the small values. Each pass without the large ones recovers more."""
-    (values, vectors), was_stuck = pairs, False
-    while clear < goal.size(values[:clear]):
-        large, small = vectors[:clear], vectors[clear:]
-        back, square = table.products(small.T)
-        effort.count_pass()
+def _refine(pairs: Pairs, n_accurate: int, table: Table, goal: Goal, budget: Budget) -> Pairs:
+    """Squaring has lost the small values. Each pass without the large ones recovers more.
 
-        # The small vectors lean a little towards the large: take the Schur complement.
-        coupling = large @ back
-        # A greater lean is towards an axis of mere rounding errors, and would cost orthogonality.
-        is_slight = np.abs(coupling) < effort.tol**0.5 * values[:clear, None]
-        lean = np.divide(coupling, values[:clear, None], np.zeros_like(coupling), where=is_slight)
-        gram = Gram(square - coupling.T @ lean, square.diagonal(), square.dtype)
-        rest = all_pairs(gram.upper)
-        large[:], small[:] = large + lean @ small, rest.vectors @ (small - lean.T @ large)
-        values[clear:] = rest.values
-        # If the complement has cancelled, the vectors lean less now, and a second pass is sharper.
-        gained = _n_clear(rest, gram, table.floor, effort.tol) or int(was_stuck)
-        clear, was_stuck = clear + gained, not gained
+    Rounding has mixed the large vectors L into the small ones S. So S is rotated by the
+    eigenvectors of the Schur complement S G S.T - C.T inv(L G L.T) C, where C = L G S.T.
+    """
+    (values, vectors), was_stuck = pairs, False
+    while n_accurate < goal.size(values[:n_accurate]):
+        large, small = vectors[:n_accurate], vectors[n_accurate:]
+        back, square = table.products(small.T)
+        budget.count_pass()
+
+        coupling, large_values = large @ back, values[:n_accurate, None]
+        # A greater angle is to an axis of mere rounding errors, and would cost orthogonality.
+        is_slight = np.abs(coupling) < budget.tol**0.5 * large_values
+        angles = np.divide(coupling, large_values, np.zeros_like(coupling), where=is_slight)
+        schur = Gram(square - coupling.T @ angles, square.diagonal(), square.dtype)
+        rest = all_pairs(schur.upper)
+        large[:], small[:] = large + angles @ small, rest.vectors @ (small - angles.T @ large)
+        values[n_accurate:] = rest.values
+        # If the complement has cancelled, the angles are smaller now, and a second pass is sharper.
+        gained = _n_accurate(rest, schur, table.floor, budget.tol) or int(was_stuck)
+        n_accurate, was_stuck = n_accurate + gained, not gained
     order = np.argsort(-values, kind="stable")
     order = order[: goal.size(values[order])]
     return Pairs(values[order], vectors[order])
@@ -109,5 +104,4 @@ class _Stored:
         self.size, self.dtype, self.work = len(matrix), matrix.dtype, 4.0 * matrix.size
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
-        cuts = pieces(self.size, self.size)
-        return np.concatenate(parallel_map(lambda cut: self.matrix[cut] @ vectors, cuts))
+        return product(self.matrix, vectors)

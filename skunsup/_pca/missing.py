@@ -1,135 +1,124 @@
-"""Probabilistic PCA of a table with missing entries, by expectation maximisation."""
+"""PCA with missing entries: choose a probabilistic model, and summarise what it expects."""
 
-import warnings
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
 
+from skunsup._core.data.memory import check_room
 from skunsup._core.data.moments import block_moments
 from skunsup._core.data.rows import Rows
 from skunsup._pca.columns import describe
-from skunsup._pca.driver import principal_axes
-from skunsup._pca.gaussian import FLOOR, Gaussian, complete
-from skunsup._pca.operators import standardised
-from skunsup._pca.orthogonal import orthonormalise
-from skunsup._pca.spectrum import Effort, all_pairs
+from skunsup._pca.dimension import most_probable_dimension
+from skunsup._pca.em import Estimate, expected_covariance, maximise
+from skunsup._pca.gaussian import FLOOR, complete
+from skunsup._pca.kernels import standardised
+from skunsup._pca.spectrum import Budget, all_pairs
 from skunsup._pca.summary import Summary
 
-_LEAST_GAIN = 1e-8  # In log-likelihood, for each observed entry.
-_COOLING = 0.7  # Spare components shrink in step with the noise, and freeze if it falls too fast.
+Imputer = tuple[NDArray, NDArray, NDArray, float]  # The arguments of `Model` after its mean.
+
+_VALUES_PER_LOADING = 4  # With fewer observed values in a column, spare components fit its noise.
 
 
-def fit_incomplete(rows: Rows, count: int, scale: bool, effort: Effort, names: Any) -> Summary:
-    """The summary that the most likely model with so many components expects of the whole table."""
-    (n_rows, n_features), observed = rows.shape, rows.sum(block_moments)
+class _Expected(NamedTuple):
+    """What a model expects of the whole table, in its own units."""
+
+    estimate: Estimate
+    root: NDArray  # Of the Gram matrix.
+    rest: NDArray  # Each column's squares outside the root.
+
+
+def fit_incomplete(
+    rows: Rows, count: int | None, scale: bool, budget: Budget, names: NDArray | None
+) -> tuple[Summary, Imputer | None]:
+    """The summary that the most likely model with `count` components expects of the whole table.
+
+    If the data cannot support that model, or `count` is None, the model has the components that
+    stand above its noise. It is then returned too, as it estimates entries better than the summary.
+    """
+    (n_rows, n_features), observed = rows.shape, rows.in_large_blocks().sum(block_moments)
     if not observed.count.all():
         j = int(observed.count.argmin())
         raise ValueError(f"Column {j if names is None else names[j]!r} of X is all NaN. Drop it.")
     columns = describe(observed, n_rows, float(np.finfo(rows.dtype).eps), scale)
     varies = np.flatnonzero(observed.squares)
     if not len(varies):
-        return Summary(columns, (np.zeros((1, n_features)),))
+        return Summary(columns, (np.zeros((1, n_features)),)), None
 
-    counts, divisors = observed.count[varies], columns.scale[varies]
-    spreads = np.sqrt(observed.squares[varies] / counts)
-    # Where the largest columns drown the smallest, any covariance matrix is allowed instead.
-    for size, units in (count, divisors * (spreads / divisors).max()), (len(varies), spreads):
-        # With as many components as a column has values, any completion would fit them exactly.
-        too_many = min(size, len(varies)) >= counts.mean() - 1
-        size = max(min(count, int(counts.mean()) // 2), 1) if too_many else size
-        if size >= len(varies) - 1:  # Such a model is the same in all units, so it takes the best.
-            size, units = len(varies), spreads
+    n_observed, divisors = observed.count[varies].mean(), columns.scale[varies]
+    spreads = np.sqrt(observed.squares[varies] / observed.count[varies])
+    if count and (count >= len(varies) - 1 or count > max(n_observed / _VALUES_PER_LOADING, 1)):
+        count = None
+    # One noise level in the table's units cannot suit columns far apart. Then each is standardised.
+    for size, units in (count, divisors * (spreads / divisors).max()), (None, spreads):
         frame = varies, observed.mean[varies], units
         table = rows.derive(_standardised, *frame, width=len(varies), dtype=np.float64)
-        mean, gaussian = _maximise(table, size, counts.sum(), effort)
-        floor = FLOOR * gaussian.variances[0]
-        if gaussian.noise > floor or (spreads / units).min() ** 2 > 100 * floor:
+        least = (spreads / units).min() ** 2
+        expected = _with_size(table, size, n_observed, least, budget)
+        if expected:
             break
+    assert expected
 
-    if too_many:
-        completed = complete(table.take(np.arange(n_rows)).whole() - mean, gaussian).rows
-        part, rest = completed - completed.mean(axis=0), np.zeros(len(varies))
-    else:
-        part, rest = _expected_squares(gaussian, n_rows)
-    root, mean_shift, dropped = np.zeros((len(part), n_features)), *np.zeros((2, n_features))
-    root[:, varies], mean_shift[varies], dropped[varies] = (
-        part * units,
-        mean * units,
-        rest * units**2,
-    )
-    squares = (root**2).sum(axis=0) + dropped
-    columns = replace(columns, mean=observed.mean + mean_shift, squares=squares)
-    return Summary(columns, (root,), float((dropped / columns.scale**2).sum()))
+    def in_all_columns(values: NDArray) -> NDArray:
+        out = np.zeros((*values.shape[:-1], n_features))
+        out[..., varies] = values
+        return out
+
+    (mean, gaussian), root = expected.estimate, in_all_columns(expected.root * units)
+    dropped = in_all_columns(expected.rest * units**2)
+    mean, squares = observed.mean + in_all_columns(mean * units), (root**2).sum(axis=0) + dropped
+    columns = replace(columns, mean=mean, squares=squares)
+    summary = Summary(columns, (root,), float((dropped / columns.scale**2).sum()))
+    divisors = in_all_columns(units) + (observed.squares == 0) * units.max()
+    imputer = divisors, in_all_columns(gaussian.axes), gaussian.variances, gaussian.noise
+    return summary, None if size else imputer
 
 
-def _expected_squares(gaussian: Gaussian, n_rows: int) -> tuple[NDArray, NDArray]:
-    """A root of the Gram matrix along the axes, and each column's squares outside them."""
-    axes, variances, noise = gaussian
+def _with_size(
+    table: Rows, size: int | None, n_observed: float, least: float, budget: Budget
+) -> _Expected | None:
+    """None if the model's noise hides a column, where the `least` of their variances is given."""
+    if not size and least < 100 * FLOOR:
+        return None
+    estimate = maximise(table, size, n_observed, budget)
+    _, variances, noise = estimate.gaussian
+    if not size:
+        return _all_components(table, estimate, n_observed, budget) if noise < 2 * least else None
+    floor = FLOOR * variances[0]
+    return _along_axes(estimate, table.shape[0]) if noise > floor or least > 100 * floor else None
+
+
+def _along_axes(estimate: Estimate, n_rows: int) -> _Expected:
+    axes, variances, noise = estimate.gaussian
     floor = 1.001 * FLOOR * variances[0]  # What lies on it has no variance of its own.
     root = np.sqrt(n_rows * variances * (variances > floor))[:, None] * axes
-    has_noise = noise > floor and len(axes) < axes.shape[1]
-    return root, n_rows * noise * has_noise * np.maximum(1 - (axes**2).sum(axis=0), 0)
+    outside = np.maximum(1 - (axes**2).sum(axis=0), 0)
+    return _Expected(estimate, root, n_rows * noise * (noise > floor) * outside)
 
 
-def _maximise(table: Rows, count: int, n_observed: int, effort: Effort) -> tuple[NDArray, Gaussian]:
-    """Each step takes the expected covariance of the whole table, and then its leading axes.
-
-    It seeks them among the present axes, their residuals and the axes before, as LOBPCG does.
-    """
-    (n_rows, n_features), table = table.shape, table.held()
-    start = principal_axes(table.derive(np.nan_to_num), count, rng=effort.rng, tol=1e-6)
-    mean, variances = np.zeros(n_features), start.singular_values**2 / n_rows
-    gaussian = _most_likely(start.components, variances, start.columns.total_squares / n_rows, 0.0)
-    basis = _search_space(gaussian.axes.T)
-    likelihood = -np.inf
-    for _ in range(effort.max_iter):
-        reached, sums, squares, product = table.sum(_expect, mean, gaussian, basis)
-        effort.count_pass()
-        shift = sums / n_rows
-        product = product / n_rows - np.outer(shift, shift @ basis)
-        variances, rotation = all_pairs(basis.T @ product).first(count)
-        axes = rotation @ basis.T
-        before = [gaussian.axes.T] if basis.shape[1] > count else []  # At first they are the same.
-        basis = _search_space(axes.T, product @ rotation.T - axes.T * variances, *before)
-        mean = mean + shift
-        gaussian = _most_likely(axes, variances, squares / n_rows - shift @ shift, gaussian.noise)
-        if reached - likelihood <= max(effort.tol, _LEAST_GAIN) * n_observed:
-            break
-        likelihood = reached
-    else:
-        warnings.warn(
-            f"The estimates of the missing values have not converged in max_iter={effort.max_iter} "
-            "passes. Raise max_iter or tol, or lower n_components.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    return mean, gaussian
-
-
-def _most_likely(axes: NDArray, variances: NDArray, total: float, last_noise: float) -> Gaussian:
-    n_dropped = axes.shape[1] - len(axes)
-    noise = (total - variances.sum()) / n_dropped if n_dropped else variances[-1]
-    return Gaussian(axes, variances, max(noise, _COOLING * last_noise)).floored()
-
-
-def _search_space(*blocks: NDArray) -> NDArray:
-    n_features, count = blocks[0].shape
-    if n_features <= max(3 * count, 24):
-        return np.eye(n_features)
-    return orthonormalise(np.hstack(blocks))
+def _all_components(
+    table: Rows, estimate: Estimate, n_observed: float, budget: Budget
+) -> _Expected:
+    """From the expected covariance, or for a wide table from its completed rows."""
+    (n_rows, n_features), nothing = table.shape, np.zeros(table.shape[1])
+    job, remedy = f"PCA of {n_features:,} columns with missing values", "Ask for few components."
+    check_room(48 * min(table.shape) * n_features, job, remedy)
+    if n_observed <= n_features and n_rows <= 2 * n_features:
+        centred = table.take(np.arange(n_rows)).whole() - estimate.mean
+        completed = complete(centred, estimate.gaussian).rows
+        return _Expected(estimate, completed - completed.mean(axis=0), nothing)
+    variances, axes = all_pairs(expected_covariance(table, estimate, budget))
+    # EM sees only the largest variances. The smallest show whether some columns depend on others.
+    floored = np.maximum(variances, FLOOR * variances[0])
+    size = most_probable_dimension(np.sqrt(floored), n_features, int(n_observed) + 1)
+    if size > 2 * len(estimate.gaussian.axes) and n_observed > n_features:
+        estimate = maximise(table, size, n_observed, budget)
+        variances, axes = all_pairs(expected_covariance(table, estimate, budget))
+    variances[variances < 1.001 * FLOOR * variances[0]] = 0
+    return _Expected(estimate, np.sqrt(n_rows * variances)[:, None] * axes, nothing)
 
 
 def _standardised(block: NDArray, varies: NDArray, mean: NDArray, units: NDArray) -> NDArray:
     return standardised(block[:, varies], mean, 1 / units, np.float64)
-
-
-def _expect(
-    block: NDArray, mean: NDArray, gaussian: Gaussian, basis: NDArray
-) -> tuple[float, NDArray, float, NDArray]:
-    """The log-likelihood, and the expected sums, total squares and Gram matrix times the basis."""
-    rows, log_density, variance, covariance_times = complete(block - mean, gaussian, basis)
-    product = rows.T @ (rows @ basis) + covariance_times
-    return log_density.sum(), rows.sum(axis=0), np.vdot(rows, rows) + variance, product

@@ -6,20 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
+from skunsup._core.data.memory import check_room
+from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._pca.gaussian import FLOOR, Completion, Gaussian, complete
-from skunsup._pca.operators import standardised
-from skunsup._pca.orthogonal import orthonormalise
+from skunsup._pca.kernels import standardised
 
 
 class Model:
     """`variances` are those of the leading components that stand above rounding error.
 
-    Its Gaussian is for rows (x - mean) * weights, whose largest variance is 1.
+    Its Gaussian is for rows (x - mean) * weights, whose largest variance is 1. An `imputer` is a
+    smaller model with the same mean, which estimates missing entries in this one's place.
     """
 
     def __init__(
-        self, mean: NDArray, scale: NDArray, components: NDArray, variances: NDArray, noise: float
+        self,
+        mean: NDArray,
+        scale: NDArray,
+        components: NDArray,
+        variances: NDArray,
+        noise: float,
+        imputer: "Model | None" = None,
     ) -> None:
+        self.imputer = imputer
         self.mean, self.scale = read_only(mean, float), read_only(scale, float)
         self.given_mean, self.is_scaled = mean, bool(np.count_nonzero(scale != 1))
         self.components, self.rank = components, len(variances)
@@ -45,8 +54,20 @@ class Model:
 
     def covariance_power(self, exponent: int) -> NDArray:
         """The covariance matrix for 1, and its inverse for -1, in the units of the table."""
+        job = f"A matrix of {len(self.mean):,} by {len(self.mean):,}"
+        check_room(16 * len(self.mean) ** 2, job, "Use components_ and explained_variance_.")
         factors = self.weights**-exponent
-        return self.gaussian.power(exponent) * factors * factors[:, None]
+        matrix = self.gaussian.power(exponent) * factors * factors[:, None]
+        return matrix.astype(wide_enough(matrix.diagonal(), self.components.dtype), copy=False)
+
+    def score_axes(self, whiten: bool) -> NDArray:
+        """The scaled rows whose scores are those of the identity matrix."""
+        return self.components * self.deviations(1)[:, None] if whiten else self.components
+
+    def filled(self, rows: NDArray) -> NDArray:
+        """(rows - mean) * weights, with each missing entry's expected value."""
+        model = self.imputer or self
+        return model.complete(rows).rows * (self.weights / model.weights)
 
     def complete(self, rows: NDArray) -> Completion:
         gaussian, units = self._conditioner
@@ -71,3 +92,10 @@ class Model:
             _, values, axes = np.linalg.svd(np.sqrt(signal)[:, None] * axes / units, False)
             signal = values**2
         return Gaussian(axes, signal + noise, noise), units
+
+
+def wide_enough(variances: NDArray, dtype: np.dtype) -> np.dtype:
+    """The type of the data, unless its squares are too large or too small for it."""
+    if dtype == np.float32 and not ((variances > 1e-37) & (variances < 1e38)).all():
+        return np.dtype(np.float64)
+    return dtype

@@ -4,23 +4,28 @@
 A @ A.T, which has the same eigenvalues and is smaller where columns outnumber rows.
 """
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy import sparse
-from scipy.linalg import blas
 
-from skunsup._core.data.blocks import Block, Csr, as_table, read_only
+from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table
 from skunsup._core.data.moments import Moments
-from skunsup._core.data.rows import LocalRows, Rows, even_share
-from skunsup._core.linalg.products import add_transposed_product, multiply, pack, padded_zeros
-from skunsup._core.parallel.threads import parallel_map, parallel_sum
-from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._pca.kernels import add_sparse_product, standardise
-from skunsup._pca.scatter import Gram, in_large_blocks, n_stored, scatter, sparse_gram
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.linalg.gram import transposed_product
+from skunsup._core.linalg.matmul import product
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges, sum_over_ranges
+from skunsup._pca.kernels import standardised
+from skunsup._pca.scatter import Gram, n_stored, scatter, sparse_gram
 
-_CACHED_ROWS = 384  # Still in the cache when the second product reads them.
+Result = TypeVar("Result")
+
+# With fewer entries in a column, a transposed copy is smaller than the threads' partial sums.
+_SHORT_COLUMN = 256
+_CACHED_ENTRIES = 2**18
 
 
 def product_work(rows: Rows) -> float:
@@ -28,82 +33,95 @@ def product_work(rows: Rows) -> float:
     return n_stored(rows) * (30 if rows.is_sparse else 0.7 * rows.dtype.itemsize)
 
 
-def standardised(block: NDArray, mean: NDArray, weights: NDArray, dtype: DTypeLike) -> NDArray:
-    out = np.empty(block.shape, dtype)
-    standardise(read_only(block), read_only(mean, float), read_only(weights, float), out)
-    return read_only(out)
+class SparseCopies(NamedTuple):
+    """A = by_rows - mean, and `by_columns` is the transpose of `by_rows`."""
+
+    by_rows: Csr
+    by_columns: Csr
+    mean: NDArray
 
 
 class Tall:
     """A = (rows - mean) * weights."""
 
     def __init__(self, rows: Rows, moments: Moments, weights: NDArray, floor: float) -> None:
-        self.rows, self.mean, self.weights, self._moments = rows, moments.mean, weights, moments
+        self.rows, self.mean, self.weights = rows, moments.mean, weights
         self.size, self.floor, self.work = rows.shape[1], floor, product_work(rows)
         self.dtype = np.dtype(np.float64) if rows.is_sparse else rows.dtype
-        self.is_sparse = rows.is_sparse
+        self.is_sparse, self.moments = rows.is_sparse, moments
+
+    @property
+    def column_lengths(self) -> NDArray:
+        return np.sqrt(self.moments.squares) * self.weights
 
     def gram(self, dtype: DTypeLike) -> Gram:
         return scatter(self.rows, bool(self.mean.any()), dtype)[1].weighted(self.weights)
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         """A.T @ A @ vectors."""
-        count = vectors.shape[1]
+        rows, count = self.rows, vectors.shape[1]
+        if rows.is_sparse and rows.in_memory and rows.n_entries < _SHORT_COLUMN * self.size:
+            by_rows, by_columns, mean = self.sparse_copies
+            return product(by_columns, product(by_rows, vectors, offset=-(mean @ vectors)))
         if self._centres_blocks:
-            panels = pack(vectors, dtype)
-            return self._blocks.sum(_centred_times, self.mean, self.weights, panels)[:-1, :count]
-        weighted = aligned_zeros((self.size, count + -count % 8), np.float64)
-        np.einsum("ij,i->ij", vectors, self.weights, out=weighted[:, :count])
-        if self.is_sparse:
-            product = self._blocks.sum(_sparse_times, weighted, self.mean @ weighted)
-        else:
-            product = self._blocks.sum(_dense_times, pack(weighted, dtype), self.mean @ weighted)
-        # product -= outer(mean, sums of the scores), in place.
-        blas.dger(-1.0, product[-1], self.mean, a=product[:-1].T, overwrite_a=True)
-        return np.einsum("ij,i->ij", product[:-1, :count], self.weights)
+            blocks = self._planned(count)
+            return blocks.sum(_centred_times, self.mean, self.weights, vectors.astype(dtype))
+        weighted = vectors * self.weights[:, None]
+        back, sums = self._blocks.sum(_times, weighted.astype(dtype), -(self.mean @ weighted))
+        return (back - np.outer(self.mean, sums)) * self.weights[:, None]
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
         """A.T @ Y and Y.T @ Y in float64, for Y = A @ vectors."""
-        rows = self.rows
-        if rows.is_sparse:
-            rows = rows.recut(max(self.size, 2**20 // vectors.shape[1]))
-        return rows.sum(_products, self.mean, self.weights, vectors)
+        return self._planned(vectors.shape[1]).sum(_products, self.mean, self.weights, vectors)
+
+    def residual_squares(self, onto: NDArray, back: NDArray) -> NDArray:
+        """Each column's sum of squares in A - A @ onto @ back."""
+        blocks = self.rows.planned(2 * MULTIPLY_ADD * onto.size, row_entries=2 * self.size)
+        return blocks.sum(_residual_squares, self.mean, self.weights, onto, back)
+
+    @cached_property
+    def sparse_copies(self) -> SparseCopies:
+        assert isinstance(self.rows, LocalRows)
+        table = as_table(self.rows.whole()).tocsc()
+        counts = np.diff(table.indptr)
+        # Only a column without zeros can have a mean far above its spread. It is centred here.
+        removed = self.mean * (counts == table.shape[0])
+        if removed.any():
+            table.data = table.data - np.repeat(removed, counts)
+        table.data = table.data * np.repeat(self.weights, counts)
+        mean = (self.mean - removed) * self.weights
+        return SparseCopies(as_block(table.tocsr()), as_block(table.T), mean)
 
     @cached_property
     def _blocks(self) -> Rows:
-        return in_large_blocks(self.rows, self.size * (32 if self.is_sparse else 1024)).held()
+        return self.rows.in_large_blocks(row_entries=32).held()
 
     @cached_property
     def _centres_blocks(self) -> bool:
         """Whether centring and scaling the products instead would lose digits or their range."""
-        variances = self._moments.squares / self.rows.shape[0]
-        far = self.mean**2 > 16 * variances
-        extreme = np.abs(np.log10(self.weights[self.weights > 0])) > 15
-        return not self.is_sparse and bool(far.any() or extreme.any())
+        is_far = self.mean**2 > 16 * self.moments.squares / self.rows.shape[0]
+        is_extreme = np.abs(np.log10(self.weights[self.weights > 0])) > 15
+        return not self.is_sparse and bool(is_far.any() or is_extreme.any())
+
+    def _planned(self, count: int) -> Rows:
+        """For threads that each copy a block, and take two products of it with so many vectors."""
+        rows, n_results = self.rows, (self.size + count) * count
+        entry_cost = STREAMED if rows.is_sparse else MULTIPLY_ADD
+        row_cost = 2 * count * (entry_cost * rows.entries_per_row + MULTIPLY_ADD * count)
+        most = max(n_results, 4 * _CACHED_ENTRIES) // (count if rows.is_sparse else self.size)
+        overhead = 4 * PYTHON_CALL + STREAMED * n_results
+        return rows.recut(plan(rows.shape[0], row_cost, overhead=overhead, most=most).size)
 
 
-def _sparse_times(block: Csr, vectors: NDArray, offsets: NDArray) -> NDArray:
-    """block.T @ Y, and under it the sums of Y = block @ vectors - offsets."""
-    product = aligned_zeros((len(vectors) + 1, len(offsets)), np.float64)
-    add_sparse_product(block, read_only(vectors), read_only(offsets), product)
-    return product
+def _times(block: Block, vectors: NDArray, offset: NDArray) -> tuple[NDArray, NDArray]:
+    """block.T @ Y and the sums of Y = block @ vectors + offset."""
+    scores = product(block, vectors, offset=offset)
+    return transposed_product(block, scores), np.einsum("ij->j", scores, dtype=np.float64)
 
 
-def _dense_times(block: NDArray, panels: NDArray, offsets: NDArray) -> NDArray:
-    """Like `_sparse_times`, in the precision of the packed vectors."""
-    scores = padded_zeros(len(block), len(panels) * panels.shape[2], panels.dtype)
-    product = padded_zeros(block.shape[1] + 1, scores.shape[1], np.float64)
-    for start in range(0, len(block), _CACHED_ROWS):
-        rows, part = block[start : start + _CACHED_ROWS], scores[start : start + _CACHED_ROWS]
-        multiply(rows, panels, part)
-        part[:, : len(offsets)] -= offsets
-        add_transposed_product(rows, part, product)
-    np.einsum("ij->j", scores, dtype=np.float64, out=product[-1])
-    return product
-
-
-def _centred_times(block: NDArray, mean: NDArray, weights: NDArray, panels: NDArray) -> NDArray:
-    return _dense_times(standardised(block, mean, weights, panels.dtype), panels, np.empty(0))
+def _centred_times(block: NDArray, mean: NDArray, weights: NDArray, vectors: NDArray) -> NDArray:
+    table = standardised(block, mean, weights, vectors.dtype)
+    return transposed_product(table, product(table, vectors)).copy()
 
 
 def _products(
@@ -120,80 +138,88 @@ def _products(
     return back, scores.T @ scores
 
 
+def _residual_squares(
+    block: Block, mean: NDArray, weights: NDArray, onto: NDArray, back: NDArray
+) -> NDArray:
+    table = standardised(as_dense(block), mean, weights, np.float64)
+    residuals = (table @ onto) @ back
+    residuals -= table
+    return np.einsum("ij,ij->j", residuals, residuals)
+
+
 class Wide:
-    """A dense `Tall` in memory, transposed. BLAS works on slabs of its columns."""
+    """A dense `Tall` in memory, transposed. BLAS works on strips of its columns."""
 
     def __init__(self, tall: Tall, table: NDArray) -> None:
-        self.tall, self.table = tall, table
-        (self.size, n_features), self.floor = table.shape, tall.floor
-        self.dtype, self.work = np.dtype(np.float64), 4.0 * table.size
-        self.is_sparse = False
-        width = even_share(n_features, max(2**18 // self.size, 2 * self.size))
-        self._slabs = [slice(start, start + width) for start in range(0, n_features, width)]
+        self.tall, self.table, self.size, self.floor = tall, table, len(table), tall.floor
+        self.dtype, self.work, self.is_sparse = np.dtype(np.float64), 4.0 * table.size, False
 
     def gram(self, dtype: DTypeLike) -> Gram:
-        def of_slab(cut: slice) -> NDArray:
-            slab = self._slab(cut, dtype)
-            return (slab @ slab.T).astype(np.float64, copy=False)
+        def of_strip(strip: NDArray) -> NDArray:
+            return (strip @ strip.T).astype(np.float64, copy=False)
 
-        matrix = parallel_sum(of_slab, self._slabs)
+        matrix = sum_over_ranges(*self._by_strips(of_strip, self.size, dtype))
         return Gram(matrix, matrix.diagonal(), np.dtype(dtype))
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         return self.products(vectors)[0]
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
-        def of_slab(cut: slice) -> tuple[NDArray, NDArray]:
-            slab = self._slab(cut, np.float64)
-            scores = slab.T @ vectors
-            return slab @ scores, scores.T @ scores
+        def of_strip(strip: NDArray) -> tuple[NDArray, NDArray]:
+            scores = strip.T @ vectors
+            return strip @ scores, scores.T @ scores
 
-        return parallel_sum(of_slab, self._slabs)
+        return sum_over_ranges(*self._by_strips(of_strip, vectors.shape[1], np.float64))
 
     def loadings(self, vectors: NDArray) -> NDArray:
         """A.T @ vectors."""
         vectors = np.ascontiguousarray(vectors)
-        parts = parallel_map(lambda cut: self._slab(cut, np.float64).T @ vectors, self._slabs)
-        return np.concatenate(parts)
+        work = self._by_strips(lambda strip: strip.T @ vectors, vectors.shape[1], np.float64)
+        return np.concatenate(parallel_ranges(*work))
 
-    def _slab(self, cut: slice, dtype: DTypeLike) -> NDArray:
-        return standardised(self.table[:, cut], self.tall.mean[cut], self.tall.weights[cut], dtype)
+    def _by_strips(
+        self, function: Callable[[NDArray], Result], count: int, dtype: DTypeLike
+    ) -> tuple[Callable[[int, int], Result], int, int]:
+        """The arguments of `parallel_ranges`, for a product of each strip with `count` vectors."""
+        mean, weights, n_features = self.tall.mean, self.tall.weights, self.tall.size
+
+        def of_range(a: int, b: int) -> Result:
+            return function(standardised(self.table[:, a:b], mean[a:b], weights[a:b], dtype))
+
+        cost, overhead = self.size * (SCALAR + MULTIPLY_ADD * count), SCALAR * self.size * count
+        most = max(_CACHED_ENTRIES // self.size, 2 * self.size)
+        tasks = plan(n_features, cost, overhead=2 * PYTHON_CALL + overhead, most=most)
+        return of_range, n_features, tasks.size
 
 
 class SparseWide:
     """A sparse `Tall` in memory, transposed. To centre its columns is to centre the vectors."""
 
-    def __init__(self, tall: Tall, table: sparse.csr_array) -> None:
-        self.size, self.floor = table.shape[0], tall.floor
+    def __init__(self, tall: Tall) -> None:
+        self.size, self.floor, self.is_sparse = tall.rows.shape[0], tall.floor, True
         self.dtype, self.work, self._centres = tall.dtype, tall.work, bool(tall.mean.any())
-        self.is_sparse, transposed = True, sparse.csr_array(table.T)
-        counts = np.diff(transposed.indptr)
-        offsets = np.repeat(tall.mean * (counts == self.size), counts)  # Only these can be large.
-        transposed.data = (transposed.data - offsets) * np.repeat(tall.weights, counts)
-        no_mean = Moments(*np.zeros((3, self.size)))
-        self._uncentred = Tall(LocalRows(transposed), no_mean, np.ones(self.size), tall.floor)
+        self._by_rows, self._by_columns, _ = tall.sparse_copies
+        self._transposed = LocalRows(as_table(self._by_columns))
 
     def gram(self, dtype: DTypeLike) -> Gram:
-        gram = sparse_gram(self._uncentred.rows)
+        gram = sparse_gram(self._transposed)
         return gram._replace(upper=self._centred(self._centred(gram.whole()).T))
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
-        return self._centred(self._uncentred.times(self._centred(vectors), dtype))
+        return self._centred(product(self._by_rows, self.loadings(vectors)))
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
-        back, square = self._uncentred.products(self._centred(vectors))
+        no_mean = Moments(*np.zeros((3, self.size)))
+        uncentred = Tall(self._transposed, no_mean, np.ones(self.size), self.floor)
+        back, square = uncentred.products(self._centred(vectors))
         return self._centred(back), square
 
     def loadings(self, vectors: NDArray) -> NDArray:
-        panels = pack(self._centred(vectors), np.float64)
-        return self._uncentred.rows.fill(_multiply, panels, tail=vectors.shape[1:], dtype=float)
+        """A.T @ vectors."""
+        return product(self._by_columns, self._centred(vectors))
 
     def _centred(self, vectors: NDArray) -> NDArray:
-        return vectors - vectors.mean(axis=0) if self._centres else vectors
-
-
-def _multiply(block: Block, out: NDArray, panels: NDArray) -> None:
-    multiply(block, panels, out)
+        return vectors - np.einsum("ij->j", vectors) / self.size if self._centres else vectors
 
 
 Table = Tall | Wide | SparseWide

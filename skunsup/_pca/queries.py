@@ -1,154 +1,154 @@
-"""What a fitted model does to a block of rows. Each class is a step, prepared once for a call."""
+"""What a fitted model does to rows. Each class is a step, prepared once for a call."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, Csr, as_table, read_only
+from skunsup._core.data.blocks import Block, Csr, as_table, read_only, with_values
 from skunsup._core.data.rows import Rows
 from skunsup._core.data.value_range import LARGEST, SAFE_SQUARE, Requirements, check_block
-from skunsup._core.linalg.products import multiply, pack
-from skunsup._core.linalg.projection import project
+from skunsup._core.linalg.gram import transposed_product
+from skunsup._core.linalg.matmul import product
+from skunsup._core.linalg.projection import origin_scores, project, weighted_transpose
 from skunsup._core.linalg.transposed_tiles import make_transposed_tile
-from skunsup._pca.kernels import split_rows, standardise
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._pca.gaussian import COMPLETION_CALLS
+from skunsup._pca.kernels import split_rows
 from skunsup._pca.model import Model
+
+_CANCELLED = 1e-4  # A difference below this share of its terms is computed directly instead.
+_DENSE_ENTRIES = 2**20
 
 
 class Scores:
     """`transform`: missing entries first take their expected values."""
 
     def __init__(self, model: Model, rows: Rows, requirements: Requirements, whiten: bool) -> None:
-        self.model, self.matrix, self.requirements = model, model.components.T, requirements
-        if whiten:
-            self.matrix = self.matrix * model.deviations(-1)
-        weights = read_only(1 / model.scale) if model.is_scaled else 1.0
+        self.model, self.requirements = model, requirements
+        self.matrix = (
+            model.components * model.deviations(-1)[:, None] if whiten else model.components
+        )
+        self.weights = read_only(1 / model.scale) if model.is_scaled else 1.0
         self.hides_huge = model.is_scaled and model.scale.max() > LARGEST / SAFE_SQUARE**0.5
-        if rows.is_sparse:
-            self.of_sparse = _SparseProduct(model.mean, weights, self.matrix, rows)
-            return
         # A float32 difference has the same bits without a detour through float64.
-        is_single = not model.is_scaled and rows.dtype == model.given_mean.dtype == np.float32
-        self.frame = read_only(model.given_mean) if is_single else model.mean, weights
-        self.axes = read_only(self.matrix.T, rows.dtype)
+        is_single = rows.dtype == model.given_mean.dtype == np.float32
+        keeps_single = is_single and not (model.is_scaled or rows.is_sparse)
+        self.mean = read_only(model.given_mean) if keeps_single else model.mean
+        self.axes = self.matrix if rows.is_sparse else read_only(self.matrix, rows.dtype)
 
     def __call__(self, block: Block, out: NDArray) -> None:
-        is_suspect = isinstance(block, Csr) or project(block, *self.frame, self.axes, out)
-        if not (is_suspect or self.hides_huge):
+        if not (project(block, self.mean, self.weights, self.axes, out) or self.hides_huge):
             return
         check_block(block, self.requirements)
-        if isinstance(block, Csr):
-            self.of_sparse(block, out)
-        for chosen, rows in _dense_rows(block, np.isnan(out[:, :1]).ravel()):
-            out[chosen] = (self.model.complete(rows).rows * self.model.unit) @ self.matrix
+        incomplete = np.isnan(out[:, :1]).ravel().nonzero()[0]
+
+        def fill(a: int, b: int) -> None:
+            for chosen, rows in _dense_rows(block, incomplete[a:b]):
+                out[chosen] = (self.model.filled(rows) * self.model.unit) @ self.matrix.T
+
+        row_cost = SCALAR * block.shape[1] * (10 + len(self.axes))
+        tasks = plan(len(incomplete), row_cost, overhead=COMPLETION_CALLS * PYTHON_CALL)
+        parallel_ranges(fill, tasks.n_items, tasks.size)
 
 
-class _Residuals:
-    """Splits the model's rows into coordinates along some axes, and the rest times `metric`."""
+class RowMeasure:
+    """One number for each row z = (x - mean) * weights, from its split along some axes."""
 
-    def __init__(
-        self, model: Model, axes: NDArray, metric: NDArray, rows: Rows, dtype: DTypeLike
-    ) -> None:
-        self.model, self.axes, self.metric = model, axes, read_only(metric)
+    def __init__(self, model: Model, axes: NDArray, rows: Rows) -> None:
+        self.model, self.axes = model, axes
         if rows.is_sparse:
-            self.axes = axes.astype(np.float64)
-            stretched = self.axes * metric**2
-            both = np.concatenate([self.axes, stretched]).T
-            self.of_sparse = _SparseProduct(model.mean, model.weights, both, rows)
-            self.overlaps = stretched @ self.axes.T
+            self.matrix = weighted_transpose(axes, model.weights)
+            self.offset = origin_scores(model.mean, model.weights, axes)
+            columns = weighted_transpose(axes, np.ones(len(model.mean)))
+            self.overlaps = transposed_product(columns, columns) - 2 * np.eye(len(axes))
         else:
-            self.onto, self.back = read_only(axes, dtype), read_only(axes.T, dtype)
+            self.both_ways = read_only(axes, rows.dtype), read_only(axes.T, rows.dtype)
+
+    def __call__(self, block: Block) -> NDArray:
+        raise NotImplementedError
+
+    def of_each(self, rows: Rows) -> NDArray:
+        return self._planned(rows).fill(_write, self, tail=(), dtype=rows.dtype)
+
+    def total(self, rows: Rows) -> float:
+        return self._planned(rows).sum(_add_up, self)
 
     def split(self, block: Block) -> tuple[NDArray, NDArray]:
-        """The coordinates, and the rest's squared length, which is NaN if an entry is."""
+        """The scores s = V z, and |z - V.T s|^2, which is NaN if an entry is."""
         if isinstance(block, Csr):
             return self._split_sparse(block)
-        scores = np.empty((len(block), len(self.axes)), self.onto.dtype, order="F")
-        slab = make_transposed_tile(block.shape[1], len(self.axes), scores.dtype)
+        scores = np.empty((len(block), len(self.axes)), self.both_ways[0].dtype, order="F")
+        tile = make_transposed_tile(block.shape[1], len(self.axes), scores.dtype)
         squares = np.empty(len(block))
-        frame = self.model.mean, self.model.weights, self.metric
-        split_rows(block, frame, self.onto, self.back, slab, scores, squares)
+        split_rows(
+            block, self.model.mean, self.model.weights, *self.both_ways, tile, scores, squares
+        )
         return scores, squares
+
+    def squared_residuals(self, z: NDArray) -> NDArray:
+        return (z - (z @ self.axes.T) @ self.axes) ** 2
 
     def _split_sparse(self, block: Csr) -> tuple[NDArray, NDArray]:
-        """By expanding the square, and directly for the rows where that cancels."""
+        """|z|^2 + s.T (V V.T - 2 I) s, and directly for the rows where that cancels."""
         mean, weights = self.model.mean, self.model.weights
-        both = np.empty((block.shape[0], 2 * len(self.axes)))
-        self.of_sparse(block, both)
-        scores, cross = np.hsplit(both, 2)
-        stretch = weights * self.metric
-        table = as_table(block._replace(data=block.data * stretch[block.indices]))
-        centre = mean * stretch
-        sizes = (table * table).sum(axis=1) + centre @ centre
-        fitted = np.einsum("ij,ij->i", scores, scores @ self.overlaps - 2 * cross)
-        squares = sizes - 2 * (table @ centre) + fitted
-        for chosen, rows in _dense_rows(block, squares < 1e-4 * sizes):
-            squares[chosen] = self._squared_rest((rows - mean) * weights).sum(axis=1)
+        scores, centre = product(block, self.matrix, offset=self.offset), mean * weights
+        weighted = with_values(block, block.data * weights[block.indices])
+        squared = with_values(block, weighted.data**2)
+        sizes = product(squared, np.ones((len(mean), 1)))[:, 0] + centre @ centre
+        lengths = sizes - 2 * product(weighted, centre[:, None])[:, 0]
+        squares = lengths + np.einsum("ij,ij->i", scores, scores @ self.overlaps)
+        for chosen, rows in _dense_rows(block, np.flatnonzero(squares < _CANCELLED * sizes)):
+            squares[chosen] = self.squared_residuals((rows - mean) * weights).sum(axis=1)
         return scores, squares
 
-    def _squared_rest(self, rows: NDArray) -> NDArray:
-        return ((rows - (rows @ self.axes.T) @ self.axes) * self.metric) ** 2
+    def _planned(self, rows: Rows) -> Rows:
+        count, entry_cost = len(self.axes), STREAMED if rows.is_sparse else 2 * MULTIPLY_ADD
+        row_cost = count * (entry_cost * rows.entries_per_row + SCALAR) + 4 * SCALAR
+        return rows.planned(row_cost, block_cost=4 * PYTHON_CALL, row_entries=count)
 
 
-class SquaredErrors(_Residuals):
-    """The squared distance from the axes, over the observed entries."""
+class SquaredErrors(RowMeasure):
+    """The squared distance from the axes in the scaled columns, over the observed entries."""
 
     def __call__(self, block: Block) -> NDArray:
         squares = self.split(block)[1]
-        for chosen, rows in _dense_rows(block, np.isnan(squares)):
-            rest = self._squared_rest(self.model.complete(rows).rows)
-            squares[chosen] = rest.sum(axis=1, where=~np.isnan(rows))
+        for chosen, rows in _dense_rows(block, np.flatnonzero(np.isnan(squares))):
+            residuals = self.squared_residuals(self.model.filled(rows))
+            squares[chosen] = residuals.sum(axis=1, where=~np.isnan(rows))
         return squares * self.model.unit**2
 
 
-class LogLikelihoods(_Residuals):
+class LogLikelihoods(RowMeasure):
     """Of the observed entries, in the units of the table."""
 
     def __init__(self, model: Model, rows: Rows) -> None:
-        metric = np.full(len(model.mean), float(model.rank < len(model.mean)))  # Or no rest.
-        super().__init__(model, model.gaussian.axes, metric, rows, rows.dtype)
-        self.stretches = np.log(model.weights)
+        super().__init__(model, model.gaussian.axes, rows)
+        self.log_weights = np.log(model.weights)  # They add up to the log of the Jacobian.
 
     def __call__(self, block: Block) -> NDArray:
         scores, squares = self.split(block)
-        likelihoods = self.model.gaussian.log_density(scores, squares) + self.stretches.sum()
-        for chosen, rows in _dense_rows(block, np.isnan(squares)):
-            stretches = ~np.isnan(rows) @ self.stretches
-            likelihoods[chosen] = self.model.complete(rows).log_density + stretches
+        outside = squares if len(self.axes) < block.shape[1] else 0.0
+        likelihoods = self.model.gaussian.log_density(scores, outside) + self.log_weights.sum()
+        for chosen, rows in _dense_rows(block, np.flatnonzero(np.isnan(squares))):
+            log_jacobians = ~np.isnan(rows) @ self.log_weights
+            likelihoods[chosen] = self.model.complete(rows).log_density + log_jacobians
         return likelihoods
 
 
-def write(block: Block, out: NDArray, measure: SquaredErrors | LogLikelihoods) -> None:
+def _write(block: Block, out: NDArray, measure: RowMeasure) -> None:
     out[:] = measure(block)
 
 
-def add_up(block: Block, measure: SquaredErrors | LogLikelihoods) -> float:
+def _add_up(block: Block, measure: RowMeasure) -> float:
     return float(measure(block).sum())
 
 
-class _SparseProduct:
-    """((block - mean) * weights) @ matrix. It is centred afterwards, which takes float64."""
-
-    def __init__(self, mean: NDArray, weights: Any, matrix: NDArray, rows: Rows) -> None:
-        self.matrix = matrix * weights[:, None] if np.ndim(weights) else matrix
-        self.frame = read_only(mean @ self.matrix), read_only(np.ones(matrix.shape[1]))
-        # A few rows touch too little of a large matrix to pay for packing all of it.
-        self.panels = pack(self.matrix, float) if rows.n_entries + 256 > len(matrix) else None
-
-    def __call__(self, block: Csr, out: NDArray) -> None:
-        panels, product = self.panels, np.empty(out.shape)
-        if panels is None:
-            panels = pack(self.matrix[block.indices], float)
-            block = block._replace(indices=read_only(np.arange(len(block.data)), np.int32))
-        multiply(block, panels, product)
-        standardise(read_only(product), *self.frame, out)
-
-
-def _dense_rows(block: Block, mask: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-    """The indices and dense values of the marked rows, a few at a time."""
-    marked, size = mask.nonzero()[0], 1 + 2**20 // block.shape[1]
-    for start in range(0, len(marked), size):
-        chosen = marked[start : start + size]
+def _dense_rows(block: Block, indices: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
+    """These rows' indices and dense values, a few at a time."""
+    size = 1 + _DENSE_ENTRIES // block.shape[1]
+    for start in range(0, len(indices), size):
+        chosen = indices[start : start + size]
         rows = as_table(block)[chosen]
         yield chosen, rows.toarray() if isinstance(block, Csr) else rows

@@ -6,8 +6,8 @@ import numpy as np
 
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import Rows
-from skunsup._pca.deflation import block_width
 from skunsup._pca.gram import suits_lanczos
+from skunsup._pca.lanczos import basis_capacity, block_width
 from skunsup._pca.operators import product_work
 from skunsup._pca.scatter import n_stored
 
@@ -58,6 +58,6 @@ def _faster_solver(rows: Rows, size: int, count: int) -> str:
     n_vectors = 12 * width + 5 * count
     gram += size**2 * (1000 + 8 * n_vectors if suits_lanczos(size, count) else 8 * size)
     product = product_work(rows) * (1 if rows.in_memory else 3)  # A disk or a cluster is slow.
-    basis = 3 * count + 12 * width  # It is kept orthogonal, and decomposed at each restart.
+    basis = basis_capacity(count, width)  # It is kept orthogonal, and decomposed at each restart.
     lanczos = n_vectors * (product + _PASS_WORK / width + 8 * size * basis) + 30 * basis**3
     return "gram" if gram < lanczos else "deflation"

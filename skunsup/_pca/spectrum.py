@@ -1,18 +1,19 @@
-"""What both solvers share: their goal, their result, and which eigenvalues they can trust."""
+"""What both solvers share: their goal, their budget, and the eigenpairs of a stored matrix."""
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
-from scipy.linalg import lapack
+from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance
 from skunsup._core.base.randomness import random_generator
-from skunsup._pca.bisection import largest_eigenvalues
+from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues, tridiagonalise
 
-EPS = float(np.finfo(np.float64).eps)
+Seed = np.random.RandomState | np.random.Generator | int | None
+
+_LEAST_TRIDIAGONAL = 32  # For a smaller matrix, all the pairs cost no more than a few.
 
 
 class Pairs(NamedTuple):
@@ -25,6 +26,8 @@ class Pairs(NamedTuple):
         return Pairs(self.values[:count], self.vectors[:count])
 
     def then(self, smaller: "Pairs") -> "Pairs":
+        if not len(self.values):
+            return smaller
         return Pairs(*map(np.concatenate, zip(self, smaller, strict=True)))
 
 
@@ -45,10 +48,10 @@ class Goal(NamedTuple):
         return Goal(self.count - len(values), self.total - values.sum())
 
 
-class Effort:
+class Budget:
     """The limits of an iteration, and the passes over the data that it has made."""
 
-    def __init__(self, tol: float, max_iter: int, random_state: Any, advance: Advance) -> None:
+    def __init__(self, tol: float, max_iter: int, random_state: Seed, advance: Advance) -> None:
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
         self.n_iter, self.ran_out, self._advance = 0, False, advance
         self.eps: float | None = None  # Of the Gram matrix, if the values came straight from one.
@@ -58,60 +61,29 @@ class Effort:
         """Made on first use: seeding one takes as long as a small fit's eigenvectors."""
         return random_generator(self.random_state)
 
+    @property
+    def at_max_iter(self) -> bool:
+        return self.n_iter >= self.max_iter
+
     def count_pass(self) -> None:
         self.n_iter += 1
         self._advance()
 
 
-def full_precision(eps: float) -> float:
-    """The relative residual that counts as exact: 2e-12 for float64 data, and 6e-6 for float32."""
-    return eps**0.75
-
-
-def resolved(values: Any, errors: Any, tol: float) -> Any:
-    """Whether these bounds on their errors are small enough. The bounds are rarely reached."""
-    return errors < tol**0.8 * values
-
-
-def rounding_errors(values: NDArray, sizes: NDArray, dtype: DTypeLike) -> NDArray:
-    """Of a Gram matrix's leading eigenvalues, each a sum in `dtype` of terms with these `sizes`.
-
-    LAPACK adds an error in proportion to the largest.
-    """
-    return float(np.finfo(dtype).eps) * sizes + EPS * values[0]
-
-
-def n_leading(conditions: NDArray) -> int:
-    """How many hold before the first that fails."""
-    return len(conditions) if conditions.all() else int(conditions.argmin())
-
-
-def all_pairs(matrix: NDArray) -> Pairs:
+def all_pairs(upper: NDArray) -> Pairs:
     """Of a symmetric matrix, given by its upper triangle."""
-    values, vectors = np.linalg.eigh(matrix.T)
+    values, vectors = np.linalg.eigh(upper.T)
     return Pairs(values[::-1].copy(), vectors.T[::-1].copy())
 
 
-def leading_pairs(matrix: NDArray, goal: Goal) -> Pairs:
-    """Like `all_pairs`, but only the pairs that the goal needs are computed."""
-    size = len(matrix)
-    may_be_few = size >= 16 and (goal.total < math.inf or goal.count <= size // 3)
-    if may_be_few and (pairs := _few_pairs(matrix, goal, size // 3)):
-        return pairs
-    pairs = all_pairs(matrix)
+def leading_pairs(upper: NDArray, goal: Goal) -> Pairs:
+    """Like `all_pairs`, but only the pairs that the goal needs are computed, if they are few."""
+    most = 2 * len(upper) // 3
+    if len(upper) >= _LEAST_TRIDIAGONAL and (goal.total < math.inf or goal.count <= most):
+        T = tridiagonalise(upper)
+        values = largest_eigenvalues(T, min(goal.count, most))
+        count = goal.size(values)
+        if count <= most and (vectors := eigenvectors(T, values[:count])) is not None:
+            return Pairs(values[:count], vectors)
+    pairs = all_pairs(upper)
     return pairs.first(goal.size(pairs.values))
-
-
-def _few_pairs(matrix: NDArray, goal: Goal, most: int) -> Pairs | None:
-    """By inverse iteration on the tridiagonal form. None where that is slow or fails."""
-    size = len(matrix)
-    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, lower=1, lwork=16 * size)
-    values = largest_eigenvalues(diagonal, beside, min(goal.count, most))
-    count = goal.size(values[::-1])  # One more than there are, if they fall short.
-    if count > most or values[-count] <= 4 * EPS * values[-1]:
-        return None
-    one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
-    vectors, n_failures = lapack.dstein(diagonal, beside, values[-count:], *one_block)
-    vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, vectors[1:], 64 * size)[0]
-    failed = n_failures or not np.isfinite(vectors).all()
-    return None if failed else Pairs(values[::-1][:count], vectors.T[::-1])

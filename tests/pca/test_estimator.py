@@ -71,7 +71,7 @@ def test_a_scaled_model_speaks_in_the_units_of_the_table(table, container, dtype
     pca = DeflationPCA(n_components, scale=True, whiten=True).fit(X)
     assert_allclose(pca.scale_, table.std(axis=0, ddof=1), rtol=rtol)
     assert_allclose(pca.transform(X).std(axis=0, ddof=1), 1, rtol=rtol)
-    errors = ((table - pca.inverse_transform(pca.transform(X))) ** 2).sum(axis=1)
+    errors = (((table - pca.inverse_transform(pca.transform(X))) / pca.scale_) ** 2).sum(axis=1)
     assert_allclose(pca.reconstruction_error(X), errors, rtol=rtol, atol=1e-7)
     covariance = pca.get_covariance().astype(float)
     assert_allclose(covariance @ pca.get_precision(), np.eye(12), atol=10 * rtol)
@@ -150,7 +150,7 @@ def test_overwritten_components_are_used_if_they_fit(table):
     with pytest.raises(ValueError, match="components_ holds NaN"):
         pca.transform(table)
     pca.components_ = pca.components_[:, :5]
-    with pytest.raises(ValueError, match="must have 12 columns"):
+    with pytest.raises(ValueError, match=r"must be \(any, 12\)"):
         pca.transform(table)
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import lapack
 
 from skunsup import DeflationPCA
 
@@ -130,3 +131,47 @@ def test_rank_of_two_groups_of_dependent_channels_in_other_units(rng, solver, dt
     groups -= groups.mean(axis=2, keepdims=True)
     X = np.c_[groups[0], groups[1] * dtype(unit)]
     assert DeflationPCA(solver=solver, random_state=0).fit(X).rank_ == 78
+
+
+@pytest.mark.parametrize("shape", [(400, 220), (50, 130)])
+@pytest.mark.parametrize("units", [[3e16], [1e16, 1e16, 1e9], [1e25]])
+def test_a_timestamp_hides_no_later_component(rng, solver, container, dtype, shape, units):
+    """The reference is LAPACK's Jacobi SVD, which no scaling of the columns can spoil."""
+    X = rng.standard_normal(shape)
+    X[:, 3:7] *= [5, 4, 3, 2]
+    X[:, 20 : 20 + len(units)] = (50 + rng.random((shape[0], len(units)))) * units
+    X = X.astype(dtype)
+    centred = X - X.mean(axis=0, dtype=float)
+    values = lapack.dgejsv(centred if shape[0] > shape[1] else centred.T, joba=2, jobu=3, jobv=3)[0]
+    variances = values**2 / (shape[0] - 1)
+    pca = DeflationPCA(6, solver=solver, whiten=True, random_state=0).fit(container(X))
+    assert pca.rank_ == 6
+    assert_allclose(pca.explained_variance_, variances[:6], rtol=1e-4)
+    assert pca.noise_variance_ == pytest.approx(variances[6:].sum() / (shape[1] - 6), rel=1e-4)
+    assert_allclose(np.cov(pca.transform(container(X)).T), np.eye(6), atol=1e-3)
+
+
+def test_a_warm_start_sees_a_change_beside_a_timestamp(rng):
+    X = rng.standard_normal((200, 8)) @ rng.standard_normal((8, 8)) * np.repeat([1e16, 1], [1, 7])
+    pca = DeflationPCA(3, warm_start=True, random_state=0).fit(X)
+    X[:, 1:] = rng.permuted(X[:, 1:], axis=0)
+    assert_allclose(pca.fit(X).explained_variance_, DeflationPCA(3).fit(X).explained_variance_)
+
+
+@pytest.mark.parametrize("n_components", [None, 6])
+def test_float32_rounding_of_copied_columns_is_no_component(solver, container, n_components):
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((60, 6)) @ rng.standard_normal((6, 6))
+        X = (np.c_[X, X[:, :3]] * 10 ** rng.uniform(-5, 5, 9)).astype(np.float32)
+        pca = DeflationPCA(n_components, whiten=True, solver=solver, random_state=0)
+        scores = pca.fit_transform(container(X))
+        assert pca.rank_ == 6
+        assert_allclose(scores[:, :6].std(axis=0, ddof=1), 1, atol=0.02)
+
+
+def test_with_scale_no_unit_decides_the_reconstruction_error(table, container):
+    X = container(table * np.logspace(-6, 6, 12))
+    errors = DeflationPCA(3, scale=True).fit(X).reconstruction_error(X)
+    Z = (table - table.mean(axis=0)) / table.std(axis=0, ddof=1)
+    assert_allclose(errors, ((Z @ np.linalg.svd(Z)[2][3:].T) ** 2).sum(axis=1))

@@ -6,7 +6,7 @@ from skunsup._core.data.blocks import read_only
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.linalg.transposed_tiles import make_transposed_tile
 from skunsup._pca import kernels
-from skunsup._pca.operators import Tall, standardised
+from skunsup._pca.operators import Tall
 from skunsup._pca.scatter import column_moments, scatter
 
 pytestmark = pytest.mark.kernels
@@ -44,12 +44,14 @@ def test_gram_matrix_and_products_match_numpy(rng, dtype, container, n, p, k, ce
 @pytest.mark.parametrize(("n", "p", "k"), SHAPES)
 def test_kernels_on_standardised_rows_match_numpy(rng, dtype, n, p, k):
     X, axes = half_empty(rng, n, p, dtype), rng.standard_normal((k, p))
-    frame = centre, weights, metric = tuple(map(read_only, rng.random((3, p))))
+    centre, weights = map(read_only, rng.random((2, p)))
     rows = (X - centre) * weights
-    assert_close(standardised(X, centre, weights, dtype), rows, dtype)
+    assert_close(kernels.standardised(X, centre, weights, dtype), rows, dtype)
 
     both = read_only(axes, dtype), read_only(axes.T, dtype)
     scores, squares = np.empty((n, k), dtype), np.empty(n)
-    kernels.split_rows(X, frame, *both, make_transposed_tile(p, k, dtype), scores, squares)
+    kernels.split_rows(
+        X, centre, weights, *both, make_transposed_tile(p, k, dtype), scores, squares
+    )
     assert_close(scores, rows @ axes.T, dtype)
-    assert_close(squares, (((rows - rows @ axes.T @ axes) * metric) ** 2).sum(axis=1), dtype)
+    assert_close(squares, ((rows - rows @ axes.T @ axes) ** 2).sum(axis=1), dtype)

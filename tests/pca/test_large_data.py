@@ -15,6 +15,7 @@ from scipy import sparse
 from sklearn.decomposition import IncrementalPCA
 
 from skunsup import DeflationPCA
+from skunsup._core.data import memory
 
 
 def assert_same_fit(actual, expected, rtol=1e-8):
@@ -70,7 +71,6 @@ def test_the_state_does_not_grow_with_the_rows(rng):
     "look",
     [
         lambda pca: pca.components_,
-        lambda pca: vars(pca)["components_"],
         lambda pca: vars(copy.copy(pca))["components_"],
         lambda pca: pca.__getstate__()["components_"],
         lambda pca: pca.set_params(n_components=1).components_,
@@ -144,3 +144,42 @@ def test_sparse_chunks_batches_and_missing_values_in_dask_arrays(table, solver):
     table[::9, 2] = np.nan
     pca = DeflationPCA(5).fit(da.from_array(table, (70, 12)))
     assert_same_fit(pca, DeflationPCA(5).fit(table))
+
+
+def test_sparse_batches_take_memory_for_their_entries(rng):
+    X = sparse.random_array((1000, 10_000), density=0.002, format="csr", random_state=rng)
+    expected, pca = DeflationPCA(2, random_state=0).fit(X), DeflationPCA(2, random_state=0)
+    tracemalloc.start()
+    for start in range(0, 1000, 10):
+        pca.partial_fit(X[start : start + 10])
+    assert_same_fit(pca, expected)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 1000 * 10_000 / 5
+
+
+@given(kinds=st.lists(st.booleans(), min_size=4, max_size=4), scale=st.booleans())
+def test_sparse_and_dense_batches_mix(kinds, scale):
+    rng = np.random.default_rng(0)
+    X = rng.random((70, 30)) * (rng.random((70, 30)) < 0.2) + 1e6 * (np.arange(30) == 2)
+    pca = DeflationPCA(4, scale=scale)
+    for batch, is_sparse in zip(np.split(X, [1, 22, 45]), kinds, strict=True):
+        batch = sparse.csr_array(batch) if is_sparse else batch.copy()
+        pca.partial_fit(batch)
+        batch *= 0  # The estimator must have its own copy.
+    assert_same_fit(pca, DeflationPCA(4, scale=scale).fit(X))
+
+
+def test_vars_computes_nothing(table):
+    pca = DeflationPCA(3).partial_fit(table)
+    assert "components_" not in vars(pca)
+    assert pca.components_ is vars(pca)["components_"]
+
+
+def test_what_is_too_large_for_memory_is_refused(monkeypatch, rng):
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e8)
+    X = np.broadcast_to(rng.random(5000), (1000, 5000))
+    with pytest.raises(MemoryError, match="partial_fit needs"):
+        DeflationPCA(2).partial_fit(X)
+    with pytest.raises(MemoryError, match="5,000 by 5,000 needs"):
+        DeflationPCA(2).fit(rng.random((4, 5000))).get_covariance()

@@ -53,7 +53,7 @@ def test_rows_with_holes_follow_the_gaussian_conditionals(table, container, n_co
         row[~seen] = mean[~seen] + covariance[~seen][:, seen] @ pull
     assert_allclose(pca.transform(container(X)), pca.transform(filled), atol=1e-7)
     assert_allclose(pca.score_samples(container(X)), likelihoods)
-    errors = np.nansum((X - pca.inverse_transform(pca.transform(X))) ** 2, axis=1)
+    errors = np.nansum(((X - pca.inverse_transform(pca.transform(X))) / pca.scale_) ** 2, axis=1)
     assert_allclose(pca.reconstruction_error(container(X)), errors, atol=1e-9)
 
 
@@ -145,3 +145,29 @@ def test_running_out_of_passes_warns(table):
 def test_partial_fit_refuses_holes(table):
     with pytest.raises(ValueError, match="contains NaN"):
         DeflationPCA(3).partial_fit(with_holes(table))
+
+
+@pytest.mark.parametrize("size", [None, 0.9, 100])
+@pytest.mark.parametrize("shape", [(200, 100), (100, 200)])
+def test_many_components_fill_as_well_and_as_soon_as_the_true_number(rng, size, shape):
+    truth = low_rank(rng, shape)
+    X = with_holes(truth + 0.1 * rng.standard_normal(shape), 0.2)
+    three, many = (DeflationPCA(k, random_state=0).fit(X) for k in (3, size))
+    errors = [(m.inverse_transform(m.transform(X)) - truth)[np.isnan(X)] for m in (three, many)]
+    assert errors[1].std() < 1.02 * errors[0].std()
+    assert many.n_iter_ < 2 * three.n_iter_
+
+
+def test_a_copied_column_among_unrelated_ones_is_filled_from_its_copy(rng):
+    X = rng.standard_normal((3000, 26))
+    X[:, 0] = X[:, 1] + 0.01 * X[:, 0]
+    holed = X.copy()
+    holed[::10, 0] = np.nan
+    pca = DeflationPCA(random_state=0).fit(holed)
+    assert_allclose(pca.inverse_transform(pca.transform(holed)), X, atol=0.05)
+
+
+def test_one_hole_hardly_changes_any_component(table):
+    expected = DeflationPCA().fit(table).explained_variance_
+    table[0, 0] = np.nan
+    assert_allclose(DeflationPCA().fit(table).explained_variance_, expected, rtol=0.05)

@@ -13,10 +13,10 @@ from threadpoolctl import threadpool_limits
 from skunsup import DeflationPCA
 from skunsup._core.base.validation import training_rows
 from skunsup._core.data import memory
+from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._core.linalg.signs import signs
-from skunsup._pca.bisection import largest_eigenvalues
+from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues, tridiagonalise
 from skunsup._pca.driver import principal_axes
-from skunsup._pca.orthogonal import orthonormalise
 from skunsup._pca.spectrum import Goal, leading_pairs
 
 
@@ -161,7 +161,7 @@ def test_leading_pairs_of_repeated_and_split_spectra(rng, values, rotated):
 def test_orthonormalise_makes_up_missing_directions():
     basis, block = np.eye(6)[:2], np.zeros((6, 4))
     block[0, 0] = block[2, 1] = block[2, 2] = 1
-    result = orthonormalise(block, basis)
+    result = orthonormalise(block, basis.T)
     together = np.vstack([basis, result.T])
     assert_allclose(together @ together.T, np.eye(6), atol=1e-14)
 
@@ -183,15 +183,21 @@ def test_one_faint_component_among_many_null_ones(with_spectrum, container, shap
 @pytest.mark.parametrize("scale", [1e-200, 1.0, 1e200])
 @pytest.mark.parametrize("kind", ["random", "split", "zero diagonal", "zero"])
 def test_bisection_matches_lapack(rng, kind, scale):
-    diagonal, beside = rng.integers(-3, 4, 70).astype(float), rng.normal(size=69)
+    diagonal, off_diagonal = rng.integers(-3, 4, 70).astype(float), rng.normal(size=69)
     if kind in ("split", "zero"):  # Whole numbers make pivots that are exactly zero.
-        beside[:: 2 if kind == "split" else 1] = 0
+        off_diagonal[:: 2 if kind == "split" else 1] = 0
     if kind.startswith("zero"):
         diagonal[:] = 0
-    expected = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside, -1))
+    matrix = np.diag(diagonal) + np.diag(off_diagonal, -1) + np.diag(off_diagonal, 1)
+    expected, T = np.linalg.eigvalsh(matrix)[::-1], tridiagonalise(matrix * scale)
     for count in 1, 37, 70:
-        found = largest_eigenvalues(diagonal * scale, beside * scale, count)
-        assert_allclose(found / scale, expected[-count:], rtol=0, atol=3e-14)
+        found = largest_eigenvalues(T, count)
+        assert_allclose(found / scale, expected[:count], rtol=0, atol=3e-14)
+        vectors = eigenvectors(T, found)
+        assert (vectors is None) == (kind == "zero" and count > 1)
+        if vectors is not None:
+            assert_allclose(vectors @ matrix, expected[:count, None] * vectors, atol=1e-13)
+            assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-14)
 
 
 @pytest.mark.parametrize("solver", ["gram", "deflation"])

@@ -16,6 +16,7 @@ from skunsup._core.linalg.products import (
     panel_width,
     product_tile,
     tile_rows,
+    whole_rows,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import (
@@ -91,10 +92,11 @@ def _cross_products(
     side = min(max(n_left, n_right), _SIDE)
     tile = min(size, _DEPTH), _spread_over_cache(side + -side % width, dtype)
     scratch = aligned_zeros((n_threads_for(tasks), 2, *tile), dtype)
-    layout = np.array(corners, np.int64), size, is_gram
+    layout = np.array(corners, np.int64), size, (n_left, n_right), is_gram
+    A, W, centre = read_only(whole_rows(A)), read_only(whole_rows(W)), read_only(centre, float)
     for first in range(0, n_rows, n_parts * size):
-        factors = (read_only(table[first : first + n_parts * size]) for table in (A, W))
-        _add_squares(tasks, *factors, read_only(centre, float), *layout, scratch, parts)
+        rows = slice(first, first + n_parts * size)
+        _add_squares(tasks, A[rows], W[rows], centre, *layout, scratch, parts)
     return sum_of_parts(parts)[:, :n_columns]
 
 
@@ -114,6 +116,7 @@ def _add_squares(
     centre: NDArray,
     corners: NDArray,
     size: int,
+    n_columns: tuple[int, int],
     is_gram: bool,
     scratch: NDArray,
     parts: NDArray,
@@ -121,17 +124,17 @@ def _add_squares(
     for task in range(start, stop):
         part, square = task // len(corners), task % len(corners)
         top, left, out = corners[square, 0], corners[square, 1], parts[part]
-        height, width = min(_SIDE, A.shape[1] - top), min(_SIDE, W.shape[1] - left)
+        height, width = min(_SIDE, n_columns[0] - top), min(_SIDE, n_columns[1] - left)
         on_diagonal, end = is_gram and top == left, min((part + 1) * size, len(A))
         of_A, of_W = scratch[thread, 0], scratch[thread, 0 if on_diagonal else 1]
         for first in range(part * size, end, _DEPTH):
             last = min(first + _DEPTH, end)
             if is_gram and left == 0:
-                _add_moments(A, first, last, top, centre, out)
+                _add_moments(A, first, last, top, top + height, centre, out)
             if width > 0:
-                _copy_centred(A, first, last, top, centre, of_A)
+                _copy_centred(A, first, last, top, top + height, centre, of_A)
             if width > 0 and not on_diagonal:
-                _copy_centred(W, first, last, left, centre, of_W)
+                _copy_centred(W, first, last, left, left + width, centre, of_W)
             transposed, ahead = of_A[: last - first].T, last
             for j in range(0, width, v.lanes(v.wide(scratch))):
                 for i in range(j if on_diagonal else 0, height, TILE_ROWS):
@@ -152,33 +155,33 @@ def _prefetch_strip(X: NDArray, i: int, left: int, width: int) -> None:
 
 
 @inline
-def _deviations(X: NDArray, i: int, j: int, middle: Any) -> Any:
-    """One vector of row i from column j, minus `middle`. Past the row's end it counts as zero."""
-    return v.load_first(X, (i, j), X.shape[1] - j, middle) - middle
+def _deviations(X: NDArray, i: int, j: int, right: int, middle: Any) -> Any:
+    """One vector of row i from column j, minus `middle`. From column `right` it is zero."""
+    return v.load_first(X, (i, j), right - j, middle) - middle
 
 
 @inline
 def _copy_centred(
-    X: NDArray, first: int, last: int, left: int, centre: NDArray, tile: NDArray
+    X: NDArray, first: int, last: int, left: int, right: int, centre: NDArray, tile: NDArray
 ) -> None:
     for group in range(first, last, _GROUP_ROWS):
-        for j in range(left, min(left + _SIDE, X.shape[1]), v.lanes(tile)):
+        for j in range(left, right, v.lanes(tile)):
             middle = v.load_first(centre, j, len(centre) - j, tile)
             for i in range(group, min(group + _GROUP_ROWS, last)):
-                v.store(tile, (i - first, j - left), _deviations(X, i, j, middle))
+                v.store(tile, (i - first, j - left), _deviations(X, i, j, right, middle))
 
 
 @inline
 def _add_moments(
-    X: NDArray, first: int, last: int, left: int, centre: NDArray, out: NDArray
+    X: NDArray, first: int, last: int, left: int, right: int, centre: NDArray, out: NDArray
 ) -> None:
     for group in range(first, last, _GROUP_ROWS):
-        for j in range(left, min(left + _SIDE, X.shape[1]), v.lanes(out)):
+        for j in range(left, right, v.lanes(out)):
             middle = v.load_first(centre, j, len(centre) - j)
             sums, squares = v.load(out, (0, j)), v.load(out, (1, j))
             for i in range(group, min(group + _GROUP_ROWS, last)):
                 v.prefetch(X, (i + _GROUP_ROWS, j))
-                x = _deviations(X, i, j, middle)
+                x = _deviations(X, i, j, right, middle)
                 sums, squares = sums + x, v.fma(x, x, squares)
             v.store(out, (0, j), sums)
             v.store(out, (1, j), squares)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.blocks import Block, entry, is_dense
@@ -33,6 +34,18 @@ def panel_width(dtype: DTypeLike) -> int:
 def padded_zeros(n_rows: int, n_columns: int, dtype: DTypeLike) -> NDArray:
     """Aligned zeros, with the columns rounded up to whole panels."""
     return aligned_zeros((n_rows, n_columns + -n_columns % panel_width(dtype)), dtype)
+
+
+def whole_rows(view: NDArray) -> NDArray:
+    """A C-ordered array whose first columns are `view`. The other columns must not be touched.
+
+    A slice of columns then needs no copy, and no kernel compiled for its layout.
+    """
+    n_columns, is_uneven = divmod(view.strides[0], view.itemsize)
+    is_slice = view.strides[1] == view.itemsize and n_columns > view.shape[1] and not is_uneven
+    if is_slice and view.flags.aligned:
+        return as_strided(view, (len(view), n_columns))
+    return np.ascontiguousarray(view)
 
 
 def pack(B: NDArray, dtype: DTypeLike) -> NDArray:

@@ -66,18 +66,26 @@ def _project_rows(
 
 def _project_sparse(X: Csr, centre: NDArray, weights: NDArray, axes: NDArray, out: NDArray) -> None:
     """To keep X sparse, the product is centred afterwards."""
-    n_axes, n_features = axes.shape
-    size = plan(n_features, n_axes * STREAMED, overhead=PYTHON_CALL).size
-    shift = -centre * weights
-    offset = sum_over_ranges(lambda a, b: axes[:, a:b] @ shift[a:b], n_features, size)
-    if len(X.data) < n_features:  # Transpose only the columns that are used.
+    offset = origin_scores(centre, weights, axes)
+    if len(X.data) < X.shape[1]:  # Transpose only the columns that are used.
         axes, weights = axes[:, X.indices], weights[X.indices]
         X = X._replace(indices=read_only(np.arange(len(X.data)), np.int32))
+    product(X, weighted_transpose(axes, weights), offset=offset, out=out)
+
+
+def origin_scores(centre: NDArray, weights: NDArray, axes: NDArray) -> NDArray:
+    """What `project` makes of a row of zeros, in float64."""
+    shift, size = -centre * weights, plan(len(centre), len(axes) * STREAMED, overhead=PYTHON_CALL)
+    return sum_over_ranges(lambda a, b: axes[:, a:b] @ shift[a:b], len(centre), size.size)
+
+
+def weighted_transpose(axes: NDArray, weights: NDArray) -> NDArray:
+    """(axes * weights).T, C-ordered and in float64."""
     matrix = np.empty(axes.shape[::-1])
 
     def transpose(a: int, b: int) -> None:
         np.multiply(axes[:, a:b].T, weights[a:b, None], out=matrix[a:b])
 
-    size = plan(len(matrix), n_axes * SCALAR, overhead=PYTHON_CALL).size
+    size = plan(len(matrix), len(axes) * SCALAR, overhead=PYTHON_CALL).size
     parallel_ranges(transpose, len(matrix), size)
-    product(X, matrix, offset=offset, out=out)
+    return matrix
