@@ -19,15 +19,14 @@ from skunsup._linkage.centres import Centres
 from skunsup._linkage.linkages import WARD, WEIGHTED
 from skunsup._linkage.rounds import Budget
 
-_REFILLS_PER_MERGE = 4
+_MOST_PUT_OFF = 0.6  # Of a round's searches.
 
 
 class ListedCentres:
     def __init__(self, centres: Centres) -> None:
         self.centres, self.sizes, self._names = centres, centres.sizes, centres.names()
         self.lists = make_candidates(centres.points, centres.terms, are_centres=True)
-        self.is_used_up = np.zeros(len(self.sizes), bool)  # Whether a list needs refilling.
-        self.n_refills_earned, self.has_merged = 0, False
+        self.has_merged = False  # In the last round.
 
     def names(self) -> NDArray:
         return self._names
@@ -38,31 +37,17 @@ class ListedCentres:
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         """A refill reads all the centres, so used-up lists wait until they hold up the merges."""
         found, costs = nearest_candidates(self.lists, queries)
-        waiting = np.flatnonzero(found < 0)
-        if len(waiting) > (len(queries) / 2 if self.has_merged else 0):
-            self.is_used_up[queries] = False
-            refilled = np.concatenate([queries[waiting], self._others_to_refill()])
-            new = refill_and_search(self.lists, refilled)
-            found[waiting], costs[waiting] = (part[: len(waiting)] for part in new)
-            self.is_used_up[refilled], self.n_refills_earned = False, 0
-        else:
-            self.is_used_up[queries[waiting]] = True
+        used_up = np.flatnonzero(found < 0)
+        if len(used_up) > (_MOST_PUT_OFF * len(queries) if self.has_merged else 0):
+            found[used_up], costs[used_up] = refill_and_search(self.lists, queries[used_up])
         return found, costs
 
-    def _others_to_refill(self) -> NDArray:
-        """Around a hub, all lists are used up every few merges, and to refill all is cubic."""
-        others, count = np.flatnonzero(self.is_used_up), self.n_refills_earned
-        if len(others) > count:
-            others = others[np.argpartition(self.lists.radii[others], count)[:count]]
-        return others
-
     def merged(self, pairs: Edges) -> "ListedCentres":
-        radii = self._union_radii(pairs)
-        self.centres.merge_pairs(pairs)
-        join_lists(self.lists, pairs.first, pairs.second, radii)
-        self.is_used_up[pairs.first] = self.is_used_up[pairs.second] = False
-        self.n_refills_earned += _REFILLS_PER_MERGE * len(pairs.costs)
         self.has_merged = len(pairs.costs) > 0
+        if self.has_merged:
+            radii = self._union_radii(pairs)
+            self.centres.merge_pairs(pairs)
+            join_lists(self.lists, pairs.first, pairs.second, radii)
         return self
 
     def _union_radii(self, pairs: Edges) -> NDArray:

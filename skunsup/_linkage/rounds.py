@@ -14,7 +14,7 @@ from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, emp
 from skunsup._core.simd.jit import kernel
 
 _STALE, _UNSEEN, _EMPTY = -1, -2, -3  # In place of a neighbour.
-_SEARCHES_PER_MERGE = 4
+_SEARCHES_PER_MERGE = 6
 
 
 class Budget(NamedTuple):
@@ -55,7 +55,8 @@ def merge_in_rounds(clusters: Holder, n_merges: int, advance: Advance) -> tuple[
     n_searches, credit = budget.most, 3.0 * budget.most + n_merges
     while n_merges and credit > 0:
         queries = _most_urgent(neighbours, bounds, n_searches)
-        neighbours[queries], bounds[queries] = clusters.search(queries)
+        found, bounds[queries] = clusters.search(queries)
+        neighbours[queries], n_put_off = found, np.count_nonzero(found < 0)
         pairs = _reciprocal_pairs(neighbours, bounds, clusters.sizes, min(n_merges, budget.most))
         parts.append(pairs.renamed(clusters.names()))
         clusters, count = clusters.merged(pairs), len(pairs.costs)
@@ -63,7 +64,7 @@ def merge_in_rounds(clusters: Holder, n_merges: int, advance: Advance) -> tuple[
             neighbours, bounds = _without_empty_slots(neighbours, bounds)
 
         n_merges, budget = n_merges - count, clusters.budget()
-        n_searches = min(max(budget.least, _SEARCHES_PER_MERGE * count), budget.most)
+        n_searches = min(max(budget.least, _SEARCHES_PER_MERGE * count) + n_put_off, budget.most)
         overhead = 32 + len(bounds) // 64
         credit += (budget.per_merge * count if count else 0) - len(queries) - overhead
         advance(count)
