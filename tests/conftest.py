@@ -3,8 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 from hypothesis import HealthCheck, settings
 from scipy import sparse
+
+if sklearn.__version__.startswith("1.6."):
+    # Its test helpers demand this variable if array-api-compat is installed, which anndata needs.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SCIPY_ARRAY_API", "1")
+        import sklearn.utils.estimator_checks
 
 # No deadline: the first example of a property pays for compilation.
 settings.register_profile(

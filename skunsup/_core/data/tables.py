@@ -1,5 +1,6 @@
 """From the containers that people hold their data in to an array or a canonical CSR matrix."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from skunsup._core.data.frames import frame_values, is_frame
 from skunsup._core.data.stored import StoredTable, is_stored
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+_VECTORS = np.ndarray, list, tuple
 
 
 def float_type(dtype: np.dtype) -> np.dtype:
@@ -46,16 +48,13 @@ def to_table(X: Any) -> Table:
 def _as_array(X: Any) -> NDArray:
     if not isinstance(X, np.ndarray):
         _refuse_other_objects(X)
-    has_masked_rows = isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X))
-    array = _stack_vectors(X) if has_masked_rows else np.asanyarray(X)
-    if array.ndim == 1 and len(array) and array.dtype.kind in "OUST":
-        if isinstance(array[0], str | bytes):
-            raise ValueError(
-                f"X is a list of text, such as {str(array[0])[:40]!r}, not a 2D table of numbers. "
-                "Pass a row of numbers for each item, for instance from TfidfVectorizer, or to "
-                "linkage and t-SNE the matrix of their distances, with metric='precomputed'."
-            )
-        if any(isinstance(item, np.ndarray | list | tuple) for item in array):
+    is_vectors = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], _VECTORS)
+    array = _stack_vectors(X) if is_vectors else np.asanyarray(X)
+    if array.dtype.names:
+        raise ValueError("X is an array of records, not a 2D table. Pass pandas.DataFrame(X).")
+    if array.ndim == 1 and len(array) and array.dtype.kind in "OUST":  # As a Series of vectors is.
+        _refuse_other_items(array[0])
+        if any(isinstance(item, _VECTORS) for item in array):
             array = _stack_vectors(list(array))
     if isinstance(array, np.ma.MaskedArray) and array.dtype.kind in "biufO":
         kind = object if array.dtype == object else float_type(array.dtype)
@@ -82,17 +81,33 @@ def _refuse_other_objects(X: object) -> None:
     raise ValueError(f"X is of type {kind.__name__}, which is not a table of numbers. {remedy}")
 
 
+def _refuse_other_items(item: object) -> None:
+    if isinstance(item, str | bytes):
+        raise ValueError(
+            f"X is a list of text, such as {str(item)[:40]!r}, not a 2D table of numbers. Pass a "
+            "row of numbers for each item, for instance from TfidfVectorizer, or to linkage and "
+            "t-SNE the matrix of their distances, with metric='precomputed'."
+        )
+    if isinstance(item, dict):
+        raise ValueError("X is a list of dicts, not a 2D table. Pass pandas.DataFrame(X).")
+    if sparse.issparse(item):
+        raise ValueError("X is a list of sparse rows, not a 2D table. Pass scipy.sparse.vstack(X).")
+
+
 def _stack_vectors(vectors: Sequence[Any]) -> NDArray:
-    shapes = [np.shape(vector) for vector in vectors]
-    expected = next((shape for shape in shapes if shape), ())
-    for i, shape in enumerate(shapes):
-        if shape != expected:
-            found = f"has shape {shape}" if shape else f"is {vectors[i]!r}"
-            raise ValueError(
-                f"Row {i} of X {found}, while others are vectors of shape {expected}. "
-                "Drop it, or give all rows the same length."
-            )
-    return np.ma.stack(vectors) if any(map(np.ma.isMaskedArray, vectors)) else np.array(vectors)
+    """Masked rows keep their masks, which `np.array` would drop."""
+    is_masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, vectors)))
+    try:
+        return np.ma.stack(vectors) if is_masked else np.array(vectors)
+    except ValueError as error:
+        shapes = [np.shape(vector) for vector in vectors]
+        usual = Counter(filter(None, shapes)).most_common(1)[0][0]
+        i = next((i for i, shape in enumerate(shapes) if shape != usual), 0)
+        found = f"has shape {shapes[i]}" if shapes[i] else f"is {vectors[i]!r}"
+        raise ValueError(
+            f"Row {i} of X {found}, while others are vectors of shape {usual}. "
+            "Drop it, or give all rows the same length."
+        ) from error
 
 
 def _objects_as_floats(array: NDArray) -> NDArray:
