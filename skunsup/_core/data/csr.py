@@ -40,7 +40,7 @@ def _is_canonical(X: sparse.csr_array) -> bool:
     indptr, indices, (n_rows, n_columns) = X.indptr, X.indices, X.shape
     if len(indptr) != n_rows + 1 or indptr[0] or not indptr[-1] == len(indices) == len(X.data):
         return False
-    row_cost = SCALAR + STREAMED * len(indices) / max(n_rows, 1)
+    row_cost = SCALAR + 3 * STREAMED * len(indices) / max(n_rows, 1)
     size = plan(n_rows, row_cost, overhead=PYTHON_CALL).size
     return all(parallel_ranges(partial(_are_canonical, indptr, indices, n_columns), n_rows, size))
 
