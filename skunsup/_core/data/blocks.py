@@ -10,7 +10,6 @@ from scipy import sparse
 from skunsup._core.data.conversion import FLOATS as FLOATS
 from skunsup._core.data.conversion import converted
 from skunsup._core.data.conversion import read_only as read_only
-from skunsup._core.data.conversion import transpose_into as transpose_into
 from skunsup._core.simd.jit import Compiled, by_type
 from skunsup._core.simd.vectors import fma, lanes, load, load_first, store, store_first, total, wide
 

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike, NDArray
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import lanes, load_transposed, prefetch, store
 
 FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
@@ -74,14 +74,14 @@ def _transpose_integers(start: int, stop: int, thread: int, columns: NDArray, ou
             _cast_range(columns[j], out[:, j], band, min(band + _BAND, stop))
 
 
-@inline
-def _transpose(columns: NDArray, factor: float, out: NDArray, start: int, stop: int) -> None:
-    """out = factor * columns.T in these rows, a square at a time. The last squares overlap."""
+@parallel_kernel
+def _transpose_floats(start: int, stop: int, thread: int, columns: NDArray, out: NDArray) -> None:
+    """out = columns.T in these rows, a square at a time. The last squares overlap."""
     n_columns, side = out.shape[1], lanes(columns)
     if stop - start < side or n_columns < side:
         for i in range(start, stop):
             for j in range(n_columns):
-                out[i, j] = factor * columns[j, i]
+                out[i, j] = columns[j, i]
         return
     for band in range(start, stop, _BAND):
         for left in range(0, n_columns, side):
@@ -91,15 +91,4 @@ def _transpose(columns: NDArray, factor: float, out: NDArray, start: int, stop: 
                 square = load_transposed(columns, (j, i))
                 for r in range(side):
                     prefetch(columns, (j + r, i + _BAND))
-                    store(out, (i + r, j), square[r] * factor)
-
-
-@parallel_kernel
-def _transpose_floats(start: int, stop: int, thread: int, columns: NDArray, out: NDArray) -> None:
-    _transpose(columns, 1.0, out, start, stop)
-
-
-@kernel
-def transpose_into(columns: NDArray, factor: float, out: NDArray) -> None:
-    """out = factor * columns.T, on one thread."""
-    _transpose(columns, factor, out, 0, len(out))
+                    store(out, (i + r, j), square[r])

@@ -16,7 +16,7 @@ from skunsup._core.data.blocks import Table
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
 
-__all__ = ["column_labels", "frame_values", "is_frame"]
+__all__ = ["column_labels", "frame_values", "is_frame", "with_distinct_labels"]
 
 _TALL = 2**17  # Rows, from which it takes longer to copy a column than to ask narwhals for it.
 
@@ -36,7 +36,7 @@ def frame_values(native: Any) -> Table:
         return np.empty(native.shape)
     if _converts_itself_well(native):
         return native.to_numpy()  # Often a view.
-    frame = nw.from_native(_with_distinct_labels(native), eager_only=True)
+    frame = nw.from_native(with_distinct_labels(native), eager_only=True)
     labels = column_labels(native) or []
     columns = list(map(_column_values, labels, frame.iter_columns()))
     dense = [column for column in columns if isinstance(column, np.ndarray)]
@@ -56,7 +56,7 @@ def _converts_itself_well(frame: Any) -> bool:
     return bool(dtypes) and all(dtype.is_float() or dtype.is_integer() for dtype in dtypes)
 
 
-def _with_distinct_labels(frame: Any) -> Any:
+def with_distinct_labels(frame: Any) -> Any:
     """narwhals finds columns by label, and pandas and Arrow allow repeated ones."""
     if is_pyarrow_table(frame):
         return frame.rename_columns(list(map(str, range(frame.shape[1]))))

@@ -26,11 +26,8 @@ from skunsup._core.parallel.threads import add, parallel_map, parallel_sum
 
 Step = Callable[..., Any]
 
-_N_BLOCKS = 16
-_BLOCK_ENTRIES = 2**16, 2**20  # Smaller is not worth a thread, and larger leaves the cache.
-_LARGE_BLOCK_ENTRIES = 2**22
-_CACHED_ENTRIES = 2**18
-_LEAST_WORK, _MOST_WORK = 2**22, 2**31  # Multiplications: worth a thread, and felt by Ctrl-C.
+_BLOCK_ENTRIES = 2**20  # A larger block leaves one core's cache.
+_LARGE_BLOCK_ENTRIES = 2**22  # Of a block that all threads share.
 _ROW_MULTIPLE = 48  # Whole tiles and whole vectors.
 
 
@@ -124,7 +121,7 @@ class Rows(ABC):
         """
         entries = self.entries_per_row
         cost, overhead = row_cost + STREAMED * entries, block_cost + PYTHON_CALL
-        most = int(_BLOCK_ENTRIES[1] / (entries + row_entries))
+        most = int(_BLOCK_ENTRIES / (entries + row_entries))
         return self.recut(plan(self.shape[0], cost, overhead=overhead, most=most).size)
 
     def in_large_blocks(self, *, row_entries: int = 0) -> Self:
@@ -148,38 +145,6 @@ class Rows(ABC):
 
     def _find_range(self) -> ValueRange:
         return self.in_large_blocks().sum(block_range)
-
-    def evenly_cut(self, most_rows: int) -> Self:
-        """Like `recut`, in one block or in an even number of equal ones."""
-        return self.recut(even_share(self.shape[0], most_rows))
-
-    def is_quick_product(self, n_columns: int) -> bool:
-        """Whether a product with so many columns is too short to share among threads."""
-        return self._product_work(n_columns) < 2 * _LEAST_WORK
-
-    def _product_work(self, n_columns: int) -> int:
-        """Of a product with so many columns, in multiplications, and with the reading."""
-        return self.n_entries * (n_columns + 16) * (4 if self.is_sparse else 1)
-
-    def cut_for_product(self, n_columns: int) -> Self:
-        """For a product with so many columns: blocks that stay cached, and keep threads busy."""
-        if self.is_quick_product(n_columns):
-            return self if self.shape[0] <= self.block_rows else self.recut(self.shape[0])
-        work = self._product_work(n_columns)
-        # Each further block has the threads wait for the GIL once more.
-        n_pairs = min(max(work // (8 * _LEAST_WORK), 1), _N_BLOCKS // 2)
-        size = -(-self.shape[0] // (2 * n_pairs))
-        if self.is_sparse:
-            most = 1 + self.shape[0] * _BLOCK_ENTRIES[1] // self.n_entries
-        else:
-            most = 192 + _CACHED_ENTRIES // self.shape[1]
-        size = min(size, most, 1 + self.shape[0] * _MOST_WORK // work)
-        return self.recut(size + -size % 32)
-
-    @property
-    def affordable_entries(self) -> int:
-        """Of a block, for a step that has no use for the cache. It may have to be converted."""
-        return min(max(self.n_entries // 64, _BLOCK_ENTRIES[1]), 4 * _BLOCK_ENTRIES[1])
 
     @abstractmethod
     def resident(self) -> Self:
@@ -220,7 +185,7 @@ def even_share(n: int, most: int) -> int:
 def default_block_rows(n_rows: int, n_entries: int) -> int:
     """For a step that states no cost: it is taken to do a scalar operation on each entry."""
     entries = max(n_entries / max(n_rows, 1), 1)
-    most = int(_BLOCK_ENTRIES[1] / entries)
+    most = int(_BLOCK_ENTRIES / entries)
     cost = SCALAR * entries
     return plan(n_rows, cost, overhead=PYTHON_CALL, multiple=_ROW_MULTIPLE, most=most).size
 
@@ -289,7 +254,7 @@ class LocalRows(Rows):
         return taken
 
     def resident(self) -> Self:
-        if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES[1]:
+        if self.is_sparse or not self.in_memory or self.table.size > _BLOCK_ENTRIES:
             return self
         return self._with(table=cut_block(self.table, 0, self.shape[0], self._table_dtype))
 

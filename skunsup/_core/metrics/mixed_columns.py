@@ -10,7 +10,7 @@ import numpy as np
 from narwhals.dependencies import get_pandas
 from numpy.typing import NDArray
 
-from skunsup._core.data.frames import _with_distinct_labels, column_labels, is_frame
+from skunsup._core.data.frames import column_labels, is_frame, with_distinct_labels
 from skunsup._core.metrics.gower import BINARY, INTERVAL, NOMINAL, ORDINAL
 
 
@@ -74,7 +74,7 @@ def _as_numbers(values: NDArray, kind: str, levels: list[Hashable], label: Hasha
 def _read_columns(X: Any) -> Iterator[_Column]:
     """Nothing for an array of numbers, or for what is not a table."""
     if is_frame(X):
-        frame = nw.from_native(_with_distinct_labels(X), eager_only=True)
+        frame = nw.from_native(with_distinct_labels(X), eager_only=True)
         yield from map(_read_series, frame.iter_columns())
     elif isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.dtype.kind in "bOUST"):
         table = np.asarray(X, object)
