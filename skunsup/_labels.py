@@ -51,18 +51,29 @@ def factorize(labels: Any) -> tuple[list, NDArray]:
     """
     categories = categories_of(labels)
     if categories is None and (numbers := as_numbers(labels)) is not None:
-        distinct, codes = np.unique(numbers, return_inverse=True)
-        present = distinct[~np.isnan(distinct)]  # NaN is sorted last.
+        unique, codes = np.unique(numbers, return_inverse=True)
+        present = unique[~np.isnan(unique)]  # NaN is sorted last.
         values = list(present) if present.dtype.kind in "mM" else present.tolist()
         return values, np.where(codes < len(present), codes, -1)
-    rows = as_list(labels)
-    positions = dict.fromkeys(rows, -1)
+    distinct, codes = in_order_of_appearance(labels)
+    code_of = {value: code for code, value in enumerate(distinct) if not is_missing(value)}
     if categories is None:
-        values = sorted((value for value in positions if not is_missing(value)), key=natural_key)
+        values = sorted(code_of, key=natural_key)
     else:
-        values = [value for value in categories if value in positions]
-    positions.update({value: code for code, value in enumerate(values)})
-    return values, np.fromiter(map(positions.__getitem__, rows), np.intp, len(rows))
+        values = [value for value in categories if value in code_of]
+    positions = np.full(len(distinct) + 1, -1)  # The last is for code -1.
+    positions[[code_of[value] for value in values]] = np.arange(len(values))
+    return values, positions[codes]
+
+
+def in_order_of_appearance(labels: Any) -> tuple[list, NDArray]:
+    """The distinct values, and each row's position among them. pandas gives -1 to a missing one."""
+    if hasattr(labels, "factorize"):
+        codes, distinct = labels.factorize()
+        return as_list(distinct), codes
+    rows = as_list(labels)
+    code_of = {value: code for code, value in enumerate(dict.fromkeys(rows))}
+    return list(code_of), np.fromiter(map(code_of.__getitem__, rows), np.intp, len(rows))
 
 
 def categories_of(labels: object) -> list | None:
@@ -82,6 +93,8 @@ def as_numbers(labels: Any) -> NDArray | None:
     """An array of numbers, dates or durations, with NaN or NaT for gaps. None for other values."""
     if getattr(getattr(labels, "dtype", None), "tz", None):  # The time on the local clock.
         labels = getattr(labels, "dt", labels).tz_localize(None)
+    if np.ma.is_masked(labels):
+        labels = labels.tolist()  # With None for what is masked.
     kind = getattr(getattr(labels, "dtype", None), "kind", "O")
     if kind in "biufmM" and (array := np.asarray(labels)).dtype.kind != "O":
         return array

@@ -30,16 +30,33 @@ def split_columns(X: Any) -> Columns:
     for position, (name, column) in enumerate(zip(names, columns_of(X), strict=True)):
         values = as_numbers(column) if categories_of(column) is None else None
         if values is None:
-            levels, codes = factorize(column)
+            levels, codes = checked_categories(column, name)
             categories.append((codes, len(levels)))
             category_features += [(f"{name}={label_text(level)}", position) for level in levels]
         else:
             unit = {"M": " (days since 1970)", "m": " (days)"}.get(values.dtype.kind, "")
+            values = column.array if hasattr(column, "sparse") else values
             numbers.append(in_days(values) if unit else values)
             number_features.append((name + unit, position))
     features = np.array(number_features + category_features, dtype=object).reshape(-1, 2)
-    table = np.array(numbers, dtype=np.float64).T if numbers else None
+    table = side_by_side(numbers, type(X)) if numbers else None
     return Columns(X.shape[0], table, categories, features[:, 0], features[:, 1].astype(int))
+
+
+def checked_categories(column: ArrayLike, name: str) -> tuple[list, NDArray]:
+    try:
+        return factorize(column)
+    except TypeError as error:
+        raise ValueError(
+            f"Column {name!r} of X holds neither numbers nor categories ({error}). Drop it."
+        ) from error
+
+
+def side_by_side(columns: list, frame_type: type) -> Table:
+    """A table of NumPy's arrays and pandas's sparse ones."""
+    if all(isinstance(column, np.ndarray) for column in columns):
+        return np.stack(columns, dtype=np.float64).T
+    return to_table(frame_type(dict(enumerate(columns))))
 
 
 def is_numeric_type(dtype: Any) -> bool:
@@ -48,7 +65,7 @@ def is_numeric_type(dtype: Any) -> bool:
     return getattr(dtype, "kind", "O") in "biuf"
 
 
-def columns_of(frame: Any) -> list[ArrayLike]:
+def columns_of(frame: Any) -> list:
     if hasattr(frame, "iloc"):
         return [column for _, column in frame.items()]
     return frame.get_columns() if hasattr(frame, "get_columns") else frame.columns

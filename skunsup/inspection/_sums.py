@@ -96,9 +96,8 @@ def category_sums(
     categories: NDArray, n_categories: int, codes: NDArray, weights: NDArray, n_clusters: int
 ) -> ClusterSums:
     """Those of a column of 0 and 1 for each category. A row of category -1 is missing in all."""
-    known = (categories >= 0) & (weights > 0)
-    cells = codes[known] * n_categories + categories[known]
-    shape = n_clusters, n_categories
-    counts = np.bincount(cells, weights[known], math.prod(shape)).reshape(shape)
+    shape = n_clusters + 1, n_categories + 1  # The first row and column take the codes of -1.
+    cells = (codes + 1) * shape[1] + (categories + 1)
+    counts = np.bincount(cells, weights, math.prod(shape)).reshape(shape)[1:, 1:]
     totals = np.broadcast_to(counts.sum(axis=1, keepdims=True), counts.shape)
     return ClusterSums(np.zeros(n_categories), totals, counts, counts.sum(axis=0))

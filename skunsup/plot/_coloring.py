@@ -44,6 +44,12 @@ class Coloring(NamedTuple):
     scale: Scale | None = None
     title: str | None = None
 
+    @property
+    def sort_keys(self) -> NDArray:
+        if self.groups is not None:
+            return self.groups.codes
+        return np.zeros(len(self.colors)) if self.scale is None else self.scale.values
+
     def key_inches(self, max_entries: int = MAX_LEGEND_ENTRIES) -> float:
         if self.groups is not None and len(names := self.groups.names) <= max_entries:
             entries = math.ceil(len(names) / LEGEND_ROWS) * (0.5 + longest_inches(names, 9))

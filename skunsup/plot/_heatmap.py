@@ -56,7 +56,7 @@ class HeatmapDisplay:
         The numbers to draw. Missing values are grey, and count as their column's mean in the trees.
     row_linkage, column_linkage : "ward", array-like or None, default="ward"
         A tree in SciPy's format, or the name of a linkage to build it by, with Euclidean distances.
-        With None there is no tree, and the order is that of the first strip of labels, if any.
+        With None there is no tree, and the order is that of the strips of labels, if any.
     labels : array-like of shape (n_samples,), DataFrame or dict of them, default=None
         Strips beside the rows, coloured as in :class:`EmbeddingDisplay`.
     column_labels : array-like of shape (n_features,), DataFrame or dict of them, default=None
@@ -212,7 +212,7 @@ class HeatmapDisplay:
     def _order(self, table: Table, parameter: str, strips: list[Coloring]) -> Ordering:
         linkage, n_rows = getattr(self, parameter), table.shape[0]
         if linkage is None or n_rows == 1:
-            return Ordering(order_of_strip(strips[0]) if strips else np.arange(n_rows), None)
+            return Ordering(order_of_strips(strips, n_rows), None)
         if isinstance(linkage, str):
             linkage = LinkageClustering(1, linkage=linkage).fit(table).linkage_matrix_
         merges = checked_linkage(linkage, parameter)
@@ -251,10 +251,10 @@ def colorings(sides: list[tuple[dict[str, ArrayLike], int]]) -> list[list[Colori
     return result
 
 
-def order_of_strip(strip: Coloring) -> NDArray:
-    if strip.scale is not None:
-        return np.argsort(strip.scale.values, kind="stable")
-    return np.argsort(strip.groups.codes if strip.groups else 0, kind="stable")
+def order_of_strips(strips: list[Coloring], n_rows: int) -> NDArray:
+    """By the first strip, then by the second, and so on."""
+    keys = [strip.sort_keys for strip in strips]
+    return np.lexsort([np.arange(n_rows), *reversed(keys)])
 
 
 def standardized(table: Table, scale: str | None) -> Table:

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.image import AxesImage
+from matplotlib.transforms import Bbox
 from numpy.typing import NDArray
 
 from skunsup.plot._canvas import (
@@ -16,15 +18,16 @@ from skunsup.plot._canvas import (
     NAME_SIZE,
     FullTicks,
     add_legend,
-    add_panel,
     frame_for,
     longest_inches,
+    points_across,
     size_to_fit,
 )
 from skunsup.plot._coloring import MAX_LEGEND_ENTRIES, Coloring
 
 TREE, STRIP, SPACE = 0.9, 0.16, 0.05
 BAR_WIDTH, BAR_LENGTH, LEGEND_LINE = 0.12, 1.3, 0.175
+MOST_MARGIN = 0.75  # Of the frame. In small axes the margins shrink too.
 MAX_STRIP_CELLS = 4_000
 
 
@@ -46,50 +49,67 @@ class Side(NamedTuple):
         return [strip.title or "" for strip in self.strips]
 
 
+class Placement(NamedTuple):
+    """Where a panel lies in its frame, worked out at each drawing so that margins keep their size.
+
+    Each edge of (left, bottom, right, top) is at a fraction of the frame, plus an offset in inches.
+    """
+
+    frame: Axes
+    margins: NDArray  # The width and height that are not the cells'.
+    edges: list[tuple[float, float]]
+
+    def __call__(self, panel: object, renderer: RendererBase) -> Bbox:
+        fractions, offsets = np.reshape(np.transpose(self.edges), (2, 2, 2))
+        inches = np.divide(points_across(self.frame), 72)
+        shrink = np.minimum(1, MOST_MARGIN * inches / self.margins)
+        corners = self.frame.transAxes.transform(fractions + shrink * offsets / inches)
+        return Bbox(corners).transformed(self.frame.figure.transSubfigure.inverted())
+
+
 def lay_out(ax: Axes | None, rows: Side, columns: Side) -> tuple[Axes, dict[str, Axes]]:
     """Draw the trees, strips and names, and leave panels for the cells and the colour bar."""
     strips = [*rows.strips, *columns.strips]
-    names_width = 0.25 + longest_inches([*rows.names, *columns.titles])
     keys_width = max([0.9, *(strip.key_inches() for strip in strips)])
     keys_height = BAR_LENGTH + 0.2 + sum(map(key_height, strips))
-    left, top = rows.depth, columns.depth
-    right, bottom = names_width + keys_width, 0.12 + longest_inches([*columns.names, *rows.titles])
-    width = max(np.clip(0.4 * len(columns.order), 1.5, 5.5), 0.13 * len(columns.names))
-    height = max(
-        np.clip(0.25 * len(rows.order), 1.5, 6), 0.13 * len(rows.names), keys_height - bottom
-    )
+    left, right = rows.depth, 0.25 + longest_inches([*rows.names, *columns.titles]) + keys_width
+    top, bottom = columns.depth, 0.12 + longest_inches([*columns.names, *rows.titles])
     margins = np.array([left + right, top + bottom])
-    ax, inches = frame_for(ax, *(margins + np.array([width, height])))
-    inches = np.maximum(inches, margins / 0.7)  # In small axes the margins shrink too.
-    width, height = inches - margins
+    width = max(np.clip(0.4 * len(columns.order), 1.5, 5.5), 0.13 * len(columns.names))
+    height = max(np.clip(0.25 * len(rows.order), 1.5, 6), 0.13 * len(rows.names))
+    wanted = margins + np.array([width, max(height, keys_height - bottom)])
+    frame, inches = frame_for(ax, *np.maximum(wanted, margins / MOST_MARGIN))
+    width, height = np.maximum(inches - margins, (1 - MOST_MARGIN) * inches)
+    panels: dict[str, Axes] = {}
 
-    cells = add_panel(ax, inches, (left, bottom), (width, height))
+    def add(name: str, *edges: tuple[float, float]) -> Axes:
+        panels[name] = panel = frame.inset_axes((0, 0, 1, 1))
+        panel.set_axes_locator(Placement(frame, margins, list(edges)))
+        return panel
+
+    x0, y0, x1, y1 = (0, left), (0, bottom), (1, -right), (1, -top)
+    cells = add("cells", x0, y0, x1, y1)
     cells.tick_params(length=0, labelleft=False, labelright=True)
     cells.spines[:].set_visible(False)
     for side, axis, length in ((rows, cells.yaxis, height), (columns, cells.xaxis, width)):
         size = size_to_fit(len(side.order), 72 * length) if side.names else NAME_SIZE
         axis.set_ticks(np.arange(len(side.names)) + 0.5, side.names, size=size, **AS_TYPED)
     cells.tick_params(axis="x", rotation=90)
-    bar_length = min(BAR_LENGTH, height)
-    corner = left + width + names_width, bottom + height - bar_length
-    panels = {"cells": cells, "colorbar": add_panel(ax, inches, corner, (BAR_WIDTH, bar_length))}
+    add("colorbar", (1, -keys_width), (1, -top - BAR_LENGTH), (1, BAR_WIDTH - keys_width), y1)
 
     if rows.branches is not None:
-        panels["row_tree"] = add_panel(ax, inches, (0, bottom), (TREE, height))
-        draw_tree(panels["row_tree"], rows.branches, len(rows.order), upright=False)
+        panel = add("row_tree", (0, 0), y0, (0, TREE), y1)
+        draw_tree(panel, rows.branches, len(rows.order), upright=False)
     if columns.branches is not None:
-        panels["column_tree"] = add_panel(ax, inches, (left, inches[1] - TREE), (width, TREE))
-        draw_tree(panels["column_tree"], columns.branches, len(columns.order), upright=True)
+        panel = add("column_tree", x0, (1, -TREE), x1, (1, 0))
+        draw_tree(panel, columns.branches, len(columns.order), upright=True)
     if depth := STRIP * len(rows.strips):
-        panels["row_labels"] = add_panel(
-            ax, inches, (left - SPACE - depth, bottom), (depth, height)
-        )
-        draw_strips(panels["row_labels"], rows, upright=False)
+        panel = add("row_labels", (0, left - SPACE - depth), y0, (0, left - SPACE), y1)
+        draw_strips(panel, rows, upright=False)
     if depth := STRIP * len(columns.strips):
-        corner = left, bottom + height + SPACE
-        panels["column_labels"] = add_panel(ax, inches, corner, (width, depth))
-        draw_strips(panels["column_labels"], columns, upright=True)
-    return ax, panels
+        panel = add("column_labels", x0, (1, SPACE - top), x1, (1, SPACE + depth - top))
+        draw_strips(panel, columns, upright=True)
+    return frame, panels
 
 
 def draw_tree(panel: Axes, branches: NDArray, n_rows: int, *, upright: bool) -> None:

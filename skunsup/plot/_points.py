@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.collections import PathCollection
 from matplotlib.patches import Ellipse
+from matplotlib.patheffects import Normal, Stroke
 from matplotlib.text import Annotation
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import chi2
@@ -25,6 +26,7 @@ MAX_MARKERS = 50_000
 OUTLYING_ROW_NAMES = 20
 MAX_GROUPS_BY_COLOR = 6  # More are hard to tell apart, so they are also named where they lie.
 MAX_OBSTACLES = 3_000
+SMALL_GROUP = 100  # A larger one still shows around its name, which is clearest in its middle.
 ELLIPSE_LEVEL = 0.95
 
 
@@ -102,7 +104,8 @@ def draw_ellipses(ax: Axes, points: NDArray, coloring: Coloring) -> list[Ellipse
             minor, major = 2 * np.sqrt(chi2.ppf(ELLIPSE_LEVEL, 2) * variances.clip(min=0))
             angle = np.degrees(np.arctan2(axes[1, 1], axes[0, 1]))
             ellipse = Ellipse(tuple(members.mean(axis=0)), major, minor, angle=angle)
-            ellipse.set(edgecolor=color, facecolor=(*color, 0.06), linewidth=1.2, zorder=1.5)
+            ellipse.set(edgecolor=color, fill=False, linewidth=1.2, zorder=1.5)
+            ellipse.set_path_effects([Stroke(linewidth=2.2, foreground="white"), Normal()])
             ax.add_patch(ellipse)
             ellipses.append(ellipse)
     return ellipses
@@ -141,7 +144,7 @@ def name_groups(placer: NamePlacer, points: NDArray, groups: Groups) -> None:
     named = np.sort(largest[~groups.is_grey[largest]][:MAX_ROW_NAMES])
     for code in named:
         sample = members[code][:: 1 + len(members[code]) * len(named) // MAX_OBSTACLES]
-        placer.avoid(sample, share=1 / len(sample))
+        placer.avoid(sample, share=min(1, SMALL_GROUP / len(members[code])) / len(sample))
         # A member, since the median of a group in two parts may lie between them.
         middle = sample[np.abs(sample - np.median(sample, axis=0)).sum(axis=1).argmin()]
         placer.write(groups.names[code], middle, toward=None, fontsize=9, fontweight="bold")

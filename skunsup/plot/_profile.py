@@ -61,7 +61,7 @@ class ProfileDisplay:
     >>> from skunsup.plot import ProfileDisplay
     >>> display = ProfileDisplay.from_labels(*load_penguins(return_X_y=True), n_features=3)
     >>> [label.get_text() for label in display.ax_.get_yticklabels()]
-    ['island=Dream', 'bill_length_mm', 'flipper_length_mm']
+    ['bill_length_mm', 'island=Dream', 'flipper_length_mm']
     """
 
     description: ClusterDescription
@@ -135,7 +135,7 @@ class ProfileDisplay:
             Where to draw; by default, in a new figure.
         n_features : int, default=25
             How many features to draw at most: each cluster's strongest, then each one's second,
-            and so on. They are grouped by the cluster in which they are highest.
+            and so on. They are grouped by the cluster that they mark most.
 
         Returns
         -------
@@ -143,7 +143,7 @@ class ProfileDisplay:
         """
         check_scalar(n_features, "n_features", Integral, min_val=1)
         found = self.description
-        shown = self.features_ = strongest_features(found, n_features)
+        shown = self.features_ = strongest_features(found.importance, n_features)
         effects, names = found.effects[:, shown].T, found.features[shown]
         has_values = len(found.clusters) <= MAX_CLUSTERS_WITH_VALUES
         cells = [cell_texts(found, feature) for feature in shown] if has_values else []
@@ -174,12 +174,12 @@ class ProfileDisplay:
         return self
 
 
-def strongest_features(found: ClusterDescription, count: int) -> NDArray:
-    """The clusters choose in turn. The result is ordered by where each feature is highest."""
-    turns = np.argsort(-found.importance, axis=1, kind="stable")[:, :count].T.ravel()
+def strongest_features(importance: NDArray, count: int) -> NDArray:
+    """The clusters choose in turn. The result is grouped by the cluster that each marks most."""
+    turns = np.argsort(-importance, axis=1, kind="stable")[:, :count].T.ravel()
     shown = np.array(list(dict.fromkeys(turns))[:count])
-    effects = found.effects[:, shown]
-    return shown[np.lexsort((-effects.max(axis=0), effects.argmax(axis=0)))]
+    importance = importance[:, shown]
+    return shown[np.lexsort((-importance.max(axis=0), importance.argmax(axis=0)))]
 
 
 def column_headers(found: ClusterDescription) -> list[str]:

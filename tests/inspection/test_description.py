@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from skunsup.datasets import load_penguins
 from skunsup.inspection import describe_clusters
+from skunsup.inspection._columns import split_columns
 
 
 def by_pandas(frame, labels):
@@ -71,6 +72,14 @@ def test_a_huge_sparse_table_stays_sparse():
     assert found.to_frame(n=1)["feature"].tolist() == ["x0", "x1"]
 
 
+def test_sparse_columns_beside_text_stay_sparse():
+    frame = pd.get_dummies(np.arange(600) % 200, sparse=True).assign(town=["Ely", "Rye"] * 300)
+    assert sparse.issparse(split_columns(frame).numbers)
+    labels = np.ma.masked_equal(np.arange(600) % 4, 3)
+    found = describe_clusters(frame, labels)
+    assert_allclose(found.means[:, [0, 1, 200]], [[0.02, 0, 1], [0, 0.02, 0], [0, 0, 1]])
+
+
 def test_labels_and_weights_are_matched_by_index(rng):
     X, species = load_penguins(return_X_y=True)
     weights = pd.Series(rng.uniform(size=344))
@@ -115,6 +124,7 @@ def test_any_column_types_and_names():
     [
         ([[0], [1]], [0], None, r"labels has shape \(1,\), but there are 2 rows"),
         ([[0], [1]], [0, 1], [1, -1], "sample_weight holds -1"),
+        (pd.DataFrame({"tags": [[1], []]}), [0, 1], None, "Column 'tags' of X holds neither"),
         ([[0], [1]], [None, None], None, "Every row has a missing label"),
         ([[0, 0], [1, np.inf]], [0, 1], None, "Column 'x1' of X holds infinity"),
     ],

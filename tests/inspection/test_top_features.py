@@ -203,3 +203,13 @@ def test_columns_may_have_any_names(columns, cells):
     for X in (None, cells):
         names = top_features(model, X=X).names[model.predict(cells)[[0, 20, 50]], 0]
         assert names.tolist() == [str(name) for name in columns[:3]]
+
+
+def test_a_tree_describes_its_clusters_from_the_rows_that_it_keeps(cells, counts):
+    model = make_pipeline(StandardScaler(), PCA(), LinkageClustering(3)).fit(cells)
+    excess = (cells.groupby(model[-1].labels_).mean() - cells.mean()) / cells.std(ddof=0)
+    names, weights = top_features(model)
+    for expected, row_names, row in zip(excess.to_dict("records"), names, weights, strict=True):
+        assert dict(zip(row_names, row, strict=True)) == pytest.approx(expected)
+    names = top_features(LinkageClustering(3).fit(counts), n=5).names
+    assert marked_types(names) == [(0,), (1,), (2,)]
