@@ -10,7 +10,7 @@ from skunsup._core.data.copies import copy_rows
 from skunsup._core.hierarchy.edges import Edges
 from skunsup._core.linalg.products import pack
 from skunsup._core.metrics.euclidean import squared_distance
-from skunsup._core.metrics.kernels import SQUARED, dense_gaps
+from skunsup._core.metrics.kernels import SQUARED, dense_distances
 from skunsup._core.neighbors.costs import BETWEEN_CENTRES, GROUP, OFFSET, WEIGHT, cost_to
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
@@ -42,7 +42,7 @@ class Centres(NamedTuple):
         move_centre(self, a, b)
 
     def merge_pairs(self, pairs: Edges) -> None:
-        tasks = plan(len(pairs.costs), 10 * SCALAR + 4 * STREAMED * self.points.shape[1])
+        tasks = plan(len(pairs.costs), 100 * SCALAR + 8 * STREAMED * self.points.shape[1])
         _move_centres(tasks, self, pairs.first, pairs.second)
 
     def names(self) -> NDArray:
@@ -55,7 +55,7 @@ class Centres(NamedTuple):
     def as_matrix(self) -> Matrix:
         points, (offsets, weights, _) = self.points, self.terms.T.copy()
         costs = np.empty((len(points), len(points)))
-        dense_gaps(read_only(points), pack(points.T, np.float64), SQUARED, costs)
+        dense_distances(read_only(points), pack(points.T, np.float64), SQUARED, costs)
         for start in range(0, len(points), 64):
             rows = slice(start, start + 64)
             costs[rows] += offsets[rows, None] + offsets

@@ -1,7 +1,6 @@
 """What `LinkageClustering` refuses, and what it warns of."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +12,12 @@ from skunsup._linkage.linkages import GEOMETRIC, LINKAGES
 CALLER_OF_FIT = 4  # As a `stacklevel`.
 
 
-def requirements(X: object, metric: object) -> dict[str, Any]:
-    """For `training_rows` and `query_rows`."""
+def refuse_sparse_distances(X: object, metric: object) -> None:
     if metric == "precomputed" and sparse.issparse(X):
         raise TypeError(
             "metric='precomputed' needs every distance, and a sparse matrix leaves most out. "
             "Pass a dense array, or pass the rows with this graph as connectivity."
         )
-    return {"allow_dask": False, "allow_nan": metric == "nan_euclidean"}
 
 
 def check_cut(n_clusters: int | None, height: float | None, height_name: str, n: int) -> None:

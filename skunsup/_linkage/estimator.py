@@ -15,12 +15,12 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_memory
 
 from skunsup._core.base.estimator import Estimator, fitted, fitting, public
-from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.base.metric_rows import query_rows_for_metric, training_rows_and_metric
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.data.rows import Rows
 from skunsup._core.hierarchy.dendrogram import count_clusters, cut_tree
 from skunsup._core.metrics.pairwise import Metric, prepare
-from skunsup._core.metrics.params import METRIC_CONSTRAINTS, fit_metric
+from skunsup._core.metrics.params import ALLOW_MISSING, METRIC_CONSTRAINTS
 from skunsup._core.sklearn_private import HasMethods, Interval, StrOptions
 from skunsup._linkage import checks
 from skunsup._linkage.connectivity import checked_graph, connected_components
@@ -53,10 +53,11 @@ class LinkageClustering(ClusterMixin, Estimator):
 
     metric : str or callable, default="euclidean"
         Any name that :func:`scipy.spatial.distance.pdist` or
-        :func:`sklearn.metrics.pairwise_distances` knows. A callable takes two dense rows and
-        returns their distance or, if it can be called with one argument, takes a table and returns
-        the distances among its rows. With "precomputed", `fit` takes a square matrix of distances,
-        and the other methods take the distances from new rows to the training rows.
+        :func:`sklearn.metrics.pairwise_distances` knows, "spearman", or "gower" for
+        :ref:`mixed tables <gower>`. A callable takes two dense rows and returns their distance or,
+        if it can be called with one argument, takes a table and returns the distances among its
+        rows. With "precomputed", `fit` takes a square matrix of distances, and the other methods
+        take the distances from new rows to the training rows.
 
     metric_params : dict, default=None
         Arguments of the metric, such as `p` for "minkowski". By default, `V` for "seuclidean" and
@@ -186,16 +187,11 @@ default=None
         self : LinkageClustering
             The fitted estimator.
         """
-        if self.metric == "precomputed" and getattr(X, "ndim", 2) == 1:
-            raise ValueError(
-                "metric='precomputed' takes a square matrix, but X has one dimension. If it is the "
-                "output of pdist, pass scipy.spatial.distance.squareform(X)."
-            )
+        checks.refuse_sparse_distances(X, self.metric)
         min_rows = 2 if self.distance_threshold is None and self.n_clusters != 1 else 1
-        rows = training_rows(self, X, min_rows=min_rows, **checks.requirements(X, self.metric))
+        rows, metric = training_rows_and_metric(self, X, min_rows=min_rows)
         table, n = rows.table, rows.shape[0]
         checks.check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n)
-        metric = fit_metric(self.metric, self.metric_params, table)
         checks.check_metric_suits(self.linkage, metric, self.metric)
         graph = self._checked_graph(X, n)
         if metric.name != "precomputed" and not callable(metric.name):
@@ -335,9 +331,10 @@ default=None
         return self._members
 
     def _against_clusters(self, X: ArrayLike) -> tuple[Rows, Clustering]:
-        rows = query_rows(self, X, **checks.requirements(X, self.effective_metric_))
+        checks.refuse_sparse_distances(X, self.effective_metric_)
         table, labels = self._training_rows, self._member_labels
         metric = Metric(self.effective_metric_, self.effective_metric_params_)
+        rows = query_rows_for_metric(self, X, metric)
         members = None if table is None else prepare(table, metric)
         return rows, Clustering(members, labels, np.bincount(labels))
 
@@ -346,5 +343,5 @@ default=None
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.sparse = self.metric != "precomputed"
-        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        tags.input_tags.allow_nan = self.metric in ALLOW_MISSING
         return tags

@@ -3,20 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import read_only
-from skunsup._core.data.copies import copy_rows, copy_to_panels
+from skunsup._core.data.conversion import converted
 from skunsup._core.data.memory import check_room
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
-from skunsup._core.metrics.kernels import Kind, gap_tile
+from skunsup._core.metrics.kernels import Kind, distance_tile
 from skunsup._core.metrics.library import ANGULAR
 from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_map, parallel_ranges
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE
 from skunsup._linkage.matrix import Matrix, hold_matrix
 
@@ -102,16 +101,22 @@ class DenseFiller:
 
     def __init__(self, pairs: Measured, squares: bool) -> None:
         X, self.kind = pairs.points.rows, pairs.kind
-        is_ready = X.dtype == np.float64 and X.flags.c_contiguous
-        self.X = read_only(X if is_ready else copy_rows(X, np.float64))
+        self.X = converted(X, np.float64)
         self.takes_root = pairs.is_squared and not squares
         self.factor = 0.5 if pairs.points.metric.name in ANGULAR else 1.0
         width = panel_width(np.float64)
-        self.space = aligned_zeros((-(-len(X) // width), X.shape[1], width), np.float64)
+        self.space = aligned_empty((-(-len(X) // width), X.shape[1], width), np.float64)
 
     def set_columns(self, rows: NDArray, band: int) -> None:
-        self.panels, self.n_columns = self.space[: -(-len(rows) // self.space.shape[2])], len(rows)
-        copy_to_panels(self.X, rows, self.panels)
+        n_features, width = self.space.shape[1:]
+        by_panel = np.resize(rows, (-(-len(rows) // width), width))
+        self.panels, self.n_columns = self.space[: len(by_panel)], len(rows)
+
+        def pack(start: int, stop: int) -> None:
+            self.panels[start:stop] = self.X.take(by_panel[start:stop], axis=0).swapaxes(1, 2)
+
+        tasks = plan(len(by_panel), 2 * SCALAR * n_features * width, overhead=PYTHON_CALL)
+        parallel_ranges(pack, tasks.n_items, tasks.size)
 
     def fill(self, rows: NDArray, costs: NDArray, places: NDArray, is_upper: bool = False) -> None:
         n_panels, n_features, width = self.panels.shape
@@ -155,7 +160,7 @@ def _fill_dense(
         for top in range(first, last, TILE_ROWS):
             at = tile_rows(top, last)
             own = rows[at[0]], rows[at[1]], rows[at[2]], rows[at[3]], rows[at[4]], rows[at[5]]
-            tile = gap_tile(X, own, panel, kind)
+            tile = distance_tile(X, own, panel, kind)
             for r in range(TILE_ROWS):
                 cost = v.sqrt(tile[r]) if takes_root else tile[r] * factor
                 v.store_first(costs, (places[at[r]], column), n_columns - column, cost)

@@ -15,8 +15,9 @@ from skunsup._core.neighbors.candidates import (
     nearest_candidates,
     refill_and_search,
 )
+from skunsup._core.simd.jit import kernel
 from skunsup._linkage.centres import Centres
-from skunsup._linkage.linkages import WARD, WEIGHTED
+from skunsup._linkage.linkages import lance_williams
 from skunsup._linkage.rounds import Budget
 
 _MOST_PUT_OFF = 0.6  # Of a round's searches.
@@ -26,6 +27,7 @@ class ListedCentres:
     def __init__(self, centres: Centres) -> None:
         self.centres, self.sizes, self._names = centres, centres.sizes, centres.names()
         self.lists = make_candidates(centres.points, centres.terms, are_centres=True)
+        self.n_rows = float(self.sizes.sum())
         self.has_merged = False  # In the last round.
 
     def names(self) -> NDArray:
@@ -45,18 +47,22 @@ class ListedCentres:
     def merged(self, pairs: Edges) -> "ListedCentres":
         self.has_merged = len(pairs.costs) > 0
         if self.has_merged:
-            radii = self._union_radii(pairs)
+            _widen_radii(self.centres.linkage, pairs, self.sizes, self.n_rows, self.lists.radii)
             self.centres.merge_pairs(pairs)
-            join_lists(self.lists, pairs.first, pairs.second, radii)
+            join_lists(self.lists, pairs.first, pairs.second)
         return self
 
-    def _union_radii(self, pairs: Edges) -> NDArray:
-        """Lance and Williams' formula, for a cluster at the radius of both parts."""
-        a, b, between = pairs
-        to_a, to_b = (np.maximum(self.lists.radii[part], between) for part in (a, b))
-        size_a, size_b = (1, 1) if self.centres.linkage == WEIGHTED else self.sizes[[a, b]]
-        if self.centres.linkage != WARD:
-            return (size_a * to_a + size_b * to_b) / (size_a + size_b)
-        # It is monotonic in that cluster's size, which lies between 1 and infinity.
-        to_one = ((size_a + 1) * to_a + (size_b + 1) * to_b - between) / (size_a + size_b + 1)
-        return np.minimum(to_one, to_a + to_b - between)
+
+@kernel
+def _widen_radii(linkage: int, pairs: Edges, sizes: NDArray, n_rows: float, radii: NDArray) -> None:
+    """A cluster that lies beyond the radii of both parts is at least so far from their union.
+
+    The cost is monotonic in that cluster's size, so the extreme sizes bound it.
+    """
+    for k in range(len(pairs.costs)):
+        a, b, cost = pairs.first[k], pairs.second[k], pairs.costs[k]
+        to_a, to_b = max(radii[a], cost), max(radii[b], cost)
+        radii[b] = min(
+            lance_williams(linkage, to_a, to_b, cost, sizes[a], sizes[b], 1.0),
+            lance_williams(linkage, to_a, to_b, cost, sizes[a], sizes[b], n_rows),
+        )

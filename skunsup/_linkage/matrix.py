@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.hierarchy.edges import Edges
 from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import STREAMED, plan
+from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline, kernel
@@ -37,6 +37,9 @@ class Matrix(NamedTuple):
 
     def search_cost(self) -> float:
         return 3 * STREAMED * len(self.sizes)
+
+    def _refresh_cost(self) -> float:
+        return 2 * SCALAR * int(self.counts[N_UNIONS])
 
     def is_ready(self, a: int) -> bool:
         return self.row_of[a] != ABSENT
@@ -84,13 +87,13 @@ class Matrix(NamedTuple):
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         found, costs = np.empty(len(queries), np.int64), np.empty(len(queries))
-        _search(plan(len(queries), self.search_cost()), self, queries, found, costs)
+        _search(plan(len(queries), self.search_cost() + self._refresh_cost()), self, queries, found, costs)
         return found, costs
 
     def merge_pairs(self, pairs: Edges) -> None:
         """As `merge` would, one after another. No row may be read while another is written."""
         slots = np.concatenate([pairs.first, pairs.second])
-        _refresh_rows(plan(len(slots), self.search_cost() / 8), self, slots)
+        _refresh_rows(plan(len(slots), self._refresh_cost()), self, slots)
         _write_union_rows(plan(len(pairs.costs), self.search_cost()), self, pairs)
         _add_unions(self, pairs)
 

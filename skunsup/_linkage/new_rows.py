@@ -12,19 +12,21 @@ from scipy import sparse
 from skunsup._core.base.cluster_score import separation
 from skunsup._core.data.blocks import Block, as_dense, as_table, read_only
 from skunsup._core.data.rows import Rows
-from skunsup._core.linalg.products import TILE_ROWS, pack, tile_rows
-from skunsup._core.metrics.kernels import Kind, gap_tile
+from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
+from skunsup._core.metrics.kernels import Kind, distance_tile
 from skunsup._core.metrics.library import ANGULAR, takes_table
 from skunsup._core.metrics.pairs import Measured
 from skunsup._core.metrics.pairwise import Points, prepare
 from skunsup._core.metrics.precomputed import check_new_distances
 from skunsup._core.neighbors.search import nearest
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, STREAMED
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline, kernel
 
-_SEARCH_ROWS = 512  # So many rows, on both sides, repay a search's index.
+_SEARCH_ROWS, _SEARCH_ENTRIES = 512, 2**16  # So many new rows, and members, repay a search.
 _BLOCK_ROWS, _BLOCK_PAIRS = 192, 2**17  # Of a block of distances.
 _PANELS_TOGETHER = 4  # Of new rows, which share one reading of the members.
 
@@ -60,8 +62,9 @@ def mean_separation(rows: Rows, clustering: Clustering) -> float:
 
 
 def _suits_search(rows: Rows, members: Points, n_searches: int) -> bool:
-    n_rows = min(rows.shape[0], members.n_rows // n_searches)
-    return n_rows >= _SEARCH_ROWS and Measured(members).has_coordinates
+    n_entries = members.n_rows / n_searches * (rows.shape[1] + 64)
+    is_large = rows.shape[0] >= _SEARCH_ROWS and n_entries >= _SEARCH_ENTRIES
+    return is_large and Measured(members).has_coordinates
 
 
 def _search_each(block: Block, out: NDArray, members: Points, parts: list[NDArray]) -> None:
@@ -84,14 +87,9 @@ def _like_members(block: Block, members: Points) -> Points:
 
 
 def _cut(rows: Rows, clustering: Clustering) -> Rows:
-    if not (clustering.members and Measured(clustering.members).is_dense_sum):
-        return rows.recut(_BLOCK_ROWS)
-    n_members, n_features = clustering.members.rows.shape
-    return rows.planned(
-        MULTIPLY_ADD * n_members * (n_features + 8),
-        block_cost=12 * PYTHON_CALL + STREAMED * n_members * n_features,
-        row_entries=2 * (n_features + len(clustering.sizes)),
-    )
+    if clustering.members and Measured(clustering.members).is_dense_sum:
+        return rows.in_large_blocks(row_entries=rows.shape[1] + 2 * len(clustering.sizes))
+    return rows.recut(_BLOCK_ROWS)
 
 
 def _scan_distances(block: Block, out: NDArray, clustering: Clustering) -> None:
@@ -125,9 +123,13 @@ def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArra
 
     pairs, queries = Measured(members), _like_members(block, members)
     if pairs.is_dense_sum and Measured(queries).is_dense_sum:
-        X, panels = read_only(members.rows), pack(queries.rows.T, np.float64)
+        Y, X, width = read_only(queries.rows), read_only(members.rows), panel_width(np.float64)
+        tasks = plan(len(Y), MULTIPLY_ADD * len(X) * (X.shape[1] + 8), multiple=width)
+        panels = aligned_zeros((n_threads_for(tasks), _PANELS_TOGETHER, X.shape[1], width), float)
         factor = 0.5 if members.metric.name in ANGULAR else 1.0
-        _measure_and_reduce(X, panels, pairs.kind, factor, labels, pairs.is_squared, least, sums)
+        _measure_and_reduce(
+            tasks, Y, X, panels, pairs.kind, factor, labels, pairs.is_squared, least, sums
+        )
     else:
         # A function of a table also measures the members against each other.
         targets, step = queries.packed(), _BLOCK_ROWS if takes_table(members.metric) else step
@@ -147,10 +149,14 @@ def _reduce_block(
             _reduce(cost, labels[i], j, is_squared, least, sums)
 
 
-@kernel
+@parallel_kernel
 def _measure_and_reduce(
+    start: int,
+    stop: int,
+    thread: int,
+    Y: NDArray,
     X: NDArray,
-    panels: NDArray,
+    all_panels: NDArray,
     kind: Kind,
     factor: float,
     labels: NDArray,
@@ -158,13 +164,20 @@ def _measure_and_reduce(
     least: NDArray,
     sums: NDArray,
 ) -> None:
-    for first in range(0, len(panels), _PANELS_TOGETHER):
+    """For new rows Y, which lie across the lanes, and members X."""
+    panels, width = all_panels[thread], all_panels.shape[3]
+    for first in range(start, stop, _PANELS_TOGETHER * width):
+        count = min(_PANELS_TOGETHER * width, stop - first)
+        for i in range(count):
+            panel, lane = panels[i // width], np.uint64(i % width)
+            for j in range(Y.shape[1]):
+                panel[j, lane] = Y[first + i, j]
         for top in range(0, len(X), TILE_ROWS):
-            for p in range(first, min(first + _PANELS_TOGETHER, len(panels))):
-                tile = gap_tile(X, tile_rows(top, len(X)), panels[p], kind)
+            for p in range((count + width - 1) // width):
+                tile = distance_tile(X, tile_rows(top, len(X)), panels[p], kind)
                 for r in range(min(TILE_ROWS, len(X) - top)):
-                    column = p * panels.shape[2]
-                    _reduce(tile[r] * factor, labels[top + r], column, is_squared, least, sums)
+                    row = first + p * width
+                    _reduce(tile[r] * factor, labels[top + r], row, is_squared, least, sums)
 
 
 @inline

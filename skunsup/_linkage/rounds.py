@@ -14,7 +14,14 @@ from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, emp
 from skunsup._core.simd.jit import kernel
 
 _STALE, _UNSEEN, _EMPTY = -1, -2, -3  # In place of a neighbour.
+_NEVER = np.finfo(np.float64).max
 _SEARCHES_PER_MERGE = 6
+
+
+class Neighbours(NamedTuple):
+    slots: NDArray  # Of each cluster's nearest neighbour,
+    costs: NDArray  # and its cost. Where that is not known, a lower bound.
+    has_merged: NDArray  # In the last round. Three more entries, for the codes, stay False.
 
 
 class Budget(NamedTuple):
@@ -51,93 +58,87 @@ def merge_in_rounds(clusters: Holder, n_merges: int, advance: Advance) -> tuple[
     cubic, so a round searches a few for each merge of the round before.
     """
     n, budget, parts = len(clusters.sizes), clusters.budget(), []
-    neighbours, bounds = np.full(n, _UNSEEN), np.zeros(n)
+    known = Neighbours(np.full(n, _UNSEEN), np.zeros(n), np.zeros(n + 3, bool))
     n_searches, credit = budget.most, 3.0 * budget.most + n_merges
     while n_merges and credit > 0:
-        queries = _most_urgent(neighbours, bounds, n_searches)
-        found, bounds[queries] = clusters.search(queries)
-        neighbours[queries], n_put_off = found, np.count_nonzero(found < 0)
-        pairs = _reciprocal_pairs(neighbours, bounds, clusters.sizes, min(n_merges, budget.most))
+        queries = _most_urgent(known, n_searches)
+        found, costs = clusters.search(queries)
+        pairs = _reciprocal_pairs(known, Edges(queries, found, costs), clusters.sizes, n_merges)
         parts.append(pairs.renamed(clusters.names()))
         clusters, count = clusters.merged(pairs), len(pairs.costs)
-        if len(clusters.sizes) < len(neighbours):
-            neighbours, bounds = _without_empty_slots(neighbours, bounds)
+        if len(clusters.sizes) < len(known.slots):
+            known = _without_empty_slots(known)
 
         n_merges, budget = n_merges - count, clusters.budget()
-        n_searches = min(max(budget.least, _SEARCHES_PER_MERGE * count) + n_put_off, budget.most)
-        overhead = 32 + len(bounds) // 64
+        n_wanted = max(budget.least, _SEARCHES_PER_MERGE * count) + np.count_nonzero(found < 0)
+        n_searches, overhead = min(n_wanted, budget.most), 32 + len(known.slots) // 64
         credit += (budget.per_merge * count if count else 0) - len(queries) - overhead
         advance(count)
     return concatenate_edges(parts), clusters
 
 
-def _most_urgent(neighbours: NDArray, bounds: NDArray, count: int) -> NDArray:
+def _most_urgent(known: Neighbours, count: int) -> NDArray:
     """Up to so many slots to search. Those with high bounds would only have to search again."""
-    slots, keys = np.empty(len(bounds) + 1, np.int64), np.empty(len(bounds) + 1)
-    n_listed = _list_unknown(neighbours, bounds, count, slots, keys)
-    if n_listed <= count:
-        return slots[:n_listed]
-    return np.sort(slots[np.argpartition(keys[:n_listed], count)[:count]])
+    stale, unseen = np.empty((2, len(known.slots) + 1), np.int64)
+    n_stale, n_unseen, cheapest = _list_unknown(known, stale, unseen)
+    stale = stale[:n_stale]
+    if n_stale <= count:
+        return np.concatenate([stale, unseen[: min(n_unseen, count - n_stale)]])
+    # The cheapest known pair waits for the tip of a chain, whose search leads towards a merge.
+    keys = np.where(stale == known.slots[cheapest], -np.inf, known.costs[stale])
+    return np.sort(stale[np.argpartition(keys, count)[:count]])
 
 
 @kernel
-def _list_unknown(
-    neighbours: NDArray, bounds: NDArray, count: int, slots: NDArray, keys: NDArray
-) -> int:
-    """Stale slots, and unseen ones that another waits for. Then, up to `count`, other unseen ones.
-
-    The slot that the cheapest pair waits for gets the lowest key. It is the tip of a
-    nearest-neighbour chain, so its search is sure to lead towards a merge.
-    """
-    n_listed, tip, least = 0, -1, np.inf
-    for a in range(len(bounds)):
-        b = neighbours[a]
-        if b >= 0 and neighbours[b] < 0:
-            if neighbours[b] == _UNSEEN:
-                neighbours[b] = _STALE
-            if bounds[a] < least:
-                tip, least = b, bounds[a]
-    for a in range(len(bounds)):
-        slots[n_listed], keys[n_listed] = a, -np.inf if a == tip else bounds[a]
-        n_listed += neighbours[a] == _STALE
-    for a in range(len(bounds)):
-        if n_listed >= count:
-            break
-        slots[n_listed] = a
-        n_listed += neighbours[a] == _UNSEEN
-    return n_listed
+def _list_unknown(known: Neighbours, stale: NDArray, unseen: NDArray) -> tuple[int, int, int]:
+    """Return how many of each kind there are, and the slot with the cheapest known neighbour."""
+    (slots, costs, has_merged), n_stale, n_unseen, cheapest, least = known, 0, 0, 0, np.inf
+    for a in range(len(slots)):  # Arithmetic takes the place of branches, which would mispredict.
+        b = slots[a]
+        b = slots[a] = b + has_merged[np.uint64(b + (b < 0) * len(has_merged))] * (_STALE - b)
+        stale[np.uint64(n_stale)] = unseen[np.uint64(n_unseen)] = a
+        n_stale, n_unseen = n_stale + (b == _STALE), n_unseen + (b == _UNSEEN)
+        if costs[a] + (b < 0) * _NEVER < least:
+            cheapest, least = a, costs[a] + (b < 0) * _NEVER
+    for a in range(len(slots)):
+        has_merged[a] = False
+    return n_stale, n_unseen, cheapest
 
 
-def _reciprocal_pairs(neighbours: NDArray, bounds: NDArray, sizes: NDArray, most: int) -> Edges:
+def _reciprocal_pairs(known: Neighbours, searched: Edges, sizes: NDArray, most: int) -> Edges:
     """Disjoint pairs in which neither has a nearer neighbour, with the smaller cluster first."""
-    pairs = empty_edges(most)
-    count = _take_pairs(neighbours, bounds, sizes, np.zeros(len(bounds) + 1, bool), pairs)
-    return pairs.take(slice(count))
+    if not len(searched.first):  # Rounding has left a cycle of neighbours, so look at them all.
+        slots = np.flatnonzero(known.slots >= 0)
+        searched = Edges(slots, known.slots[slots], known.costs[slots])
+    pairs = empty_edges(min(most, len(searched.first)))
+    return pairs.take(slice(_take_pairs(known, searched, sizes, pairs)))
 
 
 @kernel
-def _take_pairs(
-    neighbours: NDArray, bounds: NDArray, sizes: NDArray, is_taken: NDArray, pairs: Edges
-) -> int:
-    """It also marks the searches that these merges put out of date."""
-    count = 0
-    for a in range(len(bounds)):
-        b, cost = neighbours[a], bounds[a]
-        if (b >= 0) & (cost <= bounds[max(b, 0)]) and not (is_taken[a] | is_taken[b]):
+def _take_pairs(known: Neighbours, searched: Edges, sizes: NDArray, pairs: Edges) -> int:
+    """Record the searches. A new pair has at least one cluster that was just searched."""
+    (slots, costs, has_merged), count = known, 0
+    for k, a in enumerate(searched.first):
+        slots[a], costs[a] = searched.second[k], searched.costs[k]
+    for a in searched.first:
+        b, cost = slots[a], costs[a]
+        if b < 0 or has_merged[b]:
+            continue
+        if cost <= costs[b] and count < len(pairs.costs):
             small, large = (a, b) if sizes[a] <= sizes[b] else (b, a)
             pairs.first[count], pairs.second[count], pairs.costs[count] = small, large, cost
-            neighbours[small], neighbours[large], bounds[large] = _EMPTY, _STALE, cost
-            is_taken[a] = is_taken[b] = True
+            slots[small], slots[large], costs[large] = _EMPTY, _STALE, cost
+            has_merged[a] = has_merged[b] = True
             count += 1
-            if count == len(pairs.costs):
-                break
-    for a in range(len(bounds)):
-        b = neighbours[a]
-        neighbours[a] = _STALE if is_taken[max(b, -1)] else b
+        elif slots[b] == _UNSEEN:
+            slots[b] = _STALE  # Now that a waits for it, it goes before the other unseen ones.
     return count
 
 
-def _without_empty_slots(neighbours: NDArray, bounds: NDArray) -> tuple[NDArray, NDArray]:
-    kept, slots = np.flatnonzero(neighbours != _EMPTY), np.empty(len(bounds) + 2, np.int64)
-    slots[kept], slots[[_STALE, _UNSEEN]] = np.arange(len(kept)), [_STALE, _UNSEEN]
-    return slots[neighbours[kept]], bounds[kept]
+def _without_empty_slots(known: Neighbours) -> Neighbours:
+    kept, n = np.flatnonzero(known.slots != _EMPTY), len(known.slots)
+    new_slots = np.empty(n + 2, np.int64)
+    new_slots[kept], new_slots[[_STALE, _UNSEEN]] = np.arange(len(kept)), [_STALE, _UNSEEN]
+    new_slots[np.flatnonzero(known.has_merged)] = _STALE
+    slots = new_slots[known.slots[kept]]
+    return Neighbours(slots, known.costs[kept], np.zeros(len(kept) + 3, bool))

@@ -13,7 +13,7 @@ from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
 from skunsup._core.linalg.products import TILE_ROWS
 from skunsup._core.metrics.pairs import Pairs
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.filling import check_entries, make_filler
 from skunsup._linkage.matrix import ABSENT, N_UNIONS, hold_matrix
@@ -24,6 +24,7 @@ _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
 _USUAL = 0.24  # Of n ** 2 entries. Only unions may touch more of the buffer.
 _ROUND = 1 / 96, 1 / 32  # Of the rows: the searches for which there is always room, and the most.
 _MOST_FETCHED = 48  # Rows that the chain measures together.
+_PAGE, _HUGE_PAGE, _PAGES_AHEAD = 2**9, 2**18, 16  # The first two are in entries.
 
 
 def merge_on_cached_rows(linkage: int, pairs: Pairs, advance: Advance) -> Edges:
@@ -60,6 +61,7 @@ class RowCache:
         self.usual_entries = max(int(_USUAL * n**2), min(n, SMALL) ** 2)
         check_entries(linkage, n, n_entries := max(n_rows * n, self.usual_entries))
         self.buffer, self.filler = np.empty(n_entries), make_filler(linkage, pairs)
+        self.n_mapped = 0
         self.matrix = hold_matrix(linkage, self._as_rows(n), np.ones(n), np.full(n, ABSENT))
         self._set_columns(np.arange(n))
 
@@ -84,8 +86,8 @@ class RowCache:
 
     def budget(self) -> Budget:
         n, width = self.pairs.n_rows, len(self.sizes)
-        room = (self.usual_rows - self.matrix.counts[N_UNIONS]) // 4
-        size = max(int(np.clip(room, _ROUND[0] * n, _ROUND[1] * n)), _MOST_FETCHED // 4)
+        room = (self.usual_rows - int(self.matrix.counts[N_UNIONS])) // 4
+        size = int(max(min(room, _ROUND[1] * n), _ROUND[0] * n, _MOST_FETCHED // 4))
         return Budget(least=min(size, width // 16 + 1), most=size, per_merge=10)
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
@@ -103,7 +105,7 @@ class RowCache:
         absent = np.flatnonzero((self.matrix.row_of == ABSENT) & (self.sizes > 0))
         n_free = len(self._free_rows(0))
         # Reading long rows takes as long as to measure many against them.
-        fewest = int(np.clip(self.pairs.cost / (1.5 * SCALAR), 2, _MOST_FETCHED // 2))
+        fewest = min(max(int(self.pairs.cost / (1.5 * SCALAR)), 2), _MOST_FETCHED // 2)
         count = min(n_free if n_free >= len(absent) else max(n_free // 16, fewest), _MOST_FETCHED)
         count -= count % TILE_ROWS if count > TILE_ROWS else 0  # A part of a tile costs a whole.
         if len(absent) > count:
@@ -123,9 +125,18 @@ class RowCache:
             self._evict(max(n_lacking, _MOST_FETCHED), slots, beside)
             free = self._free_rows(len(slots))
         rows = free[: len(absent)]
+        self._map_pages((rows[-1] + 1) * matrix.costs.shape[1])
         self.filler.fill(self._names[absent], matrix.costs, rows)
         matrix.costs[rows, absent] = np.inf
         matrix.row_of[absent], matrix.refreshed_at[absent], self.slot_in[rows] = rows, 0, absent
+
+    def _map_pages(self, n_entries: int) -> None:
+        """Touch new memory first. In `fill`, many threads would wait for the same page."""
+        if n_entries > self.n_mapped:
+            ahead = min(n_entries + _PAGES_AHEAD * _HUGE_PAGE, self.usual_entries)
+            new = self.buffer[self.n_mapped : max(n_entries, ahead)]
+            _touch(plan(len(new), STREAMED, multiple=_HUGE_PAGE), new)
+            self.n_mapped += len(new)
 
     def _free_rows(self, n_needed: int) -> NDArray:
         n_rows = max(self.usual_rows, self.matrix.counts[N_UNIONS] + max(n_needed, _MOST_FETCHED))
@@ -167,6 +178,12 @@ class RowCache:
             refreshed_at=old.refreshed_at[kept],
         )
         self._set_columns(self._names[kept])
+
+
+@parallel_kernel
+def _touch(start: int, stop: int, thread: int, memory: NDArray) -> None:
+    for i in range(start, stop, _PAGE):
+        memory[i] = 0.0
 
 
 def _move_rows(old: NDArray, rows: NDArray, columns: NDArray, new: NDArray) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Csr, as_block, entry
+from skunsup._core.metrics.euclidean import CANCELLED
 from skunsup._core.metrics.pairwise import Points
 from skunsup._core.neighbors.costs import BETWEEN_CENTRES, OFFSET, WEIGHT, cost_to
 from skunsup._core.parallel.planner import SCALAR
@@ -13,8 +14,6 @@ from skunsup._core.simd.jit import inline, kernel
 from skunsup._linkage.centres import exact_origin
 from skunsup._linkage.clusters import cost_between, refresh
 from skunsup._linkage.linkages import WARD, centre_terms, merge_terms, share
-
-_CANCELLED = 1e-4  # A squared distance under this share of the norms is measured directly.
 
 
 class DenseCentre(NamedTuple):
@@ -78,7 +77,7 @@ class SparseCentres(NamedTuple):
                 cost = cost_to(
                     BETWEEN_CENTRES, squared, terms[a, OFFSET], terms[a, WEIGHT], terms[b]
                 )
-                if squared < _CANCELLED * norms:
+                if squared < CANCELLED * norms:
                     if not is_formed:
                         refresh(self, a)
                         is_formed = True

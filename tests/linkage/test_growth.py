@@ -72,7 +72,9 @@ def searches(monkeypatch):
     counts = []
 
     def count(owner, attribute, amount):
-        def counted(*arguments, original=getattr(owner, attribute)):
+        original = getattr(owner, attribute)
+
+        def counted(*arguments):
             counts.append(amount(result := original(*arguments)))
             return result
 

@@ -33,6 +33,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
 
 _LENGTH = 16  # Of a list.
 _TIE = 1 + 2.0**-46  # Costs that differ by less are equal, but for float64's rounding.
@@ -66,7 +67,7 @@ def make_candidates(points: NDArray, terms: NDArray, *, are_centres: bool) -> Ca
     lists.bounds[:, 0] = np.inf
     sample = points[:: 1 + n // 16]
     frame = make_frame(np.median(sample, axis=0), LocalRows(points).value_range.magnitude)
-    words = aligned_zeros((n, quantised.n_words(d + -d % TILE)), quantised.WORD)
+    words = aligned_empty((n, quantised.n_words(d + -d % TILE)), quantised.WORD)
     quantised_points = frame, words, np.empty((n, 2), np.float32), np.ones(n, bool)
     return Candidates(
         points, terms, are_centres, np.arange(n), lists, np.zeros(n), *quantised_points
@@ -94,18 +95,18 @@ def refill_and_search(state: Candidates, queries: NDArray) -> tuple[NDArray, NDA
     return found, costs
 
 
-def join_lists(state: Candidates, first: NDArray, second: NDArray, radii: NDArray) -> None:
+def join_lists(state: Candidates, first: NDArray, second: NDArray) -> None:
     """After each of `second` has absorbed one of `first`, and moved.
 
-    `radii` bound the costs of the points that were in neither list.
+    Its radius must already bound the costs of the points that were in neither list.
     """
-    state.parents[first], state.radii[second], state.has_moved[second] = second, radii, True
+    state.parents[first], state.has_moved[second] = second, True
     tasks = plan(len(first), _LENGTH * _measuring_cost(state))
     _join_lists(tasks, state, first, second, _empty_lists(len(first)))
 
 
 def _measuring_cost(state: Candidates) -> float:
-    return 30 * SCALAR + 2 * STREAMED * state.points.shape[1]
+    return 100 * SCALAR + 2 * STREAMED * state.points.shape[1]  # Most candidates miss the cache.
 
 
 @inline

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.metrics.euclidean import squared_distance
-from skunsup._core.metrics.kernels import SQUARED, gap_tile
+from skunsup._core.metrics.kernels import SQUARED, distance_tile
 from skunsup._core.neighbors.costs import (
     GROUP,
     OFFSET,
@@ -96,7 +96,7 @@ def _search(
                 end = tree.starts[node - n_leaves + 1]
                 for top in range(tree.starts[node - n_leaves], end, TILE_ROWS):
                     rows = tile_rows(top, end)
-                    squares = gap_tile(tree.points, rows, panel, SQUARED)
+                    squares = distance_tile(tree.points, rows, panel, SQUARED)
                     for r in range(TILE_ROWS):
                         other = tree.terms[np.uint64(rows[r])]
                         cost = cost_to(kind, squares[r], offset, weight, other)
