@@ -128,11 +128,13 @@ def _add_mirrored(
     k, added = indices.shape[1], counts[1 + start // size]
     for i in range(start, stop):
         for slot in range(k):
-            j, p, mirrored = np.uint32(indices[i, slot]), conditional[i, slot], v.splat(joint, 0.0)
-            for t in range(0, k, v.lanes(joint)):
+            j, p, ranks = np.uint32(indices[i, slot]), conditional[i, slot], v.splat(indices, k)
+            for t in range(0, k, v.lanes(ranks)):
+                v.prefetch(indices, (indices[i, min(slot + 4, k - 1)], t))
                 is_i = v.load_first(indices, (j, t), k - t) == i
-                mirrored += v.where(is_i, v.load_first(conditional, (j, t), k - t), 0.0)
-            q = v.total(mirrored)
+                ranks = v.where(is_i & (ranks == k), v.iota(ranks) + t, ranks)
+            rank = v.smallest(ranks)  # Of i in row j, or k.
+            q = conditional[j, np.uint32(min(rank, k - 1))] * np.float32(rank < k)
             joint[i, slot] = 0 if p == 0 else p + q if q else -p
             counts[0, i] += p > 0
             added[j] += (p > 0) & (q == 0)

@@ -64,7 +64,7 @@ class Forces:
         _measure(self._tasks, size, self.edges, self.tree, self._queues, with_divergence, *outputs)
         # Each place meets itself too, with a weight of 1 that can swamp the others in float32.
         n = len(self.places)
-        self.normaliser = max(sum(self._w_sums.tolist()) - n, 1e-6 * n)  # Z
+        self.normaliser = max(float(np.add.reduce(self._w_sums)) - n, 1e-6 * n)  # Z
 
     def divergence(self) -> float:
         """KL = sum_ij p_ij log(p_ij / w_ij) + log(Z) sum_ij p_ij."""
@@ -79,7 +79,7 @@ class Forces:
         if area <= _STALE * self._least_area:
             return None
         old_slots = _inverse(self.tree.order[: len(self.places)])
-        self._set_tree(kd_order(self.places[:, : self.n_components]))
+        self._set_tree(kd_order(self.places))
         return old_slots.take(self.tree.order)
 
     def _set_tree(self, order: NDArray) -> None:

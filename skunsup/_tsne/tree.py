@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import panel_width
+from skunsup._core.neighbors.kd_tree import split_at_medians
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
-from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.atomics import atomic_add
@@ -71,21 +71,8 @@ def _depth(n_places: int) -> int:
 
 def kd_order(places: NDArray, leaf: int = LEAF) -> NDArray:
     """Halve the root's slots across their longest side, then the halves, and so down to leaves."""
-    n, columns = len(places), np.ascontiguousarray(places.T)
-    order, size = np.arange(n), LEAF * 4 ** _depth(n)
-
-    def halve(start: int, stop: int) -> None:
-        whole = stop - (stop - start) % size
-        for runs in order[start:whole].reshape(-1, size), order[None, whole:stop]:
-            if runs.size > size // 2:
-                coordinates, which = columns.take(runs, axis=1), np.arange(len(runs))
-                longest = coordinates[np.ptp(coordinates, axis=2).argmax(axis=0), which]
-                runs[:] = runs.take(longest.argpartition(size // 2) + size * which[:, None])
-
-    while size > leaf:
-        parallel_ranges(halve, n, max(size, 2**17))
-        size //= 2
-    return order
+    starts = np.arange(0, LEAF * 4 ** _depth(len(places)) + 1, leaf)
+    return split_at_medians(places, np.minimum(starts, len(places)))[0]
 
 
 @parallel_kernel

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.kernels
 
 @pytest.fixture(autouse=True, scope="module")
 def index_small_tables_too():
-    with mock.patch("skunsup._core.neighbors.search._FEW_ENTRIES", 0):
+    with mock.patch("skunsup._core.neighbors.search._SMALL_JOB", 0):
         yield
 
 

@@ -129,12 +129,19 @@ def test_words_get_a_message_that_says_what_to_pass():
 
 def test_gower_maps_the_raw_penguins(shared_data):
     frame = pytest.importorskip("pandas").read_csv(shared_data / "penguins.csv")
-    frame = frame.sample(frac=1, random_state=0)  # The sexes alternate.
-    table, species = frame.drop(columns="species"), frame["species"]
-    fit = TSNEEmbedding(metric="gower").fit(table[::2])
-    assert_array_equal(pickle.loads(pickle.dumps(fit)).transform(table[::2]), fit.embedding_)
-    classifier = KNeighborsClassifier().fit(fit.embedding_, species[::2])
-    assert classifier.score(fit.transform(table[1::2]), species[1::2]) > 0.95
+    table, terms = frame.sample(frac=1, random_state=0), []
+    for _, column in table.items():
+        x, is_number = column.to_numpy(), column.dtype.kind in "if"
+        unit = column[:200].max() - column[:200].min() if is_number else 1
+        term = abs(x[:, None] - x) / unit if is_number else x[:, None] != x
+        terms.append(np.where(np.outer(column.notna(), column.notna()), term, np.nan))
+    D = np.nanmean(terms, axis=0)[:, :200]
+    fit = TSNEEmbedding(metric="gower").fit(table[:200])
+    twin = TSNEEmbedding(metric="precomputed").fit(D[:200])
+    assert fit.kl_divergence_ == pytest.approx(twin.kl_divergence_, rel=0.1)
+    twin.embedding_ = fit.embedding_
+    placed = pickle.loads(pickle.dumps(fit)).transform(table)
+    assert np.quantile(abs(placed - twin.transform(D)), 0.9) < 1e-3
     with pytest.raises(ValueError, match="same order"):
         fit.transform(table[table.columns[::-1]])
 

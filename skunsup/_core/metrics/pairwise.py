@@ -20,9 +20,11 @@ from skunsup._core.metrics.kernels import (
 )
 from skunsup._core.metrics.library import ANGULAR, DENSE_ENTRIES, library_distances
 from skunsup._core.metrics.library import Metric as Metric
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
+from skunsup._core.parallel.threads import parallel_ranges
 
 _TUNED = "cityblock", "hamming", "jaccard", "dice"  # Besides those that are Euclidean.
+_CACHED_ENTRIES = 2**17
 
 
 class Points(NamedTuple):
@@ -63,8 +65,6 @@ def prepare(X: Table, metric: Metric) -> Points:
     """Any rows of a checked table, for a metric other than "precomputed"."""
     (name, params), n_rows = metric, X.shape[0]
     points = Points(metric, X, True, np.zeros(n_rows), np.zeros(n_rows, bool))
-    if name == "spearman":
-        return _unit_rows(points._replace(rows=_ranks(X)))
     if name in ANGULAR and not params:
         return _unit_rows(points)
     if name in ("euclidean", "sqeuclidean", "seuclidean"):
@@ -86,16 +86,10 @@ def prepare(X: Table, metric: Metric) -> Points:
 
 def _unit_rows(points: Points) -> Points:
     """Rows of unit length, whose squared distance is twice their cosine distance."""
-    X, centred = points.rows.astype(np.float64), points.metric.name != "cosine"
-    if not sparse.issparse(X):
-        X = np.ascontiguousarray(X)
-        if centred:
-            X -= X[:, :1].copy()  # Exact for a constant row, which the mean is not.
-            X -= X.mean(axis=1, keepdims=True)
-        X *= _inverse(np.maximum(X.max(axis=1), -X.min(axis=1)))[:, None]
-        lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
-        X *= _inverse(lengths)[:, None]
-        return points._replace(rows=X, blank=lengths == 0)
+    centred = points.metric.name != "cosine"
+    if not sparse.issparse(points.rows):
+        return _dense_unit_rows(points, centred)
+    X = _ranks(points.rows) if points.metric.name == "spearman" else points.rows.astype(np.float64)
     (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
     row = np.repeat(np.arange(n_rows), counts)
     if centred:
@@ -107,6 +101,27 @@ def _unit_rows(points: Points) -> Points:
     lengths = np.sqrt(squares + (n_features - counts) * means**2)
     X.data *= _inverse(lengths)[row]
     return points._replace(rows=X, means=means * _inverse(lengths), blank=lengths == 0)
+
+
+def _dense_unit_rows(points: Points, centred: bool) -> Points:
+    out, blank = np.empty(points.rows.shape), np.empty(points.n_rows, bool)
+
+    def fill(start: int, stop: int) -> None:
+        X = out[start:stop]
+        X[:] = _ranks(points.rows[start:stop]) if is_ranked else points.rows[start:stop]
+        if centred:
+            X -= X[:, :1].copy()  # Exact for a constant row, which the mean is not.
+            X -= X.mean(axis=1, keepdims=True)
+        X *= _inverse(np.maximum(X.max(axis=1), -X.min(axis=1)))[:, None]
+        lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
+        X *= _inverse(lengths)[:, None]
+        blank[start:stop] = lengths == 0
+
+    (n_rows, n_features), is_ranked = out.shape, points.metric.name == "spearman"
+    most = _CACHED_ENTRIES // n_features
+    tasks = plan(n_rows, 2 * SCALAR * (n_features + 32), overhead=PYTHON_CALL, most=most)
+    parallel_ranges(fill, n_rows, tasks.size)
+    return points._replace(rows=out, blank=blank)
 
 
 def _ranks(X: Table) -> Table:

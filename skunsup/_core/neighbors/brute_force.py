@@ -37,7 +37,9 @@ def search_tiles(
         some = queries.take(slice(start, stop))
         return ((columns, distances(some, part)) for columns, part in parts)
 
-    return _select(tiles, k, skip, reference.n_rows * pair_cost(reference), advance)
+    return _select(
+        tiles, k, skip, reference.n_rows * pair_cost(reference) + 100 * SCALAR * k, advance
+    )
 
 
 def search_matrix(
@@ -99,15 +101,23 @@ def _select(
     found, skip = empty_lists(len(skip), k), read_only(skip, np.int64)
 
     def select(start: int, stop: int) -> None:
-        found.indices[start:stop], found.distances[start:stop] = 0, np.inf
-        for candidates, tile in tiles(start, stop):
+        for number, (candidates, tile) in enumerate(tiles(start, stop)):
+            if number == 0:
+                found.indices[start:stop], found.distances[start:stop] = _placeholder(tile, k)
             _insert_tile(as_block(tile, np.float64), candidates, skip, found, start)
         if advance:
             advance(stop - start)
 
-    tasks = plan(len(skip), row_cost, overhead=8 * PYTHON_CALL, most=_TILE_ROWS)
+    tasks = plan(len(skip), row_cost, overhead=2 * PYTHON_CALL, most=_TILE_ROWS)
     parallel_ranges(select, len(skip), tasks.size)
     return found
+
+
+def _placeholder(tile: NDArray | sparse.csr_array, k: int) -> tuple[int, NDArray | float]:
+    """An index and distances for empty lists. A bound from a sample saves most insertions."""
+    if sparse.issparse(tile) or tile.shape[1] <= k:
+        return 0, np.inf
+    return np.iinfo(np.int32).max, np.partition(tile[:, : 16 * k], k)[:, k, None].clip(0)
 
 
 @kernel

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
+from skunsup._core.data.copies import copy_rows
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.euclidean import Frame, squared_distance
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
@@ -20,8 +21,7 @@ from skunsup._core.neighbors.brute_force import Advance
 from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
 from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
-from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
@@ -146,20 +146,13 @@ def _make_cells(
         np.column_stack([stops - sizes, stops]),
         np.sqrt(radii) * frame.scale,
         _squares(centres, centres).argsort(),
-        s.make_screen(_take(Y, members), Y, frame),
+        s.make_screen(copy_rows(Y, Y.dtype, members), Y, frame),
         s.make_screen(centres, Y, frame),
     )
 
 
 def _by_label(labels: NDArray) -> NDArray:
     return labels.astype(np.uint16).argsort(kind="stable")  # Short keys get a radix sort.
-
-
-def _take(Y: NDArray, rows: NDArray) -> NDArray:
-    out = np.empty((len(rows), Y.shape[1]), Y.dtype)
-    size = plan(len(rows), SCALAR * Y.shape[1], overhead=PYTHON_CALL).size
-    parallel_ranges(lambda a, b: Y.take(rows[a:b], 0, out[a:b], "clip"), len(rows), size)
-    return out
 
 
 def _search(

@@ -19,9 +19,11 @@ from skunsup._core.metrics.pairwise import Points, from_squared
 from skunsup._core.neighbors.brute_force import Advance, scan, search_tiles
 from skunsup._core.neighbors.cells import build_index, margin_for_recall, search_cells
 from skunsup._core.neighbors.lists import Neighbours
+from skunsup._core.neighbors.tree_search import search_tree
 
-# These take less time to measure directly than an index does to build, or to compile.
-_FEW_QUERIES, _FEW_ENTRIES = 12, 2**23
+_FEW_QUERIES = 12  # They take less time to measure directly than an index does to build.
+_SMALL_JOB = 2**28  # Entries of pairs. An index would save 10 ms, and takes seconds to compile.
+_TREE_COLUMNS = 4  # In more, boxes rule out less than the cells and the screen do.
 
 
 def nearest(
@@ -44,11 +46,11 @@ def approximate_nearest_others(
     rng: np.random.RandomState,
     advance: Advance | None = None,
 ) -> Neighbours:
-    """As `nearest_others`, but dense Euclidean rows find only the share `recall` of them.
+    """As `nearest_others`, but long, dense Euclidean rows find only the share `recall`.
 
     They look only in the nearest cells (Jégou et al., 2011) around `find_centres(rows)`.
     """
-    if not _has_coordinates(points):
+    if not _has_coordinates(points) or points.rows.shape[1] <= _TREE_COLUMNS:
         return nearest_others(points, k, advance)
     X, Y = _coordinates(points, points)
     index = build_index(Y, find_centres(Y))
@@ -63,11 +65,16 @@ def _exact(
 ) -> Neighbours:
     job = f"A search for {k:,} neighbours of {queries.n_rows:,} rows"
     check_room(12 * k * queries.n_rows, job, "Ask for fewer neighbours, or pass fewer rows.")
-    if not (_has_coordinates(queries) and _has_coordinates(reference)):
+    size = queries.n_rows * reference.n_rows * (queries.rows.shape[1] + 16)
+    is_dense = _has_coordinates(queries) and _has_coordinates(reference)
+    if not is_dense or (skip[0] >= 0 and size <= _SMALL_JOB):
         return search_tiles(queries, reference, k, skip, advance)
+    # These three agree to the bit, so that a new row's ties do not depend on the others.
     X, Y = _coordinates(queries, reference)
-    if len(X) <= _FEW_QUERIES or len(X) * len(Y) * (X.shape[1] + 8) <= _FEW_ENTRIES:
+    if len(X) <= _FEW_QUERIES or 4 * size <= _SMALL_JOB:
         found = scan(X, Y, k, skip, advance)
+    elif Y.shape[1] <= _TREE_COLUMNS:
+        found = search_tree(X, Y, k, skip, advance)
     else:
         centres = np.random.default_rng(0).choice(len(Y), 1 + math.isqrt(len(Y)) // 2, False)
         found = search_cells(build_index(Y, Y[centres]), X, k, skip, advance)
