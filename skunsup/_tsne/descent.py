@@ -11,7 +11,7 @@ from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._tsne.forces import Forces
+from skunsup._tsne.forces import LEAST_Z, Forces
 from skunsup._tsne.tree import LEAF, Tree, measure_nodes
 
 _EXAGGERATED_STEPS = 125
@@ -72,7 +72,8 @@ class _Phase:
     ) -> None:
         self.forces, self.exaggeration = Forces(P, start), float(exaggeration)
         self.rate = rate or automatic_rate(len(start), self.exaggeration)
-        self.tasks = plan(len(self.forces.tree.order), 12 * SCALAR, multiple=LEAF)
+        # A row takes 5 ns, and several times that if another core has its forces in its cache.
+        self.tasks = plan(len(self.forces.tree.order), 20 * SCALAR, multiple=LEAF)
         self.damping = _HUB / np.maximum(len(start) * self.forces.row_sums, _HUB)
         self.state = aligned_zeros((2, *self.forces.repulsion.shape), np.float32)  # By slot.
         self.state[_GAIN] = 1
@@ -86,7 +87,8 @@ class _Phase:
                 forces.attraction,
                 4 * self.rate * self.exaggeration,
                 forces.repulsion,
-                4 * self.rate / forces.normaliser,
+                4 * self.rate,
+                forces.w_sums,
                 momentum,
                 self.damping,
                 self.state,
@@ -106,7 +108,8 @@ def _step(
     attraction: NDArray,
     attraction_weight: float,
     repulsion: NDArray,
-    repulsion_weight: float,
+    rate: float,
+    w_sums: NDArray,
     momentum: float,
     damping: NDArray,
     state: NDArray,
@@ -117,6 +120,10 @@ def _step(
 
     A gain grows while the gradient keeps its sign (Jacobs, 1988).
     """
+    z = 0.0
+    for part in w_sums:
+        z += part
+    repulsion_weight = rate / max(z, LEAST_Z * len(places))
     for axis in range(len(tree.axes)):
         y, gains, velocities = tree.axes[axis], state[_GAIN, axis], state[_VELOCITY, axis]
         for slot in range(start, stop, v.lanes(y)):

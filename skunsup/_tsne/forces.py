@@ -27,7 +27,8 @@ from skunsup._tsne.attraction import (
 from skunsup._tsne.repulsion import make_queues, repulsion
 from skunsup._tsne.tree import LEAF, Tree, build_tree, kd_order, leaf_area
 
-_STALE = 1.6  # Leaves whose area has grown by this factor are sorted again, before they overlap.
+LEAST_Z = 1e-6  # For each row. Its w of 1 with itself, which is taken off, can swamp all others.
+_STALE = 3.0  # Leaves whose area has grown by this factor are sorted again, before they overlap.
 
 
 class Forces:
@@ -51,20 +52,23 @@ class Forces:
         self._set_tree(np.arange(n))
         self.attraction = aligned_zeros((len(self.tree.axes), len(self.tree.order)), np.float32)
         self.repulsion = aligned_zeros(self.attraction.shape, np.float32)
-        self._w_sums, self._kl_parts = np.empty((2, self._tasks.n_tasks))  # For each task.
+        self.w_sums, self._kl_parts = np.empty(
+            (2, self._tasks.n_tasks)
+        )  # Of each task. The first add up to Z.
         self._queues = make_queues(self.tree, n_threads_for(self._tasks))
 
     @property
     def embedding(self) -> NDArray:
         return self.places.take(self.numbers, axis=0)[:, : self.n_components]
 
+    @property
+    def normaliser(self) -> float:
+        return max(float(self.w_sums.sum()), LEAST_Z * len(self.places))
+
     def measure(self, with_divergence: bool = False) -> None:
-        outputs = self.attraction, self.repulsion, self._w_sums, self._kl_parts
+        outputs = self.attraction, self.repulsion, self.w_sums, self._kl_parts
         size = self._tasks.size
         _measure(self._tasks, size, self.edges, self.tree, self._queues, with_divergence, *outputs)
-        # Each place meets itself too, with a weight of 1 that can swamp the others in float32.
-        n = len(self.places)
-        self.normaliser = max(float(np.add.reduce(self._w_sums)) - n, 1e-6 * n)  # Z
 
     def divergence(self) -> float:
         """KL = sum_ij p_ij log(p_ij / w_ij) + log(Z) sum_ij p_ij."""
@@ -147,4 +151,4 @@ def _measure(
         for axis in range(len(axes)):
             v.store(repulsions, (axis, slot), vectors[axis])
         w_sum += v.total(v.convert(v.where(v.iota(x) < stop - slot, vectors[3], 0.0), w_sums))
-    w_sums[start // size], kl_parts[start // size] = w_sum, kl_part
+    w_sums[start // size], kl_parts[start // size] = w_sum - (stop - start), kl_part

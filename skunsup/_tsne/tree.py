@@ -56,7 +56,7 @@ def build_tree(places: NDArray, order: NDArray, n_components: int) -> Tree:
         part[:, 1] = size
     spans[:, 1] = np.maximum(np.minimum(spans[:, 1], n - spans[:, 0]), 0)
     tree = Tree(order, spans, nodes, tuple(axes), np.zeros(len(spans), np.int64), int(n_components))
-    _fill(plan(len(order), 8 * SCALAR, multiple=LEAF), places, tree)
+    _fill(plan(len(order), 20 * SCALAR, multiple=LEAF), places, tree)
     return tree
 
 
@@ -106,11 +106,21 @@ def measure_nodes(tree: Tree, start: int, stop: int) -> None:
 def _measure(tree: Tree, index: int) -> None:
     nodes, axes, zero = tree.nodes, tree.axes, v.wide(tree.nodes)
     node, first, count = nodes[index], tree.spans[index, 0], tree.spans[index, 1]
-    for axis in range(len(axes)):
-        sums = zero
-        for offset in range(0, count, LEAF):
-            sums += v.load_first(axes[axis], first + offset, count - offset, zero)
-        node[axis] = v.total(sums) / count
+    is_leaf = 4 * index + 1 >= len(nodes)
+    if is_leaf:
+        for axis in range(len(axes)):
+            node[axis] = v.total(v.load_first(axes[axis], first, count, zero)) / count
+    else:
+        children = nodes[4 * index + 1 : 4 * index + 5]
+        for column in range(MASS):
+            total = 0.0
+            for child in range(4):
+                total += children[child, MASS] * children[child, column]
+            node[column] = total / count
+        a, b, c, d = children[:, LOG_AREAS]
+        node[LOG_AREAS] = a + b + c + d
+    if index == 0:  # The root is always opened.
+        return
     farthest = moment = zero
     for offset in range(0, count, LEAF):
         squares = zero
@@ -123,9 +133,5 @@ def _measure(tree: Tree, index: int) -> None:
     node[MASS], node[FAR] = count, far
     # The second-order term of w for a round cloud, as seen from where it is just far.
     node[CORRECTION] = v.total(moment) / count * ((4 - 4 / far) / tree.n_components - 1)
-    if 4 * index + 1 < len(nodes):
-        node[LOG_AREAS] = 0
-        for child in range(4 * index + 1, 4 * index + 5):
-            node[LOG_AREAS] += nodes[child, LOG_AREAS]
-    else:
+    if is_leaf:
         node[LOG_AREAS] = math.log(far - 1 + 2 * _SMOOTH)
