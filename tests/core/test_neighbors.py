@@ -41,7 +41,7 @@ def assert_nearest(found, D):
     assert np.diff(np.sort(found.indices)).all()
 
 
-@pytest.mark.parametrize("n_features", [1, 7, 16, 17, 33])
+@pytest.mark.parametrize("n_features", [1, 4, 7, 17, 33, 65])
 @pytest.mark.parametrize(("n", "k"), [(2, 1), (7, 6), (31, 2), (32, 31), (33, 5), (250, 91)])
 def test_search_matches_scipy_around_the_tile_sizes(rng, dtype, n, k, n_features):
     X = rng.standard_normal((n, n_features)).astype(dtype)
@@ -55,17 +55,18 @@ def test_search_matches_scipy_around_the_tile_sizes(rng, dtype, n, k, n_features
         pytest.param(lambda X: X * 1e140, id="huge"),
         pytest.param(lambda X: X * 1e-140, id="tiny"),
         pytest.param(lambda X: X * 1e-6 + 1e4 * (X[:, :1] > 0), id="two scales"),
-        pytest.param(lambda X: X * [1e8, 1, 1, 1e-8], id="units"),
+        pytest.param(lambda X: X * np.resize([1e8, 1, 1, 1e-8], X.shape[1]), id="units"),
         pytest.param(lambda X: np.vstack([X, X[:1] * 1e40]), id="outlier"),
         pytest.param(np.round, id="ties"),
     ],
 )
-def test_search_is_exact_where_float32_is_not(rng, distort):
-    X = distort(rng.standard_normal((200, 4)))
+@pytest.mark.parametrize("n_features", [4, 5, 70])
+def test_search_is_exact_where_float32_is_not(rng, distort, n_features):
+    X = distort(rng.standard_normal((700, n_features)))
     assert_nearest(search(X, 10), off_diagonal(cdist(X, X)))
 
 
-@pytest.mark.parametrize("n_features", [1, 7, 16, 17, 33])
+@pytest.mark.parametrize("n_features", [1, 4, 7, 17, 65])
 def test_a_few_queries_find_what_many_do_even_under_ties(rng, dtype, n_features):
     X, Y = np.split((0.1 * rng.integers(3, size=(300, n_features))).astype(dtype), [40])
     metric = fit_metric("l2", None, Y)
@@ -75,8 +76,9 @@ def test_a_few_queries_find_what_many_do_even_under_ties(rng, dtype, n_features)
     assert_array_equal(few, [values[:3] for values in many])
 
 
-def test_queries_too_far_for_float32_still_find_their_neighbours(rng):
-    Y = rng.standard_normal((50, 3))
+@pytest.mark.parametrize("n_features", [3, 5, 70])
+def test_queries_too_far_for_float32_still_find_their_neighbours(rng, n_features):
+    Y = rng.standard_normal((50, n_features))
     X, metric = Y * np.geomspace(1, 1e100, 50)[:, None] + 1, fit_metric("l2", None, Y)
     found = nearest(prepare(X, metric), prepare(Y, metric), 5)
     assert_nearest(found, cdist(X, Y))
@@ -113,7 +115,7 @@ def test_a_short_row_of_a_graph_is_padded_with_infinity():
     "draw",
     [
         pytest.param(lambda rng: rng.standard_normal((2000, 30)), id="no structure"),
-        pytest.param(lambda rng: rng.random((2000, 2)) + 1e9, id="plane"),
+        pytest.param(lambda rng: rng.random((2000, 2)).repeat(3, 1) + 1e9, id="plane"),
         pytest.param(lambda rng: rng.standard_cauchy((2000, 5)) * 1e-140, id="outliers"),
         pytest.param(lambda rng: rng.normal(rng.normal(0, 9, (200, 9)).repeat(10, 0)), id="clumps"),
     ],

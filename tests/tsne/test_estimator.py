@@ -16,9 +16,9 @@ from sklearn.model_selection import cross_val_score, train_test_split
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer, kneighbors_graph
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
-from threadpoolctl import threadpool_limits
 
 from skunsup import TSNEEmbedding
+from skunsup._core.parallel.threads import own_threads
 from skunsup._tsne import neighbours
 
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -393,10 +393,10 @@ def test_held_out_mnist_lands_among_its_kind(shared_data):
 def test_threads_do_not_change_the_map(rng, monkeypatch):
     monkeypatch.setattr(neighbours, "EXACT_UP_TO", 0)
     table, results = rng.standard_normal((5000, 5)), []
-    for n_threads in 1, 2:
-        with threadpool_limits(n_threads):
+    for n_threads in 1, 8:
+        with own_threads(n_threads):
             fit = TSNEEmbedding(max_iter=30, random_state=0).fit(table)
-            results.append(np.vstack([fit.embedding_, fit.transform(table[:600] + 0.1)]))
+            results.append(np.vstack([fit.embedding_, fit.transform(table[:900] + 0.1)]))
     assert_array_equal(*results)
 
 
