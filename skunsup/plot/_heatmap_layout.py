@@ -1,5 +1,6 @@
 """The panels around a heatmap's cells: trees, strips, names and keys. Lengths are in inches."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,8 @@ class Side(NamedTuple):
         return [strip.title or "" for strip in self.strips]
 
 
-class Placement(NamedTuple):
+@dataclass(frozen=True)
+class Placement:
     """Where a panel lies in its frame, worked out at each drawing so that margins keep their size.
 
     Each edge of (left, bottom, right, top) is at a fraction of the frame, plus an offset in inches.
