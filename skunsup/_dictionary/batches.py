@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.data.blocks import Block
+from skunsup._core.data.gather import gather
+from skunsup._core.data.rows import Rows
 
-_MIN_ROWS = 48
+_STEADY_ROWS, _STEADY_ROWS_PER_ATOM, _MAX_GROWTH = 1024, 4, 16
+_LONGEST_SPARSE_ROW = 512
 _ORDERED_AT_ONCE = 2**16  # Rows.
 _SHIFTS = 4099  # A prime, so that their period is unlikely to be one of the table's.
 _FETCHED_ENTRIES = 2**23  # A file or a Dask array of this size is simply brought into memory.
@@ -58,23 +61,42 @@ class Batches:
                 yield self._rng.permutation(part.between(0, self.n_rows))
 
 
-def random_rows(rows: Rows, size: int, rng: Generator) -> LocalRows:
-    """At most so many distinct rows, in memory."""
-    n_rows = rows.shape[0]
-    return rows.take(np.sort(rng.choice(n_rows, min(size, n_rows), replace=False)))
+def steady_size(rows: Rows, n_atoms: int) -> int:
+    """A batch that is large enough for a round's gain to be measured."""
+    return min(max(_STEADY_ROWS, _STEADY_ROWS_PER_ATOM * n_atoms), rows.shape[0])
 
 
-def rows_at_hand(rows: Rows, n_atoms: int, rng: Generator) -> Rows:
+def batch_sizes(rows: Rows, steady: int, first: int | None) -> Iterator[int]:
+    """For each round. They double up to the steady size, and then grow by that much."""
+    size = first or steady
+    largest = min(max(size, _MAX_GROWTH * steady), rows.shape[0])
+    while True:
+        yield min(size, largest) if rows.in_memory else largest
+        size += min(size, steady)
+
+
+def random_rows(rows: Rows, size: int, rng: Generator, dtype: DTypeLike | None = None) -> Block:
+    """At most so many distinct rows."""
+    return gather(rows, _random_indices(rows, size, rng), dtype or rows.dtype)
+
+
+def rows_in_memory(rows: Rows, n_atoms: int, rng: Generator) -> Rows:
     """Rows for small batches: all of them, or a bounded sample of a large file or Dask array."""
     if rows.in_memory:
         return rows
     if rows.shape[0] <= rows_within(rows, _FETCHED_ENTRIES):
         return rows.take(np.arange(rows.shape[0]))
     size = int(np.clip(rows_within(rows, _SAMPLE_ENTRIES), *_SAMPLE_ROWS))
-    return random_rows(rows, max(size, _SAMPLE_ROWS_PER_ATOM * n_atoms), rng)
+    return rows.take(_random_indices(rows, max(size, _SAMPLE_ROWS_PER_ATOM * n_atoms), rng))
 
 
-def rows_within(rows: Rows, n_entries: int) -> int:
-    """How many rows store about so many entries. Dask does not know that of sparse rows."""
+def rows_within(rows: Rows, n_entries: int, row_entries: int = 0) -> int:
+    """How many rows hold about so many entries, with `row_entries` more for each."""
     width = rows.n_entries // rows.shape[0] + 1
-    return max(n_entries // (min(width, 512) if rows.is_sparse else width), _MIN_ROWS)
+    if rows.is_sparse:  # Dask counts all the entries of sparse rows.
+        width = min(width, _LONGEST_SPARSE_ROW)
+    return max(n_entries // (width + row_entries), 1)
+
+
+def _random_indices(rows: Rows, size: int, rng: Generator) -> NDArray:
+    return np.sort(rng.choice(rows.shape[0], min(size, rows.shape[0]), replace=False))

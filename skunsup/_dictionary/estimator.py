@@ -1,13 +1,12 @@
 """The dictionary-learning estimator."""
 
-import math
 import warnings
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from numpy.random import Generator, RandomState
-from numpy.typing import ArrayLike, NDArray
+from numpy.random import Generator
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 
@@ -20,29 +19,18 @@ from skunsup._core.base.estimator import (
     public,
     require_fit,
 )
-from skunsup._core.base.progress import Advance, progress_bar
-from skunsup._core.base.randomness import RANDOM_STATE, random_generator
+from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.base.validation import query_rows, training_rows
 from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import Rows
 from skunsup._core.data.tables import float_type
-from skunsup._core.linalg.signs import signs
-from skunsup._core.parallel.threads import add
+from skunsup._core.linalg.lasso import Problem
 from skunsup._core.sklearn_private import Interval, StrOptions
-from skunsup._dictionary import transforms
-from skunsup._dictionary.batches import rows_at_hand
-from skunsup._dictionary.coder import Coder, Problem
-from skunsup._dictionary.descent import unit_rows
-from skunsup._dictionary.online import Settings, learn
-from skunsup._dictionary.outliers import limit_by_history, tame_outliers
-from skunsup._dictionary.start import (
-    automatic_alpha,
-    check_room_for,
-    learning_dtype,
-    random_atoms,
-)
-from skunsup._dictionary.stream import State, learn_from_chunk
+from skunsup._dictionary import driver, transforms
+from skunsup._dictionary.coder import Coder
+from skunsup._dictionary.stream import State
 
 
 @public
@@ -84,7 +72,7 @@ class SparseDictionary(Estimator):
         lowered in proportion, by up to 20 times.
     max_iter : int, default=1000
         The most passes over X. With 0, `fit` keeps the starting atoms.
-    random_state : int, RandomState or None, default=None
+    random_state : int, RandomState, Generator or None, default=None
         Decides the starting atoms and the order of the rows.
     verbose : bool, default=False
         Show a progress bar.
@@ -163,7 +151,7 @@ class SparseDictionary(Estimator):
         batch_size: int | None = None,
         tol: float = 5e-3,
         max_iter: int = 1000,
-        random_state: int | RandomState | None = None,
+        random_state: Seed = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -196,38 +184,16 @@ class SparseDictionary(Estimator):
             The fitted estimator.
         """
         rows, rng = training_rows(self, X), self._generator(0)
-        at_hand, atoms = self._start(rows, rng)
-        rows, at_hand, moments, magnitude = tame_outliers(rows, at_hand)
-        self._moments = moments.count, moments.mean, moments.squares
-        usual_alpha = automatic_alpha(moments, rows.dtype)
-        problem = self._problem(usual_alpha, len(atoms))
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
-            settings = self._settings(problem, rng, advance)
-            settings = settings._replace(
-                usual_alpha=usual_alpha,
-                dtype=learning_dtype(moments, magnitude, problem.alpha),
-            )
-            max_rows = int(self.max_iter) * rows.shape[0]
-            learned = learn(
-                rows, at_hand, atoms, settings, self.tol, max_rows, warm_up=self.dict_init is None
-            )
-        if max_rows and not learned.converged:
+            fit = driver.fit_table(rows, self._options(), self.tol, self.max_iter, rng, advance)
+        if not fit.converged:
             warnings.warn(
                 f"SparseDictionary did not converge in max_iter={self.max_iter} passes. "
                 "Raise max_iter or tol.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
-
-        atoms = learned.atoms.astype(rows.dtype)
-        usage = transforms.code_energies(rows, Coder(atoms, problem, settings.dtype))
-        if self.dict_init is None:
-            order = np.argsort(-usage, kind="stable")
-            atoms, usage = atoms[order], usage[order]
-            if not self.positive_code:
-                atoms *= signs(atoms)[:, None]
-        self._store(rows, problem, State(atoms, usage, rows.shape[0], learned.n_steps))
-        self.n_iter_ = min(math.ceil(learned.n_rows / rows.shape[0]), self.max_iter)
+        self._store(rows, fit, rows.dtype)
         return self
 
     @fitting
@@ -251,26 +217,16 @@ class SparseDictionary(Estimator):
         """
         is_first = not hasattr(self, "components_")
         rows = training_rows(self, X, reset=is_first)
-        rng = self._generator(0 if is_first else self.n_steps_)
-        if is_first:
-            at_hand, atoms = self._start(rows, rng)
-            state, dtype, self._moments = State(atoms, np.zeros(len(atoms))), rows.dtype, None
-        else:
-            check_unchanged("n_components", self.n_components_, self._n_atoms())
+        options, state, moments, dtype = self._options(), None, None, rows.dtype
+        if not is_first:
+            check_unchanged("n_components", self.n_components_, options.n_atoms)
             atoms = self._atoms()
-            at_hand, dtype = rows_at_hand(rows, len(atoms), rng), float_type(atoms.dtype)
             usage = self._usage if len(self._usage) == len(atoms) else np.zeros(len(atoms))
-            state = State(unit_rows(atoms), usage, self._n_rows, self.n_steps_)
-        earlier = self._moments and Moments(*self._moments)
-        rows, at_hand = (limit_by_history(table, earlier) for table in (rows, at_hand))
-        rows, at_hand, moments, _ = tame_outliers(rows, at_hand)
-        moments = add(earlier, moments)
-        self._moments = moments.count, moments.mean, moments.squares
-        problem = self._problem(automatic_alpha(moments, rows.dtype), len(atoms))
+            state, dtype = State(atoms, usage, self._n_rows, self.n_steps_), float_type(atoms.dtype)
+            moments = Moments(*self._moments) if self._moments else None
+        rng = self._generator(0 if is_first else self.n_steps_)
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
-            state = learn_from_chunk(rows, at_hand, state, self._settings(problem, rng, advance))
-        self._store(rows, problem, state._replace(atoms=state.atoms.astype(dtype)))
-        self.n_iter_ = 1
+            self._store(rows, driver.fit_chunk(rows, options, state, moments, rng, advance), dtype)
         return self
 
     @fitted
@@ -288,7 +244,7 @@ class SparseDictionary(Estimator):
             Each atom's coefficient.
         """
         codes = transforms.sparse_codes if self.sparse_output else transforms.dense_codes
-        return codes(query_rows(self, X), Coder(self._atoms(), self._fitted_problem()))
+        return codes(query_rows(self, X), self._coder())
 
     def inverse_transform(self, X: Any) -> Any:
         """Add up the atoms as codes say.
@@ -324,7 +280,7 @@ class SparseDictionary(Estimator):
         score : float
             Minus the mean over entries of half the squared error.
         """
-        return transforms.score(query_rows(self, X), self._atoms(), self._fitted_problem())
+        return transforms.score(query_rows(self, X), self._coder())
 
     @property
     def _n_features_out(self) -> int:
@@ -334,21 +290,27 @@ class SparseDictionary(Estimator):
         """With a fixed `random_state`, each call of `partial_fit` still draws other numbers."""
         return np.random.default_rng([random_generator(self.random_state).randint(2**31), n_steps])
 
-    def _start(self, rows: Rows, rng: Generator) -> tuple[Rows, NDArray]:
-        """The rows at hand, and the first atoms."""
-        n_atoms = self._n_atoms()
-        check_room_for(n_atoms, self.n_features_in_)
-        at_hand = rows_at_hand(rows, n_atoms, rng)
-        if self.dict_init is not None:
-            return at_hand, self._given_atoms()
-        return at_hand, random_atoms(at_hand, n_atoms, self.positive_dict, rng)
+    def _options(self) -> driver.Options:
+        dict_init = self._checked_dict_init()
+        n_atoms = self.n_components or self.n_features_in_ if dict_init is None else len(dict_init)
+        if (self.n_nonzero_coefs or 0) > n_atoms:
+            raise ValueError(
+                f"n_nonzero_coefs={self.n_nonzero_coefs} is more than the {n_atoms} atoms. "
+                f"Set n_nonzero_coefs to {n_atoms} or fewer, or raise n_components."
+            )
+        return driver.Options(
+            n_atoms=n_atoms,
+            alpha=None if isinstance(self.alpha, str) else float(self.alpha),
+            n_nonzero=self.n_nonzero_coefs,
+            positive_code=bool(self.positive_code),
+            positive_dict=bool(self.positive_dict),
+            dict_init=dict_init,
+            batch_size=self.batch_size,
+        )
 
-    def _n_atoms(self) -> int:
-        if self.n_components is None and self.dict_init is not None:
-            return len(self._given_atoms())
-        return self.n_components or self.n_features_in_
-
-    def _given_atoms(self) -> NDArray:
+    def _checked_dict_init(self) -> NDArray | None:
+        if self.dict_init is None:
+            return None
         atoms = check_array(self.dict_init, dtype=np.float64, input_name="dict_init")
         shape = self.n_components or len(atoms), self.n_features_in_
         if atoms.shape != shape:
@@ -356,35 +318,23 @@ class SparseDictionary(Estimator):
                 f"dict_init has shape {atoms.shape}, but (n_components, n_features) is {shape}. "
                 "Give one row for each atom."
             )
-        return unit_rows(atoms, self.positive_dict)
+        return atoms
 
-    def _problem(self, usual_alpha: float, n_atoms: int) -> Problem:
-        if self.n_nonzero_coefs is None:
-            alpha = usual_alpha if isinstance(self.alpha, str) else self.alpha
-            return Problem(float(alpha), None, bool(self.positive_code))
-        if self.n_nonzero_coefs > n_atoms:
-            raise ValueError(
-                f"n_nonzero_coefs={self.n_nonzero_coefs} is more than the {n_atoms} atoms. "
-                f"Set n_nonzero_coefs to {n_atoms} or fewer, or raise n_components."
-            )
-        return Problem(0.0, int(self.n_nonzero_coefs), bool(self.positive_code))
-
-    def _settings(self, problem: Problem, rng: Generator, advance: Advance) -> Settings:
-        batch_size = self.batch_size and int(self.batch_size)
-        return Settings(problem, bool(self.positive_dict), batch_size, rng, advance)
-
-    def _store(self, rows: Rows, problem: Problem, state: State) -> None:
-        self.components_, self._usage, self._n_rows, self.n_steps_ = state
-        self.alpha_, self._n_nonzero, self._positive_code = problem
-        self.n_components_ = len(state.atoms)
-        if not state.usage.any() and rows.value_range.magnitude > 0:
+    def _store(self, rows: Rows, fit: driver.Fit, dtype: DTypeLike) -> None:
+        atoms, self._usage, self._n_rows, self.n_steps_ = fit.state
+        self.components_, self.n_components_ = atoms.astype(dtype, copy=False), len(atoms)
+        self.alpha_, self._n_nonzero, self._positive_code = fit.problem
+        self._moments = fit.moments.count, fit.moments.mean, fit.moments.squares
+        self.n_iter_ = fit.n_passes
+        if not self._usage.any() and rows.value_range.magnitude > 0:
             remedy = f"Lower alpha={self.alpha_:.3g}"
             if self.positive_code and self.positive_dict:
                 remedy += ", or drop positive_code or positive_dict if X is negative"
             warnings.warn(f"Every code is zero, so the atoms mean nothing. {remedy}.", stacklevel=4)
 
-    def _fitted_problem(self) -> Problem:
-        return Problem(float(self.alpha_), self._n_nonzero, self._positive_code)
+    def _coder(self) -> Coder:
+        problem = Problem(float(self.alpha_), self._n_nonzero, self._positive_code)
+        return Coder(self._atoms(), problem)
 
     def _atoms(self) -> NDArray:
         return fitted_array(self, "components_", (None, self.n_features_in_), finite=True)

@@ -22,15 +22,15 @@ _PEAK_PER_LENGTH = 3
 
 class Tamed(NamedTuple):
     rows: Rows
-    at_hand: Rows
+    in_memory: Rows
     moments: Moments  # Without gross rows, nor blank ones if those are enough to lower the penalty.
     magnitude: float  # No entry of `rows` is larger.
 
 
-def tame_outliers(rows: Rows, at_hand: Rows) -> Tamed:
+def tame_outliers(rows: Rows, in_memory: Rows) -> Tamed:
     """Scale gross rows down to the peak of a large ordinary one."""
     magnitude = rows.value_range.magnitude
-    sample = _peaks(random_rows(at_hand, _SAMPLE_ROWS, np.random.default_rng(0)).whole())
+    sample = _peaks(random_rows(in_memory, _SAMPLE_ROWS, np.random.default_rng(0)))
     peaks = np.sort(sample[sample > 0])
     usual = float(peaks[(len(peaks) - 1) * 49 // 50]) if len(peaks) else magnitude
     limit = GROSS * usual
@@ -39,8 +39,8 @@ def tame_outliers(rows: Rows, at_hand: Rows) -> Tamed:
     else:
         moments = rows.in_large_blocks().sum(block_moments)
     if magnitude > limit:
-        rows, at_hand = (table.derive(_scale_down, limit, usual) for table in (rows, at_hand))
-    return Tamed(rows, at_hand, moments, min(magnitude, limit))
+        rows, in_memory = (table.derive(_scale_down, limit, usual) for table in (rows, in_memory))
+    return Tamed(rows, in_memory, moments, min(magnitude, limit))
 
 
 def limit_by_history(rows: Rows, earlier: Moments | None) -> Rows:

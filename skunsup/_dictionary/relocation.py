@@ -3,49 +3,69 @@
 Descent alone stalls with unused atoms, and with two atoms on one pattern while another has none.
 """
 
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
-from skunsup._core.data.blocks import Block, as_table
-from skunsup._dictionary.coder import Coder, Problem, cast, squared_lengths
-from skunsup._dictionary.descent import unit_rows
+from skunsup._core.data.blocks import Block, Csr, as_block, as_table, read_only
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.linalg.matmul import product
+from skunsup._dictionary.atom_update import unit_rows
+from skunsup._dictionary.coder import Coder, squared_lengths
+from skunsup._dictionary.statistics import transposed_products
 
 ROUNDING = 1e-13  # Of an objective, relative to the squared length of its rows.
 _REFINEMENTS = 2
 
 
-class Coded(NamedTuple):
-    """Some rows with their codes. The residuals stay implicit, as the rows may be sparse."""
+class Sample:
+    """Rows in float64, that are coded on one dictionary after another."""
 
-    rows: Any
-    codes: Any
-    regrets: NDArray  # How far each row's objective is above the least that any atoms allow.
-    energy: float
-    problem: Problem
-
-    def new_codes(self, atoms: NDArray, candidates: NDArray) -> NDArray:
-        """The coefficient that each candidate would get, alone, from each residual."""
-        fits = self.rows @ candidates.T - self.codes @ (atoms @ candidates.T)
-        price: Any = self.problem.alpha
-        if self.problem.n_nonzero:  # A full code must give up its weakest atom.
-            sizes, full = abs(self.codes.data), np.diff(self.codes.indptr) == self.problem.n_nonzero
-            kept = sizes[self.codes.indptr[:-1][full, None] + np.arange(self.problem.n_nonzero)]
-            price = np.zeros((len(fits), 1))
-            price[full, 0] = kept.min(axis=1)
-        return fits - np.clip(fits, -np.inf if self.problem.positive else -price, price)
-
-    def sum_residuals(self, atoms: NDArray, weights: NDArray) -> NDArray:
-        return weights.T @ self.rows - (weights.T @ self.codes) @ atoms
+    def __init__(self, X: Block) -> None:
+        self.X, self.n_rows, self.squares = X, X.shape[0], squared_lengths(X)
 
 
-def coded(block: Block, coder: Coder) -> Coded:
-    block, alpha = cast(block, np.float64), coder.problem.alpha
-    codes, gains = coder.solve_in_parallel(block)
-    squares = squared_lengths(block)
-    ideal = 0.5 * np.maximum(np.sqrt(squares) - alpha, 0) ** 2  # With the row itself as an atom.
-    return Coded(as_table(block), codes, ideal - gains, squares.sum(), coder.problem)
+class Residuals:
+    """A sample's X - Z @ D. It is never formed, since X may be sparse."""
+
+    def __init__(self, sample: Sample, coder: Coder) -> None:
+        self.sample, self.coder = sample, coder
+        parts = coder.in_large_blocks(LocalRows(as_table(sample.X))).collect(coder.solve)
+        self.Z = parts[0].matrix
+        if len(parts) > 1:
+            self.Z = as_block(sparse.vstack([as_table(part.matrix) for part in parts]))
+        # No atom can do more for a row than one that is parallel to it.
+        best_gains = 0.5 * np.maximum(np.sqrt(sample.squares) - coder.problem.alpha, 0) ** 2
+        self.excess_losses = best_gains - np.concatenate([part.gains for part in parts])
+
+    def new_codes(self, candidates: NDArray) -> NDArray:
+        """The coefficient that each candidate atom would get, alone, from each residual."""
+        columns, threshold = read_only(candidates.T), self._threshold
+        fits = product(self.sample.X, columns)
+        fits -= as_table(self.Z) @ product(self.coder.atoms, columns)
+        lowest = -np.inf if self.coder.problem.positive else -threshold
+        return fits - np.clip(fits, lowest, threshold)
+
+    def weighted_sums(self, weights: NDArray) -> NDArray:
+        """weights.T @ (X - Z @ D), for weights that are mostly zero."""
+        cost = self.coder.row_cost(0)
+        of_Z, of_X = transposed_products(_as_csr(weights), self.Z, self.sample.X, cost)
+        return of_X - product(of_Z, self.coder.atoms)
+
+    @cached_property
+    def _threshold(self) -> NDArray | float:
+        """The correlation with a row's residual that a new atom needs to enter its code."""
+        alpha, n_nonzero, _ = self.coder.problem
+        if not n_nonzero:
+            return alpha
+        # A full code of OMP must give up its weakest atom.
+        is_full, thresholds = np.diff(self.Z.indptr) == n_nonzero, np.zeros((self.Z.shape[0], 1))
+        positions = self.Z.indptr[:-1][is_full, None] + np.arange(n_nonzero)
+        thresholds[is_full, 0] = abs(self.Z.data[positions]).min(axis=1)
+        return thresholds
 
 
 class Move(NamedTuple):
@@ -59,32 +79,32 @@ class Move(NamedTuple):
 
 
 def best_moves(
-    atoms: NDArray, usage: NDArray, source: Coded, judge: Coded, positive: bool
+    usage: NDArray, training: Residuals, validation: Residuals, positive: bool
 ) -> list[Move]:
-    """The moves that pay on the rows of `judge`, and last the best one that does not.
+    """The moves that pay on the validation rows, and last the best one that does not.
 
-    Directions come from the rows of `source`. `usage` is each atom's sum of squared codes, over
-    as many rows as `judge` has.
+    Directions come from the training rows. `usage` is each atom's sum of squared codes, over as
+    many rows as `validation` has.
     """
-    overlaps = atoms @ atoms.T
-    overlaps = overlaps if judge.problem.positive else abs(overlaps)
-    np.fill_diagonal(overlaps, 0)
-    twins = overlaps.argmax(axis=1)
+    coder = validation.coder
+    cosines = coder.gram.copy() if coder.problem.positive else abs(coder.gram)
+    np.fill_diagonal(cosines, 0)
+    twins = cosines.argmax(axis=1)
     # An atom's codes can be dropped, or passed to its twin.
-    losses = usage * np.clip(1 - overlaps.max(axis=1), 0, 0.5) + ROUNDING * judge.energy
+    losses = usage * np.clip(1 - cosines[np.arange(len(twins)), twins], 0, 0.5)
+    losses += ROUNDING * validation.sample.squares.sum()
 
-    n_candidates = 8 + len(atoms) // 32 + int(np.sum(usage == 0))
-    candidates = _candidates(atoms, source, n_candidates, positive)
-    gains, moves = 0.5 * judge.new_codes(atoms, candidates).T ** 2, []
+    candidates = _candidates(training, 8 + len(usage) // 32 + int(np.sum(usage == 0)), positive)
+    gains, moves = 0.5 * np.square(validation.new_codes(candidates).T, order="C"), []
     while True:
         totals = gains.sum(axis=1)
-        best, spare = totals.argmax(), losses.argmin()
-        moves.append(Move(spare, twins[spare], candidates[best], totals[best], losses[spare]))
-        if not totals[best] > losses[spare]:
+        best, atom = totals.argmax(), losses.argmin()
+        moves.append(Move(atom, twins[atom], candidates[best], totals[best], losses[atom]))
+        if not totals[best] > losses[atom]:
             return moves
         gains = np.maximum(gains - gains[best], 0)  # No row may count twice.
-        losses = np.where(twins == spare, np.maximum(losses, 0.5 * usage), losses)
-        losses[[spare, twins[spare]] if usage[spare] else spare] = np.inf
+        losses = np.where(twins == atom, np.maximum(losses, 0.5 * usage), losses)
+        losses[[atom, twins[atom]] if usage[atom] else atom] = np.inf
 
 
 def relocated(atoms: NDArray, moves: list[Move]) -> NDArray:
@@ -94,13 +114,19 @@ def relocated(atoms: NDArray, moves: list[Move]) -> NDArray:
     return atoms
 
 
-def _candidates(atoms: NDArray, source: Coded, count: int, positive: bool) -> NDArray:
+def _candidates(residuals: Residuals, count: int, positive: bool) -> NDArray:
     """The residuals of the worst rows, each then learned as a dictionary of one atom."""
-    worst = np.argsort(-source.regrets, kind="stable")[:count]
-    weights = np.zeros((len(source.regrets), len(worst)))
+    worst = np.argsort(-residuals.excess_losses, kind="stable")[:count]
+    weights = np.zeros((residuals.sample.n_rows, len(worst)))
     weights[worst, np.arange(len(worst))] = 1
-    candidates = unit_rows(source.sum_residuals(atoms, weights), positive)
+    candidates = unit_rows(residuals.weighted_sums(weights), positive)
     for _ in range(_REFINEMENTS):
-        weights = source.new_codes(atoms, candidates)
-        candidates = unit_rows(source.sum_residuals(atoms, weights), positive)
+        candidates = unit_rows(residuals.weighted_sums(residuals.new_codes(candidates)), positive)
     return candidates
+
+
+def _as_csr(dense: NDArray) -> Csr:
+    (n_rows, n_columns), places = dense.shape, np.flatnonzero(dense != 0)
+    indptr = places.searchsorted(np.arange(n_rows + 1) * n_columns)
+    data, indices = read_only(dense.ravel()[places]), read_only(places % n_columns, np.int32)
+    return Csr(data, indices, read_only(indptr, np.int64), (n_rows, n_columns))

@@ -10,9 +10,9 @@ from skunsup._core.data.blocks import as_dense
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import Rows
+from skunsup._dictionary.atom_update import unit_rows
 from skunsup._dictionary.batches import random_rows
-from skunsup._dictionary.descent import unit_rows
-from skunsup._dictionary.outliers import GROSS
+from skunsup._dictionary.outliers import GROSS, typical_length
 
 _ALPHA_PER_DEVIATION = 0.75  # Less finds atoms slowly, and more bends them towards each other.
 _WIDE = 128  # Features, from which the products with the rows are most of the work.
@@ -28,7 +28,7 @@ def automatic_alpha(moments: Moments, dtype: DTypeLike) -> float:
 
 def learning_dtype(moments: Moments, magnitude: float, alpha: float) -> DTypeLike:
     """float32 where it saves time, its range holds squares, and its error is far below `alpha`."""
-    length = math.sqrt(np.sum(moments.squares / moments.count + moments.mean**2))
+    length = typical_length(moments)
     is_safe = 1e-12 < max(length, magnitude / GROSS) < min(200 * alpha, 1e12)
     return np.float32 if is_safe and len(moments.mean) >= _WIDE else np.float64
 
@@ -43,7 +43,7 @@ def check_room_for(n_atoms: int, n_features: int) -> None:
 
 def random_atoms(table: Rows, n_atoms: int, positive: bool, rng: Generator) -> NDArray:
     """Rows of the table, and random directions where those are too few or zero."""
-    rows = rng.permutation(as_dense(random_rows(table, n_atoms, rng).whole()))
+    rows = rng.permutation(as_dense(random_rows(table, n_atoms, rng)))
     rows = rows[rows.any(axis=1)]
     atoms = np.vstack([rows, rng.standard_normal((n_atoms - len(rows), rows.shape[1]))])
     return unit_rows(abs(atoms) if positive else atoms)

@@ -1,27 +1,28 @@
 """Dictionary learning from rows that arrive in chunks, of which only sums are remembered.
 
-An atom resists a step in proportion to its past use, so steps shrink as in Mairal et al. (2010).
-That alone would let a stream sorted by class bend the atoms of its earlier classes. So when a
-batch uses the atoms in a new way, its residuals first claim those that the past would miss least,
-and the atoms that it has little use for hold on harder.
+An atom's inertia is a share of its past usage, so steps shrink as in Mairal et al. (2010). That
+alone would let a stream sorted by class bend the atoms of its earlier classes. So when a batch uses
+the atoms in a new way, the least needed atoms are first relocated to its residuals, and those that
+it hardly uses get more inertia.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.data.gather import gather
 from skunsup._core.data.rows import Rows
-from skunsup._dictionary.batches import Batches, random_parts
-from skunsup._dictionary.coder import Coder
-from skunsup._dictionary.descent import batch_statistics, descend, unit_rows
-from skunsup._dictionary.online import Settings
-from skunsup._dictionary.relocation import Move, best_moves, coded, relocated
+from skunsup._dictionary.atom_update import unit_rows, update_atoms
+from skunsup._dictionary.batches import Batches, Part, random_parts
+from skunsup._dictionary.relocation import Move, Residuals, Sample, best_moves, relocated
+from skunsup._dictionary.settings import Settings
+from skunsup._dictionary.statistics import batch_statistics
 
 _BATCH_SIZE = 256
-_DISTANT_STEPS = 16  # For a chunk that is not in memory, where each step is a pass.
-_MEMORY, _MAX_MEMORY = 0.1, 2.0  # The share of an atom's past use that resists a step.
-_PRIOR = 2.0  # Each atom also resists as if it had served this many rows alone.
+_STORED_STEPS = 16  # For a chunk that is not in memory, where each step is a pass.
+_MEMORY, _MAX_MEMORY = 0.1, 2.0  # An atom's inertia, as a share of its past usage.
+_PRIOR = 2.0  # Each atom also has the inertia of this many rows.
 _DRIFT = 0.25  # The share of use that must shift between atoms for a batch to count as new.
 _ROWS_PER_ATOM = 4  # So many show how the atoms are used. Without drift, moves are tried as often.
 _ROWS_TO_MOVE = 16  # A smaller batch cannot tell a missing atom from noise.
@@ -36,54 +37,67 @@ class State(NamedTuple):
     n_steps: int = 0
 
 
-def learn_from_chunk(rows: Rows, at_hand: Rows, state: State, settings: Settings) -> State:
-    """A pass in small batches over the rows at hand, and in large ones if there are more."""
-    batches = Batches(at_hand, settings.rng)
+def learn_from_chunk(rows: Rows, in_memory: Rows, state: State, settings: Settings) -> State:
+    """A pass in small batches over the rows `in_memory`, and in large ones if there are more."""
+    batches = Batches(in_memory, settings.rng)
     n_batches = max(1, batches.n_rows // (settings.batch_size or _BATCH_SIZE))
     for size in np.diff(np.arange(n_batches + 1) * batches.n_rows // n_batches).tolist():
-        state = _step(at_hand, batches.draw(size), size, state, settings)
-    if at_hand.shape != rows.shape:
-        for part in random_parts(_DISTANT_STEPS, settings.rng):
-            state = _step(rows, part, -(-rows.shape[0] // _DISTANT_STEPS), state, settings)
+        state = _step(in_memory, batches.draw(size), size, state, settings)
+    if in_memory.shape != rows.shape:
+        for part in random_parts(_STORED_STEPS, settings.rng):
+            state = _step(rows, part, -(-rows.shape[0] // _STORED_STEPS), state, settings)
     return state
 
 
-def _step(rows: Rows, batch: Any, size: int, state: State, settings: Settings) -> State:
-    sums = batch_statistics(rows, batch, Coder(state.atoms, settings.problem))
-    period = _ROWS_PER_ATOM * len(state.atoms)
-    shift = abs(_shares(sums.code_gram.diagonal()) - _shares(state.usage)).sum() / 2
-    drifts = shift > _DRIFT * max(1, period / size) ** 0.5  # Few rows differ more by chance.
-    is_due = drifts or state.n_rows % period + size >= period
-    if is_due and state.n_rows and size >= _ROWS_TO_MOVE and rows.in_memory:
-        before, state = state, _make_room(rows, batch, state, settings)
+def _step(rows: Rows, batch: NDArray | Part, size: int, state: State, settings: Settings) -> State:
+    statistics = batch_statistics(rows, batch, settings.coder(state.atoms))
+    drifts = _has_drifted(state, statistics.A.diagonal(), size)
+    if not isinstance(batch, Part) and _is_relocation_due(state, size, drifts):
+        before, state = state, _relocate(rows, batch, state, settings)
         if state is not before:
-            sums = batch_statistics(rows, batch, Coder(state.atoms, settings.problem))
-
-    used, memory = sums.code_gram.diagonal(), _MEMORY
-    if drifts:  # The atoms that these rows use less than the past did belong to other classes.
-        memory = np.clip(_shares(state.usage) / (_shares(used) + 1e-9), _MEMORY, _MAX_MEMORY)
-    inertia = memory * state.usage + _PRIOR * used.sum() / size
-    atoms = descend(state.atoms, sums, inertia, settings.positive_dict)
+            statistics = batch_statistics(rows, batch, settings.coder(state.atoms))
+    used = statistics.A.diagonal()
+    inertia = _inertia(state, used, size, drifts)
+    atoms = update_atoms(state.atoms, statistics, settings.positive_dict, inertia)
     settings.advance(size)
     return State(atoms, state.usage + used, state.n_rows + size, state.n_steps + 1)
 
 
-def _make_room(rows: Rows, batch: NDArray, state: State, settings: Settings) -> State:
+def _has_drifted(state: State, used: NDArray, size: int) -> bool:
+    """Whether a batch's usage differs from the past's. A small one differs more by chance."""
+    shift = abs(_shares(used) - _shares(state.usage)).sum() / 2
+    return shift > _DRIFT * max(1, _ROWS_PER_ATOM * len(used) / size) ** 0.5
+
+
+def _is_relocation_due(state: State, size: int, drifts: bool) -> bool:
+    period = _ROWS_PER_ATOM * len(state.atoms)
+    is_possible = state.n_rows > 0 and size >= _ROWS_TO_MOVE
+    return is_possible and (drifts or state.n_rows % period + size >= period)
+
+
+def _inertia(state: State, used: NDArray, size: int, drifts: bool) -> NDArray:
+    memory: NDArray | float = _MEMORY
+    if drifts:  # The atoms that these rows use less than the past did belong to other classes.
+        memory = np.clip(_shares(state.usage) / (_shares(used) + 1e-9), _MEMORY, _MAX_MEMORY)
+    return memory * state.usage + _PRIOR * used.sum() / size
+
+
+def _relocate(rows: Rows, batch: NDArray, state: State, settings: Settings) -> State:
     """Move atoms to what half of a batch lacks, if the rest gains more than the past loses."""
-    first, second = (rows.take(batch[half::2]).whole() for half in range(2))
+    first, second = (Sample(gather(rows, batch[half::2], np.float64)) for half in range(2))
     for _ in range(_TRIES):
-        coder = Coder(state.atoms, settings.problem)
-        source, judge = coded(first, coder), coded(second, coder)
-        past = state.usage * (second.shape[0] / state.n_rows)
-        needed = np.maximum(past, (judge.codes**2).sum(axis=0))
-        *moves, _ = best_moves(state.atoms, needed, source, judge, settings.positive_dict)
+        coder = settings.coder(state.atoms)
+        training, validation = Residuals(first, coder), Residuals(second, coder)
+        used = np.bincount(validation.Z.indices, validation.Z.data**2, len(state.atoms))
+        usage = np.maximum(state.usage * (second.n_rows / state.n_rows), used)
+        *moves, _ = best_moves(usage, training, validation, settings.positive_dict)
         if not moves:
             break
-        state, first, second = _hand_over(state, moves), second, first
+        state, first, second = _merge_and_move(state, moves), second, first
     return state
 
 
-def _hand_over(state: State, moves: list[Move]) -> State:
+def _merge_and_move(state: State, moves: list[Move]) -> State:
     """Make the moves. An atom that leaves is first merged into its twin, with its past use."""
     atoms, usage = state.atoms.copy(), state.usage.copy()
     for move in moves:

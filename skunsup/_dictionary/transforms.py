@@ -7,54 +7,59 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from skunsup._core.base.held_out import hidden_column_score
+from skunsup._core.base.held_out import N_FOLDS, hidden_column_score
 from skunsup._core.base.validation import is_dask_array
-from skunsup._core.data.blocks import Block
-from skunsup._core.data.rows import Rows
-from skunsup._dictionary.coder import Coder, Problem, in_blocks
+from skunsup._core.data.blocks import Block, as_table
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._dictionary.coder import Coder, cast
 
 
 def dense_codes(rows: Rows, coder: Coder) -> Any:
-    return in_blocks(rows, coder.n_atoms).fill(
-        _write_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype
-    )
+    n_atoms = len(coder.atoms)
+    if isinstance(rows, LocalRows):
+        check_room(
+            rows.shape[0] * n_atoms * rows.dtype.itemsize,
+            f"A table of {rows.shape[0]:,} codes on {n_atoms:,} atoms",
+            "Set sparse_output=True, or transform fewer rows at a time.",
+        )
+    return coder.in_large_blocks(rows).fill(_write_codes, coder, tail=(n_atoms,), dtype=rows.dtype)
 
 
 def sparse_codes(rows: Rows, coder: Coder) -> Any:
-    rows = in_blocks(rows, coder.n_atoms)
-    codes = rows.apply(_stacked_codes, coder, tail=(coder.n_atoms,), dtype=rows.dtype)
+    tail = (len(coder.atoms),)
+    codes = coder.planned(rows).apply(_stacked_codes, coder, tail=tail, dtype=rows.dtype)
     if is_dask_array(codes):  # Dask takes its chunks for dense until it is told.
         return codes.map_blocks(sparse.csr_array, meta=sparse.csr_array((0, 0), dtype=rows.dtype))
     return codes
 
 
-def code_energies(rows: Rows, coder: Coder) -> NDArray:
+def total_usage(rows: Rows, coder: Coder) -> NDArray:
     """Each atom's sum of squared codes."""
-    return in_blocks(rows, coder.n_atoms).sum(_energies, coder)
+    return coder.planned(rows).sum(_usage, coder)
 
 
-def score(rows: Rows, atoms: NDArray, problem: Problem) -> float:
-    rows = in_blocks(rows, len(atoms))
-    return hidden_column_score(rows, atoms, partial(Coder, problem=problem))
+def score(rows: Rows, coder: Coder) -> float:
+    make_coder = partial(Coder, problem=coder.problem)
+    return hidden_column_score(coder.planned(rows, N_FOLDS), coder.atoms, make_coder)
 
 
 def _write_codes(block: Block, out: NDArray, coder: Coder) -> None:
-    codes, _ = coder.solve(block)
-    out[:] = 0
-    out[np.repeat(np.arange(len(out)), np.diff(codes.indptr)), codes.indices] = codes.data
+    coder(block, out)
 
 
-def _stacked_codes(rows: Rows, coder: Coder) -> Any:
+def _stacked_codes(rows: Rows, coder: Coder) -> sparse.csr_array:
     return sparse.vstack(rows.collect(_canonical_codes, coder, rows.dtype))
 
 
-def _canonical_codes(block: Block, coder: Coder, dtype: DTypeLike) -> Any:
-    codes = coder(block).astype(dtype)
-    codes.eliminate_zeros()
+def _canonical_codes(block: Block, coder: Coder, dtype: DTypeLike) -> sparse.csr_array:
+    codes = as_table(coder.solve(block).matrix).copy()
     codes.sort_indices()
+    codes.data = codes.data.astype(dtype, copy=False)
+    codes.eliminate_zeros()
     return codes
 
 
-def _energies(block: Block, coder: Coder) -> NDArray:
-    codes, _ = coder.solve(block)
-    return np.bincount(codes.indices, codes.data**2, coder.n_atoms).astype(np.float64)
+def _usage(block: Block, coder: Coder) -> NDArray:
+    codes = coder.solve(cast(block, coder.dtype)).matrix
+    return np.bincount(codes.indices, codes.data**2, len(coder.atoms)).astype(np.float64)

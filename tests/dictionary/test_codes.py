@@ -9,13 +9,16 @@ from scipy import optimize, sparse
 from sklearn.linear_model import LassoLars, orthogonal_mp
 
 from skunsup._core.data.blocks import as_block
-from skunsup._dictionary.coder import Coder, Problem
+from skunsup._core.linalg import lasso
+from skunsup._core.linalg.lasso import Problem
+from skunsup._core.parallel.threads import own_threads
+from skunsup._dictionary.coder import Coder
 
 pytestmark = pytest.mark.kernels
 
 
 def code(X, atoms, alpha=0.0, n_nonzero=None, positive=False):
-    return Coder(atoms, Problem(alpha, n_nonzero, positive))(as_block(X)).toarray()
+    return Coder(atoms, Problem(alpha, n_nonzero, positive))(as_block(X))
 
 
 def assert_optimal(X, atoms, alpha, positive=False, rtol=1e-10):
@@ -104,6 +107,15 @@ def test_sparse_rows_get_the_same_codes_and_gains_are_the_fall_of_the_objective(
     assert_allclose(gains, 0.5 * (dense**2).sum(axis=1) - left, atol=1e-14)
 
 
-def test_a_block_that_takes_several_calls_of_the_kernel(rng, unit):
+@pytest.mark.parametrize("n_threads", [1, 8])
+def test_a_block_that_takes_several_calls_of_the_kernel(rng, unit, monkeypatch, n_threads):
+    X, atoms = rng.standard_normal((300, 20)), unit(rng.standard_normal((50, 20)))
+    expected = code(X, atoms, 0.1)
+    monkeypatch.setattr(lasso, "steps_per_interrupt", lambda cost: 50_000)  # A few rows.
+    with own_threads(n_threads):
+        assert_array_equal(code(X, atoms, 0.1), expected)
+
+
+def test_long_codes_are_optimal(rng, unit):
     X, atoms = rng.standard_normal((2, 200, 200))
-    assert_optimal(X[:90], unit(atoms), 1e-3)
+    assert_optimal(X[:10], unit(atoms), 1e-3)

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skunsup import SparseDictionary
 from skunsup._core.base.held_out import fold_numbers
 from skunsup._core.data.dask_rows import DaskRows
+from skunsup._core.parallel.threads import own_threads
 from skunsup._dictionary import batches, start
 
 
@@ -212,3 +213,17 @@ def test_a_new_size_between_batches_is_refused(X, first, n_components):
     model = getattr(SparseDictionary(4), first)(X).set_params(n_components=n_components)
     with pytest.raises(ValueError, match="n_components has changed since the last batch"):
         model.partial_fit(X)
+
+
+def test_dense_codes_that_cannot_fit_are_refused_at_once(X):
+    model = fit(X, dict_init=np.tile(X, (5, 1)), n_components=None, max_iter=0)
+    with pytest.raises(MemoryError, match=r"1,000,000,000 codes on 2,000 atoms.*sparse_output"):
+        model.transform(np.broadcast_to(X[0], (10**9, 12)))
+
+
+def test_the_number_of_threads_does_not_matter(plant):
+    X, _ = plant(3000, 32, 64)
+    with own_threads(1):
+        alone = fit(X, 64, tol=0.1)
+    with own_threads(8):
+        assert_array_equal(fit(X, 64, tol=0.1).components_, alone.components_)
