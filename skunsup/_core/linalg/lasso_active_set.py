@@ -44,7 +44,7 @@ def solve_row(
     Return their number, which is at most `len(basis)`, and `n_nonzero` unless that is 0.
     """
     z, signs, direction = vectors[CODE], vectors[_SIGNS], vectors[_DIRECTION]
-    size, noise, keeps_signs = np.intp(0), 0.0, positive or alpha > 0
+    size, noise, keeps_signs = int(np.intp(0)), 0.0, positive or alpha > 0
     for _ in range(_STEPS_PER_ATOM * len(basis)):
         atom, correlation = _most_correlated(correlations, gram, active, z, size, positive)
         noise = max(noise, _ROUNDING * abs(correlation))
