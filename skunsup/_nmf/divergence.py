@@ -74,12 +74,12 @@ def imputed(block: Block, Wt: NDArray, H: NDArray) -> tuple[Block, float]:
 
 def divergence(block: Block, W: NDArray, H: NDArray, beta: float) -> float:
     """The loss of a block, without its missing entries, in float64."""
+    if beta == FROBENIUS and not (isinstance(block, Csr) and np.isnan(block.data).any()):
+        return half_squared_error(block, W, H)
     Wt, H = (np.ascontiguousarray(F, np.float64) for F in (W.T, H))
-    if beta != FROBENIUS:
-        return max(split_gradient(block, Wt, H, beta).loss, 0.0)
-    if isinstance(block, Csr) and np.isnan(block.data).any():
-        block, _ = imputed(block, Wt, H)
-    return half_squared_error(block, W, H)
+    if beta == FROBENIUS:
+        return half_squared_error(imputed(block, Wt, H)[0], W, H)
+    return max(split_gradient(block, Wt, H, beta).loss, 0.0)
 
 
 @inline

@@ -10,7 +10,7 @@ from skunsup._core.base.progress import Advance
 from skunsup._core.data.blocks import Block
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
 from skunsup._nmf.coding import Coder
 from skunsup._nmf.descent import check_loss, descend
 from skunsup._nmf.divergence import divergence
@@ -18,6 +18,7 @@ from skunsup._nmf.hals import Hals
 from skunsup._nmf.model import Factorisation, encode
 from skunsup._nmf.multiplicative import Multiplicative
 from skunsup._nmf.objective import FROBENIUS, Objective
+from skunsup._nmf.outliers import with_outliers_scaled_down
 from skunsup._nmf.recipe import Recipe
 from skunsup._nmf.solver import Estimate, Factor, Solver, Start
 from skunsup._nmf.starts import column_means, make_start
@@ -72,7 +73,7 @@ def factorise(
     estimate, n_iter, converged = descend(solver, tol, max_iter, advance)
     H, statistics = _balanced(estimate, solver) if balance else estimate
 
-    H = np.multiply(H, math.sqrt(unit), dtype=np.float64).astype(rows.dtype, copy=False)
+    H = (H.astype(np.float64, copy=False) * math.sqrt(unit)).astype(rows.dtype, copy=False)
     model = Factorisation(H, beta, objective.on_codes, unit, means, statistics, rows.shape[0])
     return Fit(model, n_iter, converged)
 
@@ -84,6 +85,7 @@ def learn_batch(rows: Rows, model: Factorisation, objective: Objective) -> Facto
     components than today's, so their weight fades.
     """
     model, k = model._replace(code_penalty=objective.on_codes), len(model.components)
+    rows = with_outliers_scaled_down(rows, model.means.sum() * model.unit)
     rows, n_seen = _working_rows(rows, model.beta, model.unit, k), model.n_seen + rows.shape[0]
     means = model.means + (column_means(rows) - model.means) * (rows.shape[0] / n_seen)
     dtype = working_dtype(rows, model.beta, k, 0.0, means)
@@ -103,13 +105,12 @@ def learn_batch(rows: Rows, model: Factorisation, objective: Objective) -> Facto
 def summarise(rows: Rows, model: Factorisation) -> Summary:
     """The exact codes of the rows, and their loss."""
     W, beta, unit = encode(rows, model), model.beta, model.unit
-    H = model.components.astype(np.float64, copy=False) / math.sqrt(unit)
+    H, rows = model.working_components.astype(np.float64, copy=False), in_unit(rows, unit)
     n_entries = visited_entries(rows, beta)
-    rows = in_unit(rows, unit).planned(
-        n_entries * (SCALAR + len(H) * MULTIPLY_ADD),
-        block_cost=PYTHON_CALL + rows.is_sparse * H.size * SCALAR,
-        row_entries=len(H) + n_entries,
-    )
+    if beta == FROBENIUS and not rows.is_sparse:  # Then the loss is NumPy's work.
+        rows = rows.planned(n_entries * (SCALAR + len(H) * MULTIPLY_ADD), row_entries=n_entries)
+    else:
+        rows = rows.in_large_blocks(row_entries=len(H) + 2 * n_entries)
     loss, squares = rows.sum(_loss_and_squares, rows.split(W), H, beta, math.sqrt(unit))
     error = math.sqrt(2 * loss) * np.float64(unit) ** (beta / 2)
     return Summary(W, float(error), np.sqrt(squares * _row_squares(H)))
@@ -119,7 +120,9 @@ def largest_first(model: Factorisation, summary: Summary) -> tuple[Factorisation
     order = np.argsort(-summary.sizes, kind="stable")
     statistics = model.statistics[order][:, order if model.beta == FROBENIUS else slice(None)]
     model = model._replace(components=model.components[order], statistics=statistics.copy())
-    return model, Summary(summary.codes[:, order], summary.error, summary.sizes[order])
+    return model, Summary(
+        np.take(summary.codes, order, axis=1), summary.error, summary.sizes[order]
+    )
 
 
 def _working_rows(rows: Rows, beta: float, unit: float, k: int) -> Rows:
@@ -166,5 +169,5 @@ def _transposed_codes(block: Block, coder: Coder) -> NDArray:
 def _loss_and_squares(
     block: Block, W: NDArray, H: NDArray, beta: float, scale: float
 ) -> tuple[float, NDArray]:
-    W = np.divide(W, scale, dtype=np.float64)
+    W = W.astype(np.float64, copy=False) if scale == 1 else np.divide(W, scale, dtype=np.float64)
     return divergence(block, W, H, beta), _row_squares(W.T)

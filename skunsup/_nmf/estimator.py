@@ -28,6 +28,7 @@ from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._nmf import driver
 from skunsup._nmf.model import Factorisation, encode, score
 from skunsup._nmf.objective import NAMED_BETAS, Objective, Penalty
+from skunsup._nmf.outliers import with_outliers_scaled_down
 from skunsup._nmf.recipe import checked_recipe
 from skunsup._nmf.working_rows import checked_for_zeros
 
@@ -218,7 +219,8 @@ class NNMF(Estimator):
         self.__dict__.pop("reconstruction_err_", None)
         if model is None or not model.components.any():  # Rows of zeros have taught it nothing.
             max_iter = min(self.max_iter, _FIRST_BATCH_ITERATIONS)
-            model, self.n_iter_, _ = self._factorise(rows, W, H, max_iter, balance=False)
+            batch = with_outliers_scaled_down(rows) if W is None else rows
+            model, self.n_iter_, _ = self._factorise(batch, W, H, max_iter, balance=False)
             self.n_steps_ = 1
         else:
             self._check_same_problem(model)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, Csr
 from skunsup._core.data.rows import Rows
-from skunsup._core.linalg.nnls import coordinate_descent, descent_tiles, divided_by_diagonal
+from skunsup._core.linalg.nnls import coordinate_descent, descent_tiles
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
@@ -95,9 +95,9 @@ def update_factor(
     (k, n), dtype = out.shape, out.dtype
     tasks = plan(n, k * (3 * SCALAR + _N_SWEEPS * k * MULTIPLY_ADD), multiple=panel_width(dtype))
     tiles, sums = descent_tiles(n_threads_for(tasks), k, dtype), np.empty(tasks.n_tasks)
-    problem = products, *divided_by_diagonal(gram, dtype), l1
+    problem = products, gram.astype(dtype, copy=False), l1
     _sweep(tasks, *problem, momentum, *F, out, tiles, sums, tasks.size)
-    return float(sums.sum())
+    return float(sum(sums.tolist()))
 
 
 def _with_ridge(gram: NDArray, penalty: Penalty) -> NDArray:
@@ -110,8 +110,7 @@ def _sweep(
     stop: int,
     thread: int,
     products: NDArray,
-    coupling: NDArray,
-    inverse: NDArray,
+    gram: NDArray,
     l1: float,
     momentum: float,
     extrapolated: NDArray,
@@ -121,20 +120,20 @@ def _sweep(
     sums: NDArray,
     task_size: int,
 ) -> None:
-    targets, tile, like = tiles[thread, 0], tiles[thread, 1], v.wide(coupling)
+    targets, tile, like = tiles[thread, 0], tiles[thread, 1], v.wide(gram)
     total = v.convert(like, np.float64)
     for first in range(start, stop, v.lanes(like)):
         count = stop - first
         for a in range(len(tile)):
             at = a, first
-            v.store(targets, (a, 0), (v.load_first(products, at, count, total) - l1) * inverse[a])
+            v.store(targets, (a, 0), v.load_first(products, at, count, total) - l1)
             v.store(tile, (a, 0), v.load_first(extrapolated, at, count, like))
             # The hardware does not prefetch so many rows.
             prefetch_lanes(latest, a, first, like)
             prefetch_lanes(out, a, first, like)
             prefetch_lanes(products, a, first + v.lanes(like), like)
             prefetch_lanes(extrapolated, a, first + v.lanes(like), like)
-        coordinate_descent(coupling, targets, tile, _N_SWEEPS)
+        coordinate_descent(gram, targets, tile, _N_SWEEPS)
         for a in range(len(tile)):
             at, new = (a, first), v.load(tile, (a, 0), like)
             change = new - v.load_first(latest, at, count, like)

@@ -30,7 +30,7 @@ class Factorisation(NamedTuple):
 
     @property
     def working_components(self) -> NDArray:
-        return self.components / math.sqrt(self.unit)
+        return self.components if self.unit == 1 else self.components / math.sqrt(self.unit)
 
     def working_coder(self, H: NDArray, means: NDArray, dtype: np.dtype) -> Coder:
         penalty = self.code_penalty.in_unit(self.unit, self.beta)

@@ -129,7 +129,7 @@ def _penalised(denominator: NDArray, F: NDArray, penalty: Penalty) -> NDArray:
 
 
 def _row_sums(F: NDArray) -> NDArray:
-    return F.sum(axis=1, keepdims=True).astype(np.float64)
+    return np.add.reduce(F, axis=1, keepdims=True).astype(np.float64, copy=False)
 
 
 def _without_zeros(F: NDArray, floor: float) -> NDArray:
@@ -153,7 +153,7 @@ def rescale(
 
     `denominator` may be one column for all. `numerator` is overwritten.
     """
-    tasks = plan(out.shape[1], 3 * len(out) * SCALAR, multiple=panel_width(np.float64))
+    tasks = plan(out.shape[1], 6 * len(out) * SCALAR, multiple=panel_width(np.float64))
     _rescale(tasks, numerator, denominator, exponent, *acceleration, *F, out)
 
 

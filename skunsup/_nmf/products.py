@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, Csr, read_only
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
-from skunsup._core.parallel.kernels import parallel_kernel, sum_of_parts
+from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, Tasks, plan
 from skunsup._core.parallel.threads import allowed_threads, scratch
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.atomics import atomic_add
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import Vector
 from skunsup._nmf.sparse_products import sparse_product, transposed
@@ -57,15 +58,17 @@ class _Rectangles(NamedTuple):
 
 def _dense_product(F: NDArray, X: NDArray, is_transposed: bool) -> NDArray:
     (k, n_terms), n_results = F.shape, X.shape[not is_transposed]
-    tasks, n_parts, depth, width = _cut(k, n_terms, n_results, panel_width(F.dtype))
-    parts, panels = np.empty((n_parts, k, n_results)), _panels(allowed_threads(), F.dtype)
-    _multiply_rectangles(tasks, F, X, is_transposed, depth, width, *panels, parts)
-    return sum_of_parts(parts)
+    tasks, n_parts, depth, width = _cut(k, n_terms, n_results, F.dtype)
+    parts, n_done = np.empty((n_parts, k, n_results)), np.zeros(tasks.n_items, np.int64)
+    panels = _panels(allowed_threads(), F.dtype)
+    _multiply_rectangles(tasks, F, X, is_transposed, depth, width, *panels, parts, n_done)
+    return parts[0]
 
 
 @functools.lru_cache
-def _cut(k: int, n_terms: int, n_results: int, n_lanes: int) -> _Rectangles:
-    cost, size = 2 * (k * MULTIPLY_ADD + STREAMED), k * n_results  # Of an entry of X.
+def _cut(k: int, n_terms: int, n_results: int, dtype: np.dtype) -> _Rectangles:
+    n_lanes, size = panel_width(dtype), k * n_results
+    cost = 2 * (k * MULTIPLY_ADD + STREAMED)  # Of an entry of X.
     parts = plan(n_terms, cost * max(n_results, n_lanes), overhead=2 * SCALAR * size)
     depth = max(parts.size, math.ceil(n_terms / max(_MOST_PARTIAL_SUMS // size, 1)))
     n_parts = math.ceil(n_terms / depth)
@@ -95,8 +98,12 @@ def _multiply_rectangles(
     panels: NDArray,
     unturned: NDArray,
     parts: NDArray,
+    n_done: NDArray,
 ) -> None:
-    """One rectangle of X, read in the order of its rows, a panel at a time."""
+    """One rectangle of X, read in the order of its rows, a panel at a time.
+
+    The task that completes a strip adds up its parts, always in their order.
+    """
     part, strip, panel = number % len(parts), number // len(parts), panels[thread]
     terms = part * depth, min((part + 1) * depth, F.shape[1])
     results = strip * width, min((strip + 1) * width, parts.shape[2])
@@ -114,6 +121,8 @@ def _multiply_rectangles(
             for first in range(0, len(F), TILE_ROWS):
                 sums = _multiply_panel(F, first, term, panel[:n_terms], X, ahead)
                 _add_sums(sums, term > terms[0], parts[part], first, result)
+    if len(parts) > 1 and atomic_add(n_done, strip, 1) == len(parts) - 1:
+        _add_to_first(parts, results[0], results[1])
 
 
 class _Lookahead(NamedTuple):
@@ -181,6 +190,16 @@ def _add_sums(sums: tuple[Vector, ...], has_earlier: bool, out: NDArray, i: int,
         if has_earlier:
             total += v.load_first(out, (i + r, j), count, total)
         v.store_first(out, (i + r, j), count, total)
+
+
+@inline
+def _add_to_first(parts: NDArray, start: int, stop: int) -> None:
+    for a in range(parts.shape[1]):
+        for j in range(start, stop, v.lanes(v.wide(parts))):
+            total = v.wide(parts)
+            for part in range(len(parts)):
+                total += v.load_first(parts, (part, a, j), stop - j, total)
+            v.store_first(parts, (0, a, j), stop - j, total)
 
 
 @inline

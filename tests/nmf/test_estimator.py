@@ -8,11 +8,13 @@ from scipy import optimize, signal, sparse
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from skunsup import NNMF
 from skunsup._core.base.held_out import fold_numbers
+from skunsup._core.parallel.threads import own_threads
 
 both_solvers = pytest.mark.parametrize("beta", [2, 1])
 three_losses = pytest.mark.parametrize("beta", [2, 1, 0])
@@ -220,11 +222,13 @@ def test_float_widths_mix(counts, dtype, beta):
 
 
 @both_solvers
-def test_the_thread_count_does_not_matter(rng, beta):
-    X = rng.random((3000, 100))
-    with threadpool_limits(1):
-        alone = model(beta=beta, max_iter=10, tol=0).fit_transform(X)
-    assert np.array_equal(alone, model(beta=beta, max_iter=10, tol=0).fit_transform(X))
+def test_the_thread_count_does_not_matter(rng, container, beta):
+    """Every product and update of this table has eight tasks or more."""
+    X, found = container(rng.poisson(0.5, (3000, 700)) * 1.0), []
+    for n_threads in 1, 8:
+        with own_threads(n_threads):
+            found.append(model(10, beta, init="random", max_iter=5, tol=0).fit_transform(X))
+    assert np.array_equal(*found)
 
 
 @both_solvers
@@ -398,3 +402,64 @@ def test_bad_queries_are_refused(counts):
     nmf.components_ = nmf.components_[:, :5]
     with pytest.raises(ValueError, match=r"components_ of shape \(4, 5\)"):
         nmf.transform(counts + 1)
+
+
+@pytest.mark.parametrize("k", [6, None, "auto"])
+def test_a_new_size_between_batches_is_refused(counts, k):
+    nmf = model().partial_fit(counts).set_params(n_components=k)
+    with pytest.raises(ValueError, match="n_components has changed since the last batch, from 4"):
+        nmf.partial_fit(counts)
+    assert nmf.fit(counts).partial_fit(counts).n_components_ == (6 if k == 6 else 25)
+
+
+@both_solvers
+@pytest.mark.parametrize("row", [5, 205])
+def test_an_early_outlier_hides_no_component_from_a_stream(rng, container, beta, row):
+    H = rng.gamma(1, size=(12, 60)) * (rng.random((12, 60)) < 0.3)
+    W = rng.gamma(1, size=(6000, 12)) * (rng.random((6000, 12)) < 0.25)
+    X = W @ H + 0.02 * rng.random((6000, 60))
+    X[row] *= 1e6
+    nmf = model(12, beta)
+    for batch in np.split(X, 30):
+        nmf.partial_fit(container(batch))
+    assert cosine_similarity(H, nmf.components_).max(axis=1).min() > 0.97
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_job_too_large_for_memory_is_refused_at_once(method):
+    X = sparse.eye_array(1000, 1_000_000, format="csr")
+    with pytest.raises(MemoryError, match=r"with 1,000,000 components needs .* Set n_components"):
+        getattr(NNMF(), method)(X)
+
+
+@pytest.mark.parametrize("shape", [(1000, 7), (50, 300)])
+@pytest.mark.parametrize("value", [0.3, 7.1])
+def test_a_fit_that_is_exact_from_the_start_ends_at_once(dtype, shape, value):
+    assert model(3).fit(np.full(shape, value, dtype)).n_iter_ < 100
+
+
+@both_solvers
+@pytest.mark.parametrize("offset", [0, 300])
+def test_float32_iterations_lose_nothing_on_a_large_float64_table(rng, monkeypatch, beta, offset):
+    X = (
+        rng.poisson(rng.gamma(0.5, size=(1500, 12)) @ rng.gamma(0.5, size=(12, 1000)))
+        + 1.0 * offset
+    )
+    mixed = model(12, beta, tol=1e-3).fit(X)
+    monkeypatch.setattr("skunsup._nmf.driver.working_dtype", lambda rows, *args: rows.dtype)
+    double = model(12, beta, tol=1e-3).fit(X)
+    assert mixed.components_.dtype == np.float64
+    assert mixed.reconstruction_err_ < 1.001 * double.reconstruction_err_
+
+
+@pytest.mark.parametrize(("beta", "shape"), [(2, (4, 4)), (1, (1, 4)), (1.5, (25, 4))])
+def test_statistics_that_0_1_0_kept_by_column_are_restored(counts, beta, shape):
+    nmf = model(beta=beta).fit(counts)
+    state = nmf.__getstate__().copy()
+    state["_evidence"] = state.pop("_statistics").T
+    assert state["_evidence"].shape == shape
+    restored = NNMF.__new__(NNMF)
+    restored.__setstate__(state)
+    assert np.array_equal(
+        restored.partial_fit(counts[:9]).components_, nmf.partial_fit(counts[:9]).components_
+    )

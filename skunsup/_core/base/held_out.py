@@ -6,7 +6,7 @@ is coded from the very entries that it is judged on.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,12 @@ from scipy import sparse
 
 from skunsup._core.data.blocks import Block, Csr, as_block, as_table, stored_values
 from skunsup._core.data.rows import Rows
+from skunsup._core.linalg.matmul import product
 
 N_FOLDS = 5
 
-Coder = Callable[[Block], Any]  # From a block to its codes: an array or a SciPy sparse array.
+Codes: TypeAlias = NDArray | sparse.csr_array
+Coder: TypeAlias = Callable[[Block], Codes]
 
 
 class Fold(NamedTuple):
@@ -35,21 +37,28 @@ def fold_numbers(n_features: int) -> NDArray:
     return np.random.RandomState(0).permutation(n_features) % N_FOLDS
 
 
-def half_squared_error(block: Block, codes: Any, components: NDArray) -> float:
+def half_squared_error(block: Block, codes: Codes, components: NDArray) -> float:
     """`0.5 * |block - codes @ components|^2`, without the NaN of a dense block."""
-    codes, components = codes.astype(np.float64), components.astype(np.float64, copy=False)
+    codes = codes.astype(np.float64, copy=False)
+    components = components.astype(np.float64, copy=False)
     if not isinstance(block, Csr):
         residual = codes @ components
         residual -= block
-        residual[np.isnan(block)] = 0
-        return 0.5 * float(np.vdot(residual, residual))
-    codes = codes.toarray() if sparse.issparse(codes) else codes
-    X = as_table(block).astype(np.float64)
-    gap = codes @ (components @ components.T) - 2 * (X @ components.T)
-    return 0.5 * max(float(X.data @ X.data + np.vdot(codes, gap)), 0.0)
+        if np.isnan(squares := np.vdot(residual, residual)):
+            residual[np.isnan(block)] = 0
+            squares = np.vdot(residual, residual)
+        return 0.5 * float(squares)
+    # |X - W H|^2 = |X|^2 - 2 <X H.T, W> + <W.T W, H H.T>
+    W = codes if isinstance(codes, np.ndarray) else codes.toarray()
+    values = block.data.astype(np.float64, copy=False)
+    cross, model = (
+        np.vdot(product(block, components.T), W),
+        np.vdot(W.T @ W, components @ components.T),
+    )
+    return 0.5 * max(float(values @ values - 2 * cross + model), 0.0)
 
 
-def _squared_loss(block: Block, codes: Any, fold: Fold) -> float:
+def _squared_loss(block: Block, codes: Codes, fold: Fold) -> float:
     return half_squared_error(block, codes, fold.components)
 
 
@@ -57,12 +66,13 @@ def hidden_column_score(
     rows: Rows,
     components: NDArray,
     make_coder: Callable[[NDArray], Coder],
-    loss: Callable[[Block, Any, Fold], float] = _squared_loss,
+    loss: Callable[[Block, Codes, Fold], float] = _squared_loss,
 ) -> float:
     """Minus the mean loss of the entries that are not NaN, each predicted while its fold is hidden.
 
     `make_coder` receives the components at a fold's shown columns. `loss` sums over a block of its
-    hidden columns. It and the coders travel to Dask workers, so they must pickle.
+    hidden columns. It and the coders travel to Dask workers, so they must pickle, and hold
+    nothing that is laid out for one kind of CPU.
     """
     numbers, folds = fold_numbers(rows.shape[1]), []
     for number in range(numbers.max() + 1):

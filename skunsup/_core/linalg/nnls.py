@@ -11,8 +11,8 @@ from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, 
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._core.simd.vectors import Vector
 
 _TOLERANCES = {4: 5e-7, 8: 1e-12}  # On the gradient, by the bytes of a float.
@@ -32,7 +32,7 @@ def nonnegative_least_squares(
     tasks = plan(len(out), cost, multiple=panel_width(dtype))
     n_threads, padded_gram = n_threads_for(tasks), scratch_rows(1, k, k)[0]
     padded_gram[:, :k] = gram
-    rough = *divided_by_diagonal(gram, dtype), n_sweeps, descent_tiles(n_threads, k, dtype)
+    rough = gram.astype(dtype), n_sweeps, descent_tiles(n_threads, k, dtype)
     exact = padded_gram, _TOLERANCES[dtype.itemsize], free_set_space(n_threads, k)
     _solve_columns(
         tasks, targets, *rough, *exact, scratch_rows(n_threads, 2, k), order, scales, out
@@ -41,54 +41,45 @@ def nonnegative_least_squares(
 
 def descent_tiles(n_threads: int, k: int, dtype: DTypeLike) -> NDArray:
     """Each thread's `targets` and `w` for `coordinate_descent`."""
-    return aligned_zeros((n_threads, 2, k, panel_width(dtype)), dtype)
-
-
-def divided_by_diagonal(gram: NDArray, dtype: DTypeLike) -> tuple[NDArray, NDArray]:
-    """The `coupling` for `coordinate_descent`, and the factors that its targets need.
-
-    A variable with a zero row and a zero target then keeps its value.
-    """
-    inverse = 1 / np.maximum(gram.diagonal(), 1e-30)
-    return (gram * -inverse[:, np.newaxis]).astype(dtype, copy=False), inverse
+    return aligned_empty((n_threads, 2, k, panel_width(dtype)), dtype)
 
 
 @inline
-def coordinate_descent(coupling: NDArray, targets: NDArray, w: NDArray, n_sweeps: int) -> None:
+def coordinate_descent(gram: NDArray, targets: NDArray, w: NDArray, n_sweeps: int) -> None:
     """Sweep over the variables, with one problem in each lane:
 
-        w[a] = max(0, w[a] + targets[a] + coupling[a] @ w)
+        w[a] = max(0, w[a] + (targets[a] - gram[a] @ w) / gram[a, a])
 
-    `coupling @ w` is taken for six variables at once, and corrected for the changes among those
-    six. Past the last variable, that one is repeated, which changes nothing.
+    `gram @ w` is taken for six variables at once, and corrected for the changes among those six.
+    Past the last variable, that one is repeated, which changes nothing.
     """
     for _ in range(n_sweeps):
         for first in range(0, len(w), TILE_ROWS):
             a, b, c, d, e, f = rows = tile_rows(first, len(w))
-            sa, sb, sc, sd, se, sf = product_tile(coupling, rows, w, 0)
-            da = _move(w, targets, a, sa)
-            db = _move(w, targets, b, _corrected(sb, coupling[b], rows, (da,)))
-            dc = _move(w, targets, c, _corrected(sc, coupling[c], rows, (da, db)))
-            dd = _move(w, targets, d, _corrected(sd, coupling[d], rows, (da, db, dc)))
-            de = _move(w, targets, e, _corrected(se, coupling[e], rows, (da, db, dc, dd)))
-            _move(w, targets, f, _corrected(sf, coupling[f], rows, (da, db, dc, dd, de)))
+            sa, sb, sc, sd, se, sf = product_tile(gram, rows, w, 0)
+            da = _move(gram, targets, w, a, sa)
+            db = _move(gram, targets, w, b, _corrected(sb, gram[b], rows, (da,)))
+            dc = _move(gram, targets, w, c, _corrected(sc, gram[c], rows, (da, db)))
+            dd = _move(gram, targets, w, d, _corrected(sd, gram[d], rows, (da, db, dc)))
+            de = _move(gram, targets, w, e, _corrected(se, gram[e], rows, (da, db, dc, dd)))
+            _move(gram, targets, w, f, _corrected(sf, gram[f], rows, (da, db, dc, dd, de)))
 
 
 @inline
-def _move(w: NDArray, targets: NDArray, a: int, product: Vector) -> Vector:
-    """Update one variable, and return its change."""
-    old = v.load(w, (a, 0), product)
-    new = v.maximum(product + (old + v.load(targets, (a, 0), product)), 0.0)
+def _move(gram: NDArray, targets: NDArray, w: NDArray, a: int, product: Vector) -> Vector:
+    """Update one variable, and return its change. With a zero row and target, there is none."""
+    old, curvature = v.load(w, (a, 0), product), max(gram[np.uint64(a), np.uint64(a)], 1e-30)
+    new = v.maximum(v.fma(v.load(targets, (a, 0), product) - product, 1 / curvature, old), 0.0)
     v.store(w, (a, 0), new)
     return new - old
 
 
 @inline
 def _corrected(
-    product: Vector, coupling: NDArray, rows: tuple[int, ...], changes: tuple[Vector, ...]
+    product: Vector, gram_row: NDArray, rows: tuple[int, ...], changes: tuple[Vector, ...]
 ) -> Vector:
     for r in range(len(changes)):
-        product = v.fma(coupling[np.uint64(rows[r])], changes[r], product)
+        product = v.fma(gram_row[np.uint64(rows[r])], changes[r], product)
     return product
 
 
@@ -98,8 +89,7 @@ def _solve_columns(
     stop: int,
     thread: int,
     targets: NDArray,
-    coupling: NDArray,
-    inverse: NDArray,
+    gram: NDArray,
     n_sweeps: int,
     tiles: NDArray,
     padded_gram: NDArray,
@@ -110,15 +100,14 @@ def _solve_columns(
     scales: NDArray,
     out: NDArray,
 ) -> None:
-    k, like = len(coupling), v.wide(coupling)
+    k, like = len(gram), v.wide(gram)
     target_tile, rough = tiles[thread, 0], tiles[thread, 1]
     target, w = vectors[thread, 0], vectors[thread, 1][:k]
     for first in range(start, stop, v.lanes(like)):
         for a in range(k):
-            exact = v.load_first(targets, (a, first), stop - first, v.convert(like, targets))
-            v.store(target_tile, (a, 0), exact * inverse[a])
+            v.store(target_tile, (a, 0), v.load_first(targets, (a, first), stop - first, like))
             v.store(rough, (a, 0), like)
-        coordinate_descent(coupling, target_tile, rough, n_sweeps)
+        coordinate_descent(gram, target_tile, rough, n_sweeps)
         for i in range(first, min(first + v.lanes(like), stop)):
             for a in range(k):
                 target[a], w[a] = targets[a, i], rough[a, i - first]
