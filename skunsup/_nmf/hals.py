@@ -9,6 +9,8 @@ component at a time:
 An L1 penalty is taken from the product with X, and an L2 penalty added to the Gram diagonal.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,8 +18,9 @@ from skunsup._core.data.blocks import Block, Csr
 from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.nnls import coordinate_descent, descent_tiles
 from skunsup._core.linalg.products import panel_width
-from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks, plan
+from skunsup._core.parallel.threads import allowed_threads, scratch
 from skunsup._core.simd import vectors as v
 from skunsup._nmf.divergence import imputed
 from skunsup._nmf.objective import Objective, Penalty
@@ -25,6 +28,7 @@ from skunsup._nmf.products import column_products, gram, prefetch_lanes, row_pro
 from skunsup._nmf.solver import Estimate, Factor, Solver, Start
 
 _N_SWEEPS = 5  # For each product with X, which is the dearer part.
+_tiles = scratch(descent_tiles)
 
 
 class Hals(Solver):
@@ -93,11 +97,16 @@ def update_factor(
     Return its inner product with `products - l1`.
     """
     (k, n), dtype = out.shape, out.dtype
-    tasks = plan(n, k * (3 * SCALAR + _N_SWEEPS * k * MULTIPLY_ADD), multiple=panel_width(dtype))
-    tiles, sums = descent_tiles(n_threads_for(tasks), k, dtype), np.empty(tasks.n_tasks)
+    tasks = _plan_sweeps(k, n, dtype)
+    tiles, sums = _tiles(allowed_threads(), k, dtype), np.empty(tasks.n_tasks)
     problem = products, gram.astype(dtype, copy=False), l1
     _sweep(tasks, *problem, momentum, *F, out, tiles, sums, tasks.size)
     return float(sum(sums.tolist()))
+
+
+@functools.lru_cache
+def _plan_sweeps(k: int, n: int, dtype: np.dtype) -> Tasks:
+    return plan(n, k * (3 * SCALAR + _N_SWEEPS * k * MULTIPLY_ADD), multiple=panel_width(dtype))
 
 
 def _with_ridge(gram: NDArray, penalty: Penalty) -> NDArray:

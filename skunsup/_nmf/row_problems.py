@@ -61,53 +61,72 @@ def _code_rows(
         loss = minimise(row, n, model.beta, space) if unit > 0 else 0.0
         for a in range(k):
             row.code[a] = row.w[a] if unit > 0 else 0.0
+        # A component that lies almost wholly in missing entries can take a huge code to fit a
+        # little noise. So the row is solved again, with a guess at each of them.
         if model.beta > 0 and n < X.shape[1] and 0 < loss < math.inf:
-            _restrain(X, i, model, row, n, loss, space)
+            n_missing = _list_missing(X, i, row.missing)
+            n_with_guesses, whole_sum = _add_guesses(model, row, n, n_missing, loss)
+            if whole_sum > 0:
+                minimise(row, n_with_guesses, model.beta, space)
+                _restrain(model, row, n_missing, whole_sum)
         for a in range(k):
             out[i, model.order[a]] = row.code[a] * unit * model.scales[a]
 
 
 @inline
-def _restrain(
-    X: Block, i: int, model: Components, row: RowProblem, n: int, loss: float, space: NDArray
-) -> None:
-    """Replace `row.code` if it fills a missing entry with a wild value.
-
-    A component that lies almost wholly in missing entries can take a huge code to fit a little
-    noise. So the row is solved again with a guess at each missing entry, whose weight is the row's
-    noise over the guess's size. If that more than halves a filled value, it is kept.
-    """
-    k, beta, n_missing = len(row.H), model.beta, 0
-    observed_sum, observed_share = 0.0, 1.0
-    start, stop = span(X, i)
+def _list_missing(X: Block, i: int, columns: NDArray) -> int:
+    (start, stop), n_missing = span(X, i), 0
     for position in range(start, stop):
         j, value = entry(X, i, position)
         if value != value:
-            row.missing[n_missing], observed_share = j, observed_share - model.mean_shares[j]
+            columns[n_missing] = j
             n_missing += 1
+    return n_missing
+
+
+@inline
+def _add_guesses(
+    model: Components, row: RowProblem, n: int, n_missing: int, loss: float
+) -> tuple[int, float]:
+    """Add the mean row's value for each missing entry, weighted by the row's noise over its size.
+
+    Return the new number of entries, and the sum expected of the whole row or else zero.
+    """
+    beta, observed_sum, observed_share = model.beta, 0.0, 1.0
+    for m in range(n_missing):
+        observed_share -= model.mean_shares[row.missing[m]]
     if n_missing == 0 or not observed_share > 0:
-        return
+        return n, 0.0
     for e in range(n):
         observed_sum += row.x[e]
-    whole_sum, noise = observed_sum / observed_share, 2 * loss / (X.shape[1] - n_missing)
-    for j in row.missing[:n_missing]:
+    whole_sum, noise = observed_sum / observed_share, 2 * loss / (len(model.Ht) - n_missing)
+    for m in range(n_missing):
+        j = row.missing[m]
         guess = whole_sum * model.mean_shares[j]
         if guess > 0:
             # Scaling an entry and its prediction by s weighs their divergence by s ** beta.
             s = min(noise / guess**beta, _MOST_TRUST) ** (1 / beta)
-            for a in range(k):
+            for a in range(len(row.H)):
                 row.H[a, n] = s * model.Ht[j, a]
                 row.linear[a] += row.H[a, n] if beta == KULLBACK_LEIBLER else 0.0
             row.x[n] = s * guess
             n += 1
     _pad(row, n)
-    minimise(row, n, beta, space)
-    for j in row.missing[:n_missing]:
+    return n, whole_sum
+
+
+@inline
+def _restrain(model: Components, row: RowProblem, n_missing: int, whole_sum: float) -> None:
+    """Replace `row.code` by `row.w`, if it fills an entry with over twice that one's value, plus
+    the guess.
+    """
+    for m in range(n_missing):
+        j = row.missing[m]
         excess = -whole_sum * model.mean_shares[j]
-        for a in range(k):
+        for a in range(len(row.H)):
             excess += (row.code[a] - 2 * row.w[a]) * model.Ht[j, a]
         if excess > 0:
-            for a in range(k):
+            for a in range(len(row.H)):
                 row.code[a] = row.w[a]
             return
 

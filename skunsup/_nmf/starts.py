@@ -12,7 +12,7 @@ from skunsup._nmf.recipe import Recipe
 from skunsup._nmf.solver import Start
 from skunsup._pca.driver import principal_axes
 
-_SVD_TOLERANCE = 1e-2  # Half of each singular vector is thrown away anyway.
+_SVD_TOLERANCE = 0.3  # Half of each singular vector is thrown away, so rough ones do as well.
 _NEGLIGIBLE = 1e-6  # Of a typical entry. Below it, the sign of an entry may be rounding error.
 _FILLS = {"nndsvd": 0, "nndsvda": 1, "nndsvdar": 0.01}  # For the zeros, in typical entries.
 

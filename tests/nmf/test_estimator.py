@@ -449,7 +449,8 @@ def test_float32_iterations_lose_nothing_on_a_large_float64_table(rng, monkeypat
     monkeypatch.setattr("skunsup._nmf.driver.working_dtype", lambda rows, *args: rows.dtype)
     double = model(12, beta, tol=1e-3).fit(X)
     assert mixed.components_.dtype == np.float64
-    assert mixed.reconstruction_err_ < 1.001 * double.reconstruction_err_
+    # Each stops when ten iterations gain less than 10 * tol of the loss.
+    assert mixed.reconstruction_err_**2 < 1.01 * double.reconstruction_err_**2
 
 
 @pytest.mark.parametrize(("beta", "shape"), [(2, (4, 4)), (1, (1, 4)), (1.5, (25, 4))])
