@@ -4,37 +4,13 @@ import re
 from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Values = TypeVar("Values")
-
-
-def index_of(table: object) -> Any:
-    """The index of a pandas frame or Series. None for anything else."""
-    return getattr(table, "index", None) if hasattr(table, "iloc") else None
-
-
-def aligned(values: Values, index: Any, name: str) -> Values:
-    """A pandas Series or frame in the order of `index`. Anything else goes by position.
-
-    So does a Series whose index is unrelated to `index`, if either of the two is just 0, 1, 2...
-    """
-    own = index_of(values)
-    if own is None or index is None or own.equals(index):
-        return values
-    if own.is_unique and index.isin(own).all():
-        return values.reindex(index)  # type: ignore[attr-defined]
-    if any(np.array_equal(each, np.arange(len(each))) for each in (own, index)):
-        return values
-    absent = index[~index.isin(own)].tolist()
-    cause = f"lacks {absent[0]!r}" if absent else "has repeated entries in another order"
-    raise ValueError(
-        f"The index of {name} {cause}, so it cannot be matched to the table. "
-        f"Give both one index, or pass {name}.to_numpy() to match by position."
-    )
+from skunsup._core.base.per_row import aligned as aligned
+from skunsup._core.base.per_row import index_of as index_of
 
 
 def check_one_each(values: Any, name: str, n_rows: int) -> None:

@@ -176,12 +176,6 @@ class Rows(ABC):
         return changed
 
 
-def even_share(n: int, most: int) -> int:
-    """The size of one part, or of an even number of equal ones, that is at most `most`."""
-    n_parts = -(-n // most)
-    return -(-n // (n_parts + n_parts % 2)) if n_parts > 1 else n
-
-
 def default_block_rows(n_rows: int, n_entries: int) -> int:
     """For a step that states no cost: it is taken to do a scalar operation on each entry."""
     entries = max(n_entries / max(n_rows, 1), 1)
