@@ -58,7 +58,9 @@ def study(job: str, measure: bool) -> dict:
         if measure and n_cores <= cpu_count():
             with threadpool_limits(n_cores):
                 measured[n_cores] = best_seconds(call, budget=1)
-    regions = trace(call)
+    regions = trace(call, n_runs=1)
+    if modelled_seconds(regions, 1) < 1:  # Its regions are short, so noise would show.
+        regions = trace(call, n_runs=3)
     one = modelled_seconds(regions, 1)
     return {
         "seconds": measured.get(1, one),

@@ -7,13 +7,13 @@ no limit on memory bandwidth, so it flatters jobs that only stream their table.
 
 import ctypes
 import heapq
+import random
 import signal
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from time import thread_time
 from typing import Any
 from unittest.mock import patch
@@ -63,7 +63,20 @@ def modelled_seconds(regions: list[Region], n_cores: int) -> float:
     return sum(region.before + region.seconds(n_cores) for region in regions)
 
 
-def trace(call: Callable) -> list[Region]:
+def trace(call: Callable, n_runs: int) -> list[Region]:
+    """Each time is the least of several runs, as one interrupt would set a short region's end."""
+    regions, *repeats = (_trace_once(call) for _ in range(n_runs))
+    for region, *others in zip(regions, *repeats, strict=True):
+        for other in others:
+            region.before, region.serial = (
+                min(region.before, other.before),
+                min(region.serial, other.serial),
+            )
+            region.tasks = list(map(min, region.tasks, other.tasks))
+    return regions
+
+
+def _trace_once(call: Callable) -> list[Region]:
     with _gil_samples() as samples:
         tracer = _Tracer(samples)
         with (
@@ -119,7 +132,7 @@ class _Tracer:
             return
         region = self.open_region("Python tasks")
         region.is_python = True
-        with threads.own_threads(1):
+        with threads.own_threads(1), _ticking():
             for item in items:
                 earlier, began = self.samples.copy(), thread_time()
                 result = function(item)
@@ -134,9 +147,18 @@ class _Tracer:
 def _caller() -> str:
     """The innermost line outside the machinery."""
     frame = sys._getframe(1)
-    while (path := Path(frame.f_code.co_filename)).stem in ("trace", "threads", "rows"):
+    while frame.f_code.co_filename.endswith(("/trace.py", "/threads.py", "/data/rows.py")):
         frame = frame.f_back
-    return f"{path.parent.name}/{path.name}:{frame.f_lineno}"
+    return f"{frame.f_code.co_filename.rpartition('skunsup/')[2]}:{frame.f_lineno}"
+
+
+@contextmanager
+def _ticking() -> Iterator[None]:
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, _SAMPLING), _SAMPLING)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 @contextmanager
@@ -151,11 +173,9 @@ def _gil_samples() -> Iterator[np.ndarray]:
         numba.carray(_as_pointer(address), 2, np.int64)[holds_gil()] += 1
 
     ctypes.CDLL(None).signal(signal.SIGALRM, count.ctypes)
-    signal.setitimer(signal.ITIMER_REAL, _SAMPLING, _SAMPLING)
     try:
         yield samples
     finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
 
 
