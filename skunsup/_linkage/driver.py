@@ -26,7 +26,7 @@ from skunsup._core.hierarchy.kruskal import kruskal
 from skunsup._core.hierarchy.spanning_tree import minimum_spanning_tree
 from skunsup._core.metrics.pairs import Measured, Pairs, pairs_of
 from skunsup._core.metrics.pairwise import Metric, Points, from_squared
-from skunsup._core.neighbors.kd_tree import suits_kd_tree
+from skunsup._core.neighbors.kd_search import splits_that_prune
 from skunsup._linkage.centres import Centres, hold_centres
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.closest_first import merge_closest
@@ -40,9 +40,11 @@ from skunsup._linkage.listed_centres import ListedCentres
 from skunsup._linkage.repeated_rows import Copies, merge_copies, no_copies
 from skunsup._linkage.rounds import merge_in_rounds
 from skunsup._linkage.row_cache import SMALL, merge_on_cached_rows
+from skunsup._linkage.scanned_centres import ScannedCentres, hold_for_scans
 from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 LAST_CENTRES = 256  # Go into a matrix.
+_N_COPIES = 2  # Of the rows, which centres take.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 
 
@@ -85,9 +87,9 @@ def _suits_matrix(code: int, pairs: Pairs) -> bool:
     if code == SINGLE:
         return n <= min(SMALL // 4, 3 * pairs.tile)
     n_stored = pairs.points.rows.size if isinstance(pairs, Measured) else 0
-    if code in INVERTING:
-        return n <= SMALL or n**2 <= 4 * n_stored or not has_centres
-    return n <= SMALL or n**2 <= (4 if has_centres else 1) * n_stored
+    if has_centres:
+        return n <= SMALL or n**2 <= _N_COPIES * n_stored
+    return n <= SMALL or n**2 <= n_stored or code in INVERTING
 
 
 def _on_matrix(code: int, pairs: Pairs, advance: Advance) -> Edges:
@@ -124,31 +126,39 @@ def _hold_points(code: int, points: Points, copies: Copies) -> Clusters:
 
 def _merge_most_centres(centres: Centres, advance: Advance) -> tuple[Edges, Centres]:
     """Until so few are left that a matrix is faster. Return those too."""
-    (n, n_features), parts = centres.points.shape, []
-    if centres.linkage in INVERTING or suits_kd_tree(n, n_features):
-        in_tree = hold_in_kd_tree(centres)
-        n_left = max(LAST_CENTRES, min(SMALL, 8 * n_features))
-        while len(in_tree.sizes) > n_left:
-            merges, in_tree = _merge_some_in_tree(in_tree, n_left, advance)
-            parts.append(merges)
-        return concatenate_edges(parts), in_tree.centres
-    merges, _ = merge_in_rounds(ListedCentres(centres), max(n - LAST_CENTRES, 0), advance)
+    if found := splits_that_prune(centres.points):
+        in_tree = hold_in_kd_tree(centres.take(found[0]), found[1])
+        merge_most = _merge_closest_centres if centres.linkage in INVERTING else _merge_in_tree
+        return merge_most(in_tree, advance)
+    if centres.linkage in INVERTING:
+        return _merge_closest_centres(hold_for_scans(centres), advance)
+    n_merges = max(len(centres.sizes) - LAST_CENTRES, 0)
+    merges, _ = merge_in_rounds(ListedCentres(centres), n_merges, advance)
     return merges, centres.take(np.flatnonzero(centres.sizes))
 
 
-def _merge_some_in_tree(
-    clusters: KDCentres, n_left: int, advance: Advance
-) -> tuple[Edges, KDCentres]:
-    """Down to `n_left`, or by a third, as serial merges widen the boxes until they are renewed."""
-    n = len(clusters.sizes)
-    if clusters.linkage in INVERTING:
+def _merge_closest_centres(
+    clusters: KDCentres | ScannedCentres, advance: Advance
+) -> tuple[Edges, Centres]:
+    """A third at a time, since emptied slots and widened boxes slow the searches."""
+    parts = []
+    while (n := len(clusters.sizes)) > LAST_CENTRES:
         merges = merge_closest(clusters, (n + 2) // 3, advance, clusters.search(np.arange(n)))
-        return merges.renamed(clusters.names()), clusters.compacted()
-    in_rounds, clusters = merge_in_rounds(clusters, n - n_left, advance)
-    if (n := len(clusters.sizes)) == n_left:
-        return in_rounds, clusters
-    chained = follow_chain(clusters, (n + 2) // 3, advance).renamed(clusters.names())
-    return concatenate_edges([in_rounds, chained]), clusters.compacted()
+        parts.append(merges.renamed(clusters.names()))
+        clusters = clusters.compacted()
+    return concatenate_edges(parts), clusters.centres
+
+
+def _merge_in_tree(clusters: KDCentres, advance: Advance) -> tuple[Edges, Centres]:
+    """Where rounds merge too few pairs, the chain merges the next third."""
+    parts = []
+    while (n := len(clusters.sizes)) > LAST_CENTRES:
+        merges, clusters = merge_in_rounds(clusters, n - LAST_CENTRES, advance)
+        parts.append(merges)
+        if (n := len(clusters.sizes)) > LAST_CENTRES:
+            parts.append(follow_chain(clusters, (n + 2) // 3, advance).renamed(clusters.names()))
+            clusters = clusters.compacted()
+    return concatenate_edges(parts), clusters.centres
 
 
 def _along_graph(code: int, pairs: Pairs, graph: sparse.csr_array, advance: Advance) -> Edges:

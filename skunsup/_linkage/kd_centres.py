@@ -14,7 +14,6 @@ from skunsup._core.neighbors.kd_tree import (
     leaf_size,
     make_kd_tree,
     refit_boxes,
-    split_at_medians,
 )
 from skunsup._linkage.centres import Centres, move_centre
 from skunsup._linkage.rounds import Budget
@@ -60,14 +59,10 @@ class KDCentres(NamedTuple):
         n_leaves = len(kept) / (_FULL_ENOUGH * leaf_size(self.tree.points.shape[1]))
         while len(axes) > max(n_leaves, 1):
             starts, axes = starts[::2].copy(), axes[: len(axes) // 2]
-        return _in_tree(self.centres.take(kept), Splits(starts, axes))
+        return hold_in_kd_tree(self.centres.take(kept), Splits(starts, axes))
 
 
-def hold_in_kd_tree(centres: Centres) -> KDCentres:
-    order, splits = split_at_medians(centres.points)
-    return _in_tree(centres.take(order), splits)
-
-
-def _in_tree(centres: Centres, splits: Splits) -> KDCentres:
+def hold_in_kd_tree(centres: Centres, splits: Splits) -> KDCentres:
+    """For centres in the order of the splits."""
     tree = make_kd_tree(centres.points, centres.terms, splits)
     return KDCentres(centres.linkage, centres, tree, centres.sizes)

@@ -15,6 +15,7 @@ from skunsup._core.neighbors.candidates import (
     nearest_candidates,
     refill_and_search,
 )
+from skunsup._core.neighbors.cost_bounds import bound_points
 from skunsup._core.simd.jit import kernel
 from skunsup._linkage.centres import Centres
 from skunsup._linkage.linkages import lance_williams
@@ -26,7 +27,7 @@ _MOST_PUT_OFF = 0.6  # Of a round's searches.
 class ListedCentres:
     def __init__(self, centres: Centres) -> None:
         self.centres, self.sizes, self._names = centres, centres.sizes, centres.names()
-        self.lists = make_candidates(centres.points, centres.terms, are_centres=True)
+        self.lists = make_candidates(bound_points(centres.points, centres.terms, are_centres=True))
         self.n_rows = float(self.sizes.sum())
         self.has_merged = False  # In the last round.
 

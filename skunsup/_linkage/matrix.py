@@ -87,7 +87,13 @@ class Matrix(NamedTuple):
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         found, costs = np.empty(len(queries), np.int64), np.empty(len(queries))
-        _search(plan(len(queries), self.search_cost() + self._refresh_cost()), self, queries, found, costs)
+        _search(
+            plan(len(queries), self.search_cost() + self._refresh_cost()),
+            self,
+            queries,
+            found,
+            costs,
+        )
         return found, costs
 
     def merge_pairs(self, pairs: Edges) -> None:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -6,7 +7,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.neighbors import kneighbors_graph
 
 from skunsup import LinkageClustering
 from skunsup._linkage import driver
@@ -72,6 +75,55 @@ def test_a_row_between_clusters_takes_the_lowest(rng, asked_as, d, k):
     model = LinkageClustering(k).fit(X)
     expected = by_cluster(cdist(new, X), model.labels_, np.min).argmin(axis=1)
     assert_array_equal(model.predict(asked_as(new)), expected)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("d", [2, 70])
+def test_searches_among_many_members_agree_with_measuring_all(rng, d):
+    X, new = 2.0 * rng.integers(30, size=(2600, d)), rng.integers(60, size=(600, d))
+    X[1300:, 0] = 118 - X[:1300, 0]
+    X[1300:, 1:], new[::2, 0] = X[:1300, 1:], 59  # Half the new rows lie between mirror images.
+    X[:, 0] += 500 * np.sign(X[:, 0] - 59)
+    model = LinkageClustering(2).fit(X)
+    expected = by_cluster(cdist(new, X), model.labels_, np.min)
+    assert_allclose(model.transform(new), expected)
+    assert_array_equal(model.predict(new), expected.argmin(axis=1))
+
+
+@pytest.mark.parametrize("linkage", LINKAGES)
+@pytest.mark.parametrize("cut", [{"distance_threshold": 1}, {"n_clusters": 1}])
+def test_one_row_is_one_cluster(linkage, cut):
+    for metric, X, new in ("euclidean", [[1, 2]], [[4, 6]]), ("precomputed", [[0]], [[5]]):
+        for graph in None, [[1]]:
+            model = LinkageClustering(linkage=linkage, metric=metric, connectivity=graph, **cut)
+            assert model.fit(X).labels_.tolist() == model.cut(height=0).tolist() == [0]
+            assert model.linkage_matrix_.shape == (0, 4)
+            assert (model.predict(new), model.transform(new), model.score(new)) == (0, 5, 0)
+
+
+def test_a_neighbour_graph_made_dense_is_refused(rng):
+    X = rng.normal(size=(60, 4)) + 9 * rng.integers(3, size=(60, 1))
+    graph = kneighbors_graph(X, 14, mode="distance").toarray()
+    model = LinkageClustering(12, linkage="average", metric="precomputed")
+    with pytest.raises(ValueError, match="not a neighbour"):
+        model.fit(np.maximum(graph, graph.T))
+    with pytest.raises(ValueError, match="not a neighbour"):
+        model.fit(cdist(X, X)).predict(graph)
+
+
+def test_float32_distances_give_the_same_tree_in_float64(rng):
+    X = rng.normal(size=(60, 300)).astype(np.float32)
+    X[1::10] = X[::10]
+    D, model = 1 - cosine_similarity(X), LinkageClustering(linkage="average", metric="precomputed")
+    D[0, 1] = D[1, 0] = -3.6e-7
+    assert_array_equal(model.fit(D).linkage_matrix_, model.fit(D.astype(float)).linkage_matrix_)
+
+
+def test_gower_takes_categories_and_gaps():
+    frame = pd.DataFrame({"kind": list("aabb"), "size": [0, 1, np.nan, 4]})
+    model = LinkageClustering(linkage="complete", metric="gower").fit(frame)
+    assert_allclose(model.distances_, [0, 1 / 8, 1])
+    assert_array_equal(model.predict(frame[::-1]), [1, 1, 0, 0])
 
 
 def test_a_cut_that_parts_equal_rows_warns(rng, recwarn):

@@ -39,6 +39,12 @@ def test_these_hold_no_matrix(rng, linkage, metric):
     assert peak_bytes(rng.normal(size=(N, 10)), linkage=linkage, metric=metric) < TRIANGLE / 8
 
 
+@pytest.mark.parametrize("linkage", ["ward", "single", "centroid"])
+def test_wide_rows_take_a_few_copies_of_themselves(rng, linkage):
+    X = rng.normal(size=(4200, 200))
+    assert peak_bytes(X, linkage=linkage) < 4 * X.nbytes
+
+
 def test_sparse_ward_holds_neither_a_matrix_nor_dense_rows(rng):
     X = sparse.csr_array(
         (rng.uniform(size=5 * N), (np.arange(5 * N) // 5, rng.integers(N, size=5 * N)))

@@ -11,9 +11,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 from sklearn.metrics import pairwise_distances
 from sklearn.metrics.pairwise import cosine_distances, manhattan_distances
-from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
+from skunsup._core.parallel import threads
 from skunsup._linkage.linkages import LINKAGES
 from skunsup.datasets import load_usarrests
 
@@ -103,12 +103,16 @@ def test_random_shapes_match_scipy(route, linkage, n, d, seed):
 
 
 @pytest.mark.parametrize("linkage", ["single", "average", "ward", "centroid"])
-def test_a_large_table_matches_scipy_on_any_number_of_threads(rng, linkage):
-    X = rng.normal(size=(2500, 10))
-    assert_same_tree(tree(X, linkage), hierarchy.linkage(X, linkage))
-    with threadpool_limits(1):
-        serial = tree(X.round(), linkage)
-    assert_array_equal(serial, tree(X.round(), linkage))
+@pytest.mark.parametrize("d", [10, 50])
+def test_a_large_table_matches_scipy_on_any_number_of_threads(rng, monkeypatch, linkage, d):
+    def on_threads(count, X):
+        monkeypatch.setattr(threads, "effective_n_threads", lambda: count)
+        return tree(X, linkage)
+
+    X = rng.normal(size=(2500, d))
+    assert_same_tree(Z := on_threads(8, X), hierarchy.linkage(X, linkage))
+    assert_array_equal(Z, on_threads(1, X))
+    assert_array_equal(on_threads(8, X.round()), on_threads(1, X.round()))
 
 
 @pytest.mark.parametrize("linkage", ["complete", "weighted"])
@@ -186,6 +190,23 @@ TIED = {
 def test_trees_are_valid_under_ties(route, container, linkage, name):
     X = TIED[name]
     assert_greedy(tree(container(X), linkage), squareform(pdist(X)), linkage)
+
+
+@containers
+@pytest.mark.parametrize(
+    ("linkage", "metric"),
+    [
+        *((linkage, "euclidean") for linkage in LINKAGES),
+        ("average", "cosine"),
+        ("weighted", "cosine"),
+    ],
+)
+def test_repeated_rows_count_as_often_as_they_occur(rng, route, container, linkage, metric):
+    distinct = holey(rng, 30, 40, 0.05)
+    distinct[0] = 0
+    X = distinct[rng.permutation(np.arange(30).repeat(np.r_[6, rng.integers(1, 9, 29)]))]
+    D = cosine_distances(X) if metric == "cosine" else squareform(pdist(X))
+    assert_greedy(tree(container(X), linkage, metric=metric), D, linkage)
 
 
 def test_ward_on_rounded_rows_merges_a_closest_pair_of_centres_each_time(rng, route):

@@ -17,14 +17,10 @@ from skunsup._core.neighbors.candidates import (
     nearest_candidates,
     refill_and_search,
 )
+from skunsup._core.neighbors.cost_bounds import bound_points
 from skunsup._core.neighbors.costs import GROUP, REACHABILITY, SQUARED_DISTANCE, make_terms
-from skunsup._core.neighbors.kd_search import kd_nearest
-from skunsup._core.neighbors.kd_tree import (
-    bounding_boxes,
-    make_kd_tree,
-    split_at_medians,
-    suits_kd_tree,
-)
+from skunsup._core.neighbors.kd_search import kd_nearest, splits_that_prune
+from skunsup._core.neighbors.kd_tree import Splits, bounding_boxes, make_kd_tree
 from skunsup._core.simd.jit import kernel
 
 _SAMPLE_STEP = 64  # In large components, one row in so many searches first, to bound the others.
@@ -44,7 +40,8 @@ class Forest(NamedTuple):
 def boruvka(X: NDArray, core_costs: NDArray | None, advance: Advance) -> Edges:
     """Costs are squared distances, raised to both rows' `core_costs`."""
     n = n_components = len(X)
-    index = (_KDSearch if suits_kd_tree(*X.shape) else _ListSearch)(X, core_costs)
+    in_tree = splits_that_prune(X)
+    index = _KDSearch(X, core_costs, *in_tree) if in_tree else _ListSearch(X, core_costs)
     components, neighbours, bounds = np.arange(n), np.full(n, -1), np.zeros(n)
     edges, queries, largest = empty_edges(n - 1), np.empty(n, np.int64), 0
     while (before := n_components) > 1:
@@ -60,8 +57,10 @@ def boruvka(X: NDArray, core_costs: NDArray | None, advance: Advance) -> Edges:
 
 
 class _KDSearch:
-    def __init__(self, X: NDArray, core_costs: NDArray | None) -> None:
-        self.order, splits = split_at_medians(X)
+    def __init__(
+        self, X: NDArray, core_costs: NDArray | None, order: NDArray, splits: Splits
+    ) -> None:
+        self.order = order
         terms = make_terms(np.arange(len(X)), 0 if core_costs is None else core_costs[self.order])
         self.tree = make_kd_tree(copy_rows(X, np.float64, self.order), terms, splits)
         self.kind = SQUARED_DISTANCE if core_costs is None else REACHABILITY
@@ -80,10 +79,12 @@ class _ListSearch:
     def __init__(self, X: NDArray, core_costs: NDArray | None) -> None:
         self.order = np.arange(len(X))
         terms = make_terms(self.order, 0 if core_costs is None else core_costs)
-        self.state = make_candidates(copy_rows(X, np.float64), terms, are_centres=False)
+        self.state = make_candidates(
+            bound_points(copy_rows(X, np.float64), terms, are_centres=False)
+        )
 
     def find_shortest_edges(self, forest: Forest, queries: NDArray) -> None:
-        self.state.terms[:, GROUP] = forest.components
+        self.state.bounded.terms[:, GROUP] = forest.components
         _record(forest, queries, *nearest_candidates(self.state, queries))
         if len(queries := queries[forest.bounds[queries] < forest.limits(queries)]):
             _record(forest, queries, *refill_and_search(self.state, queries))

@@ -5,11 +5,11 @@ It starts at node 1 with a trail of 1, and ends at node 0.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.data.copies import copy_rows
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.metrics.kernels import SQUARED, distance_tile
@@ -20,13 +20,26 @@ from skunsup._core.neighbors.costs import (
     WEIGHT,
     CostKind,
     cost_to,
+    make_terms,
 )
-from skunsup._core.neighbors.kd_tree import HIGH, LOW, KDTree
+from skunsup._core.neighbors.kd_tree import (
+    HIGH,
+    LOW,
+    KDTree,
+    Splits,
+    make_kd_tree,
+    split_at_medians,
+)
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
+
+_MOST_COLUMNS, _N_TRIALS = 48, 8
+# What a scan takes for each pair and for each row, where a tree takes 1 for each column of a pair.
+_SCAN_PAIR, _SCAN_ROW = 3, 80_000
 
 
 def kd_nearest(
@@ -41,14 +54,40 @@ def kd_nearest(
 
     A vector of queries walks together, so it is fastest when consecutive queries are close.
     """
-    found = np.empty(len(queries), np.int64)
     costs = np.full(len(queries), np.inf) if limits is None else limits.copy()
+    return _run_search(tree, points, terms, queries, costs, kind)[0], costs
+
+
+def splits_that_prune(X: NDArray) -> tuple[NDArray, Splits] | None:
+    """`split_at_medians(X)`, if searches among these rows would then beat a quantised scan.
+
+    With more than a few columns, that takes groups or a low intrinsic dimension. A trial tells.
+    """
+    (n, d), width = X.shape, panel_width(np.float64)
+    if d > _MOST_COLUMNS:
+        return None
+    order, splits = split_at_medians(X)
+    if n >> d > 16:  # Every axis is split.
+        return order, splits
+    tree = make_kd_tree(copy_rows(X, np.float64, order), make_terms(np.arange(n)), splits)
+    trials = (np.arange(_N_TRIALS)[:, None] * n // _N_TRIALS + np.arange(width)).ravel() % n
+    costs = np.full(len(trials), np.inf)
+    n_measured = _run_search(tree, tree.points, tree.terms, trials, costs, SQUARED_DISTANCE)[1]
+    is_faster = n_measured / _N_TRIALS * (d + 4) < _SCAN_PAIR * n + _SCAN_ROW
+    return (order, splits) if is_faster else None
+
+
+def _run_search(
+    tree: KDTree, points: NDArray, terms: NDArray, queries: NDArray, costs: NDArray, kind: CostKind
+) -> tuple[NDArray, int]:
+    """The neighbours, and how many points the vectors of queries have measured in all."""
     (n_points, n_features), width = tree.points.shape, panel_width(np.float64)
     n_visited = min(n_points, 256 * math.pow(2, min(n_features, 64) / 2))
     tasks = plan(len(queries), MULTIPLY_ADD * n_visited * (n_features + 8), multiple=width)
     panels = aligned_zeros((n_threads_for(tasks), n_features + 3, width), np.float64)
-    _search(tasks, tree, points, terms, kind, queries, found, costs, panels)
-    return found, costs
+    found, counts = np.empty(len(queries), np.int64), np.zeros(len(panels), np.int64)
+    _search(tasks, tree, points, terms, kind, queries, found, costs, panels, counts)
+    return found, int(counts.sum())
 
 
 @parallel_kernel
@@ -64,13 +103,10 @@ def _search(
     found: NDArray,
     costs: NDArray,
     panels: NDArray,
+    counts: NDArray,
 ) -> None:
-    panel, like, n_leaves, n_features = (
-        panels[thread],
-        v.wide(panels),
-        len(tree.axes),
-        points.shape[1],
-    )
+    panel, like, n_measured = panels[thread], v.wide(panels), 0
+    n_leaves, n_features = len(tree.axes), points.shape[1]
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)
         for k in range(count):
@@ -93,8 +129,9 @@ def _search(
                 if node < n_leaves:
                     node, trail = descend(tree, node, trail, middle)
                     continue
-                end = tree.starts[node - n_leaves + 1]
-                for top in range(tree.starts[node - n_leaves], end, TILE_ROWS):
+                begin, end = tree.starts[node - n_leaves], tree.starts[node - n_leaves + 1]
+                n_measured += end - begin
+                for top in range(begin, end, TILE_ROWS):
                     rows = tile_rows(top, end)
                     squares = distance_tile(tree.points, rows, panel, SQUARED)
                     for r in range(TILE_ROWS):
@@ -106,6 +143,7 @@ def _search(
             node, trail = backtrack(node, trail)
         v.store_first(costs, first, count, best)
         v.store_first(found, first, count, nearest)
+    counts[thread] += n_measured
 
 
 @inline
@@ -144,7 +182,7 @@ def backtrack(node: int, trail: int) -> tuple[int, int]:
 
 
 @inline
-def _panel_to_box(box: NDArray, panel: NDArray) -> Any:
+def _panel_to_box(box: NDArray, panel: NDArray) -> Vector:
     squares = v.wide(panel)
     for j in range(box.shape[1]):
         x = v.load(panel, (j, 0), squares)

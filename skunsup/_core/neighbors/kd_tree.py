@@ -35,11 +35,6 @@ class KDTree(NamedTuple):
     term_boxes: NDArray
 
 
-def suits_kd_tree(n_points: int, n_features: int) -> bool:
-    """Whether there are enough points to split every axis, so that boxes rule out most of them."""
-    return n_points >> n_features > 16
-
-
 def leaf_size(n_features: int) -> int:
     return min(48, 20 + 2 * n_features)
 
@@ -57,7 +52,8 @@ def split_at_medians(X: NDArray, starts: NDArray | None = None) -> tuple[NDArray
     depth = (len(starts) - 1).bit_length() - 1
     order, keys, axes = np.arange(n), np.empty(n), np.zeros(2**depth, np.int64)
     for level in range(depth):
-        tasks = plan(2**level, 4 * SCALAR * n / 2**level)
+        n_nodes = int(np.searchsorted(starts[: -1 : 2 ** (depth - level)], n))  # That hold rows.
+        tasks = plan(n_nodes, 8 * SCALAR * n / n_nodes)
         _split_level(tasks, X, order, keys, starts, axes, level)
     return order, Splits(starts, axes)
 
