@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skunsup._core.data.blocks import Table
-from skunsup._core.data.copies import copy_rows
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.pairwise import Metric
@@ -49,10 +48,7 @@ def group_rows(rows: LocalRows, metric: Metric) -> Training:
         check_room(
             2 * rows.n_entries * rows.dtype.itemsize, job, "Reduce it with DeflationPCA first."
         )
-        X = rows.table
-        table = (
-            X[distinct].astype(rows.dtype) if rows.is_sparse else copy_rows(X, rows.dtype, distinct)
-        )
+        table = rows.table[distinct].astype(rows.dtype, copy=False)
     return Training(distinct, groups, keys[order], groups[order], table)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.metrics.pairwise import cosine_distances
+from sklearn.metrics.pairwise import cosine_distances, haversine_distances
 
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.pairwise import prepare
@@ -97,6 +97,20 @@ def test_rows_with_no_direction_are_at_distance_one(rng, container):
     X = rng.standard_normal((20, 4))
     X[[3, 8]] = 0
     assert_nearest(search(container(X), 15, "cosine"), off_diagonal(cosine_distances(X)))
+
+
+def test_haversine_matches_scikit_learn_across_the_date_line_and_the_poles(rng, dtype):
+    X = rng.uniform([-np.pi / 2, -np.pi], [np.pi / 2, np.pi], (300, 2)).astype(dtype)
+    assert_nearest(search(X, 250, "haversine"), off_diagonal(haversine_distances(np.float64(X))))
+
+
+def test_mahalanobis_matches_scipy_in_any_units(rng):
+    X = rng.standard_normal((300, 5)) @ rng.standard_normal((5, 5))
+    awkward = np.c_[(X + 1e3) * [1e-8, 1, 1e8, 1, 1], np.ones(300)]
+    D = cdist(X, X, "mahalanobis", VI=np.linalg.inv(np.cov(X.T)))
+    assert_nearest(search(awkward, 9, "mahalanobis"), off_diagonal(D))
+    with pytest.raises(ValueError, match="gives nan between the rows"):
+        nearest_others(prepare(X, fit_metric("mahalanobis", {"VI": -np.eye(5)}, X)), 9)
 
 
 def test_precomputed_distances_are_searched_dense_or_sparse(rng):

@@ -9,9 +9,8 @@ from scipy.sparse.csgraph import connected_components
 
 from skunsup._core.data.blocks import Block, entry, span
 from skunsup._core.data.rows import LocalRows
-from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, plan
-from skunsup._core.simd.jit import inline
+from skunsup._core.parallel.planner import SCALAR
+from skunsup._core.simd.jit import inline, kernel
 
 _ROUNDING = 1e-4
 
@@ -28,8 +27,8 @@ def row_keys(rows: LocalRows, zeros_count: bool = False) -> NDArray:
 
     Among a million different rows, two share a key with probability 3e-8.
     """
-    rows = rows.in_large_blocks()
-    return rows.fill(_hash_block, rows.entries_per_row, zeros_count, tail=(), dtype=np.uint64)
+    rows = rows.planned(SCALAR * rows.entries_per_row)
+    return rows.fill(_hash_rows, zeros_count, tail=(), dtype=np.uint64)
 
 
 def group_equal(keys: NDArray) -> Groups:
@@ -68,16 +67,10 @@ def _first_copies(block: NDArray, start: int, D: NDArray) -> NDArray:
     return copies
 
 
-def _hash_block(block: Block, keys: NDArray, entries_per_row: float, zeros_count: bool) -> None:
-    _hash_rows(plan(len(keys), SCALAR * entries_per_row), block, keys, zeros_count)
-
-
-@parallel_kernel
-def _hash_rows(
-    start: int, stop: int, thread: int, X: Block, keys: NDArray, zeros_count: bool
-) -> None:
+@kernel
+def _hash_rows(X: Block, keys: NDArray, zeros_count: bool) -> None:
     """Pickles hold these keys, so the function must not change."""
-    for i in range(start, stop):
+    for i in range(X.shape[0]):
         key, (first, last) = np.uint64(0), span(X, i)
         for position in range(first, last):
             j, value = entry(X, i, position)

@@ -10,12 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from skunsup._core.data.blocks import read_only
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.tables import float_type
-from skunsup._core.metrics.pairwise import Points, from_squared
+from skunsup._core.metrics.pairwise import Points
+from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
 from skunsup._core.neighbors.brute_force import Advance, scan, search_tiles
 from skunsup._core.neighbors.cells import build_index, margin_for_recall, search_cells
 from skunsup._core.neighbors.lists import Neighbours
@@ -46,17 +44,17 @@ def approximate_nearest_others(
     rng: np.random.RandomState,
     advance: Advance | None = None,
 ) -> Neighbours:
-    """As `nearest_others`, but long, dense Euclidean rows find only the share `recall`.
+    """As `nearest_others`, but long rows with `coordinates` find only the share `recall`.
 
     They look only in the nearest cells (Jégou et al., 2011) around `find_centres(rows)`.
     """
-    if not _has_coordinates(points) or points.rows.shape[1] <= _TREE_COLUMNS:
+    if not has_coordinates(points) or points.rows.shape[1] <= _TREE_COLUMNS:
         return nearest_others(points, k, advance)
-    X, Y = _coordinates(points, points)
+    X, Y = coordinates(points, points)
     index = build_index(Y, find_centres(Y))
     margin = margin_for_recall(index, X, k, recall, rng)
     found = search_cells(index, X, k, np.arange(len(X)), advance, margin)
-    from_squared(found.distances, points.metric)
+    restore_distances(found.distances, points)
     return found
 
 
@@ -66,11 +64,11 @@ def _exact(
     job = f"A search for {k:,} neighbours of {queries.n_rows:,} rows"
     check_room(12 * k * queries.n_rows, job, "Ask for fewer neighbours, or pass fewer rows.")
     size = queries.n_rows * reference.n_rows * (queries.rows.shape[1] + 16)
-    is_dense = _has_coordinates(queries) and _has_coordinates(reference)
-    if not is_dense or (skip[0] >= 0 and size <= _SMALL_JOB):
+    is_small = queries is reference and reference.is_euclidean and size <= _SMALL_JOB
+    if is_small or not (has_coordinates(queries) and has_coordinates(reference)):
         return search_tiles(queries, reference, k, skip, advance)
     # These three agree to the bit, so that a new row's ties do not depend on the others.
-    X, Y = _coordinates(queries, reference)
+    X, Y = coordinates(queries, reference)
     if len(X) <= _FEW_QUERIES or 4 * size <= _SMALL_JOB:
         found = scan(X, Y, k, skip, advance)
     elif Y.shape[1] <= _TREE_COLUMNS:
@@ -78,20 +76,5 @@ def _exact(
     else:
         centres = np.random.default_rng(0).choice(len(Y), 1 + math.isqrt(len(Y)) // 2, False)
         found = search_cells(build_index(Y, Y[centres]), X, k, skip, advance)
-    from_squared(found.distances, reference.metric)
+    restore_distances(found.distances, reference)
     return found
-
-
-def _has_coordinates(points: Points) -> bool:
-    return points.is_euclidean and not sparse.issparse(points.rows)
-
-
-def _coordinates(queries: Points, reference: Points) -> tuple[NDArray, NDArray]:
-    """Float rows whose Euclidean distances give the metric. The same array, for the same rows."""
-    X, Y = queries.rows, reference.rows
-    if queries.blank.any() or reference.blank.any():
-        # A row with no direction gets one of its own, at right angles to all that it meets.
-        X = np.column_stack([X, queries.blank, np.zeros(len(X))])
-        Y = np.column_stack([Y, np.zeros(len(Y)), reference.blank])
-    floats = read_only(Y, np.promote_types(float_type(X.dtype), float_type(Y.dtype)))
-    return floats if X is Y else read_only(X, floats.dtype), floats
