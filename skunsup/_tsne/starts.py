@@ -8,6 +8,7 @@ from skunsup._core.data.blocks import Table
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.tables import float_type
 from skunsup._core.data.value_range import LARGEST
+from skunsup._core.linalg.signs import signs
 from skunsup._core.metrics.pairwise import Metric, prepare
 from skunsup._pca.driver import principal_axes
 from skunsup._tsne.training import Training
@@ -15,6 +16,7 @@ from skunsup._tsne.training import Training
 _SPREAD = 1e-4  # The standard deviation of a start.
 _JITTER = 1e-3  # As a share of that.
 _REACH = 6.0  # Neighbours that are farther apart in the map hardly attract each other.
+_SMALL_GRAM = 2**23  # Products. NumPy is done with them long before PCA has compiled.
 _N_PIVOTS = 200
 _N_SIGNALS, _DIFFUSION_STEPS = 16, 30
 
@@ -68,14 +70,18 @@ def _distance_to_nearest(places: NDArray, P: sparse.csr_array) -> float:
 
 def principal_start(table: Table, n_components: int, rng: np.random.RandomState) -> NDArray:
     """The leading principal scores."""
-    rows = LocalRows(table, float_type(table.dtype))
-    axes = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
-    if sparse.issparse(table):
-        scores = table @ axes.components.T - axes.columns.mean @ axes.components.T
+    rows, is_sparse = LocalRows(table, float_type(table.dtype)), sparse.issparse(table)
+    if not is_sparse and max(table.shape) * table.shape[1] ** 2 <= _SMALL_GRAM:
+        centred = table - table.mean(axis=0, dtype=np.float64)
+        axes = np.linalg.eigh(centred.T @ centred)[1].T[::-1][:n_components]
+        scores = centred @ axes.T * signs(axes)
     else:
-        scores = np.vstack(
-            rows.collect(lambda block: (block - axes.columns.mean) @ axes.components.T)
-        )
+        fit = principal_axes(rows, min(n_components, *rows.shape), rng=rng, tol=1e-2)
+        mean, axes = fit.columns.mean, fit.components
+        if is_sparse:
+            scores = table @ axes.T - mean @ axes.T
+        else:
+            scores = np.vstack(rows.collect(lambda block: (block - mean) @ axes.T))
     scores /= np.abs(scores).max() or 1
     return _jittered(scores * (_SPREAD / (scores[:, 0].std() or 1)), n_components)
 

@@ -72,7 +72,9 @@ def _depth(n_places: int) -> int:
 def kd_order(places: NDArray, leaf: int = LEAF) -> NDArray:
     """Halve the root's slots across their longest side, then the halves, and so down to leaves."""
     starts = np.arange(0, LEAF * 4 ** _depth(len(places)) + 1, leaf)
-    return split_at_medians(places.astype(np.float32, copy=False), np.minimum(starts, len(places)))[0]
+    return split_at_medians(places.astype(np.float32, copy=False), np.minimum(starts, len(places)))[
+        0
+    ]
 
 
 @parallel_kernel

@@ -113,6 +113,3 @@ def _measure_directly(X: Csr, i: int, Y: Csr, k: int, shift: float, kind: Kind) 
         p, q = p + (x_column <= y_column), q + (y_column <= x_column)
         n_untouched -= 1
     return result + n_untouched * _term(shift, kind)
-
-
-gap_tile, dense_gaps = distance_tile, dense_distances
