@@ -1,5 +1,6 @@
 """Block Lanczos (Golub and Underwood 1977), with the thick restarts of Wu and Simon (2000)."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -7,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.memory import check_room
-from skunsup._core.linalg.gram import transposed_product
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.orthogonal import (
     normalise,
@@ -15,8 +15,10 @@ from skunsup._core.linalg.orthogonal import (
     project_out,
     project_out_fully,
 )
+from skunsup._core.linalg.transposed_matmul import transposed_product
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, plan
 from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._pca.rounding import EPS
 from skunsup._pca.spectrum import Budget, Goal, Pairs, leading_pairs
 
@@ -46,7 +48,7 @@ class Ritz(NamedTuple):
 def block_width(is_sparse: bool, dtype: DTypeLike, count: int) -> int:
     """Dense products take a whole panel for the price of one vector. Sparse ones gain less."""
     if is_sparse:
-        return 4 if count < 16 else 8 if count < 256 else 16
+        return 4 if count < 16 else 8 if count < 64 else 16
     return 128 // np.dtype(dtype).itemsize
 
 
@@ -65,7 +67,7 @@ class Lanczos:
         self.dimension = operator.size - self.n_locked
         self.columns = locked.vectors.T  # And after them Q, of which `size` columns are in use.
         self.size = self.recent = 0  # The next product has parts along the columns from `recent`.
-        self.projected, self.sizes = np.empty((0, 0)), np.empty(0)
+        self.projected, self.sizes, self.n_steps = np.empty((0, 0)), np.empty(0), 0
         self.asymmetry = 0.0  # The most seen in Q.T G Q. It measures the products' errors.
         start = budget.rng.uniform(-1, 1, (operator.size, min(width, self.dimension)))
         self.block = orthonormalise(start, self.columns)
@@ -74,19 +76,20 @@ class Lanczos:
         """The pairs that the goal asks for."""
         wanted = least = goal.size(np.empty(0))
         self._reserve(wanted)
-        check_work = _CHECK_WORK
+        n_steps, excess = 1, np.inf
         while True:
-            coupling = self._extend_until_check(least, check_work)
+            image, n_steps = self._extend_until_check(least, n_steps)
             ritz = leading_pairs(self.projected[: self.size, : self.size], goal)
             wanted = goal.size(ritz.values)
-            # G Q s - theta Q s = (next block) @ coupling @ (the last entries of s)
-            residuals = np.linalg.norm(ritz.vectors[:, -coupling.shape[1] :] @ coupling.T, axis=1)
-            allowed = self._allowed_residuals(ritz.values)
-            converged = self.size == self.dimension or (residuals <= allowed).all()
+            # G Q s - theta Q s = (what is left of the last image) @ (the last entries of s)
+            coupling = transposed_product(self.block, image)
+            residuals = np.linalg.norm(ritz.vectors[:, -image.shape[1] :] @ coupling.T, axis=1)
+            before, excess = excess, (residuals / self._allowed_residuals(ritz.values)).max()
+            converged = self.size == self.dimension or not excess > 1
             if wanted <= self.size and (converged or self.budget.at_max_iter):
                 self.budget.ran_out |= not converged
                 return self._result(ritz)
-            check_work = _CHECK_WORK * (1 if (residuals <= 1e4 * allowed).all() else 4)
+            n_steps = self._steps_to_next_check(before, excess, n_steps)
             if self._is_full and not self._reserve(wanted):
                 self._restart(wanted + (self.size - wanted) // 4)
 
@@ -110,25 +113,38 @@ class Lanczos:
         """
         top = abs(values[0])
         from_locked = 4 * min(EPS * np.sqrt(top * self.largest_locked), self.asymmetry)
-        return self.budget.tol * np.abs(values) + EPS * top + from_locked + self.operator.floor
+        return (
+            self.budget.tol * np.abs(values)
+            + EPS * top
+            + from_locked
+            + max(self.operator.floor, 1e-300)
+        )
 
-    def _extend_until_check(self, least: int, check_work: float) -> NDArray:
-        """Take steps until they have cost more than the Ritz pairs will."""
-        work = 0.0
+    def _steps_to_next_check(self, before: float, excess: float, n_steps: int) -> int:
+        """Half of those needed at the last rate, since convergence speeds up."""
+        most = 1 + self.n_steps // 4
+        if not 1 < excess < before:
+            return most if excess > 1 else 1
+        return min(int(n_steps * math.log(excess) / math.log(before / excess) / 2) + 1, most)
+
+    def _extend_until_check(self, least_size: int, least_steps: int) -> tuple[NDArray, int]:
+        """Take steps until they cost more than a check. Return the last image, and their number."""
+        work, first = 0.0, self.n_steps
         while True:
-            coupling = self._extend()
+            image = self._extend()
             work += self.width * (self.operator.work + 8 * self.operator.size * self.size)
-            is_due = self._is_full or self.budget.at_max_iter or work > check_work * self.size**3
-            if is_due and self.size >= least:
-                return coupling
+            is_due = self.n_steps - first >= least_steps and work > _CHECK_WORK * self.size**3
+            if self.size >= least_size and (is_due or self._is_full or self.budget.at_max_iter):
+                return image, self.n_steps - first
 
     def _extend(self) -> NDArray:
-        """Add the block to the basis. Return its product's coordinates in the next block."""
+        """Add the block to the basis. Return the part of G @ block that lies outside it."""
         new = slice(self.size, self.size + self.block.shape[1])
         project_out_fully(self.block, self._locked)
         product(self.block, np.eye(self.block.shape[1]), out=self._basis[:, new])  # A copy.
         image, self.size = self.operator.times(self.block, self.dtype), new.stop
         self.budget.count_pass()
+        self.n_steps += 1
 
         # In exact arithmetic `far` would be zero.
         known = self.columns[:, : self.n_locked + self.size]
@@ -145,7 +161,7 @@ class Lanczos:
         self.block = np.ascontiguousarray(image[:, :left])
         if left:
             self.block = normalise(self.block, known, far[:, :left])
-        return transposed_product(self.block, image)
+        return image
 
     def _reserve(self, wanted: int) -> bool:
         """Make room for a search for so many pairs. Return False if there was enough."""
@@ -156,7 +172,7 @@ class Lanczos:
         shape, n_used = (self.operator.size, self.n_locked + capacity), self.n_locked + self.size
         n_bytes = 8 * (shape[0] * (shape[1] + n_used) + 3 * capacity**2)
         check_room(n_bytes, f"Finding {wanted:,} principal components", "Ask for fewer.")
-        columns = np.empty(shape)
+        columns = aligned_empty(shape, float)
         columns[:, :n_used] = self.columns[:, :n_used]
         projected, sizes = np.zeros((capacity, capacity)), np.zeros(capacity)
         projected[: len(self.sizes), : len(self.sizes)] = self.projected

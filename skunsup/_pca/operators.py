@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table
+from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table, with_values
 from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.linalg.gram import transposed_product
 from skunsup._core.linalg.matmul import product
+from skunsup._core.linalg.transposed_matmul import transposed_product
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges, sum_over_ranges
 from skunsup._pca.kernels import standardised
@@ -66,9 +66,10 @@ class Tall:
         if self._centres_blocks:
             blocks = self._planned(count)
             return blocks.sum(_centred_times, self.mean, self.weights, vectors.astype(dtype))
-        weighted = vectors * self.weights[:, None]
-        back, sums = self._blocks.sum(_times, weighted.astype(dtype), -(self.mean @ weighted))
-        return (back - np.outer(self.mean, sums)) * self.weights[:, None]
+        weighted = np.multiply(vectors, self.weights[:, None], out=np.empty(vectors.shape, dtype))
+        back, sums = self._blocks.sum(_times, weighted, -(self.mean * self.weights) @ vectors)
+        back = product(self.mean[:, None], -sums[None], offset=back)
+        return np.multiply(back, self.weights[:, None], out=back)
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
         """A.T @ Y and Y.T @ Y in float64, for Y = A @ vectors."""
@@ -82,15 +83,20 @@ class Tall:
     @cached_property
     def sparse_copies(self) -> SparseCopies:
         assert isinstance(self.rows, LocalRows)
-        table = as_table(self.rows.whole()).tocsc()
-        counts = np.diff(table.indptr)
-        # Only a column without zeros can have a mean far above its spread. It is centred here.
-        removed = self.mean * (counts == table.shape[0])
-        if removed.any():
-            table.data = table.data - np.repeat(removed, counts)
-        table.data = table.data * np.repeat(self.weights, counts)
-        mean = (self.mean - removed) * self.weights
-        return SparseCopies(as_block(table.tocsr()), as_block(table.T), mean)
+        block, removed = self.rows.whole(), np.zeros(self.size)
+        values = block.data
+        if (is_far := self._is_far).any():  # Such a column may have no zeros. It is centred here.
+            is_full = np.bincount(block.indices, minlength=self.size) == block.shape[0]
+            removed = self.mean * (is_far & is_full)
+            values = values - removed.take(block.indices)
+        by_rows = with_values(block, values * self.weights.take(block.indices))
+        by_columns = as_block(as_table(by_rows).tocsc().T)
+        return SparseCopies(by_rows, by_columns, (self.mean - removed) * self.weights)
+
+    @property
+    def _is_far(self) -> NDArray:
+        """The columns whose mean is over four standard deviations from zero."""
+        return self.mean**2 > 16 * self.moments.squares / self.rows.shape[0]
 
     @cached_property
     def _blocks(self) -> Rows:
@@ -99,9 +105,8 @@ class Tall:
     @cached_property
     def _centres_blocks(self) -> bool:
         """Whether centring and scaling the products instead would lose digits or their range."""
-        is_far = self.mean**2 > 16 * self.moments.squares / self.rows.shape[0]
         is_extreme = np.abs(np.log10(self.weights[self.weights > 0])) > 15
-        return not self.is_sparse and bool(is_far.any() or is_extreme.any())
+        return not self.is_sparse and bool(self._is_far.any() or is_extreme.any())
 
     def _planned(self, count: int) -> Rows:
         """For threads that each copy a block, and take two products of it with so many vectors."""

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block, Csr, as_table, read_only, with_values
 from skunsup._core.data.rows import Rows
 from skunsup._core.data.value_range import LARGEST, SAFE_SQUARE, Requirements, check_block
-from skunsup._core.linalg.gram import transposed_product
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.projection import origin_scores, project, weighted_transpose
+from skunsup._core.linalg.transposed_matmul import transposed_product
 from skunsup._core.linalg.transposed_tiles import make_transposed_tile
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges

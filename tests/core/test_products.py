@@ -7,8 +7,9 @@ from skunsup._core.data.blocks import add_row, as_block, row_dot
 from skunsup._core.data.moments import block_moments
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.linalg import products
-from skunsup._core.linalg.gram import column_sums, gram_product, transposed_product
+from skunsup._core.linalg.gram import column_sums, gram_product
 from skunsup._core.linalg.matmul import product
+from skunsup._core.linalg.transposed_matmul import transposed_product
 from skunsup._core.parallel.threads import own_threads
 from skunsup._core.simd.jit import kernel
 
@@ -57,7 +58,7 @@ def test_moments_survive_offsets_zeros_and_gaps(rng, container):
 
 @CONTAINERS
 def test_parallel_products_match_numpy_on_any_number_of_threads(rng, dtype, container):
-    for n, p, k in [*SHAPES, (4000, 20, 9), (700, 401, 200)]:
+    for n, p, k in [*SHAPES, (4000, 20, 9), (700, 1101, 40)]:
         A, B = half_empty(rng, n, p, dtype), rng.standard_normal((p, k), dtype)
         block, results = as_block(container(A)), []
         for n_threads in 1, 8:

@@ -9,6 +9,7 @@ from skunsup._core.data.blocks import Block, Csr, entry, is_dense, read_only
 from skunsup._core.linalg.products import (
     TILE_ROWS,
     panel_width,
+    prefetch_row,
     product_tile,
     tile_rows,
     whole_rows,
@@ -16,11 +17,12 @@ from skunsup._core.linalg.products import (
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import by_type, inline
+from skunsup._core.simd.uninitialised import aligned_empty
 
 _BAND_ROWS = 20 * TILE_ROWS  # Rows that share one copy of some panels.
 _CACHED_DEPTH = 192  # Of all those panels together, so that they stay in the first cache.
+_PIECE = 64
 _NOTHING = read_only(np.empty((0, 0)))
 
 Affine = tuple[NDArray, NDArray]  # The scale and the offset. Either may have no rows.
@@ -41,7 +43,7 @@ def product(
     slice of the columns of such an array.
     """
     (n_rows, depth), n_columns, width = A.shape, B.shape[1], panel_width(B.dtype)
-    out = np.empty((n_rows, n_columns), B.dtype) if out is None else out
+    out = aligned_empty((n_rows, n_columns), B.dtype) if out is None else out
     if not out.size:
         return out
     if isinstance(A, Csr):
@@ -52,7 +54,7 @@ def product(
         A, cost = read_only(whole_rows(A)), A.size * MULTIPLY_ADD * max(n_columns, width)
     n_cells = -(-n_rows // _BAND_ROWS) * -(-n_columns // span)
     tasks = plan(n_cells, (cost + (out.size + B.size) * STREAMED) / n_cells)
-    scratch = aligned_zeros((n_threads_for(tasks), *panels), B.dtype)
+    scratch = aligned_empty((n_threads_for(tasks), *panels), B.dtype)
     affine = _as_matrix(scale), _as_matrix(offset)
     _multiply_cells(tasks, A, read_only(B), affine, span, scratch, whole_rows(out))
     return out
@@ -92,7 +94,7 @@ def _multiply_cell(
 def _multiply_dense_cell(
     A: NDArray, B: NDArray, affine: Affine, cell: Cell, panels: NDArray, out: NDArray
 ) -> None:
-    (top, bottom, left, right), like, used = cell, v.wide(B), A[:, : len(B)]
+    (top, bottom, left, right), like = cell, v.wide(B)
     n_panels = (right - left + v.lanes(like) - 1) // v.lanes(like)
     for k in range(len(B)):
         for panel in range(n_panels):
@@ -101,10 +103,23 @@ def _multiply_dense_cell(
     for first in range(top, bottom, TILE_ROWS):
         for panel in range(n_panels):
             j = left + panel * v.lanes(like)
-            sums = product_tile(used, tile_rows(first, bottom), panels[panel], 0)
+            sums = _deep_product_tile(A, first, bottom, panels[panel])
             for r in range(TILE_ROWS):
                 if first + r < bottom:
                     _write(sums[r], affine, out, first + r, j, right - j)
+
+
+@inline
+def _deep_product_tile(A: NDArray, first: int, bottom: int, panel: NDArray) -> Any:
+    """`product_tile`, a piece at a time. The same piece of the next rows arrives meanwhile."""
+    s0 = s1 = s2 = s3 = s4 = s5 = v.wide(panel)
+    for begin in range(0, len(panel), _PIECE):
+        end = min(begin + _PIECE, len(panel))
+        for i in range(first + TILE_ROWS, first + 2 * TILE_ROWS if len(panel) > _PIECE else 0):
+            prefetch_row(A, i, begin, end)
+        t = product_tile(A[:, begin:end], tile_rows(first, bottom), panel[begin:], 0)
+        s0, s1, s2, s3, s4, s5 = s0 + t[0], s1 + t[1], s2 + t[2], s3 + t[3], s4 + t[4], s5 + t[5]
+    return s0, s1, s2, s3, s4, s5
 
 
 def _multiply_sparse_cell(

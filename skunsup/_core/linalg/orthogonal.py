@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from skunsup._core.linalg.gram import transposed_product
 from skunsup._core.linalg.matmul import product
+from skunsup._core.linalg.transposed_matmul import transposed_product
 
 # Limits on the factor by which normalising magnifies a block's rounding errors.
 _HARMLESS_GROWTH, _MOST_FOR_CHOLESKY = 16, 1e6

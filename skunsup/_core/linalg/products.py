@@ -13,6 +13,7 @@ from skunsup._core.simd.vectors import (
     REGISTER_BYTES,
     convert,
     fma,
+    is_single,
     lanes,
     load,
     prefetch,
@@ -155,6 +156,12 @@ def _add_transposed_product(A: Block, W: NDArray, out: NDArray) -> Any:
                     accumulate(out, j, column, w * value)
 
     return dense if is_dense(A) else sparse
+
+
+@inline
+def prefetch_row(X: NDArray, i: int, left: int, right: int) -> None:
+    for j in range(left, right, 16 if is_single(X) else 8):
+        prefetch(X, (i, j))
 
 
 @inline
