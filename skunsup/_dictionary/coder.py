@@ -24,8 +24,8 @@ class Coder:
             lengths = np.sqrt(squared_lengths(atoms))
             self._scales = 1 / np.where(lengths > 0, lengths, np.inf)
             atoms = atoms * self._scales[:, None]
-        transposed = read_only(atoms.T)
-        self.gram, self._transposed = product(atoms, transposed), read_only(transposed, dtype)
+        transposed = as_block(atoms.T)
+        self.gram, self._transposed = product(atoms, transposed), as_block(transposed, dtype)
         self._lasso = Lasso(self.gram, atoms.shape[1], problem)
         # The values that `solve` makes for each row: its correlations, and room for a full code.
         self.row_entries = len(atoms) + 2 * self._lasso.max_size

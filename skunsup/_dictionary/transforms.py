@@ -36,7 +36,7 @@ def sparse_codes(rows: Rows, coder: Coder) -> Any:
 
 def total_usage(rows: Rows, coder: Coder) -> NDArray:
     """Each atom's sum of squared codes."""
-    return coder.planned(rows).sum(_usage, coder)
+    return coder.in_large_blocks(rows).sum(_usage, coder)
 
 
 def score(rows: Rows, coder: Coder) -> float:

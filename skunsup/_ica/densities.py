@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.simd.jit import kernel
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd.vectors import fma, lanes, load_first, splat, sqrt, total
 from skunsup._ica.signals import SignalBlock, Signals
 
@@ -25,9 +26,10 @@ class Densities(NamedTuple):
 
 def power_sums(sources: NDArray) -> NDArray:
     """For each row of `sources` and each of `POWERS`, the sum of |y| ** power."""
-    sums = np.empty((len(sources), len(POWERS)))
-    _sum_powers(sources, sums)
-    return sums
+    tasks = plan(sources.shape[1], len(sources) * SCALAR, overhead=len(sources) * 30 * SCALAR)
+    parts = np.empty((tasks.n_tasks, len(sources), len(POWERS)))
+    _sum_powers(tasks, sources, tasks.size, parts)
+    return parts.sum(axis=0)
 
 
 def power_means(signals: Signals, W: NDArray) -> NDArray:
@@ -65,13 +67,15 @@ def are_unidentifiable(moments: NDArray, n_samples: int) -> NDArray:
     return distances <= ranked[by_chance].max(initial=-1.0)
 
 
-@kernel
-def _sum_powers(sources: NDArray, sums: NDArray) -> None:
-    n_samples = sources.shape[1]
+@parallel_kernel
+def _sum_powers(
+    start: int, stop: int, thread: int, sources: NDArray, task_size: int, parts: NDArray
+) -> None:
+    sums = parts[start // task_size]
     for i in range(len(sources)):
         s0 = s1 = s2 = s3 = s4 = s5 = splat(sums, 0.0)
-        for t in range(0, n_samples, lanes(s0)):
-            size = abs(load_first(sources, (i, t), n_samples - t, s0))
+        for t in range(start, stop, lanes(s0)):
+            size = abs(load_first(sources, (i, t), stop - t, s0))
             root, square = sqrt(size), size * size
             s0, s1, s2 = s0 + root, s1 + size, fma(size, root, s2)
             s3, s4, s5 = s3 + square, fma(size, square, s4), fma(square, square, s5)

@@ -277,7 +277,7 @@ class FastICAEstimator(Estimator):
             The mean log-likelihood.
         """
         return transforms.mean_log_likelihood(
-            query_rows(self, X, allow_sparse=False),
+            *unchecked_rows(self, X, allow_sparse=False),
             self._mean(),
             self._components(),
             self._mixing(),
@@ -288,7 +288,7 @@ class FastICAEstimator(Estimator):
         return fitted_array(self, "components_", (None, self.n_features_in_))
 
     def _mixing(self) -> NDArray:
-        return fitted_array(self, "mixing_", (self.n_features_in_, None))
+        return fitted_array(self, "mixing_", (self.n_features_in_, len(self.components_)))
 
     def _mean(self) -> NDArray:
         """`mean_`, which users may have replaced by a number."""

@@ -22,18 +22,22 @@ def _newton_schulz(W: NDArray) -> NDArray | None:
 
     It is several times quicker than an SVD. None means that W is singular.
     """
-    identity, n_long = np.eye(len(W), dtype=W.dtype), 0
-    last_error = math.sqrt(np.finfo(W.dtype).eps)  # A step squares the error.
+    n_long, last_error = 0, np.finfo(W.dtype).eps  # A step squares the error.
     for step in range(_MAX_STEPS):
-        gram = W @ W.T
-        error = np.linalg.norm(gram - identity)
-        if step == 0 and error > 2:
+        excess = _plus_identity(W @ W.T, -1)
+        squared_error = np.vdot(excess, excess)
+        if step == 0 and not squared_error < 4:
+            gram = W @ W.T
             bound = float(abs(gram).sum(axis=1).max()) or 1.0  # Of its eigenvalues.
-            W, gram, n_long = W / math.sqrt(bound), gram / bound, _LONG_STEPS
+            W, excess, n_long = W / math.sqrt(bound), _plus_identity(gram / bound, -1), _LONG_STEPS
         factor = _LENGTHENING if step < n_long else 1.0  # The step is taken from factor * W.
-        gram *= -0.5 * factor**3
-        gram.ravel()[:: len(W) + 1] += 1.5 * factor
-        W = gram @ W
-        if step >= n_long and error < last_error:
+        excess *= -0.5 * factor**3
+        W = _plus_identity(excess, 1.5 * factor - 0.5 * factor**3) @ W
+        if step >= n_long and squared_error < last_error:
             return W
     return None
+
+
+def _plus_identity(matrix: NDArray, multiple: float) -> NDArray:
+    matrix.ravel()[:: len(matrix) + 1] += multiple
+    return matrix

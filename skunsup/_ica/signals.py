@@ -16,7 +16,7 @@ from skunsup._core.parallel.threads import sum_over_ranges
 from skunsup._core.simd.uninitialised import aligned_empty
 
 PADDING = 32  # Samples that make whole vectors on any processor.
-_CACHED_ENTRIES = 2**17
+_CACHED_ENTRIES = 2**19
 _SOLVER_MATRICES = 40  # Of n_signals x n_signals.
 _SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a block.
 _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000

@@ -10,7 +10,9 @@ from skunsup._core.data.rows import Rows
 from skunsup._core.data.tables import float_type
 from skunsup._core.data.value_range import Requirements, check_block
 from skunsup._core.linalg.projection import project
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
+from skunsup._core.simd import vectors as v
 from skunsup._ica.densities import power_sums
 
 
@@ -33,26 +35,28 @@ def sources(rows: Rows, requirements: Requirements, mean: NDArray, components: N
 
 def without_sources(rows: Rows, mean: NDArray, components: NDArray, mixing: NDArray) -> Any:
     """X - (X - mean) @ components.T @ mixing.T"""
-    return _planned(rows, len(components)).fill(
-        _write_without, mean, components, mixing, tail=rows.shape[1:], dtype=rows.dtype
+    n_features = rows.shape[1]
+    cost = n_features * (SCALAR + 2 * MULTIPLY_ADD * len(components))
+    return rows.planned(cost, row_entries=n_features).fill(
+        _write_without, mean, components, mixing, tail=(n_features,), dtype=rows.dtype
     )
 
 
 def mean_log_likelihood(
-    rows: Rows, mean: NDArray, components: NDArray, mixing: NDArray, likelihood: Likelihood
+    rows: Rows,
+    requirements: Requirements,
+    mean: NDArray,
+    components: NDArray,
+    mixing: NDArray,
+    likelihood: Likelihood,
 ) -> float:
-    model = (array.astype(np.float64) for array in (mean, components, mixing))
-    powers, squares = _planned(rows, len(components)).sum(_likelihood_sums, *model)
+    model = (read_only(array, np.float64) for array in (mean, components, mixing.T))
+    rows = rows.in_large_blocks(row_entries=len(components))
+    powers, squares = rows.sum(_likelihood_sums, *model, requirements)
     weights, constant, noise_variance = likelihood
     used = weights > 0  # The other powers may have overflowed.
     penalty = weights[used] @ powers[used] + squares / (2 * noise_variance)
     return float(constant - penalty / rows.shape[0])
-
-
-def _planned(rows: Rows, n_sources: int) -> Rows:
-    n_features = rows.shape[1]
-    cost = n_features * (SCALAR + 2 * MULTIPLY_ADD * n_sources)
-    return rows.planned(cost, block_cost=2 * PYTHON_CALL, row_entries=2 * n_features + n_sources)
 
 
 def _write_sources(
@@ -69,12 +73,40 @@ def _write_without(
 
 
 def _likelihood_sums(
-    block: NDArray, mean: NDArray, components: NDArray, mixing: NDArray
+    block: NDArray,
+    mean: NDArray,
+    components: NDArray,
+    patterns: NDArray,
+    requirements: Requirements,
 ) -> tuple[NDArray, float]:
     """The sources' sums of powers, and the sum of squares that they leave unexplained."""
-    centred = block - mean
-    unmixed = components @ centred.T
-    if len(components) == len(mean):
-        return power_sums(unmixed), 0.0
-    centred -= unmixed.T @ mixing.T
-    return power_sums(unmixed), float(np.vdot(centred, centred))
+    unmixed, squares = np.empty((len(components), len(block))), np.zeros(len(block))
+    _write_sources(block, unmixed.T, mean, components, requirements)
+    if len(components) < len(mean):
+        tasks = plan(len(block), block.shape[1] * STREAMED + MULTIPLY_ADD * patterns.size)
+        _write_squared_residuals(tasks, block, mean, unmixed, patterns, squares)
+    return power_sums(unmixed), float(squares.sum())
+
+
+@parallel_kernel
+def _write_squared_residuals(
+    start: int,
+    stop: int,
+    thread: int,
+    X: NDArray,
+    mean: NDArray,
+    unmixed: NDArray,
+    patterns: NDArray,
+    out: NDArray,
+) -> None:
+    """out[i] = |X[i] - mean - unmixed[:, i] @ patterns|^2"""
+    zeros = v.wide(v.wide(mean))
+    for i in range(start, stop):
+        squares = zeros
+        for j in range(0, len(mean), v.lanes(zeros)):
+            left = len(mean) - j
+            rest = v.load_first(X, (i, j), left, zeros) - v.load_first(mean, j, left, zeros)
+            for k in range(len(patterns)):
+                rest = v.fma(v.load_first(patterns, (k, j), left, zeros), -unmixed[k, i], rest)
+            squares = v.fma(rest, rest, squares)
+        out[i] = v.total(squares)

@@ -35,7 +35,7 @@ def test_the_container_does_not_change_the_model(mix, tmp_path, container, n, al
 
 def test_a_memory_map_is_fitted_in_memory_that_does_not_grow(mix, tmp_path, monkeypatch):
     # Small blocks and samples, so that a small file is already past their limits.
-    monkeypatch.setattr("skunsup._core.data.rows._BLOCK_ENTRIES", (2**14, 2**14))
+    monkeypatch.setattr("skunsup._core.data.rows._BLOCK_ENTRIES", 2**14)
     monkeypatch.setattr("skunsup._core.data.rows._LARGE_BLOCK_ENTRIES", 2**16)
     monkeypatch.setattr("skunsup._ica.signals._SAMPLE_ENTRIES", 2**15)
     X = mapped(mix(1_000_000).X, tmp_path / "X.npy")
