@@ -1,5 +1,6 @@
 """Choose a model, and find out how far to trust it."""
 
+from skunsup._core.selection.result import Selection
 from skunsup.model_selection._component_stability import (
     ComponentStabilityResult,
     component_stability,
@@ -12,6 +13,7 @@ from skunsup.model_selection._stability import StabilityResult, cluster_stabilit
 __all__ = [
     "ComponentStabilityResult",
     "GapResult",
+    "Selection",
     "SensitivityResult",
     "StabilityResult",
     "cluster_sensitivity",

@@ -8,7 +8,17 @@ import pytest
 import skunsup
 
 PACKAGE = Path(skunsup.__file__).parent
-LAYERS = ["simd", "parallel", "data", "linalg", "metrics", "neighbors", "hierarchy", "base"]
+LAYERS = [
+    "simd",
+    "parallel",
+    "data",
+    "linalg",
+    "metrics",
+    "neighbors",
+    "hierarchy",
+    "selection",
+    "base",
+]
 METHODS = {path.parent.name for path in PACKAGE.glob("_*/estimator.py")}
 
 

@@ -1,0 +1,1 @@
+"""The index that rates a partition, and the choice among candidates."""

@@ -1,0 +1,73 @@
+"""The rows that the index looks at: distinct, at most a few thousand, and in an order of their own.
+
+Rows are ranked by a hash of their values. So neither the sample, nor how ties among its distances
+are broken, depends on the order or the container in which they came.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.data.blocks import Block, Table, as_table
+from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.metrics.library import Metric
+from skunsup._core.metrics.pairs import Given, Pairs, pairs_of
+from skunsup._core.neighbors.equal_rows import row_keys
+
+MOST_ROWS = 5_000
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Sample(NamedTuple):
+    indices: NDArray  # Of each sampled row's first copy.
+    counts: NDArray  # Its copies, or their total weight.
+    table: Table
+
+
+def draw_sample(
+    rows: Rows, metric: Metric, weights: NDArray | None = None, most: int = MOST_ROWS
+) -> Sample:
+    """Rows of weight 0 are absent."""
+    is_given, blocks = metric.name == "precomputed", rows.in_large_blocks(row_entries=4)
+    shares = None if weights is None else blocks.split(weights / weights.max())
+    parts = blocks.collect(_rank_block, blocks.starts(), shares, is_given, most)
+    _, _, indices, counts = _lowest(*map(np.concatenate, zip(*parts, strict=True)), most)
+    order = np.argsort(indices)  # A table on disk is read in order.
+    table = as_table(rows.take(indices[order]).whole())
+    return Sample(indices, counts, table[np.argsort(order)])
+
+
+def pairs_in(sample: Sample, metric: Metric) -> Pairs:
+    """Precomputed distances are to the training rows, so each row's nearest one stands in for it.
+
+    For the training rows themselves, that is exact.
+    """
+    if metric.name != "precomputed":
+        return pairs_of(sample.table, metric)
+    D = sample.table[:, sample.table.argmin(axis=1)]
+    return Given((D + D.T) / 2)
+
+
+def _rank_block(
+    block: Block, start: int, weights: NDArray | None, is_given: bool, most: int
+) -> tuple[NDArray, ...]:
+    ranks = keys = row_keys(LocalRows(as_table(block)))
+    if is_given:  # The columns are rows too, so their order must not count either.
+        ranks = block.view(f"u{block.itemsize}").sum(axis=1, dtype=np.uint64) * _ODD
+    weights = np.ones(len(keys)) if weights is None else weights
+    kept = np.flatnonzero(weights)
+    return _lowest(ranks[kept], keys[kept], start + kept, weights[kept], most)
+
+
+def _lowest(
+    ranks: NDArray, keys: NDArray, indices: NDArray, weights: NDArray, most: int
+) -> tuple[NDArray, ...]:
+    """The same arrays for the distinct rows of lowest rank, with their copies' weights added."""
+    ordered = np.sort(ranks)
+    distinct = ordered[1:][ordered[1:] != ordered[:-1]]
+    low = np.flatnonzero(ranks < distinct[most - 1]) if len(distinct) >= most else slice(None)
+    _, first, inverse = np.unique(keys[low], return_index=True, return_inverse=True)
+    order = np.argsort(ranks[low][first], kind="stable")[:most]
+    chosen, totals = first[order], np.bincount(inverse, weights[low])[order]
+    return ranks[low][chosen], keys[low][chosen], indices[low][chosen], totals
