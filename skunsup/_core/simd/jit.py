@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
-from numba.extending import overload
 
 from skunsup._core.simd.cache import KernelCache
+from skunsup._core.simd.inlining import register_inlined
 
 Compiled = Callable[..., Any]
 
@@ -55,7 +55,7 @@ def by_type(choose: Callable[..., Any]) -> Compiled:
     def compiled_only(*args: Any) -> Any:
         raise TypeError(f"{choose.__name__} can only be called from a kernel.")
 
-    overload(compiled_only, jit_options=_INLINE_OPTIONS, strict=False)(choose)
+    register_inlined(compiled_only, choose, _INLINE_OPTIONS)
     return compiled_only
 
 
