@@ -109,6 +109,18 @@ def _assign(
     work, (queues, winners, limits, results) = s.workspace_of_thread(workspaces, thread), searches
     search = _Search(queues[thread], winners[thread], limits[thread], results[thread])
     _test_bounds(bounds, drift, search, start, stop)
+    if screen.factors.ndim == 3:  # Long rows: read all that are in doubt, in order.
+        n_queued = _queue_rows(
+            bounds.labels,
+            bounds.lower[0],
+            np.float32(-np.inf),
+            -1,
+            len(numbers),
+            search,
+            start,
+            stop,
+        )
+        s.prepare_rows(X, search.queue[:n_queued], screen.factors, screen.frame, work)
     for group in range(len(bounds.lower)):
         first, last = group * group_size, min((group + 1) * group_size, len(numbers))
         lower, group_drift = bounds.lower[group], drift[len(numbers) + group]

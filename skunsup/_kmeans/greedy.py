@@ -95,7 +95,7 @@ def _pick(
                     )
                 gains[c] = v.total(sums)
             if gains[c] > to_beat:  # By a margin: two lone rows tie, and rounding must not choose.
-                best, to_beat = c, gains[c] * (1 + 1e-3)
+                best, to_beat = c, gains[c] * (1 + 1e-4)
         picks[n_picked] = candidates[best]
         for i in range(0, n_rows, v.lanes(like)):
             distance = v.load_first(distances, (best, i), n_rows - i, like)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.base.cluster_score import separation
-from skunsup._core.data.blocks import Block
+from skunsup._core.data.blocks import Block, cut_block
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block, checked_block
@@ -14,7 +14,10 @@ from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.nearest import write_nearest
 from skunsup._core.neighbors.screen import Screen, make_screen
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._core.parallel.threads import allowed_threads
 from skunsup._kmeans.weighted_rows import directions, is_zero_row
+
+_TABLE_ENTRIES = 2**18  # Distances that a score holds for each thread, in its cache.
 
 
 class _Targets(NamedTuple):
@@ -62,7 +65,7 @@ def mean_separation(
     weights: NDArray | None,
 ) -> float:
     centres, sizes = centres[sizes > 0], sizes[sizes > 0]
-    rows, targets = _prepare(rows, centres, metric, requirements, row_entries=len(centres))
+    rows, targets = _prepare(rows, centres, metric, requirements)
     shares = None if weights is None else rows.split(weights / weights.max())
     total, mass = rows.sum(_separation, targets, sizes, shares)
     return float(total / mass)
@@ -73,14 +76,13 @@ def _prepare(
     centres: NDArray,
     metric: str,
     requirements: Requirements | None,
-    row_entries: int = 0,
 ) -> tuple[Rows, _Targets]:
     if metric != "cosine":
-        return rows.in_large_blocks(row_entries=row_entries), _Targets(centres, False, requirements)
+        return rows.in_large_blocks(), _Targets(centres, False, requirements)
     # NumPy scales the rows, so threads take a block each. A NaN has to be found before that.
     rows = directions(rows.derive(checked_block, requirements) if requirements else rows)
     cost = rows.entries_per_row * (SCALAR + MULTIPLY_ADD * len(centres))
-    rows = rows.planned(cost, block_cost=SCALAR * centres.size, row_entries=row_entries)
+    rows = rows.planned(cost, block_cost=SCALAR * centres.size, row_entries=len(centres))
     return rows, _Targets(centres, True, None)
 
 
@@ -91,8 +93,10 @@ def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:
         out[is_zero_row(block)] = 0
 
 
-def _write_distances(block: Block, out: NDArray, targets: _Targets) -> None:
-    screen = make_screen(targets.centres, block, precise=True)
+def _write_distances(
+    block: Block, out: NDArray, targets: _Targets, screen: Screen | None = None
+) -> None:
+    screen = screen or make_screen(targets.centres, block, precise=True)
     targets.check(block, screen, write_distances(block, screen, out))
     if targets.spherical:  # Between unit vectors, the cosine distance is half the squared distance.
         out *= out / 2
@@ -102,7 +106,11 @@ def _write_distances(block: Block, out: NDArray, targets: _Targets) -> None:
 def _separation(
     block: Block, targets: _Targets, sizes: NDArray, weights: NDArray | None
 ) -> tuple[float, float]:
-    table = np.empty((block.shape[0], len(sizes)), block.dtype, order="F")
-    _write_distances(block, table, targets)
-    terms = separation(table, sizes)
+    screen, terms = make_screen(targets.centres, block, precise=True), np.empty(block.shape[0])
+    step = 1 + _TABLE_ENTRIES * allowed_threads() // len(sizes)
+    for start in range(0, len(terms), step):
+        some = cut_block(block, start, min(start + step, len(terms)), block.dtype)
+        table = np.empty((some.shape[0], len(sizes)), block.dtype, order="F")
+        _write_distances(some, table, targets, screen)
+        terms[start : start + step] = separation(table, sizes)
     return (terms.sum(), len(terms)) if weights is None else (terms @ weights, weights.sum())

@@ -1,5 +1,6 @@
 """Weighted sums over each cluster's rows, in float64."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, Csr, add_row, is_dense, read_only, stored_values
+from skunsup._core.data.value_range import power_of_two_above
 from skunsup._core.neighbors.nearest import exact_square
-from skunsup._core.parallel.kernels import parallel_kernel, sum_of_parts
-from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
+from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.jit import by_type
+from skunsup._core.simd.jit import by_type, inline
 
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
+_AHEAD = 4  # Rows that are being fetched. Those of a few clusters lie far apart.
 _NO_LABELS, _NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
 
@@ -98,19 +101,29 @@ def _table(
     squares: NDArray,
     share: float,
 ) -> NDArray:
-    """The rows are cut as far as their partial tables pay, and then the clusters are."""
-    n_rows, (n_clusters, width) = block.shape[0], table_shape(*anchors.shape)
-    entry_cost = 2 * SCALAR if isinstance(block, Csr) else STREAMED
-    row_cost = share * (4 * SCALAR + entry_cost * stored_values(block).size / n_rows)
+    shape, is_sparse = table_shape(*anchors.shape), isinstance(block, Csr)
+    share = power_of_two_above(share) / 2  # Iterations then share their plans.
+    tasks, sizes = _plan(block.shape[0], stored_values(block).size, is_sparse, *shape, share)
+    parts = np.empty((-(-block.shape[0] // sizes[0]), *shape))
+    weights = read_only(weights[:1] if weights.strides == (0,) else weights)
+    moves = np.empty((n_threads_for(tasks), 512), np.int64)
+    inputs = block, labels, previous, weights, anchors, norms
+    _add_rows(tasks, *sizes, *inputs, squares, moves, parts)
+    return parts[0] if len(parts) == 1 else sum_of_parts(parts).copy()
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(
+    n_rows: int, n_entries: int, is_sparse: bool, n_clusters: int, width: int, share: float
+) -> tuple[Tasks, tuple[int, int]]:
+    """Cut the rows as far as their partial tables pay, and then the clusters. Give both sizes."""
+    entry_cost = 2 * SCALAR if is_sparse else 2 * STREAMED
+    row_cost = share * (8 * SCALAR + entry_cost * n_entries / n_rows)
     slabs = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * STREAMED)
     cluster_cost = row_cost * slabs.size / n_clusters + width * STREAMED
-    ranges = plan(n_clusters, cluster_cost, overhead=slabs.size * STREAMED / 2)
+    ranges = plan(n_clusters, cluster_cost, overhead=slabs.size * STREAMED / 4)
     tasks = plan(slabs.n_tasks * ranges.n_tasks, ranges.size * cluster_cost)
-    parts = np.empty((slabs.n_tasks, n_clusters, width))
-    weights = read_only(weights[:1] if weights.strides == (0,) else weights)
-    sizes = slabs.size, ranges.size
-    _add_rows(tasks, *sizes, block, labels, previous, weights, anchors, norms, squares, parts)
-    return sum_of_parts(parts) if len(parts) == 1 else sum_of_parts(parts).copy()
+    return tasks, (slabs.size, ranges.size)
 
 
 @parallel_kernel
@@ -127,6 +140,7 @@ def _add_rows(
     anchors: NDArray,
     norms: NDArray,
     squares: NDArray,
+    moves: NDArray,
     parts: NDArray,
 ) -> None:
     """An item is a slab of rows and a range of clusters. One weight stands for equal ones."""
@@ -136,31 +150,60 @@ def _add_rows(
         for k in range(first, last):
             for j in range(0, table.shape[1], v.lanes(table)):
                 v.store(table, (k, j), v.splat(table, 0.0))
-        end = min((slab + 1) * slab_size, X.shape[0])
-        for top in range(slab * slab_size, end, v.lanes(labels)):
-            new = v.load_first(labels, top, end - top)
-            old = v.load_first(previous, top, end - top) if len(previous) else v.splat(new, -1)
-            changed = (new != old) & (v.iota(new) < end - top)
-            # The low half of the bits is for rows that arrive, and the high half for leavers.
-            moves = v.bits(changed & (new >= first) & (new < last))
-            moves |= v.bits(changed & (old >= first) & (old < last)) << v.lanes(labels)
-            while moves:
-                bit = v.lowest_bit(moves)
-                moves &= moves - 1
-                arrives, i = bit < v.lanes(labels), top + (bit & v.lanes(labels) - 1)
-                weight = weights[np.uint64(min(i, len(weights) - 1))]
+        top, end = slab * slab_size, min((slab + 1) * slab_size, X.shape[0])
+        while top < end:
+            n_moves, top = _list_moves(labels, previous, first, last, top, end, moves[thread])
+            for position in range(n_moves):
+                _prefetch_row(X, moves[thread, min(position + _AHEAD, n_moves - 1)] >> 1)
+                i, leaves = np.uint64(moves[thread, position] >> 1), moves[thread, position] & 1
+                weight = weights[min(i, np.uint64(len(weights) - 1))]
                 if weight > 0:
-                    k = np.uint64(labels[np.uint64(i)] if arrives else previous[np.uint64(i)])
-                    sign = 1.0 if arrives else -1.0
-                    _add_offset(X, i, sign * weight, anchors[k], table[k, OFFSETS:])
+                    k, sign = np.uint64(previous[i] if leaves else labels[i]), 1.0 - 2 * leaves
+                    _add_offset(X, np.intp(i), sign * weight, anchors[k], table[k, OFFSETS:])
                     table[k, MASS] += sign * weight
                     table[k, N_ROWS] += sign
-                    table[k, N_ARRIVALS] += arrives
+                    table[k, N_ARRIVALS] += 1 - leaves
                     if len(norms):
-                        squared = exact_square(X, i, anchors, norms, k)
+                        squared = exact_square(X, np.intp(i), anchors, norms, np.intp(k))
                         table[k, INERTIA] += weight * squared
                         if len(squares):
                             squares[i] = squared
+
+
+@inline
+def _list_moves(
+    labels: NDArray, previous: NDArray, first: int, last: int, top: int, end: int, out: NDArray
+) -> tuple[int, int]:
+    """List 2 i for a row i that joins one of the clusters, and 2 i + 1 for one that leaves.
+
+    Return how many there are, and the row to go on from once the list is full.
+    """
+    n_moves, n_lanes = 0, v.lanes(labels)
+    while top < end and n_moves + 2 * n_lanes <= len(out):
+        new = v.load_first(labels, top, end - top)
+        old = v.load_first(previous, top, end - top) if len(previous) else v.splat(new, -1)
+        changed = (new != old) & (v.iota(new) < end - top)
+        found = v.bits(changed & (new >= first) & (new < last))
+        found |= v.bits(changed & (old >= first) & (old < last)) << n_lanes
+        while found:
+            bit = v.lowest_bit(found)
+            out[np.uint64(n_moves)] = 2 * (top + (bit & n_lanes - 1)) + (bit >= n_lanes)
+            n_moves, found = n_moves + 1, found & found - 1
+        top += n_lanes
+    return n_moves, top
+
+
+@by_type
+def _prefetch_row(X: Block, i: int) -> Callable[..., None]:
+    def dense(X: Block, i: int) -> None:
+        for j in range(0, min(X.shape[1], 256), 16 if v.is_single(X) else 8):
+            v.prefetch(X, (i, j))  # The hardware follows on through a longer row.
+
+    def sparse(X: Block, i: int) -> None:
+        v.prefetch(X.data, X.indptr[i])
+        v.prefetch(X.indices, X.indptr[i])
+
+    return dense if is_dense(X) else sparse
 
 
 @by_type

@@ -35,15 +35,17 @@ def displacement(n_features: int) -> float:
 
 @by_type
 def quantise(
-    X: NDArray, i: int, frame: Frame, spare: NDArray, words: NDArray
+    X: NDArray, i: int, ahead: int, frame: Frame, spare: NDArray, words: NDArray
 ) -> Callable[..., tuple[float, float]]:
     """Write row i to `words`. Return their step, and the squared length that they stand for.
 
-    `words` and the float32 `spare` are padded to whole `wide` vectors.
+    `words` and the float32 `spare` are padded to whole `wide` vectors. Row `ahead` is prefetched.
     """
 
-    def as_pairs(X: NDArray, i: int, frame: Frame, spare: NDArray, words: NDArray) -> tuple:
-        norm, like = _write_framed(X, i, frame, spare), v.wide(spare)
+    def as_pairs(
+        X: NDArray, i: int, ahead: int, frame: Frame, spare: NDArray, words: NDArray
+    ) -> tuple:
+        norm, like = _write_framed(X, i, ahead, frame, spare), v.wide(spare)
         step = np.float32(1 / _STEPS_PER_LENGTH) * (np.float32(math.sqrt(norm)) + SHORTEST)
         inverse, squares = np.float32(1) / step, v.splat(words, 0)
         for j in range(0, X.shape[1], v.lanes(like)):
@@ -52,17 +54,21 @@ def quantise(
             squares = add_pair_products(pairs, pairs, squares)
         return step, np.float32(v.total(squares)) * step * step
 
-    def as_floats(X: NDArray, i: int, frame: Frame, spare: NDArray, words: NDArray) -> tuple:
-        return np.float32(1), _write_framed(X, i, frame, words)
+    def as_floats(
+        X: NDArray, i: int, ahead: int, frame: Frame, spare: NDArray, words: NDArray
+    ) -> tuple:
+        return np.float32(1), _write_framed(X, i, ahead, frame, words)
 
     return as_pairs if isinstance(words.dtype, types.Integer) else as_floats
 
 
 @inline
-def _write_framed(X: NDArray, i: int, frame: Frame, out: NDArray) -> float:
+def _write_framed(X: NDArray, i: int, ahead: int, frame: Frame, out: NDArray) -> float:
     n, squares = X.shape[1], v.wide(out)
     like = v.convert(squares, frame.origin)
     for j in range(0, n, v.lanes(like)):
+        for line in range(0, v.lanes(like), 16 if v.is_single(X) else 8):
+            v.prefetch(X, (ahead, j + line))
         x = v.load_first(X, (i, j), n - j, like) - v.load_first(frame.origin, j, n - j, like)
         framed = v.convert(x * frame.scale, out)
         v.store(out, j, framed)

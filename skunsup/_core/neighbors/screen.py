@@ -18,6 +18,7 @@ nothing out. Lanes beyond `len(rows)` hold anything. Screens and workspaces are 
 processor: make them inside a step, and never send them to a worker.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -45,11 +46,13 @@ from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import by_type, inline
+from skunsup._core.simd.uninitialised import aligned_empty
 
 TILE = panel_width(np.float32)  # Rows that are screened together.
 PANEL_MULTIPLE = 32  # Whole panels on every processor.
 _LONG_ROW = 64  # From so many columns, a row is quantised once and not transposed for each use.
 _CACHED_BYTES = 2**19
+_AHEAD = 1024  # Entries that are being fetched.
 _UNDERFLOW = np.float32(1e-33)  # More than float32 loses where squares vanish.
 _ROUNDOFF = 2.0**-24
 
@@ -128,18 +131,12 @@ def make_screen(
         )
     else:
         depth, displacement = quantised.n_words(n_features), quantised.displacement(n_features)
-        factors = _aligned_empty((-(-n_points // TILE), depth, TILE), quantised.WORD)
+        factors = aligned_empty((-(-n_points // TILE), depth, TILE), quantised.WORD)
         tasks = plan(n_points, SCALAR * n_features, multiple=TILE)
         spare = np.empty((n_threads_for(tasks), 2, n_features + TILE), np.float32)
         words = spare.view(factors.dtype)
         _fill_panels(tasks, points, exact_frame, spare, words, factors, steps, framed_norms)
     return Screen(points, norms, frame, factors, steps, framed_norms, displacement)
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
-    """For threads to fill. To clear it first would be serial work."""
-    buffer = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % 64)
 
 
 @parallel_kernel
@@ -156,7 +153,7 @@ def _fill_panels(
     norms: NDArray,
 ) -> None:
     for k in range(start, stop):
-        step, norms[k] = quantise(points, k, frame, spare[thread, 0], words[thread, 1])
+        step, norms[k] = quantise(points, k, k + 1, frame, spare[thread, 0], words[thread, 1])
         steps[k], panel, lane = -2 * step, np.uint64(k // TILE), np.uint64(k % TILE)
         for j in range(panels.shape[1]):
             if lane == 0:
@@ -169,7 +166,7 @@ def _by_columns(
 ) -> tuple[NDArray, NDArray]:
     """-2 times the scaled points as columns, and the points' squared lengths."""
     tasks = plan(points.shape[1], SCALAR * len(points), multiple=PANEL_MULTIPLE)
-    columns = _aligned_empty((points.shape[1], width), dtype)
+    columns = aligned_empty((points.shape[1], width), dtype)
     parts = np.zeros((tasks.n_tasks, len(points)))
     _fill_columns(tasks, tasks.size, points, -2 * scale, columns, parts)
     return columns, parts.sum(axis=0)
@@ -204,14 +201,25 @@ def _fill_columns(
 
 def plan_rows(X: Block, n_points: int, *, share: float = 1, cost: float = 0) -> Tasks:
     """Tasks for rows that are screened against a `share` of so many points, and `cost` besides."""
-    is_long = not isinstance(X, Csr) and X.shape[1] >= _LONG_ROW
-    entries = stored_values(X).size / max(X.shape[0], 1)
-    products = n_points * (STREAMED + entries * MULTIPLY_ADD * (1 + isinstance(X, Csr)))
+    return _plan_rows(X.shape, stored_values(X).size, isinstance(X, Csr), n_points, share, cost)
+
+
+@functools.lru_cache(maxsize=64)
+def _plan_rows(
+    shape: tuple[int, int],
+    n_entries: int,
+    is_sparse: bool,
+    n_points: int,
+    share: float,
+    cost: float,
+) -> Tasks:
+    is_long, entries = not is_sparse and shape[1] >= _LONG_ROW, n_entries / max(shape[0], 1)
+    products = n_points * (STREAMED + entries * MULTIPLY_ADD * (1 + is_sparse))
     # Each task's last tile is half empty.
-    overhead = products * (TILE_ROWS if is_long or isinstance(X, Csr) else PANEL_MULTIPLE) / 2
-    most = _CACHED_BYTES // (4 * quantised.n_words(X.shape[1]) if is_long else 64)
+    overhead = products * (TILE_ROWS if is_long or is_sparse else PANEL_MULTIPLE) / 2
+    most = _CACHED_BYTES // (4 * quantised.n_words(shape[1]) if is_long else 64)
     cost += products + entries * STREAMED
-    return plan(X.shape[0], cost, overhead=overhead / share, multiple=PANEL_MULTIPLE, most=most)
+    return plan(shape[0], cost, overhead=overhead / share, multiple=PANEL_MULTIPLE, most=most)
 
 
 def make_workspaces(
@@ -298,6 +306,27 @@ def threshold(limits: Vector, errors: Errors) -> Vector:
     return v.fma(reach, reach, errors.absolute) / (1.0 - errors.relative) - errors.norms
 
 
+@by_type
+def prepare_rows(
+    X: Block, rows: NDArray, factors: NDArray, frame: Frame, work: Workspace
+) -> Callable[..., None]:
+    """Quantise long rows into the workspace, unless they are there.
+
+    `screen_tile` does so too, but one long list is read from memory faster than many short ones.
+    """
+
+    def long(X: Block, rows: NDArray, factors: NDArray, frame: Frame, work: Workspace) -> None:
+        n_ahead = 1 + _AHEAD // X.shape[1]
+        for r in range(len(rows)):
+            i, slot = np.intp(rows[r]), np.uint64(rows[r] & len(work.words) - 1)
+            if work.slots[slot, 0] != i:
+                ahead = np.intp(rows[r + n_ahead]) if r + n_ahead < len(rows) else i + n_ahead
+                step, norm = quantise(X, i, ahead, frame, work.spare, work.words[slot])
+                work.slots[slot, 0], work.slots[slot, 1], work.slots[slot, 2] = i, norm, step
+
+    return long if factors.ndim == 3 else lambda X, rows, factors, frame, work: None
+
+
 _NORM, _STEP, _N_TERMS = range(3)
 
 
@@ -318,11 +347,9 @@ def fill_products(
         X: Block, rows: NDArray, screen: Screen, first: int, stop: int, work: Workspace
     ) -> tuple[Vector, Vector]:
         tile, lanes, mask, like = work.tile, work.lanes, len(work.words) - 1, v.wide(np.float32)
+        prepare_rows(X, rows, screen.factors, screen.frame, work)
         for r in range(len(rows)):
             slot = rows[r] & mask
-            if work.slots[slot, 0] != rows[r]:
-                step, norm = quantise(X, rows[r], screen.frame, work.spare, work.words[slot])
-                work.slots[slot, 0], work.slots[slot, 1], work.slots[slot, 2] = rows[r], norm, step
             lanes[_NORM, r], lanes[_STEP, r] = work.slots[slot, 1], work.slots[slot, 2]
         for k in range(first, stop, TILE):
             steps = v.load(screen.steps, k, like)
