@@ -9,7 +9,7 @@ from skunsup._kmeans.partition import Partition
 
 _MOMENTUM = 0.8
 _FEW = 32  # With no more clusters or columns, searching a row costs little more than reading it.
-_DEVIATIONS = 8.0
+_LEAST_SHARE, _LARGE_CLUSTER = 0.2, 1600
 
 
 def choose_momentum(partition: Partition, convergence: Convergence, n_iter: int) -> float:
@@ -28,13 +28,15 @@ def choose_momentum(partition: Partition, convergence: Convergence, n_iter: int)
 def optimistic_bounds(partition: Partition, *, enabled: bool = True) -> Iterator[None]:
     """Loosen the bounds by what a step is likely to change a distance, and not by the most it can.
 
-    In d dimensions, a step is nearly at right angles to most rows, and changes their distances by
-    about its length / sqrt(d). A row may now miss a nearer centre, though it never moves to a
-    farther one. On leaving, the bounds are made safe again, so the next assignment is exact.
+    A small cluster's mean moves as single rows come and go, and in many dimensions those steps are
+    nearly at right angles to all other rows. A large one slides along the data, so more of its
+    step counts. A row may now miss a nearer centre, though it never moves to a farther one. On
+    leaving, the bounds are made safe again, so that the next assignment is exact.
     """
     n_clusters, n_features = partition.points.shape
     if enabled and min(n_clusters, n_features) > _FEW:
-        partition.drift_share = min(_DEVIATIONS / math.sqrt(n_features), 1.0)
+        share = math.sqrt(partition.data.n_copies / n_clusters / _LARGE_CLUSTER)
+        partition.drift_share = min(max(share, _LEAST_SHARE), 1.0)
     yield
     partition.needs_exact_pass = bool(partition.uncounted_drift.any())
     partition.loosen_bounds(partition.uncounted_drift)

@@ -42,7 +42,9 @@ def greedy_seeds(
         quantiles = rng.random_sample(growth * _FIRST_CANDIDATES)
         candidates = order[at_quantiles(masses[order], quantiles)]
         distances, gains = _distances(rows, candidates, unit), np.full(len(candidates), np.inf)
-        picks = np.empty(min(growth * FIRST_PICKS, n_seeds - len(seeds)), np.intp)
+        # The late seeds matter least, so they are chosen among fewer.
+        n_picks = FIRST_PICKS if growth == 1 else len(candidates) // 2
+        picks = np.empty(min(n_picks, n_seeds - len(seeds)), np.intp)
         at_draw = closest[candidates]
         n_picked = _pick(distances, weights, closest, candidates, at_draw, n_trials, gains, picks)
         seeds = np.concatenate([seeds, picks[:n_picked]])

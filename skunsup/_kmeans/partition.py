@@ -31,7 +31,7 @@ class Partition:
         self.needs_recount = self.needs_exact_pass = False
         # Below 1, the bounds are optimistic: see `acceleration.optimistic_bounds`.
         self.drift_share, self.uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
-        self._has_jumped, self._tasks = True, plan(len(start), 4 * STREAMED * shape[1])
+        self._is_first_step, self._tasks = True, plan(len(start), 4 * STREAMED * shape[1])
         self.assign()
 
     def assign(self) -> int:
@@ -51,13 +51,13 @@ class Partition:
         Return the sum of the centres' squared steps.
         """
         # The first step, from single rows to means, brings every centre nearer to every row.
-        share, self._has_jumped = 1.0 if self._has_jumped else self.drift_share, False
+        share = self.drift_share**0.5 if self._is_first_step else self.drift_share
+        self._is_first_step = False
         return self._move(self.means, momentum, share)
 
     def jump(self, points: NDArray) -> None:
         """Put the centres anywhere, and assign the rows."""
         self._move(np.ascontiguousarray(points), 0.0, 1.0)
-        self._has_jumped = True
         self.assign()
 
     @property

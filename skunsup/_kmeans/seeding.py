@@ -47,7 +47,9 @@ def kmeans_plus_plus(
     if data.n_copies < 8 * n_draws:
         return seeds
     # Lloyd's first steps are its dearest, and a sample takes them nearly as well.
-    partition = Partition(data._replace(rows=rows, weights=rows.split(weights)), seeds)
+    partition = Partition(
+        data._replace(rows=rows, weights=rows.split(weights), n_copies=n_draws), seeds
+    )
     with optimistic_bounds(partition):
         lloyd(partition, Stopping(30, 1e-4, spread.variance), accelerate=True)
     return partition.points
