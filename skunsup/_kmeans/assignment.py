@@ -49,12 +49,13 @@ class _Search(NamedTuple):
     winners: NDArray  # Each row's nearest centre so far, or -1.
     limits: NDArray  # (4, n_rows), named below
     results: NDArray  # (4, TILE), named below: what the screen found in the current group
+    nearest: NDArray  # (TILE,) The group's nearest centre.
 
 
 # Bounds on the distance to the nearest centre, and a lower bound for the rest of its group.
 _LOW, _HIGH, _RUNNER_UP = range(3)
 _OLD_UPPER = 3  # Of the limits. Minus infinity for a row whose label cannot have changed.
-_NEAREST = 3  # Of the results.
+_NEW_LOWER = 3  # Of the results.
 
 
 def no_bounds(block: Block, n_groups: int) -> Bounds:
@@ -87,7 +88,14 @@ def _searches(n_threads: int, size: int) -> _Search:
         np.empty((n_threads, size), np.int32),
         np.empty((n_threads, 4, size), np.float32),
         aligned_zeros((n_threads, 4, TILE), np.float32),
+        aligned_zeros((n_threads, TILE), np.int32),
     )
+
+
+@inline
+def _search_of_thread(searches: _Search, thread: int) -> _Search:
+    queue, winners, limits, results, nearest = searches
+    return _Search(queue[thread], winners[thread], limits[thread], results[thread], nearest[thread])
 
 
 @parallel_kernel
@@ -106,8 +114,7 @@ def _assign(
     previous: NDArray,
     counts: NDArray,
 ) -> None:
-    work, (queues, winners, limits, results) = s.workspace_of_thread(workspaces, thread), searches
-    search = _Search(queues[thread], winners[thread], limits[thread], results[thread])
+    work, search = s.workspace_of_thread(workspaces, thread), _search_of_thread(searches, thread)
     _test_bounds(bounds, drift, search, start, stop)
     if screen.factors.ndim == 3:  # Long rows: read all that are in doubt, in order.
         n_queued = _queue_rows(
@@ -131,22 +138,23 @@ def _assign(
             v.store(work.tile.rows, TILE, upcoming)
             errors = s.screen_tile(X, rows, screen, first, last, work)
             nearest, least, second = two_least(screen, work, first, last)
-            high = s.upper_bound(least, errors)
-            v.store(search.results, (_LOW, 0), s.lower_bound(least, errors))
+            low, high = s.lower_bound(least, errors), s.upper_bound(least, errors)
+            v.store(search.results, (_LOW, 0), low)
             v.store(search.results, (_HIGH, 0), high)
             v.store(search.results, (_RUNNER_UP, 0), s.lower_bound(second, errors))
-            v.store(search.results, (_NEAREST, 0), nearest - first)
+            v.store(search.results, (_NEW_LOWER, 0), (low + group_drift) * ROUND_DOWN)
+            v.store(search.nearest, 0, nearest)
             for r in range(len(rows)):
-                slot, low = np.uint64(rows[r] - start), search.results[_LOW, r]
-                lower[rows[r]] = (low + group_drift) * ROUND_DOWN
-                if not _screen_decides(search, slot, first, r):
+                slot, lower[rows[r]] = np.uint64(rows[r] - start), search.results[_NEW_LOWER, r]
+                if not _screen_decides(search, slot, r):
                     limit = v.minimum(v.splat(high, search.limits[_HIGH, slot]), high)
                     threshold, rival = v.lane(s.threshold(limit, errors), r), search.winners[slot]
                     winner, squared = measure_close_calls(
                         X, np.intp(rows[r]), screen, numbers, first, last, work, r, threshold,
                         np.intp(rival),
                     )  # fmt: skip
-                    _record(search, slot, winner, math.sqrt(squared) * screen.frame.scale, low)
+                    distance = math.sqrt(squared) * screen.frame.scale
+                    _record(search, slot, winner, distance, search.results[_LOW, r])
     counts[thread] += _renew_bounds(bounds, drift, group_size, search, previous, start, stop)
 
 
@@ -191,14 +199,14 @@ def _queue_rows(
 
 
 @inline
-def _screen_decides(search: _Search, slot: int, first: int, lane: int) -> bool:
+def _screen_decides(search: _Search, slot: int, lane: int) -> bool:
     """Whether the group's nearest centre clearly beats a row's winner so far, or clearly loses."""
     limits, results = search.limits, search.results
     low, high, second = results[_LOW, lane], results[_HIGH, lane], results[_RUNNER_UP, lane]
     wins, loses = (high < limits[_LOW, slot]) & (high < second), low > limits[_HIGH, slot]
     # A loser is written to a spare slot, which saves a branch that is hard to predict.
     target = slot if wins else np.uint64(len(search.winners) - 1)
-    search.winners[target] = first + np.intp(results[_NEAREST, lane])
+    search.winners[target] = search.nearest[lane]
     limits[_LOW, target], limits[_HIGH, target], limits[_RUNNER_UP, target] = low, high, second
     return wins != loses
 

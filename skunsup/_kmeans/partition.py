@@ -31,7 +31,7 @@ class Partition:
         self.needs_recount = self.needs_exact_pass = False
         # Below 1, the bounds are optimistic: see `acceleration.optimistic_bounds`.
         self.drift_share, self.uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
-        self._is_first_step, self._tasks = True, plan(len(start), 4 * STREAMED * shape[1])
+        self._is_first_step, self._tasks = True, plan(len(start), 8 * STREAMED * shape[1])
         self.assign()
 
     def assign(self) -> int:

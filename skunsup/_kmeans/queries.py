@@ -17,7 +17,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
 from skunsup._core.parallel.threads import allowed_threads
 from skunsup._kmeans.weighted_rows import directions, is_zero_row
 
-_TABLE_ENTRIES = 2**18  # Distances that a score holds for each thread, in its cache.
+_TABLE_ENTRIES = 2**17  # Distances that a score holds for each thread, in its cache.
 
 
 class _Targets(NamedTuple):
@@ -108,9 +108,10 @@ def _separation(
 ) -> tuple[float, float]:
     screen, terms = make_screen(targets.centres, block, precise=True), np.empty(block.shape[0])
     step = 1 + _TABLE_ENTRIES * allowed_threads() // len(sizes)
+    space = np.empty(min(step, len(terms)) * len(sizes), block.dtype)
     for start in range(0, len(terms), step):
         some = cut_block(block, start, min(start + step, len(terms)), block.dtype)
-        table = np.empty((some.shape[0], len(sizes)), block.dtype, order="F")
+        table = space[: some.shape[0] * len(sizes)].reshape(len(sizes), -1).T
         _write_distances(some, table, targets, screen)
         terms[start : start + step] = separation(table, sizes)
     return (terms.sum(), len(terms)) if weights is None else (terms @ weights, weights.sum())

@@ -102,7 +102,7 @@ def _table(
     share: float,
 ) -> NDArray:
     shape, is_sparse = table_shape(*anchors.shape), isinstance(block, Csr)
-    share = power_of_two_above(share) / 2  # Iterations then share their plans.
+    share = power_of_two_above(share)  # Iterations then share their plans.
     tasks, sizes = _plan(block.shape[0], stored_values(block).size, is_sparse, *shape, share)
     parts = np.empty((-(-block.shape[0] // sizes[0]), *shape))
     weights = read_only(weights[:1] if weights.strides == (0,) else weights)
@@ -117,8 +117,9 @@ def _plan(
     n_rows: int, n_entries: int, is_sparse: bool, n_clusters: int, width: int, share: float
 ) -> tuple[Tasks, tuple[int, int]]:
     """Cut the rows as far as their partial tables pay, and then the clusters. Give both sizes."""
-    entry_cost = 2 * SCALAR if is_sparse else 2 * STREAMED
-    row_cost = share * (8 * SCALAR + entry_cost * n_entries / n_rows)
+    entry_cost = 3 * SCALAR if is_sparse else 3 * STREAMED
+    # A row that changes cluster is added twice, and is far from the last one in memory.
+    row_cost = min(4 * share, 1) * (8 * SCALAR + entry_cost * n_entries / n_rows)
     slabs = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * STREAMED)
     cluster_cost = row_cost * slabs.size / n_clusters + width * STREAMED
     ranges = plan(n_clusters, cluster_cost, overhead=slabs.size * STREAMED / 4)

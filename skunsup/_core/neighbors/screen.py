@@ -41,7 +41,7 @@ from skunsup._core.neighbors import quantised
 from skunsup._core.neighbors.quantised import SHORTEST, quantise, word_products
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, Tasks, plan
-from skunsup._core.parallel.threads import scratch
+from skunsup._core.parallel.threads import parallel_ranges, scratch
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
@@ -124,19 +124,32 @@ def make_screen(
         factors, norms = _by_columns(points, frame.scale, padded, dtype)
         framed_norms[:n_points] = norms * frame.scale * frame.scale
     elif precise or n_features < _LONG_ROW:
-        framed = (points - exact_frame.origin) * frame.scale
-        factors, framed_norms[:n_points] = (
-            (-2 * framed).astype(dtype),
-            np.einsum("ij,ij->i", framed, framed),
-        )
+        factors = _by_rows(points, exact_frame, framed_norms)
     else:
         depth, displacement = quantised.n_words(n_features), quantised.displacement(n_features)
         factors = aligned_empty((-(-n_points // TILE), depth, TILE), quantised.WORD)
-        tasks = plan(n_points, SCALAR * n_features, multiple=TILE)
-        spare = np.empty((n_threads_for(tasks), 2, n_features + TILE), np.float32)
-        words = spare.view(factors.dtype)
+        tasks = plan(len(factors) * TILE, SCALAR * n_features, multiple=TILE // 2)
+        spare = np.empty((n_threads_for(tasks), n_features + TILE), np.float32)
+        words = np.empty((len(spare), TILE // 2, n_features + TILE), factors.dtype)
         _fill_panels(tasks, points, exact_frame, spare, words, factors, steps, framed_norms)
     return Screen(points, norms, frame, factors, steps, framed_norms, displacement)
+
+
+def _by_rows(points: NDArray, frame: Frame, framed_norms: NDArray) -> NDArray:
+    """-2 times the points in the frame. It fills in their squared lengths."""
+    factors = np.empty(points.shape, framed_norms.dtype)
+
+    def fill(start: int, stop: int) -> None:
+        framed = points[start:stop] - frame.origin
+        framed *= frame.scale
+        np.multiply(framed, -2, out=factors[start:stop], casting="same_kind")
+        framed_norms[start:stop] = np.einsum("ij,ij->i", framed, framed)
+
+    if len(points) <= (size := 1 + _CACHED_BYTES // (8 * points.shape[1])):
+        fill(0, len(points))
+    else:
+        parallel_ranges(fill, len(points), size)
+    return factors
 
 
 @parallel_kernel
@@ -152,13 +165,16 @@ def _fill_panels(
     steps: NDArray,
     norms: NDArray,
 ) -> None:
-    for k in range(start, stop):
-        step, norms[k] = quantise(points, k, k + 1, frame, spare[thread, 0], words[thread, 1])
-        steps[k], panel, lane = -2 * step, np.uint64(k // TILE), np.uint64(k % TILE)
-        for j in range(panels.shape[1]):
-            if lane == 0:
-                v.store(panels, (panel, j, 0), v.wide(panels))
-            panels[panel, j, lane] = words[thread, 1, j]
+    side, depth = v.lanes(panels), panels.shape[1]
+    for first in range(start, stop, side):
+        for r in range(side):
+            k = min(first + r, len(points) - 1)  # The last point also fills the padding.
+            step, norms[k] = quantise(points, k, k + 1, frame, spare[thread], words[thread, r])
+            steps[k] = -2 * step
+        for top in range(0, depth, side):
+            j = min(top, depth - side)  # The last square overlaps.
+            square = v.load_transposed(words[thread], (0, j))
+            v.store_rows(panels[first // TILE], (j, first % TILE), square)
 
 
 def _by_columns(
