@@ -20,6 +20,7 @@ from skunsup._core.base.estimator import (
     fitting,
     public,
 )
+from skunsup._core.base.per_row import checked_weights
 from skunsup._core.base.progress import progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.validation import is_dask_array, training_rows, unchecked_rows
@@ -31,7 +32,7 @@ from skunsup._kmeans.driver import check_room_for_centres, kmeans
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.result import Clustering
 from skunsup._kmeans.starts import STARTS, checked_start, draw_start
-from skunsup._kmeans.weighted_rows import checked_weights, weigh
+from skunsup._kmeans.weighted_rows import weigh
 
 
 @public
@@ -157,7 +158,8 @@ class LloydKMeans(ClusterMixin, Estimator):
             The fitted estimator.
         """
         rows = training_rows(self, X)
-        clustering = self._cluster(rows, sample_weight, largest_first=isinstance(self.init, str))
+        weights = checked_weights(sample_weight, X, rows.shape[0])
+        clustering = self._cluster(rows, weights, largest_first=isinstance(self.init, str))
         if not clustering.converged:
             message = f"k-means did not converge in max_iter={self.max_iter} iterations. Raise it."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -192,8 +194,9 @@ class LloydKMeans(ClusterMixin, Estimator):
         """
         first = not hasattr(self, "cluster_centers_")
         rows = training_rows(self, X, reset=first)
+        weights = checked_weights(sample_weight, X, rows.shape[0])
         if first and not self._has_given_start():
-            clustering = self._cluster(rows, sample_weight, largest_first=False)
+            clustering = self._cluster(rows, weights, largest_first=False)
             return self._store(clustering, rows.dtype, counts=sample_weight is None)
         if first:
             check_room_for_centres(self.n_clusters, rows.shape[1])
@@ -207,7 +210,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         if rows.value_range.magnitude > float(np.finfo(dtype).max):
             raise ValueError(f"X has values too large for the {dtype} of the earlier batches.")
         centres = self._centres().astype(np.float64)
-        data = weigh(rows, sample_weight, metric=self.metric, dtype=dtype)
+        data = weigh(rows, weights, metric=self.metric, dtype=dtype)
         history = History(centres, self._residuals, self.cluster_sizes_)
         own_start = not self._has_given_start()
         clustering = online_step(data, history, own_start=own_start, refine=self._refines())
@@ -280,14 +283,12 @@ class LloydKMeans(ClusterMixin, Estimator):
             From 0 to 1; higher is better. One cluster scores 0.
         """
         rows, centres, metric, requirements = self._query(X)
-        weights = None if sample_weight is None else checked_weights(sample_weight, rows.shape[0])
+        weights = checked_weights(sample_weight, X, rows.shape[0])
         return queries.mean_separation(
             rows, centres, metric, requirements, self.cluster_sizes_, weights
         )
 
-    def _cluster(
-        self, rows: Rows, sample_weight: ArrayLike | None, *, largest_first: bool
-    ) -> Clustering:
+    def _cluster(self, rows: Rows, weights: NDArray | None, *, largest_first: bool) -> Clustering:
         if rows.shape[0] < self.n_clusters:
             raise ValueError(
                 f"n_samples={rows.shape[0]} should be >= n_clusters={self.n_clusters}. "
@@ -295,7 +296,7 @@ class LloydKMeans(ClusterMixin, Estimator):
             )
         check_room_for_centres(self.n_clusters, rows.shape[1])
         self.effective_metric_ = self.metric
-        data = weigh(rows, sample_weight, metric=self.metric)
+        data = weigh(rows, weights, metric=self.metric)
         rng = random_generator(self.random_state)
         with progress_bar(self.verbose, "k-means") as advance:
             return kmeans(

@@ -105,8 +105,9 @@ class Partition:
 
     def _update_means(self, kept: float, change: NDArray) -> None:
         self.means, self.earlier_means = self.earlier_means, self.means
+        change = change if change.flags.writeable else change.copy()  # One compilation serves all.
         tables = self.anchors, self.points, self.earlier_means, self.means, self.step_products
-        update_means(self._tasks, self.sums.table, kept, np.require(change, None, "W"), *tables)
+        update_means(self._tasks, self.sums.table, kept, change, *tables)
 
 
 def _as_published(points: NDArray, data: WeightedRows) -> NDArray:

@@ -148,9 +148,9 @@ def _add_rows(
     for item in range(start, stop):
         slab, first = item % len(parts), item // len(parts) * range_size
         table, last = parts[slab], min(first + range_size, len(anchors))
-        for k in range(first, last):
+        for cluster in range(first, last):
             for j in range(0, table.shape[1], v.lanes(table)):
-                v.store(table, (k, j), v.splat(table, 0.0))
+                v.store(table, (cluster, j), v.splat(table, 0.0))
         top, end = slab * slab_size, min((slab + 1) * slab_size, X.shape[0])
         while top < end:
             n_moves, top = _list_moves(labels, previous, first, last, top, end, moves[thread])

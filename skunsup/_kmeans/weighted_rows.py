@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_array
+from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, as_block, as_table
 from skunsup._core.data.rows import PerBlock, Rows
@@ -32,7 +31,7 @@ class Spread(NamedTuple):
 
 def weigh(
     rows: Rows,
-    sample_weight: ArrayLike | None = None,
+    sample_weight: NDArray | None = None,
     *,
     metric: str = "euclidean",
     dtype: np.dtype | None = None,
@@ -44,27 +43,15 @@ def weigh(
     if sample_weight is None:
         weights, unit, n_copies = rows.keep(ones), 1.0, float(n_rows)
     else:
-        given = checked_weights(sample_weight, n_rows)
-        unit = power_of_two_above(given.max() / 2)
-        weights = rows.split(given / unit)
-        n_copies = max(float(np.count_nonzero(given)), float((given / unit).sum()) * unit)
+        unit = power_of_two_above(sample_weight.max() / 2)
+        scaled = sample_weight / unit
+        weights = rows.split(scaled)
+        n_copies = max(float(np.count_nonzero(sample_weight)), float(scaled.sum()) * unit)
     dropped = 0.0
     if spherical:
         given_weights, weights = weights, rows.keep(_without_zero_rows, weights)
         dropped = rows.states().sum(_difference, given_weights, weights)
     return WeightedRows(rows, weights, unit, n_copies, magnitude, dtype, spherical, dropped * unit)
-
-
-def checked_weights(sample_weight: ArrayLike, n_rows: int) -> NDArray:
-    given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}.")
-    if weights.min() < 0:
-        raise ValueError(f"Negative values in sample_weight, such as {weights.min():.3g}.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. At least one must be non-zero.")
-    return weights
 
 
 def spread_of(data: WeightedRows) -> Spread:

@@ -320,3 +320,15 @@ def test_a_short_run_on_wide_rows_still_has_exact_labels(rng, max_iter):
     assert model.n_iter_ == max_iter
     assert_array_equal(model.labels_, cdist(X, model.cluster_centers_).argmin(axis=1))
     assert_array_equal(model.cluster_sizes_, np.bincount(model.labels_, minlength=70))
+
+
+def test_a_series_of_weights_is_matched_by_its_index(rng, blobs):
+    frame, weights = pd.DataFrame(blobs[0]), pd.Series(rng.exponential(size=300))
+    shuffled = weights.sample(frac=1, random_state=0)
+    for method in "fit", "partial_fit":
+        ours, expected = (
+            getattr(LloydKMeans(3, random_state=0), method)(frame, sample_weight=given)
+            for given in (shuffled, weights.to_numpy())
+        )
+        assert_array_equal(ours.cluster_sizes_, expected.cluster_sizes_)
+    assert ours.score(frame, sample_weight=shuffled) == ours.score(frame, sample_weight=weights)

@@ -1,7 +1,6 @@
 """exp, log and tanh of vectors, to a few units in the last place."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ _LOG2_HIGH, _LOG2_LOW = 0.693359375, -2.1219444005469058e-4
 
 
 @inline
-def _exp_parts(x: Vector) -> Any:
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     """Return `scale` and `rest` such that exp(x) = scale * (1 + rest)."""
     n = floor(fma(x, 1.4426950408889634, 0.5))
     reduced = fma(n, -_LOG2_LOW, fma(n, -_LOG2_HIGH, x))

@@ -1,7 +1,7 @@
 """A numba compiler for functions that are only ever inlined: it stops at their LLVM instructions.
 
 numba would optimise each one and make machine code of it, and then do both again in every caller.
-That was a third of the time to compile a kernel.
+That was a fifth of the time to compile a kernel.
 """
 
 from typing import Any
@@ -21,9 +21,6 @@ class _IrLibrary(JITCodeLibrary):
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass

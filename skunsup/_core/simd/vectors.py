@@ -8,7 +8,6 @@ integer or a tuple, into an array whose last axis is contiguous. It does not wra
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -26,52 +25,53 @@ from skunsup._core.simd.emitter import (
     returns,
     vector_like,
 )
+from skunsup._core.simd.jit import Compiled
 
 
 @returns(lambda like: types.intp)
-def lanes(e: Emitter) -> Any:
+def lanes(e: Emitter) -> ir.Value:
     """lanes(like): how many lanes it has, as a compile-time constant."""
     return INT64(vector_like(e.types[0]).lanes)
 
 
 @returns(lambda like: types.boolean)
-def is_single(e: Emitter) -> Any:
+def is_single(e: Emitter) -> ir.Value:
     """is_single(like): whether its lanes have 32 bits, as a compile-time constant."""
     return ir.IntType(1)(vector_like(e.types[0]).dtype.bitwidth == 32)
 
 
 @returns(lambda like: Vector(vector_like(like).dtype, 2 * vector_like(like).lanes))
-def wide(e: Emitter) -> Any:
+def wide(e: Emitter) -> ir.Value:
     """wide(like): zeros in twice the lanes. Two registers a value unroll a loop for free."""
     return e.llvm(e.result)(None)
 
 
 @returns(lambda like, value: vector_like(like))
-def splat(e: Emitter) -> Any:
+def splat(e: Emitter) -> ir.Value:
     """splat(like, value): a scalar in every lane."""
     return e.cast(1, e.result)
 
 
 @returns(vector_like)
-def iota(e: Emitter) -> Any:
+def iota(e: Emitter) -> ir.Value:
     """iota(like): 0, 1, 2, ..."""
     return e.llvm(e.result)([*range(e.result.lanes)])
 
 
 @returns(lambda x, position: x.dtype)
-def lane(e: Emitter) -> Any:
+def lane(e: Emitter) -> ir.Value:
     """lane(x, position): one lane, as a scalar."""
     return e.builder.extract_element(e.values[0], e.cast(1, types.int32))
 
 
 @returns(lambda x, dtype: Vector(getattr(dtype, "dtype", dtype), x.lanes))
-def convert(e: Emitter) -> Any:
+def convert(e: Emitter) -> ir.Value:
     """convert(x, like): the same lanes in another type."""
     return e.cast(0, e.result)
 
 
 @returns(lambda array, index, like=None: vector_like(like or array))
-def load(e: Emitter) -> Any:
+def load(e: Emitter) -> ir.Value:
     """load(array, index[, like]): consecutive entries, converted to `like`."""
     stored = Vector(e.types[0].dtype, e.result.lanes)
     value = e.builder.load(e.address(stored, INT64(stored.lanes)), align=1)
@@ -79,7 +79,7 @@ def load(e: Emitter) -> Any:
 
 
 @returns(lambda array, index, count, like=None: vector_like(like or array))
-def load_first(e: Emitter) -> Any:
+def load_first(e: Emitter) -> ir.Value:
     """load_first(array, index, count[, like]): at most `count` entries, then zeros."""
     stored = Vector(e.types[0].dtype, e.result.lanes)
     kind, name = e.llvm(stored), f"masked.load.{llvm_suffix(stored)}.p0"
@@ -95,7 +95,7 @@ def load_first(e: Emitter) -> Any:
 
 
 @returns(lambda array, index, x: types.none)
-def store(e: Emitter) -> Any:
+def store(e: Emitter) -> ir.Value:
     """store(array, index, x): all lanes, converted to the array's type."""
     stored = Vector(e.types[0].dtype, e.types[2].lanes)
     e.builder.store(e.cast(2, stored), e.address(stored, INT64(stored.lanes)), align=1)
@@ -103,7 +103,7 @@ def store(e: Emitter) -> Any:
 
 
 @returns(lambda array, index, count, x: types.none)
-def store_first(e: Emitter) -> Any:
+def store_first(e: Emitter) -> ir.Value:
     """store_first(array, index, count, x): at most `count` lanes."""
     stored = Vector(e.types[0].dtype, e.types[3].lanes)
     x, name = e.cast(3, stored), f"masked.store.{llvm_suffix(stored)}.p0"
@@ -116,7 +116,7 @@ def store_first(e: Emitter) -> Any:
 
 
 @returns(lambda array, index: types.UniTuple(vector_like(array), vector_like(array).lanes))
-def load_transposed(e: Emitter) -> Any:
+def load_transposed(e: Emitter) -> ir.Value:
     """load_transposed(array, (i, j)): the columns of the square of one register's side there."""
     vector, n = e.result.dtype, e.result.count
     rows = [e.builder.load(e.address(vector, INT64(n), down), align=1) for down in range(n)]
@@ -136,7 +136,7 @@ def load_transposed(e: Emitter) -> Any:
 
 
 @returns(lambda array, index, vectors: types.none)
-def store_rows(e: Emitter) -> Any:
+def store_rows(e: Emitter) -> ir.Value:
     """store_rows(array, (i, j), vectors): a tuple of vectors of the array's type, one to a row."""
     vector = e.types[2].dtype
     for down, row in enumerate(cgutils.unpack_tuple(e.builder, e.values[2])):
@@ -145,7 +145,7 @@ def store_rows(e: Emitter) -> Any:
 
 
 @returns(lambda array, indices: Vector(array.dtype, indices.lanes))
-def gather(e: Emitter) -> Any:
+def gather(e: Emitter) -> ir.Value:
     """gather(array, indices): the entries of a 1-D array at a vector of integers."""
     result, indices = e.llvm(e.result)(ir.Undefined), e.cast(1, Vector(types.intp, e.result.lanes))
     for position in map(INT32, range(e.result.lanes)):
@@ -156,7 +156,7 @@ def gather(e: Emitter) -> Any:
 
 
 @returns(lambda indices, start, table: types.UniTuple(vector_like(table.dtype.underlying_float), 2))
-def gather_pairs(e: Emitter) -> Any:
+def gather_pairs(e: Emitter) -> ir.Value:
     """gather_pairs(indices, start, table): the real and imaginary parts of complex64 entries.
 
     It reads one index for each lane. One load for two floats beats the processor's own gathers.
@@ -179,7 +179,7 @@ def gather_pairs(e: Emitter) -> Any:
 
 
 @returns(lambda array, index: types.none)
-def prefetch(e: Emitter) -> Any:
+def prefetch(e: Emitter) -> ir.Value:
     """prefetch(array, index): start to bring an entry into the cache. Any index is safe."""
     address = e.address(vector_like(e.types[0]), INT64(0))
     address = e.builder.bitcast(address, cgutils.voidptr_t)
@@ -188,18 +188,18 @@ def prefetch(e: Emitter) -> Any:
 
 
 @returns(first_vector)
-def fma(e: Emitter) -> Any:
+def fma(e: Emitter) -> ir.Value:
     """fma(x, y, z): x * y + z."""
     return e.math("fmuladd")
 
 
 @returns(first_vector)
-def sqrt(e: Emitter) -> Any:
+def sqrt(e: Emitter) -> ir.Value:
     return e.math("sqrt")
 
 
 @returns(first_vector)
-def rough_reciprocal(e: Emitter) -> Any:
+def rough_reciprocal(e: Emitter) -> ir.Value:
     """rough_reciprocal(x): 1 / x to 14 bits or more, for a `wide` float32 vector."""
     x = e.values[0]
     if REGISTER_BYTES < 64:
@@ -211,31 +211,31 @@ def rough_reciprocal(e: Emitter) -> Any:
 
 
 @returns(first_vector)
-def floor(e: Emitter) -> Any:
+def floor(e: Emitter) -> ir.Value:
     return e.math("floor")
 
 
 @returns(first_vector)
-def minimum(e: Emitter) -> Any:
+def minimum(e: Emitter) -> ir.Value:
     """minimum(x, y): y where either is NaN."""
     return e.pick("<", *e.operands())
 
 
 @returns(first_vector)
-def maximum(e: Emitter) -> Any:
+def maximum(e: Emitter) -> ir.Value:
     """maximum(x, y): y where either is NaN."""
     return e.pick(">", *e.operands())
 
 
 @returns(lambda mask, x, y: first_vector(x, y))
-def where(e: Emitter) -> Any:
+def where(e: Emitter) -> ir.Value:
     """where(mask, x, y): one of x and y may be a scalar."""
     return e.builder.select(e.values[0], e.cast(1, e.result), e.cast(2, e.result))
 
 
-def _reduction(combine: Callable[[Emitter, Any, Any], Any]) -> Any:
+def _reduction(combine: Callable[[Emitter, ir.Value, ir.Value], ir.Value]) -> Compiled:
     @returns(lambda x: x.dtype)
-    def reduce(e: Emitter) -> Any:
+    def reduce(e: Emitter) -> ir.Value:
         x = e.values[0]
         while half := x.type.count // 2:
             x = combine(e, e.shuffle(x, range(half)), e.shuffle(x, range(half, 2 * half)))
@@ -250,13 +250,13 @@ largest = _reduction(lambda e, x, y: e.pick(">", x, y))
 
 
 @returns(lambda mask: types.int64)
-def bits(e: Emitter) -> Any:
+def bits(e: Emitter) -> ir.Value:
     """bits(mask): an integer whose bit i is lane i. It is zero where no lane is set."""
     return e.builder.zext(e.builder.bitcast(e.values[0], ir.IntType(e.types[0].lanes)), INT64)
 
 
 @returns(lambda integer: types.int64)
-def lowest_bit(e: Emitter) -> Any:
+def lowest_bit(e: Emitter) -> ir.Value:
     """lowest_bit(integer): its position. `integer &= integer - 1` then clears it."""
     return e.builder.cttz(e.cast(0, types.int64), cgutils.false_bit)
 
@@ -269,7 +269,7 @@ def _float_format(x: Vector) -> tuple[Vector, int, int]:
 
 
 @returns(first_vector)
-def power_of_two(e: Emitter) -> Any:
+def power_of_two(e: Emitter) -> ir.Value:
     """power_of_two(n): 2 ** n, for whole floats n in the range of normal numbers."""
     integers, mantissa, bias = _float_format(e.result)
     biased = e.builder.add(e.cast(0, integers), e.llvm(integers)(bias))
@@ -277,7 +277,7 @@ def power_of_two(e: Emitter) -> Any:
 
 
 @returns(first_vector)
-def exponent(e: Emitter) -> Any:
+def exponent(e: Emitter) -> ir.Value:
     """exponent(x): floor(log2(x)), for positive normal x."""
     integers, mantissa, bias = _float_format(e.result)
     raw = e.builder.bitcast(e.values[0], e.llvm(integers))
@@ -289,7 +289,7 @@ def _define_operators() -> None:
     pairs = (Vector, Vector), (Vector, types.Number), (types.Number, Vector)
 
     def arithmetic(name: str, on_floats: str, on_integers: str) -> None:
-        def emit(e: Emitter) -> Any:
+        def emit(e: Emitter) -> ir.Value:
             floats = isinstance(e.result.dtype, types.Float)
             return getattr(e.builder, on_floats if floats else on_integers)(*e.operands())
 
@@ -297,7 +297,7 @@ def _define_operators() -> None:
             register(getattr(operator, spelling), first_vector, emit, *pairs)
 
     def comparison(name: str, symbol: str) -> None:
-        def mask(*operands: Any) -> Vector:
+        def mask(*operands: types.Type) -> Vector:
             return Vector(types.boolean, first_vector(*operands).lanes)
 
         register(getattr(operator, name), mask, lambda e: e.compare(symbol, *e.operands()), *pairs)
