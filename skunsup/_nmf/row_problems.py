@@ -58,17 +58,20 @@ def _code_rows(
     row = problem_in(by_entry[thread], by_component[thread], k)
     for i in range(start, stop):
         n, unit = _gather(X, i, model, row)
-        loss = minimise(row, n, model.beta, space) if unit > 0 else 0.0
-        for a in range(k):
-            row.code[a] = row.w[a] if unit > 0 else 0.0
-        # A component that lies almost wholly in missing entries can take a huge code to fit a
-        # little noise. So the row is solved again, with a guess at each of them.
-        if model.beta > 0 and n < X.shape[1] and 0 < loss < math.inf:
+        n_missing, whole_sum = 0, 0.0
+        for attempt in range(2):  # One call of `minimise`, as each takes a second to compile.
+            loss = minimise(row, n, model.beta, space) if unit > 0 else 0.0
+            if attempt == 0 or _fills_wildly(model, row, n_missing, whole_sum):
+                for a in range(k):
+                    row.code[a] = row.w[a] if unit > 0 else 0.0
+            if attempt or model.beta <= 0 or n == X.shape[1] or not 0 < loss < math.inf:
+                break
+            # A component that lies almost wholly in missing entries can take a huge code to fit a
+            # little noise. So the row is solved again, with a guess at each of them.
             n_missing = _list_missing(X, i, row.missing)
-            n_with_guesses, whole_sum = _add_guesses(model, row, n, n_missing, loss)
-            if whole_sum > 0:
-                minimise(row, n_with_guesses, model.beta, space)
-                _restrain(model, row, n_missing, whole_sum)
+            n, whole_sum = _add_guesses(model, row, n, n_missing, loss)
+            if whole_sum == 0:
+                break
         for a in range(k):
             out[i, model.order[a]] = row.code[a] * unit * model.scales[a]
 
@@ -116,19 +119,16 @@ def _add_guesses(
 
 
 @inline
-def _restrain(model: Components, row: RowProblem, n_missing: int, whole_sum: float) -> None:
-    """Replace `row.code` by `row.w`, if it fills an entry with over twice that one's value, plus
-    the guess.
-    """
+def _fills_wildly(model: Components, row: RowProblem, n_missing: int, whole_sum: float) -> bool:
+    """Whether `row.code` gives a missing entry more than its guess plus twice what `row.w` gives."""
     for m in range(n_missing):
         j = row.missing[m]
         excess = -whole_sum * model.mean_shares[j]
         for a in range(len(row.H)):
             excess += (row.code[a] - 2 * row.w[a]) * model.Ht[j, a]
         if excess > 0:
-            for a in range(len(row.H)):
-                row.code[a] = row.w[a]
-            return
+            return True
+    return False
 
 
 @inline
