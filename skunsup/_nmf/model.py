@@ -57,7 +57,7 @@ def score(rows: Rows, model: Factorisation) -> float:
     means = np.maximum(means, means[means > 0].min() if means.any() else 1.0)
     components = np.vstack([model.working_components, means])  # The means are cut into folds too.
     n_entries, n_products = visited_entries(rows, beta), 1 if beta == FROBENIUS else 30 + 4 * k
-    fold_cost = n_entries * (SCALAR + n_products * k * MULTIPLY_ADD) + 60 * k * SCALAR
+    fold_cost = n_entries * (SCALAR + n_products * k * MULTIPLY_ADD) + 30 * k * SCALAR
     setup_cost = 10 * PYTHON_CALL + components.size * SCALAR
     rows = in_unit(rows, model.unit).planned(
         5 * fold_cost, block_cost=setup_cost, row_entries=k + n_entries

@@ -120,7 +120,7 @@ def _add_guesses(
 
 @inline
 def _fills_wildly(model: Components, row: RowProblem, n_missing: int, whole_sum: float) -> bool:
-    """Whether `row.code` gives a missing entry more than its guess plus twice what `row.w` gives."""
+    """Whether `row.code` fills some entry with more than its guess plus twice `row.w`'s value."""
     for m in range(n_missing):
         j = row.missing[m]
         excess = -whole_sum * model.mean_shares[j]

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.kernels
 
 
 @given(
-    seed=st.integers(0, 2**32 - 1), n=st.integers(1, 40), d=st.integers(1, 25), k=st.integers(1, 20)
+    seed=st.integers(0, 2**32 - 1), n=st.integers(1, 40), d=st.integers(1, 25), k=st.integers(1, 60)
 )
 def test_solutions_match_scipy_for_matrices_of_either_sign(seed, n, d, k):
     rng = np.random.default_rng(seed)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.linalg.nnls_active_set import free_set_space, scratch_rows, solve_active_set
+from skunsup._core.linalg.nnls_newton import newton_space, newton_step
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
@@ -16,6 +17,7 @@ from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._core.simd.vectors import Vector
 
 _TOLERANCES = {4: 5e-7, 8: 1e-12}  # On the gradient, by the bytes of a float.
+_MOST_FOR_NEWTON = 48  # With more variables, `newton_step` is no quicker than the active set.
 
 
 def nonnegative_least_squares(
@@ -23,19 +25,20 @@ def nonnegative_least_squares(
 ) -> None:
     """For the solution w of each column i of `targets`, set `out[i, order] = w * scales`.
 
-    Coordinate descent finds most of the zeros, and the active-set method ends exactly. `dtype` is
-    the precision that the targets were computed in.
+    Coordinate descent finds the zeros of most problems, and a Newton step then solves those. The
+    active-set method checks each, and solves the rest. `dtype` is the targets' precision.
     """
-    k, dtype = len(gram), np.dtype(dtype)
-    n_sweeps = min(10 + k // 2, 40)
-    cost = k * (40 * SCALAR + k * n_sweeps * MULTIPLY_ADD + k * k * MULTIPLY_ADD)
-    tasks = plan(len(out), cost, multiple=panel_width(dtype))
+    k, tolerance = len(gram), _TOLERANCES[np.dtype(dtype).itemsize]
+    n_sweeps, with_newton = min(10 + k // 2, 40), k <= _MOST_FOR_NEWTON
+    cost = k * (20 * SCALAR + k * (n_sweeps + k) * MULTIPLY_ADD)
+    tasks = plan(len(out), cost, multiple=panel_width(np.float64))
     n_threads, padded_gram = n_threads_for(tasks), scratch_rows(1, k, k)[0]
     padded_gram[:, :k] = gram
-    rough = gram.astype(dtype), n_sweeps, descent_tiles(n_threads, k, dtype)
-    exact = padded_gram, _TOLERANCES[dtype.itemsize], free_set_space(n_threads, k)
+    together = descent_tiles(n_threads, k, np.float64), newton_space(n_threads, k * with_newton)
+    alone = scratch_rows(n_threads, 2, k), free_set_space(n_threads, k)
+    problem = np.ascontiguousarray(gram), padded_gram, targets
     _solve_columns(
-        tasks, targets, *rough, *exact, scratch_rows(n_threads, 2, k), order, scales, out
+        tasks, *problem, n_sweeps, with_newton, tolerance, *together, *alone, order, scales, out
     )
 
 
@@ -88,29 +91,33 @@ def _solve_columns(
     start: int,
     stop: int,
     thread: int,
-    targets: NDArray,
     gram: NDArray,
-    n_sweeps: int,
-    tiles: NDArray,
     padded_gram: NDArray,
+    targets: NDArray,
+    n_sweeps: int,
+    with_newton: bool,
     tolerance: float,
-    spaces: NDArray,
+    tiles: NDArray,
+    newton_spaces: NDArray,
     vectors: NDArray,
+    free_sets: NDArray,
     order: NDArray,
     scales: NDArray,
     out: NDArray,
 ) -> None:
     k, like = len(gram), v.wide(gram)
-    target_tile, rough = tiles[thread, 0], tiles[thread, 1]
+    target_tile, tile = tiles[thread, 0], tiles[thread, 1]
     target, w = vectors[thread, 0], vectors[thread, 1][:k]
     for first in range(start, stop, v.lanes(like)):
         for a in range(k):
             v.store(target_tile, (a, 0), v.load_first(targets, (a, first), stop - first, like))
-            v.store(rough, (a, 0), like)
-        coordinate_descent(gram, target_tile, rough, n_sweeps)
+            v.store(tile, (a, 0), like)
+        coordinate_descent(gram, target_tile, tile, n_sweeps)
+        if with_newton:
+            newton_step(gram, target_tile, tile, newton_spaces[thread])
         for i in range(first, min(first + v.lanes(like), stop)):
             for a in range(k):
-                target[a], w[a] = targets[a, i], rough[a, i - first]
-            solve_active_set(padded_gram, target, w, tolerance, spaces[thread])
+                target[a], w[a] = targets[a, i], tile[a, i - first]
+            solve_active_set(padded_gram, target, w, tolerance, free_sets[thread])
             for a in range(k):
                 out[i, order[a]] = w[a] * scales[a]
