@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.elementary import exp
 from skunsup._core.simd.jit import inline
@@ -103,11 +104,18 @@ def joint_affinities(indices: NDArray, conditional: NDArray) -> sparse.csr_array
     for task in range(tasks.n_tasks):
         counts[task + 1] += counts[task]
     indptr = np.r_[0, counts[-1].cumsum(dtype=np.int64)]
-    columns, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
+    columns, values = _paged_in(int(indptr[-1]), np.int32), _paged_in(int(indptr[-1]), np.float32)
     scale = 0.5 / max(int(np.count_nonzero(conditional[:, 0])), 1)
     _write_rows(tasks, tasks.size, indices, joint, scale, counts, indptr, columns, values)
     indptr = indptr.astype(sparse.get_index_dtype(maxval=indptr[-1]))
     return sparse.csr_array((values, columns, indptr), shape=(n, n))
+
+
+def _paged_in(n: int, dtype: DTypeLike) -> NDArray:
+    """For scattered writes, in which the first task would have to fault in every page."""
+    out = np.empty(n, dtype)
+    parallel_ranges(lambda a, b: out[a:b].fill(0), n, plan(n, SCALAR, overhead=PYTHON_CALL).size)
+    return out
 
 
 @parallel_kernel

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_array
 
 from skunsup._core.base.estimator import Estimator, fitted, fitting, public
 from skunsup._core.base.metric_rows import query_rows_for_metric, training_rows_and_metric
+from skunsup._core.base.per_row import aligned, index_of
 from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.metrics.pairwise import Metric
 from skunsup._core.metrics.params import ALLOW_MISSING, METRIC_CONSTRAINTS
@@ -170,7 +171,7 @@ class TSNEEmbedding(Estimator):
             perplexity=self.perplexity,
             early_exaggeration=self.early_exaggeration,
             learning_rate=rate,
-            init=self._checked_init(rows.shape[0]),
+            init=self._checked_init(X, rows.shape[0]),
             n_steps=int(self.max_iter),
             rng=random_generator(self.random_state),
             verbose=self.verbose,
@@ -235,10 +236,11 @@ class TSNEEmbedding(Estimator):
         order = self._tree_order
         return place_rows(rows, training, metric, embedding, order, self.perplexity_, self.verbose)
 
-    def _checked_init(self, n_rows: int) -> str | NDArray:
+    def _checked_init(self, X: ArrayLike, n_rows: int) -> str | NDArray:
         if isinstance(self.init, str):
             return self.init
-        init = check_array(self.init, dtype=np.float64, input_name="init")
+        given = aligned(self.init, index_of(X), "init")
+        init = check_array(given, dtype=np.float64, input_name="init")
         if init.shape != (n_rows, self.n_components):
             raise ValueError(
                 f"init has shape {init.shape}. It needs a row for each row of X and a column for "

@@ -4,12 +4,14 @@ Centres and radii are measured anew at each step, so an order that has gone stal
 accuracy.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.data.blocks import read_only
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.neighbors.kd_tree import split_at_medians
 from skunsup._core.parallel.kernels import parallel_kernel
@@ -43,18 +45,12 @@ class Tree(NamedTuple):
 
 def build_tree(places: NDArray, order: NDArray, n_components: int) -> Tree:
     """A tree over `padded_places`, in their `kd_order`."""
-    n, depth, n_axes = len(order), _depth(len(order)), max(2, n_components)
-    spans = np.empty(((4 ** (depth + 1) - 1) // 3, 2), np.int64)
+    n, n_axes, spans = len(order), max(2, n_components), _spans(len(order))
     order = np.append(order, order[-1].repeat(-n % LEAF))
     axes, nodes = (
         aligned_zeros((n_axes, len(order)), np.float32),
         aligned_zeros((len(spans), 8), "f4"),
     )
-    for level in range(depth + 1):
-        size, part = LEAF * 4 ** (depth - level), spans[4**level // 3 :][: 4**level]
-        part[:, 0] = np.arange(0, size * len(part), size)
-        part[:, 1] = size
-    spans[:, 1] = np.maximum(np.minimum(spans[:, 1], n - spans[:, 0]), 0)
     tree = Tree(order, spans, nodes, tuple(axes), np.zeros(len(spans), np.int64), int(n_components))
     _fill(plan(len(order), 20 * SCALAR, multiple=LEAF), places, tree)
     return tree
@@ -63,6 +59,15 @@ def build_tree(places: NDArray, order: NDArray, n_components: int) -> Tree:
 def leaf_area(tree: Tree) -> float:
     """The geometric mean of the leaves' squared radii, up to a factor."""
     return math.exp(tree.nodes.item(0, LOG_AREAS) * LEAF / len(tree.order))
+
+
+@functools.lru_cache(maxsize=1)
+def _spans(n_places: int) -> NDArray:
+    depth = _depth(n_places)
+    sizes = [LEAF * 4**height for height in range(depth, -1, -1)]
+    firsts = np.concatenate([np.arange(0, sizes[0], size) for size in sizes])
+    counts = np.clip(n_places - firsts, 0, np.repeat(sizes, 4 ** np.arange(depth + 1)))
+    return read_only(np.column_stack([firsts, counts]))
 
 
 def _depth(n_places: int) -> int:

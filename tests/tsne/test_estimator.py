@@ -245,6 +245,13 @@ def test_a_perplexity_too_large_for_memory_is_refused():
         TSNEEmbedding(perplexity=1e5).fit(np.arange(500_000)[:, None])
 
 
+def test_a_start_is_matched_to_a_frame_by_index(model):
+    pandas = pytest.importorskip("pandas")
+    table, start = pandas.DataFrame(X), pandas.DataFrame(model.embedding_)
+    fits = [TSNEEmbedding(init=init).fit(table) for init in (start, start[::-1])]
+    assert_array_equal(fits[0].embedding_, fits[1].embedding_)
+
+
 def test_a_start_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"init has shape \(300, 3\).*\(300, 2\)"):
         TSNEEmbedding(init=X[:, :3]).fit(X)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Csr, entry
 from skunsup._core.linalg.products import TILE_ROWS, tile_rows
 from skunsup._core.metrics.euclidean import CANCELLED
+from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import by_type, inline, kernel
-from skunsup._core.simd.vectors import Vector, fma, lanes, load, store_first, where, wide
+from skunsup._core.simd.vectors import Vector
 
 Kind = int | None
 SQUARED, ABSOLUTE, UNEQUAL = None, True, 0  # Of different types, so that each is compiled apart.
@@ -22,10 +23,10 @@ SQUARED, ABSOLUTE, UNEQUAL = None, True, 0  # Of different types, so that each i
 @by_type
 def _add_term(sums: Vector, diff: Vector, kind: Kind) -> Callable[..., Vector]:
     if isinstance(kind, types.NoneType):
-        return lambda sums, diff, kind: fma(diff, diff, sums)
+        return lambda sums, diff, kind: v.fma(diff, diff, sums)
     if isinstance(kind, types.Boolean):
         return lambda sums, diff, kind: sums + abs(diff)
-    return lambda sums, diff, kind: where(diff != 0.0, sums + 1.0, sums)
+    return lambda sums, diff, kind: v.where(diff != 0.0, sums + 1.0, sums)
 
 
 @inline
@@ -34,9 +35,9 @@ def distance_tile(
 ) -> tuple[Vector, ...]:
     """From any six rows of X to the points in the columns of a panel: six `wide` vectors."""
     i0, i1, i2, i3, i4, i5 = rows
-    s0 = s1 = s2 = s3 = s4 = s5 = wide(panel)
+    s0 = s1 = s2 = s3 = s4 = s5 = v.wide(panel)
     for k in range(X.shape[1]):
-        y = load(panel, (k, 0), s0)
+        y = v.load(panel, (k, 0), s0)
         s0, s1 = _add_term(s0, y - X[i0, k], kind), _add_term(s1, y - X[i1, k], kind)
         s2, s3 = _add_term(s2, y - X[i2, k], kind), _add_term(s3, y - X[i3, k], kind)
         s4, s5 = _add_term(s4, y - X[i4, k], kind), _add_term(s5, y - X[i5, k], kind)
@@ -46,7 +47,7 @@ def distance_tile(
 @kernel
 def dense_distances(X: NDArray, panels: NDArray, kind: Kind, out: NDArray) -> None:
     """From the rows of X to those of Y, given as `panels = pack(Y.T, np.float64)`."""
-    n_rows, width = len(X), lanes(wide(panels))
+    n_rows, width = len(X), v.lanes(v.wide(panels))
     for first in range(0, n_rows, 8 * TILE_ROWS):
         for panel in range(len(panels)):
             column = panel * width
@@ -54,7 +55,7 @@ def dense_distances(X: NDArray, panels: NDArray, kind: Kind, out: NDArray) -> No
                 rows = tile_rows(start, n_rows)
                 sums = distance_tile(X, rows, panels[panel], kind)
                 for r in range(TILE_ROWS):
-                    store_first(out, (rows[r], column), out.shape[1] - column, sums[r])
+                    v.store_first(out, (rows[r], column), out.shape[1] - column, sums[r])
 
 
 @by_type
@@ -94,11 +95,18 @@ def sparse_distances(
             for other in range(y_columns.indptr[j], y_columns.indptr[np.int64(j) + 1]):
                 k, y = entry(y_columns, j, other)
                 shared[k] += _term(x, kind) + _term(y, kind) - _term(x - y, kind)
-        for m in range(Y.shape[0]):
-            norms, shift = x_norm + y_norms[m], x_means[i] - y_means[m]
-            shared[m] = norms - shared[m] - X.shape[1] * shift * shift
-            if shared[m] < CANCELLED * norms:
-                shared[m] = _measure_directly(X, i, Y, m, shift, kind)
+        for m in range(0, len(shared), v.lanes(out)):
+            n = len(shared) - m
+            norms, shift = (
+                x_norm + v.load_first(y_norms, m, n),
+                x_means[i] - v.load_first(y_means, m, n),
+            )
+            sums = norms - v.load_first(shared, m, n) - shift * shift * X.shape[1]
+            v.store_first(shared, m, n, sums)
+            cancelled = v.bits((sums < norms * CANCELLED) & (v.iota(sums) < n))
+            while cancelled:
+                row, cancelled = m + v.lowest_bit(cancelled), cancelled & (cancelled - 1)
+                shared[row] = _measure_directly(X, i, Y, row, x_means[i] - y_means[row], kind)
 
 
 @inline
