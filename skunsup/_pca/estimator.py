@@ -19,7 +19,7 @@ from skunsup._core.base.estimator import (
 from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, random_generator
 from skunsup._core.base.reconstruction import rebuilt
-from skunsup._core.base.validation import query_rows, training_rows, unchecked_rows
+from skunsup._core.base.validation import training_rows, unchecked_rows
 from skunsup._core.data.rows import Rows
 from skunsup._core.parallel.threads import own_threads
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
@@ -270,9 +270,8 @@ class DeflationPCA(Estimator):
         errors : ndarray or Dask array of shape (n_samples,)
             The sums of `((X - inverse_transform(transform(X))) / scale_) ** 2`.
         """
-        rows, model = query_rows(self, X, allow_nan=True), self._model()
-        axes = model.components[: model.rank if self.whiten else None]
-        return SquaredErrors(model, axes, rows).of_each(rows)
+        rows, requirements = unchecked_rows(self, X, allow_nan=True)
+        return SquaredErrors(self._model(), rows, requirements, self.whiten).of_each()
 
     @fitted
     def score_samples(self, X: ArrayLike) -> NDArray:
@@ -287,8 +286,8 @@ class DeflationPCA(Estimator):
         -------
         log_likelihoods : ndarray or Dask array of shape (n_samples,)
         """
-        rows = query_rows(self, X, allow_nan=True)
-        return LogLikelihoods(self._model(), rows).of_each(rows)
+        rows, requirements = unchecked_rows(self, X, allow_nan=True)
+        return LogLikelihoods(self._model(), rows, requirements).of_each()
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -305,8 +304,8 @@ class DeflationPCA(Estimator):
         -------
         log_likelihood : float
         """
-        rows = query_rows(self, X, allow_nan=True)
-        return LogLikelihoods(self._model(), rows).total(rows) / rows.shape[0]
+        rows, requirements = unchecked_rows(self, X, allow_nan=True)
+        return LogLikelihoods(self._model(), rows, requirements).total() / rows.shape[0]
 
     @fitted
     def get_covariance(self) -> NDArray:

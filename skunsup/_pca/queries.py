@@ -1,21 +1,27 @@
 """What a fitted model does to rows. Each class is a step, prepared once for a call."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, Csr, as_table, read_only, with_values
 from skunsup._core.data.rows import Rows
-from skunsup._core.data.value_range import LARGEST, SAFE_SQUARE, Requirements, check_block
+from skunsup._core.data.value_range import (
+    LARGEST,
+    SAFE_SQUARE,
+    Requirements,
+    check_block,
+    checked_block,
+)
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.projection import origin_scores, project, weighted_transpose
 from skunsup._core.linalg.transposed_matmul import transposed_product
-from skunsup._core.linalg.transposed_tiles import make_transposed_tile
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._pca.gaussian import COMPLETION_CALLS
-from skunsup._pca.kernels import split_rows
+from skunsup._pca.kernels import Form, quadratic_form
 from skunsup._pca.model import Model
 
 _CANCELLED = 1e-4  # A difference below this share of its terms is computed directly instead.
@@ -42,99 +48,109 @@ class Scores:
         if not (project(block, self.mean, self.weights, self.axes, out) or self.hides_huge):
             return
         check_block(block, self.requirements)
-        incomplete = np.isnan(out[:, :1]).ravel().nonzero()[0]
+        _redo(block, np.isnan(out[:, :1]).ravel(), self._of_incomplete, len(self.axes), out)
 
-        def fill(a: int, b: int) -> None:
-            for chosen, rows in _dense_rows(block, incomplete[a:b]):
-                out[chosen] = (self.model.filled(rows) * self.model.unit) @ self.matrix.T
-
-        row_cost = SCALAR * block.shape[1] * (10 + len(self.axes))
-        tasks = plan(len(incomplete), row_cost, overhead=COMPLETION_CALLS * PYTHON_CALL)
-        parallel_ranges(fill, tasks.n_items, tasks.size)
+    def _of_incomplete(self, rows: NDArray) -> NDArray:
+        return (self.model.filled(rows) * self.model.unit) @ self.matrix.T
 
 
-class RowMeasure:
-    """One number for each row z = (x - mean) * weights, from its split along some axes."""
+class RowMeasure(ABC):
+    """A quadratic `Form` of each row z = (x - mean) * weights, and of its scores along V."""
 
-    def __init__(self, model: Model, axes: NDArray, rows: Rows) -> None:
-        self.model, self.axes = model, axes
+    def __init__(
+        self, model: Model, axes: NDArray, form: Form, rows: Rows, requirements: Requirements
+    ) -> None:
+        self.model, self.axes, self.form, self.requirements = model, axes, form, requirements
+        self.hides_huge = model.weights.min() < SAFE_SQUARE**0.5 / LARGEST
         if rows.is_sparse:
             self.matrix = weighted_transpose(axes, model.weights)
             self.offset = origin_scores(model.mean, model.weights, axes)
             columns = weighted_transpose(axes, np.ones(len(model.mean)))
             self.overlaps = transposed_product(columns, columns) - 2 * np.eye(len(axes))
+            row_cost = len(axes) * (STREAMED * rows.entries_per_row + SCALAR)
+            self.rows = rows.planned(row_cost, block_cost=8 * PYTHON_CALL, row_entries=len(axes))
         else:
             self.both_ways = read_only(axes, rows.dtype), read_only(axes.T, rows.dtype)
+            self.rows = rows.in_large_blocks(row_entries=1)
+
+    def of_each(self) -> NDArray:
+        return self.rows.fill(_write, self, tail=(), dtype=self.rows.dtype)
+
+    def total(self) -> float:
+        return self.rows.sum(_add_up, self)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A Dask worker is sent its own block, and not the table."""
+        return vars(self) | {"rows": None}
 
     def __call__(self, block: Block) -> NDArray:
-        raise NotImplementedError
-
-    def of_each(self, rows: Rows) -> NDArray:
-        return self._planned(rows).fill(_write, self, tail=(), dtype=rows.dtype)
-
-    def total(self, rows: Rows) -> float:
-        return self._planned(rows).sum(_add_up, self)
-
-    def split(self, block: Block) -> tuple[NDArray, NDArray]:
-        """The scores s = V z, and |z - V.T s|^2, which is NaN if an entry is."""
         if isinstance(block, Csr):
-            return self._split_sparse(block)
-        scores = np.empty((len(block), len(self.axes)), self.both_ways[0].dtype, order="F")
-        tile = make_transposed_tile(block.shape[1], len(self.axes), scores.dtype)
-        squares = np.empty(len(block))
-        split_rows(
-            block, self.model.mean, self.model.weights, *self.both_ways, tile, scores, squares
-        )
-        return scores, squares
+            values = self._of_sparse(checked_block(block, self.requirements))
+        else:
+            frame = self.model.mean, self.model.weights
+            values = quadratic_form(block, *frame, self.both_ways, self.form)
+        is_left = np.isnan(values)
+        if self.hides_huge or is_left.any():
+            check_block(block, self.requirements)
+            _redo(block, is_left, self._directly, len(self.axes), values)
+        return values
 
-    def squared_residuals(self, z: NDArray) -> NDArray:
-        return (z - (z @ self.axes.T) @ self.axes) ** 2
+    @abstractmethod
+    def _of_incomplete(self, rows: NDArray) -> NDArray: ...
 
-    def _split_sparse(self, block: Csr) -> tuple[NDArray, NDArray]:
-        """|z|^2 + s.T (V V.T - 2 I) s, and directly for the rows where that cancels."""
+    def _directly(self, rows: NDArray) -> NDArray:
+        z = (rows - self.model.mean) * self.model.weights
+        scores = z @ self.axes.T
+        values = self._of_split(scores, ((z - scores @ self.axes) ** 2).sum(axis=1))
+        if (is_incomplete := np.isnan(rows).any(axis=1) | np.isnan(values)).any():
+            values[is_incomplete] = self._of_incomplete(rows[is_incomplete])
+        return values
+
+    def _of_sparse(self, block: Csr) -> NDArray:
+        """|z - V.T s|^2 = |z|^2 + s.T (V V.T - 2 I) s. It is NaN where that cancels."""
         mean, weights = self.model.mean, self.model.weights
         scores, centre = product(block, self.matrix, offset=self.offset), mean * weights
-        weighted = with_values(block, block.data * weights[block.indices])
+        weighted = with_values(block, block.data * weights.take(block.indices))
         squared = with_values(block, weighted.data**2)
         sizes = product(squared, np.ones((len(mean), 1)))[:, 0] + centre @ centre
         lengths = sizes - 2 * product(weighted, centre[:, None])[:, 0]
         squares = lengths + np.einsum("ij,ij->i", scores, scores @ self.overlaps)
-        for chosen, rows in _dense_rows(block, np.flatnonzero(squares < _CANCELLED * sizes)):
-            squares[chosen] = self.squared_residuals((rows - mean) * weights).sum(axis=1)
-        return scores, squares
+        if self.form.of_residual:
+            squares[squares < _CANCELLED * sizes] = np.nan
+        return self._of_split(scores, squares)
 
-    def _planned(self, rows: Rows) -> Rows:
-        count, entry_cost = len(self.axes), STREAMED if rows.is_sparse else 2 * MULTIPLY_ADD
-        row_cost = count * (entry_cost * rows.entries_per_row + SCALAR) + 4 * SCALAR
-        return rows.planned(row_cost, block_cost=4 * PYTHON_CALL, row_entries=count)
+    def _of_split(self, scores: NDArray, squares: NDArray) -> NDArray:
+        of_scores, of_residual, constant = self.form
+        return np.einsum("ij,ij,j->i", scores, scores, of_scores) + of_residual * squares + constant
 
 
 class SquaredErrors(RowMeasure):
     """The squared distance from the axes in the scaled columns, over the observed entries."""
 
-    def __call__(self, block: Block) -> NDArray:
-        squares = self.split(block)[1]
-        for chosen, rows in _dense_rows(block, np.flatnonzero(np.isnan(squares))):
-            residuals = self.squared_residuals(self.model.filled(rows))
-            squares[chosen] = residuals.sum(axis=1, where=~np.isnan(rows))
-        return squares * self.model.unit**2
+    def __init__(self, model: Model, rows: Rows, requirements: Requirements, whiten: bool) -> None:
+        axes = model.components[: model.rank if whiten else None]
+        super().__init__(
+            model, axes, Form(np.zeros(len(axes)), model.unit**2, 0.0), rows, requirements
+        )
+
+    def _of_incomplete(self, rows: NDArray) -> NDArray:
+        z = self.model.filled(rows) * self.model.unit
+        return ((z - (z @ self.axes.T) @ self.axes) ** 2).sum(axis=1, where=~np.isnan(rows))
 
 
 class LogLikelihoods(RowMeasure):
     """Of the observed entries, in the units of the table."""
 
-    def __init__(self, model: Model, rows: Rows) -> None:
-        super().__init__(model, model.gaussian.axes, rows)
-        self.log_weights = np.log(model.weights)  # They add up to the log of the Jacobian.
+    def __init__(self, model: Model, rows: Rows, requirements: Requirements) -> None:
+        (axes, variances, noise), self.log_weights = model.gaussian, np.log(model.weights)
+        # The weights' logarithms add up to that of the Jacobian.
+        at_mean = model.gaussian.log_density(np.zeros((1, len(axes))), 0.0)[0]
+        of_residual = -0.5 / noise if len(axes) < axes.shape[1] else 0.0
+        form = Form(-0.5 / variances, float(of_residual), float(at_mean + self.log_weights.sum()))
+        super().__init__(model, axes, form, rows, requirements)
 
-    def __call__(self, block: Block) -> NDArray:
-        scores, squares = self.split(block)
-        outside = squares if len(self.axes) < block.shape[1] else 0.0
-        likelihoods = self.model.gaussian.log_density(scores, outside) + self.log_weights.sum()
-        for chosen, rows in _dense_rows(block, np.flatnonzero(np.isnan(squares))):
-            log_jacobians = ~np.isnan(rows) @ self.log_weights
-            likelihoods[chosen] = self.model.complete(rows).log_density + log_jacobians
-        return likelihoods
+    def _of_incomplete(self, rows: NDArray) -> NDArray:
+        return self.model.complete(rows).log_density + ~np.isnan(rows) @ self.log_weights
 
 
 def _write(block: Block, out: NDArray, measure: RowMeasure) -> None:
@@ -145,10 +161,16 @@ def _add_up(block: Block, measure: RowMeasure) -> float:
     return float(measure(block).sum())
 
 
-def _dense_rows(block: Block, indices: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
-    """These rows' indices and dense values, a few at a time."""
-    size = 1 + _DENSE_ENTRIES // block.shape[1]
-    for start in range(0, len(indices), size):
-        chosen = indices[start : start + size]
-        rows = as_table(block)[chosen]
-        yield chosen, rows.toarray() if isinstance(block, Csr) else rows
+def _redo(
+    block: Block, mask: NDArray, of_rows: Callable[[NDArray], NDArray], n_axes: int, out: NDArray
+) -> None:
+    """Write `of_rows` of the marked rows, which are made dense a few at a time."""
+    marked, table, n_features = mask.nonzero()[0], as_table(block), block.shape[1]
+
+    def write(a: int, b: int) -> None:
+        rows = table[marked[a:b]]
+        out[marked[a:b]] = of_rows(rows.toarray() if isinstance(block, Csr) else rows)
+
+    row_cost, overhead = SCALAR * n_features * (10 + n_axes), COMPLETION_CALLS * PYTHON_CALL
+    tasks = plan(len(marked), row_cost, overhead=overhead, most=_DENSE_ENTRIES // n_features)
+    parallel_ranges(write, tasks.n_items, tasks.size)

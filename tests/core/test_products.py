@@ -71,13 +71,13 @@ def test_parallel_products_match_numpy_on_any_number_of_threads(rng, dtype, cont
 
 
 def test_the_gram_product_matches_numpy_on_any_number_of_threads(rng, dtype):
-    for n, p, _ in [*SHAPES, (9000, 20, 0), (1500, 401, 0)]:
+    for n, p, _ in [*SHAPES, (9000, 20, 0), (1500, 401, 0), (300, 900, 0)]:
         X = half_empty(rng, n, p, dtype) + 100
         centred = X.astype(float) - X[0]
         with own_threads(1):
             alone = gram_product(X, X[0], dtype)
         with own_threads(8):
-            assert_array_equal(gram_product(X, X[0], dtype).lower, alone.lower)
+            assert_array_equal(np.tril(gram_product(X, X[0], dtype).lower), np.tril(alone.lower))
         error = np.tril(alone.lower - centred.T @ centred)
         assert_allclose(error, 0, atol=50 * np.finfo(dtype).eps * alone.squares.max())
         for _, sums, squares in alone, column_sums(X, X[0]):

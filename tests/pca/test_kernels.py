@@ -4,7 +4,6 @@ from numpy.testing import assert_allclose
 
 from skunsup._core.data.blocks import read_only
 from skunsup._core.data.rows import LocalRows
-from skunsup._core.linalg.transposed_tiles import make_transposed_tile
 from skunsup._pca import kernels
 from skunsup._pca.operators import Tall
 from skunsup._pca.scatter import column_moments, scatter
@@ -49,9 +48,6 @@ def test_kernels_on_standardised_rows_match_numpy(rng, dtype, n, p, k):
     assert_close(kernels.standardised(X, centre, weights, dtype), rows, dtype)
 
     both = read_only(axes, dtype), read_only(axes.T, dtype)
-    scores, squares = np.empty((n, k), dtype), np.empty(n)
-    kernels.split_rows(
-        X, centre, weights, *both, make_transposed_tile(p, k, dtype), scores, squares
-    )
-    assert_close(scores, rows @ axes.T, dtype)
-    assert_close(squares, ((rows - rows @ axes.T @ axes) ** 2).sum(axis=1), dtype)
+    form, scores = kernels.Form(rng.random(k), 2.0, 3.0), rows @ axes.T
+    expected = scores**2 @ form.of_scores + 2 * ((rows - scores @ axes) ** 2).sum(axis=1) + 3
+    assert_close(kernels.quadratic_form(X, centre, weights, both, form), expected, dtype)

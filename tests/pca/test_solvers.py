@@ -242,5 +242,6 @@ def test_scaling_hides_no_value_that_is_too_large(rng, unit):
     X = rng.normal(size=(50, 7)) * unit
     pca = DeflationPCA(5, scale=True).fit(X)
     X[-1, -1] = -1e150
-    with pytest.raises(ValueError, match="too large to square"):
-        pca.transform(X)
+    for method in pca.transform, pca.score, pca.reconstruction_error:
+        with pytest.raises(ValueError, match="too large to square"):
+            method(X)

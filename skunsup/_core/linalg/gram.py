@@ -4,7 +4,8 @@ A task takes one square of the result and one part of the rows. Products are in 
 the caller names, and are summed in float64 every `_DEPTH` rows, so long tables lose nothing.
 """
 
-from itertools import pairwise
+import math
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,15 @@ from skunsup._core.linalg.products import (
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import allowed_threads
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline, kernel
 
-_SIDE, _DEPTH = 192, 128  # A square and its two factors fit in the second cache.
-_PART_ENTRIES = 2**20  # All the squares read a part, so it should stay in the third cache.
-_ENOUGH_TASKS = 64  # More parts would only take more memory.
+_DEPTH, _STRIP_BYTES = 128, 3200  # A square's two factors fit in the second cache.
+_PART_ENTRIES = 2**22  # All the squares read a part, so it should stay in the third cache.
+_MOST_PARTS = 64
+_WIDE = 768  # With so many columns, the squares of a single part keep the threads busy.
 _GROUP_ROWS = 8  # Rows that are read side by side.
 
 
@@ -41,46 +44,48 @@ class GramSums(NamedTuple):
 
 def gram_product(X: NDArray, centre: NDArray, dtype: DTypeLike) -> GramSums:
     """For dense rows. `centre` must be exact in `dtype`, as a row of X is."""
-    n_features = X.shape[1]
-    edges = [*range(0, max(n_features - _SIDE // 4, 1), _SIDE), n_features]  # None is thin.
-    strips = [*pairwise(edges)][::-1]  # The widest first.
-    squares = [(down, across) for down in strips for across in strips if across <= down]
-    return _sum_squares(X, centre, np.array(squares, np.int64), n_features, dtype)
+    return _sum_squares(X, centre, X.shape[1], dtype)
 
 
 def column_sums(X: NDArray, centre: NDArray) -> GramSums:
     """Like `gram_product`, with an empty matrix."""
-    return _sum_squares(X, centre, np.array([[(0, X.shape[1])] * 2], np.int64), 0, X.dtype)
+    return _sum_squares(X, centre, 0, X.dtype)
 
 
-def _sum_squares(
-    X: NDArray,
-    centre: NDArray,
-    squares: NDArray,
-    height: int,
-    dtype: DTypeLike,
-) -> GramSums:
-    """A square is the start and stop of its rows, and those of its columns."""
-    (n_rows, n_features), n_squares = X.shape, len(squares)
-    side = max(int(squares[0, 0, 1] - squares[0, 0, 0]), min(n_features, _SIDE))
-    side += -side % panel_width(dtype)
+def _sum_squares(X: NDArray, centre: NDArray, height: int, dtype: DTypeLike) -> GramSums:
+    n_rows, n_features = X.shape
     shape = 2 + height, _spread_over_cache(n_features + -n_features % panel_width(dtype), float)
-    row_cost = side * (min(side, height) * MULTIPLY_ADD + STREAMED)
-    by_rows = plan(n_rows, row_cost * n_squares, overhead=SCALAR * shape[0] * shape[1])
-    n_parts = min(by_rows.n_tasks, -(-_ENOUGH_TASKS // n_squares))
+    row_cost = n_features * (height / 2 * MULTIPLY_ADD + STREAMED)
+    n_parts = plan(n_rows, row_cost, overhead=SCALAR * shape[0] * shape[1]).n_tasks
+    n_parts = min(n_parts, _MOST_PARTS, math.ceil((_WIDE / max(height, 1)) ** 2))
     parts = aligned_zeros((n_parts, *shape), float)
-
     n_rounds = -(-n_rows // (n_parts * max(_PART_ENTRIES // n_features, 8 * _DEPTH)))
     size = -(-n_rows // (n_rounds * n_parts))
-    tasks = plan(n_parts * n_squares, size * row_cost, most=1)
-    tile = min(size, _DEPTH, height and size), _spread_over_cache(side, dtype)
-    scratch = aligned_zeros((n_threads_for(tasks), 2, *tile), dtype)
-    X, layout = read_only(X), (squares, size)
+
+    n_shares = min(allowed_threads(), plan(n_rows, row_cost).n_tasks) / n_parts
+    side = _side(n_features, n_shares, dtype) if height else n_features
+    strips = [(left, min(left + side, n_features)) for left in range(0, n_features, side)]
+    squares = [*combinations(strips[::-1], 2), *zip(strips, strips, strict=True)]
+    squares.sort(key=lambda s: (s[0][0] - s[0][1]) * (1 + (s[0] != s[1])))  # The costliest first.
+    tasks = plan(n_parts * len(squares), size * row_cost / len(squares), most=1)
+    tile = min(size, _DEPTH) if height else 0, _spread_over_cache(side, dtype)
+    scratch = aligned_zeros((n_threads_for(tasks), min(len(strips), 2), *tile), dtype)
+    X, centre, bounds = read_only(X), read_only(centre, float), np.array(squares, np.int64)
     for first in range(0, n_rows, n_parts * size):
-        rows = X[first : first + n_parts * size]
-        _add_squares(tasks, rows, read_only(centre, float), *layout, scratch, parts)
-    totals = sum_of_parts(parts)[:, :n_features]
+        _add_squares(tasks, X[first : first + n_parts * size], centre, bounds, size, scratch, parts)
+    totals = (sum_of_parts(parts).copy() if n_parts > 1 else parts[0])[:, :n_features]
     return GramSums(totals[2:], totals[0], totals[1])
+
+
+def _side(n_features: int, n_shares: float, dtype: DTypeLike) -> int:
+    """Large squares copy least, so there are only enough of them for so many threads to share.
+
+    Their size changes no bit of the lower triangle.
+    """
+    n_strips = math.ceil(n_shares) if n_shares <= 2 else math.ceil(2 * n_shares**0.5)
+    n_strips = max(n_strips, math.ceil(n_features * np.dtype(dtype).itemsize / _STRIP_BYTES))
+    side = math.ceil(n_features / n_strips)
+    return side + -side % panel_width(dtype)
 
 
 def _spread_over_cache(n_columns: int, dtype: DTypeLike) -> int:
@@ -101,7 +106,10 @@ def _add_squares(
     scratch: NDArray,
     parts: NDArray,
 ) -> None:
-    """Each part has the columns' sums and sums of squares, and under them any Gram matrix."""
+    """A square is the start and stop of its rows, and those of its columns.
+
+    Each part has the columns' sums and sums of squares, and under them any Gram matrix.
+    """
     for task in range(start, stop):
         part, square = task // len(squares), squares[task % len(squares)]
         top, left, out = square[0, 0], square[1, 0], parts[part]
@@ -109,6 +117,8 @@ def _add_squares(
         on_diagonal, end = top == left, min((part + 1) * size, len(X))
         n_strips = 1 if on_diagonal else 2
         of_top, of_left = scratch[thread, 0], scratch[thread, n_strips - 1]
+        panel, line = v.lanes(v.wide(scratch)), 64 // X.itemsize
+        n_lines = 1 + (3 - n_strips) * _DEPTH * TILE_ROWS * panel // (line * height)
         for first in range(part * size, end, _DEPTH):
             last = min(first + _DEPTH, end)
             if on_diagonal:
@@ -119,12 +129,17 @@ def _add_squares(
                 _copy_centred(
                     X, first, last, square[s, 0], square[s, 1], centre, scratch[thread, s]
                 )
-            transposed, ahead = of_top[: last - first].T, 0
-            for j in range(0, width, v.lanes(v.wide(scratch))):
+            transposed, ahead, column = of_top[: last - first].T, last, 0
+            for j in range(0, width, panel):
                 for i in range(j if on_diagonal else 0, height, TILE_ROWS):
-                    for s in range(n_strips * (last + ahead < end and ahead < _DEPTH)):
-                        prefetch_row(X, last + ahead, square[s, 0], square[s, 1])  # For later.
-                    ahead += 1
+                    for _ in range(n_lines * (ahead < last + _DEPTH)):  # Of the next rows.
+                        v.prefetch(X, (ahead, top + column))
+                        v.prefetch(X, (ahead, left + column))
+                        column += line
+                        if column >= width:
+                            ahead, column = ahead + 1, 0
+                    for r in range(TILE_ROWS):
+                        prefetch_row(out, 2 + top + i + r, left + j, left + j + panel)
                     sums = product_tile(transposed, tile_rows(i, height), of_left, j)
                     for r in range(TILE_ROWS):
                         if i + r < height:
