@@ -23,7 +23,7 @@ from skunsup._pca.rank import separate_null_axes
 from skunsup._pca.rounding import full_precision, n_leading, resolved
 from skunsup._pca.route import Route, choose_route, gram_dtype
 from skunsup._pca.scatter import column_moments, scatter
-from skunsup._pca.spectrum import Budget, Goal, Pairs, Seed
+from skunsup._pca.spectrum import Budget, Goal, Pairs, Seed, SlowConvergence
 from skunsup._pca.spurious import without_spurious
 
 MAX_ITER = 5000
@@ -38,6 +38,16 @@ class Axes(NamedTuple):
     columns: Columns
     n_iter: int
     eps: float | None = None  # The precision of the values, if it is not that of the input.
+
+
+class _Problem(NamedTuple):
+    rows: Rows
+    count: int  # type: ignore[assignment]
+    share: float | None  # Of the variance. `count` is then only a limit.
+    centre: bool
+    scale: bool
+    eps: float
+    stands_for: Columns | None
 
 
 def principal_axes(
@@ -64,12 +74,27 @@ def principal_axes(
     budget = Budget(max(tol, full_precision(eps)), max_iter, rng, advance)
     share = n_components if n_components and n_components < 1 else None
     count = int(n_components) if n_components and not share else min(rows.shape)
-    route = (
-        Route("deflation", False) if start else choose_route(rows, None if share else count, solver)
-    )
+    problem = _Problem(rows, count, share, centre, scale, eps, stands_for)
+    route = choose_route(rows, None if share else count, "deflation" if start else solver)
+    try:
+        axes = _solve(problem, Route("deflation", False) if start else route, start, budget)
+    except SlowConvergence:
+        axes = _solve(problem, choose_route(rows, None if share else count, "gram"), None, budget)
+    if budget.ran_out:
+        warnings.warn(
+            f"The principal axes have not converged in max_iter={max_iter} passes. Raise max_iter "
+            "or tol, or use solver='gram'.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return axes
 
+
+def _solve(problem: _Problem, route: Route, start: Axes | None, budget: Budget) -> Axes:
+    rows, count, share, centre, scale, eps, stands_for = problem
+    budget.most_passes = route.most_passes if route.solver == "deflation" else math.inf
     gram = None
-    if route == Route("gram", transposed=False):
+    if route.solver == "gram" and not route.transposed:
         moments, gram = scatter(
             rows, centre, gram_dtype(rows, None if share else count, budget.tol)
         )
@@ -94,13 +119,6 @@ def principal_axes(
         pairs = _deflate_from(kept, tall, goal, budget)
     else:
         pairs = _deflate_table(tall, goal, budget)
-    if budget.ran_out:
-        warnings.warn(
-            f"The principal axes have not converged in max_iter={max_iter} passes. Raise max_iter "
-            "or tol, or use solver='gram'.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
     return _as_axes(pairs, unit, columns, budget)
 
 
@@ -114,7 +132,7 @@ def _as_axes(pairs: Pairs, unit: float, columns: Columns, budget: Budget) -> Axe
         part = pairs.vectors[order[a:b]]
         np.multiply(part, signs(part)[:, None], out=components[a:b])
 
-    tasks = plan(len(order), 2 * SCALAR * components.shape[1], overhead=2 * PYTHON_CALL)
+    tasks = plan(len(order), 6 * SCALAR * components.shape[1], overhead=2 * PYTHON_CALL)
     parallel_ranges(write_signed, tasks.n_items, tasks.size)
     return Axes(components, values, rank, columns, budget.n_iter, budget.eps)
 

@@ -20,7 +20,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._pca.rounding import EPS
-from skunsup._pca.spectrum import Budget, Goal, Pairs, leading_pairs
+from skunsup._pca.spectrum import Budget, Goal, Pairs, SlowConvergence, leading_pairs
 
 _CHECK_WORK = 20  # The work to do between checks for convergence, over the basis's size cubed.
 
@@ -89,6 +89,7 @@ class Lanczos:
             if wanted <= self.size and (converged or self.budget.at_max_iter):
                 self.budget.ran_out |= not converged
                 return self._result(ritz)
+            self._give_up_if_slow(wanted)
             n_steps = self._steps_to_next_check(before, excess, n_steps)
             if self._is_full and not self._reserve(wanted):
                 self._restart(wanted + (self.size - wanted) // 4)
@@ -119,6 +120,21 @@ class Lanczos:
             + from_locked
             + max(self.operator.floor, 1e-300)
         )
+
+    def _give_up_if_slow(self, wanted: int) -> None:
+        """Each step divides the error by about exp(acosh(2 r - 1)), as Chebyshev's polynomials do.
+
+        r is the last wanted eigenvalue over the one a block further on. Ritz values overstate it.
+        """
+        size, width, most = self.size, self.width, self.budget.most_passes
+        if size < wanted + 2 * width or not 2 * self.n_steps <= most < math.inf:
+            return
+        values = np.linalg.eigvalsh(self.projected[:size, :size].T)[::-1]
+        last, beyond = values[wanted - 1], values[wanted - 1 + width]
+        if beyond > self.operator.floor + 1e3 * EPS * values[0]:
+            rate = math.acosh(2 * last / beyond - 1)
+            if -math.log(self.budget.tol) > rate * most:
+                raise SlowConvergence
 
     def _steps_to_next_check(self, before: float, excess: float, n_steps: int) -> int:
         """Half of those needed at the last rate, since convergence speeds up."""

@@ -1,10 +1,11 @@
 """Which solver to use, and on which side of the table."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from skunsup._core.data.memory import check_room
+from skunsup._core.data.memory import check_room, memory_limit
 from skunsup._core.data.rows import Rows
 from skunsup._pca.gram import suits_lanczos
 from skunsup._pca.lanczos import basis_capacity, block_width
@@ -18,6 +19,7 @@ _PASS_WORK = 1.5e7  # What a Lanczos step costs beside its product.
 class Route(NamedTuple):
     solver: str
     transposed: bool  # Work with the Gram matrix of the rows, in place of the columns'.
+    most_passes: float = math.inf  # If deflation would need more, the Gram solver takes over.
 
 
 def choose_route(rows: Rows, count: int | None, solver: str) -> Route:
@@ -25,30 +27,36 @@ def choose_route(rows: Rows, count: int | None, solver: str) -> Route:
     n_rows, n_features = rows.shape
     transposed = rows.in_memory and n_rows < n_features
     size = n_rows if transposed else n_features
+    most_passes = math.inf
     if solver == "auto":
-        solver = _faster_solver(rows, size, count or size // 20)
+        solver, most_passes = _faster_solver(rows, size, count or size // 20)
+    if most_passes < math.inf and 80 * size**2 > memory_limit():  # Gram would not fit.
+        most_passes = math.inf
     if solver == "deflation":  # Its cost hardly depends on the side, unless the products are cheap.
         transposed = transposed and rows.is_sparse and 2 * n_rows < n_features
     entries = 3 * (count or 1) * n_features + (5 * size**2 if solver == "gram" else 0)
     job = f"PCA of {n_rows:,} rows and {n_features:,} columns"
     check_room(8 * entries, job, "Ask for fewer components, with solver='auto'.")
-    return Route(solver, transposed)
+    return Route(solver, transposed, most_passes)
 
 
 def gram_dtype(rows: Rows, count: int | None, tol: float) -> np.dtype:
     """float64 at once, if float32 would probably lose the last components and be repeated."""
     n_rows, size = rows.shape
-    chance = 2 * (count or size // 20) / size
+    chance = 0.05 + ((count or size // 20) / size) ** 2  # Small variances come last.
     is_worth_it = tol < 1e-4 and chance * (n_rows + 30 * size) > n_rows  # 30: LAPACK's share.
     return np.dtype(np.float64) if is_worth_it else rows.dtype
 
 
-def _faster_solver(rows: Rows, size: int, count: int) -> str:
-    """Compare rough costs, in float64 operations at full speed, for a Gram matrix of this size."""
+def _faster_solver(rows: Rows, size: int, count: int) -> tuple[str, float]:
+    """For a Gram matrix of this size, and how many passes of deflation cost as much as it.
+
+    The costs are rough, in float64 operations at full speed, and suppose a falling spectrum.
+    """
     if size <= 256 or count > size // 5:
-        return "gram"
+        return "gram", math.inf
     if size > _LARGEST_GRAM:
-        return "deflation"
+        return "deflation", math.inf
     stored = n_stored(rows)
     if rows.is_sparse:
         gram = 100 * stored**2 * size / (rows.shape[0] * rows.shape[1])
@@ -60,4 +68,4 @@ def _faster_solver(rows: Rows, size: int, count: int) -> str:
     product = product_work(rows) * (1 if rows.in_memory else 3)  # A disk or a cluster is slow.
     basis = basis_capacity(count, width)  # It is kept orthogonal, and decomposed at each restart.
     lanczos = n_vectors * (product + _PASS_WORK / width + 8 * size * basis) + 30 * basis**3
-    return "gram" if gram < lanczos else "deflation"
+    return "gram" if gram < lanczos else "deflation", gram / lanczos * n_vectors / width

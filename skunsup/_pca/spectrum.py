@@ -48,6 +48,10 @@ class Goal(NamedTuple):
         return Goal(self.count - len(values), self.total - values.sum())
 
 
+class SlowConvergence(Exception):
+    """The Gram solver would finish sooner."""
+
+
 class Budget:
     """The limits of an iteration, and the passes over the data that it has made."""
 
@@ -55,6 +59,7 @@ class Budget:
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
         self.n_iter, self.ran_out, self._advance = 0, False, advance
         self.eps: float | None = None  # Of the Gram matrix, if the values came straight from one.
+        self.most_passes = math.inf  # If it foresees more, Lanczos raises `SlowConvergence`.
 
     @cached_property
     def rng(self) -> np.random.RandomState:

@@ -35,12 +35,6 @@ def test_products_match_numpy(rng, dtype, container):
         products.multiply(block, products.pack(B, dtype), out)
         assert_allclose(out, A @ B, atol=100 * np.finfo(dtype).eps)
 
-        W = products.padded_zeros(n, k, dtype)
-        W[:, :k] = out
-        sums = np.ones((p, W.shape[1]))
-        products.add_transposed_product(block, W, sums)
-        assert_allclose(sums, 1 + A.T.astype(float) @ W, atol=2000 * np.finfo(dtype).eps)
-
         y = B[:, 0].copy()
         dot_then_add(block, n - 1, y)
         assert_allclose(y, B[:, 0] + A[-1] * (A[-1] @ B[:, 0]))
@@ -71,7 +65,7 @@ def test_parallel_products_match_numpy_on_any_number_of_threads(rng, dtype, cont
 
 
 def test_the_gram_product_matches_numpy_on_any_number_of_threads(rng, dtype):
-    for n, p, _ in [*SHAPES, (9000, 20, 0), (1500, 401, 0), (300, 900, 0)]:
+    for n, p, _ in [*SHAPES, (9000, 20, 0), (9001, 3, 0), (1500, 401, 0), (300, 900, 0)]:
         X = half_empty(rng, n, p, dtype) + 100
         centred = X.astype(float) - X[0]
         with own_threads(1):

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.linalg import lapack
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from skunsup import DeflationPCA
 from skunsup._core.base.validation import training_rows
@@ -16,6 +15,7 @@ from skunsup._core.data import memory
 from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._core.linalg.signs import signs
 from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues, tridiagonalise
+from skunsup._core.parallel.threads import own_threads
 from skunsup._pca.driver import principal_axes
 from skunsup._pca.spectrum import Goal, leading_pairs
 
@@ -132,13 +132,15 @@ def test_a_rough_uncentred_answer_takes_fewer_passes(rng):
     assert rough.n_iter < exact.n_iter
 
 
-@pytest.mark.parametrize("shape", [(3000, 120), (100, 6000)])
+@pytest.mark.parametrize("shape", [(9000, 120), (100, 6000)])
 def test_threads_do_not_change_a_bit(rng, solver, container, shape):
     X = container(rng.standard_normal(shape) / np.arange(1, shape[1] + 1))
     pca = DeflationPCA(5, solver=solver, random_state=0)
-    with threadpool_limits(1):
-        alone = pca.fit(X).components_
-    assert_array_equal(pca.fit(X).components_, alone)
+    with own_threads(1):
+        alone = pca.fit(X).components_, pca.score_samples(X)
+    with own_threads(8):
+        assert_array_equal(pca.fit(X).components_, alone[0])
+        assert_array_equal(pca.score_samples(X), alone[1])
 
 
 def test_a_fit_too_large_for_memory_is_refused_at_once(monkeypatch):
@@ -245,3 +247,23 @@ def test_scaling_hides_no_value_that_is_too_large(rng, unit):
     for method in pca.transform, pca.score, pca.reconstruction_error:
         with pytest.raises(ValueError, match="too large to square"):
             method(X)
+
+
+def test_auto_leaves_deflation_if_the_spectrum_turns_out_flat(rng):
+    X = rng.standard_normal((4000, 1300))
+    auto, deflation = (
+        DeflationPCA(2, solver=s, random_state=0).fit(X) for s in ("auto", "deflation")
+    )
+    assert 1 < auto.n_iter_ < deflation.n_iter_ / 2
+    assert_allclose(auto.components_, deflation.components_, atol=1e-9)
+
+
+def test_slices_of_columns_are_orthonormalised_in_any_number_of_threads(rng):
+    basis, block = np.linalg.qr(rng.standard_normal((9000, 40)))[0], rng.random((9000, 9))
+    results = []
+    for n_threads in 1, 8:
+        with own_threads(n_threads):
+            results.append(orthonormalise(block, np.ascontiguousarray(basis)[:, 3:20]))
+    assert_array_equal(*results)
+    expected = np.linalg.qr(np.c_[basis[:, 3:20], block])[0][:, 17:]
+    assert_allclose(np.abs(results[0].T @ expected), np.eye(9), atol=1e-13)

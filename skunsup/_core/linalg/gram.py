@@ -1,4 +1,4 @@
-"""X.T @ X on all the allowed threads, without BLAS. No bit depends on their number.
+"""X.T @ X on all the allowed threads. No bit depends on their number.
 
 A task takes one square of the result and one part of the rows. Products are in the precision that
 the caller names, and are summed in float64 every `_DEPTH` rows, so long tables lose nothing.
@@ -44,7 +44,17 @@ class GramSums(NamedTuple):
 
 def gram_product(X: NDArray, centre: NDArray, dtype: DTypeLike) -> GramSums:
     """For dense rows. `centre` must be exact in `dtype`, as a row of X is."""
-    return _sum_squares(X, centre, X.shape[1], dtype)
+    (n_rows, n_features), X = X.shape, read_only(X)
+    fold = panel_width(dtype) // n_features
+    if fold < 2 or n_rows < fold * _DEPTH:
+        return _sum_squares(X, centre, n_features, dtype)
+    # Short rows would leave most lanes empty. Side by side, they give blocks on the diagonal.
+    n_folded, width = n_rows - n_rows % fold, fold * n_features
+    folded = _sum_squares(X[:n_folded].reshape(-1, width), np.tile(centre, fold), width, dtype)
+    lower = np.einsum("aiaj->ij", folded.lower.reshape(fold, n_features, fold, n_features))
+    sums, squares = (values.reshape(fold, -1).sum(axis=0) for values in folded[1:])
+    rest = X[n_folded:].astype(np.float64) - centre
+    return GramSums(lower + rest.T @ rest, sums + rest.sum(axis=0), squares + (rest**2).sum(axis=0))
 
 
 def column_sums(X: NDArray, centre: NDArray) -> GramSums:

@@ -23,8 +23,6 @@ from skunsup._core.simd.vectors import (
 )
 
 TILE_ROWS = 6  # Twelve registers of sums: enough to hide latency, and few enough for AVX2.
-_DEPTH = 32  # Rows of a transposed product that are read side by side.
-_AHEAD = 32  # Columns. The hardware does not prefetch so many rows at once.
 
 
 def panel_width(dtype: DTypeLike) -> int:
@@ -122,40 +120,6 @@ def multiply(A: Block, panels: NDArray, out: NDArray) -> None:
                 sums = product_tile(A, rows, panels[panel], 0)
                 for r in range(TILE_ROWS):
                     store_first(out, (rows[r], column), out.shape[1] - column, sums[r])
-
-
-@kernel
-def add_transposed_product(A: Block, W: NDArray, out: NDArray) -> None:
-    """out += A.T @ W, where W comes from `padded_zeros` and `out` has as many columns.
-
-    Products are in W's precision. With a float64 `out`, long float32 sums lose nothing.
-    """
-    _add_transposed_product(A, W, out)
-
-
-@by_type
-def _add_transposed_product(A: Block, W: NDArray, out: NDArray) -> Any:
-    def dense(A: Block, W: NDArray, out: NDArray) -> None:
-        (n_rows, n_features), like = A.shape, wide(W)
-        for first in range(0, n_rows, _DEPTH):
-            left, right = A[first : first + _DEPTH], W[first : first + _DEPTH]
-            for start in range(0, n_features, TILE_ROWS):
-                for i in range(len(left)):
-                    prefetch(left, (i, start + _AHEAD))
-                for column in range(0, W.shape[1], lanes(like)):
-                    sums = product_tile(left.T, tile_rows(start, n_features), right, column)
-                    for r in range(min(TILE_ROWS, n_features - start)):
-                        accumulate(out, start + r, column, sums[r])
-
-    def sparse(A: Block, W: NDArray, out: NDArray) -> None:
-        for i in range(A.shape[0]):
-            for column in range(0, W.shape[1], lanes(wide(W))):
-                w = load(W, (i, column), wide(W))
-                for position in range(A.indptr[i], A.indptr[i + 1]):
-                    j, value = entry(A, i, position)
-                    accumulate(out, j, column, w * value)
-
-    return dense if is_dense(A) else sparse
 
 
 @inline
