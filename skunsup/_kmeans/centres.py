@@ -42,6 +42,7 @@ def group_centres(points: NDArray, rows: Rows, magnitude: float) -> Centres:
     n_groups = min(math.ceil(n_clusters / _GROUP_SIZE), affordable, _MOST_GROUPS)
     multiple = range_multiple(n_features, rows.is_sparse)
     group_size = math.ceil(n_clusters / (n_groups * multiple)) * multiple
+    group_size = min(group_size, n_clusters)
     n_groups, numbers = math.ceil(n_clusters / group_size), np.arange(n_clusters)
     frame = frame_around(points, rows.dtype, rows.is_sparse, magnitude)
     if n_groups > 1:

@@ -32,6 +32,8 @@ class Partition:
         # Below 1, the bounds are optimistic: see `acceleration.optimistic_bounds`.
         self.drift_share, self.uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
         self._is_first_step, self._tasks = True, plan(len(start), 8 * STREAMED * shape[1])
+        self._group_starts = np.arange(0, len(start), self.centres.group_size)
+        self._form = data.spherical, data.dtype == np.float32
         self.assign()
 
     def assign(self) -> int:
@@ -89,18 +91,17 @@ class Partition:
 
     def _move(self, targets: NDArray, momentum: float, drift_share: float) -> float:
         squared_steps, self.norms = self._place(targets, momentum, self.points)
-        steps = np.sqrt(squared_steps) * self.centres.frame.scale
-        firsts = np.arange(0, len(steps), self.centres.group_size)
-        steps = np.concatenate([steps, np.maximum.reduceat(steps, firsts)])
+        longest = np.maximum.reduceat(squared_steps, self._group_starts)
+        steps = np.sqrt(np.concatenate([squared_steps, longest])) * self.centres.frame.scale
         if drift_share < 1:
             self.uncounted_drift += (1 - drift_share) * steps
-        self.loosen_bounds(drift_share * steps)
+            steps *= drift_share
+        self.loosen_bounds(steps)
         return float(squared_steps.sum())
 
     def _place(self, targets: NDArray, momentum: float, out: NDArray) -> NDArray:
-        squares, form = np.empty((2, len(out))), (self.data.spherical, self.data.dtype == "f4")
-        earlier = self.earlier_means
-        move_centres(self._tasks, self.points, targets, earlier, momentum, *form, out, squares)
+        squares, tables = np.empty((2, len(out))), (self.points, targets, self.earlier_means)
+        move_centres(self._tasks, *tables, momentum, *self._form, out, squares)
         return squares
 
     def _update_means(self, kept: float, change: NDArray) -> None:

@@ -109,7 +109,7 @@ def _table(
     moves = np.empty((n_threads_for(tasks), 512), np.int64)
     inputs = block, labels, previous, weights, anchors, norms
     _add_rows(tasks, *sizes, *inputs, squares, moves, parts)
-    return parts[0] if len(parts) == 1 else sum_of_parts(parts).copy()
+    return parts[0] if len(parts) == 1 else sum_of_parts(parts).copy()  # A view would keep all.
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,7 +14,7 @@ from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import kernel
 
 pytestmark = pytest.mark.kernels
-SHAPES = [(1, 1, 1), (5, 2, 3), (49, 8, 31), (97, 31, 33), (70, 64, 1), (300, 77, 65), (40, 700, 9)]
+SHAPES = [(1, 1, 1), (5, 2, 3), (49, 8, 31), (97, 31, 33), (70, 48, 25), (300, 77, 65), (40, 700, 9)]
 
 
 @pytest.fixture(
@@ -54,7 +54,7 @@ def write_bounds(X, rows, screen, workspaces, limits, out):
         v.store(out, (2, k, 0), s.threshold(v.load(limits, (k, 0), values), errors) - values)
 
 
-@given(st.integers(0, 2**31), st.sampled_from([1, 3, 63, 64, 65, 200, 1536]), st.integers(0, 4))
+@given(st.integers(0, 2**31), st.sampled_from([1, 3, 47, 48, 49, 200, 1536]), st.integers(0, 4))
 def test_the_bounds_hold_and_are_tight(seed, p, kind):
     rng = np.random.default_rng(seed)
     both = [

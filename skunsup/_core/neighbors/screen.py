@@ -50,7 +50,7 @@ from skunsup._core.simd.uninitialised import aligned_empty
 
 TILE = panel_width(np.float32)  # Rows that are screened together.
 PANEL_MULTIPLE = 32  # Whole panels on every processor.
-_LONG_ROW = 64  # From so many columns, a row is quantised once and not transposed for each use.
+_LONG_ROW, _FEW_POINTS = 48, 3 * TILE // 4
 _CACHED_BYTES = 2**19
 _AHEAD = 1024  # Entries that are being fetched.
 _UNDERFLOW = np.float32(1e-33)  # More than float32 loses where squares vanish.
@@ -95,6 +95,11 @@ def range_multiple(n_features: int, is_sparse: bool) -> int:
     return PANEL_MULTIPLE if is_sparse or n_features >= _LONG_ROW else TILE_ROWS
 
 
+def _is_long(n_features: int, n_points: int) -> bool:
+    """Whether to quantise a dense row once, and not transpose it for each range of points."""
+    return n_features >= _LONG_ROW and n_points > _FEW_POINTS
+
+
 def frame_around(points: NDArray, dtype: DTypeLike, is_sparse: bool, radius: float = 0) -> Frame:
     """A frame for rows of this type, whose values are within the points' range or the `radius`."""
     if is_sparse:
@@ -123,7 +128,7 @@ def make_screen(
     if is_sparse:
         factors, norms = _by_columns(points, frame.scale, padded, dtype)
         framed_norms[:n_points] = norms * frame.scale * frame.scale
-    elif precise or n_features < _LONG_ROW:
+    elif precise or not _is_long(n_features, n_points):
         factors = _by_rows(points, exact_frame, framed_norms)
     else:
         depth, displacement = quantised.n_words(n_features), quantised.displacement(n_features)
@@ -229,7 +234,7 @@ def _plan_rows(
     share: float,
     cost: float,
 ) -> Tasks:
-    is_long, entries = not is_sparse and shape[1] >= _LONG_ROW, n_entries / max(shape[0], 1)
+    is_long, entries = not is_sparse and _is_long(shape[1], n_points), n_entries / max(shape[0], 1)
     products = n_points * (STREAMED + entries * MULTIPLY_ADD * (1 + is_sparse))
     # Each task's last tile is half empty.
     overhead = products * (TILE_ROWS if is_long or is_sparse else PANEL_MULTIPLE) / 2
