@@ -14,9 +14,11 @@ from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_o
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import by_type, inline
+from skunsup._core.simd.uninitialised import aligned_empty
 
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
+_PARTS_ENTRIES = 2**18  # Of all the partial tables together.
 _AHEAD = 4  # Rows that are being fetched. Those of a few clusters lie far apart.
 _NO_LABELS, _NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
@@ -104,7 +106,7 @@ def _table(
     shape, is_sparse = table_shape(*anchors.shape), isinstance(block, Csr)
     share = power_of_two_above(share)  # Iterations then share their plans.
     tasks, sizes = _plan(block.shape[0], stored_values(block).size, is_sparse, *shape, share)
-    parts = np.empty((-(-block.shape[0] // sizes[0]), *shape))
+    parts = aligned_empty((-(-block.shape[0] // sizes[0]), *shape), np.float64)
     weights = read_only(weights[:1] if weights.strides == (0,) else weights)
     moves = np.empty((n_threads_for(tasks), 512), np.int64)
     inputs = block, labels, previous, weights, anchors, norms
@@ -120,7 +122,9 @@ def _plan(
     entry_cost = 3 * SCALAR if is_sparse else 3 * STREAMED
     # A row that changes cluster is added twice, and is far from the last one in memory.
     row_cost = min(4 * share, 1) * (8 * SCALAR + entry_cost * n_entries / n_rows)
-    slabs = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * STREAMED)
+    slabs = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * SCALAR)
+    most_slabs = max(_PARTS_ENTRIES // (n_clusters * width), 1)
+    slabs = slabs._replace(size=max(slabs.size, -(-n_rows // most_slabs)))
     cluster_cost = row_cost * slabs.size / n_clusters + width * STREAMED
     ranges = plan(n_clusters, cluster_cost, overhead=slabs.size * STREAMED / 4)
     tasks = plan(slabs.n_tasks * ranges.n_tasks, ranges.size * cluster_cost)
@@ -197,7 +201,7 @@ def _list_moves(
 @by_type
 def _prefetch_row(X: Block, i: int) -> Callable[..., None]:
     def dense(X: Block, i: int) -> None:
-        for j in range(0, min(X.shape[1], 256), 16 if v.is_single(X) else 8):
+        for j in range(0, min(X.shape[1], 1024), 16 if v.is_single(X) else 8):
             v.prefetch(X, (i, j))  # The hardware follows on through a longer row.
 
     def sparse(X: Block, i: int) -> None:

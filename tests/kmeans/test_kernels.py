@@ -5,8 +5,11 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from skunsup import LloydKMeans
+from skunsup._core.data.blocks import as_block
 from skunsup._core.data.rows import LocalRows
+from skunsup._core.parallel.threads import own_threads
 from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.sums import OFFSETS, ClusterSums, tally
 from skunsup._kmeans.weighted_rows import WeightedRows
 
 pytestmark = pytest.mark.kernels
@@ -52,3 +55,24 @@ def test_whole_fits_end_at_a_fixed_point(rng, hold):
         model = LloydKMeans(k, tol=0, random_state=0).fit(hold(X))
         means = [X[model.labels_ == label].mean(axis=0) for label in range(k)]
         assert_allclose(model.cluster_centers_, means, atol=1e-6)
+
+
+@pytest.mark.parametrize(("p", "k"), [(3, 5), (75, 100)])  # Cut by rows, and by clusters.
+def test_sums_of_the_rows_that_moved_match_numpy(rng, hold, p, k):
+    X, anchors, weights = eighths(rng, 20_000, p), np.zeros((k, p)), rng.integers(0, 3, 20_000) / 2
+    previous, labels = rng.integers(-1, k, (2, len(X)), np.int32)
+    change = ClusterSums(tally(as_block(hold(X)), labels, weights, anchors, previous))
+    new, old = (each == np.arange(k)[:, None] for each in (labels, previous))
+    moved = (1.0 * new - old) * weights
+    assert_array_equal(change.table[:, OFFSETS : OFFSETS + p], moved @ X)
+    assert_array_equal(change.mass, moved.sum(axis=1))
+    assert_array_equal(change.n_rows, np.sign(moved).sum(axis=1))
+
+
+def test_no_bit_of_a_wide_fit_depends_on_the_threads(rng):
+    X, fits = rng.standard_normal((9000, 8)) @ rng.standard_normal((8, 75)), []
+    for n_threads in 1, 8:
+        with own_threads(n_threads):
+            model = LloydKMeans(100, tol=0.01, random_state=0).fit(X)
+            fits.append((model.cluster_centers_.tobytes(), model.inertia_, model.score(X)))
+    assert fits[0] == fits[1]
