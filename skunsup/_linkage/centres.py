@@ -14,7 +14,6 @@ from skunsup._core.metrics.kernels import SQUARED, dense_distances
 from skunsup._core.neighbors.costs import BETWEEN_CENTRES, GROUP, OFFSET, WEIGHT, cost_to
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
-from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline
 from skunsup._linkage.linkages import centre_terms, merge_terms, share
 from skunsup._linkage.matrix import Matrix, hold_matrix
@@ -42,14 +41,14 @@ class Centres(NamedTuple):
         move_centre(self, a, b)
 
     def merge_pairs(self, pairs: Edges) -> None:
-        tasks = plan(len(pairs.costs), 100 * SCALAR + 8 * STREAMED * self.points.shape[1])
+        tasks = plan(len(pairs.costs), SCALAR * (20 + 2 * self.points.shape[1]))
         _move_centres(tasks, self, pairs.first, pairs.second)
 
     def names(self) -> NDArray:
         return self.terms[:, GROUP].astype(np.int64)
 
     def take(self, slots: NDArray) -> "Centres":
-        points, terms = copy_rows(self.points, np.float64, slots), self.terms.take(slots, axis=0)
+        points, terms = self.points.take(slots, axis=0), self.terms.take(slots, axis=0)
         return Centres(self.linkage, points, terms, self.sizes[slots])
 
     def as_matrix(self) -> Matrix:
@@ -94,11 +93,10 @@ def _move_centres(
 @inline
 def move_centre(centres: Centres, a: int, b: int) -> None:
     """c_b += p (c_a - c_b), which leaves equal centres exactly where they are."""
-    points, n = centres.points, centres.points.shape[1]
-    p, squares = share(centres.linkage, centres.sizes[a], centres.sizes[b]), v.splat(points, 0.0)
-    for j in range(0, n, v.lanes(points)):
-        own = v.load_first(points, (b, j), n - j)
-        difference = v.load_first(points, (a, j), n - j) - own
-        v.store_first(points, (b, j), n - j, v.fma(difference, p, own))
-        squares = v.fma(difference, difference, squares)
-    merge_terms(centres.linkage, centres.terms, centres.sizes, a, b, v.total(squares))
+    points, d2 = centres.points, 0.0
+    p = share(centres.linkage, centres.sizes[a], centres.sizes[b])
+    for j in range(points.shape[1]):
+        difference = points[a, j] - points[b, j]
+        points[b, j] += p * difference
+        d2 += difference * difference
+    merge_terms(centres.linkage, centres.terms, centres.sizes, a, b, d2)

@@ -70,8 +70,9 @@ def merge_in_rounds(clusters: Holder, n_merges: int, advance: Advance) -> tuple[
             known = _without_empty_slots(known)
 
         n_merges, budget = n_merges - count, clusters.budget()
-        n_wanted = max(budget.least, _SEARCHES_PER_MERGE * count) + np.count_nonzero(found < 0)
-        n_searches, overhead = min(n_wanted, budget.most), 32 + len(known.slots) // 64
+        n_put_off = int(np.count_nonzero(found < 0))
+        n_searches = min(max(budget.least, _SEARCHES_PER_MERGE * count) + n_put_off, budget.most)
+        overhead = 32 + len(known.slots) // 64  # Of a round, in searches.
         credit += (budget.per_merge * count if count else 0) - len(queries) - overhead
         advance(count)
     return concatenate_edges(parts), clusters
