@@ -18,7 +18,7 @@ from skunsup._core.base.estimator import (
 )
 from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, random_generator
-from skunsup._core.base.reconstruction import rebuilt
+from skunsup._core.base.reconstruction import check_result_fits, rebuilt
 from skunsup._core.base.validation import training_rows, unchecked_rows
 from skunsup._core.data.rows import Rows
 from skunsup._core.parallel.threads import own_threads
@@ -237,6 +237,7 @@ class DeflationPCA(Estimator):
         """
         (rows, requirements), model = unchecked_rows(self, X, allow_nan=True), self._model()
         scores, k = Scores(model, rows, requirements, self.whiten), len(model.components)
+        check_result_fits(rows, k)
         return rows.in_large_blocks().fill(scores, tail=(k,), dtype=rows.dtype)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:

@@ -67,8 +67,11 @@ class RowMeasure(ABC):
             self.offset = origin_scores(model.mean, model.weights, axes)
             columns = weighted_transpose(axes, np.ones(len(model.mean)))
             self.overlaps = transposed_product(columns, columns) - 2 * np.eye(len(axes))
+            centre, weights = model.mean * model.weights, model.weights[:, None]
+            self.squared_weights, self.weighted_mean = weights**2, weights * centre[:, None]
+            self.mean_square = centre @ centre
             row_cost = len(axes) * (STREAMED * rows.entries_per_row + SCALAR)
-            self.rows = rows.planned(row_cost, block_cost=8 * PYTHON_CALL, row_entries=len(axes))
+            self.rows = rows.planned(row_cost, block_cost=4 * PYTHON_CALL, row_entries=len(axes))
         else:
             self.both_ways = read_only(axes, rows.dtype), read_only(axes.T, rows.dtype)
             self.rows = rows.in_large_blocks(row_entries=1)
@@ -108,12 +111,10 @@ class RowMeasure(ABC):
 
     def _of_sparse(self, block: Csr) -> NDArray:
         """|z - V.T s|^2 = |z|^2 + s.T (V V.T - 2 I) s. It is NaN where that cancels."""
-        mean, weights = self.model.mean, self.model.weights
-        scores, centre = product(block, self.matrix, offset=self.offset), mean * weights
-        weighted = with_values(block, block.data * weights.take(block.indices))
-        squared = with_values(block, weighted.data**2)
-        sizes = product(squared, np.ones((len(mean), 1)))[:, 0] + centre @ centre
-        lengths = sizes - 2 * product(weighted, centre[:, None])[:, 0]
+        scores = product(block, self.matrix, offset=self.offset)
+        squared = with_values(block, np.square(block.data, dtype=np.float64))
+        sizes = product(squared, self.squared_weights)[:, 0] + self.mean_square
+        lengths = sizes - 2 * product(block, self.weighted_mean)[:, 0]
         squares = lengths + np.einsum("ij,ij->i", scores, scores @ self.overlaps)
         if self.form.of_residual:
             squares[squares < _CANCELLED * sizes] = np.nan

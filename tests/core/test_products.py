@@ -6,7 +6,6 @@ from scipy import sparse
 from skunsup._core.data.blocks import add_row, as_block, row_dot
 from skunsup._core.data.moments import block_moments
 from skunsup._core.data.rows import LocalRows
-from skunsup._core.linalg import products
 from skunsup._core.linalg.gram import column_sums, gram_product
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.transposed_matmul import transposed_product
@@ -28,14 +27,10 @@ def dot_then_add(X, i, y):
 
 
 @CONTAINERS
-def test_products_match_numpy(rng, dtype, container):
+def test_row_products_match_numpy(rng, dtype, container):
     for n, p, k in SHAPES:
         A, B = half_empty(rng, n, p, dtype), rng.standard_normal((p, k))
-        block, out = as_block(container(A)), np.empty((n, k), dtype)
-        products.multiply(block, products.pack(B, dtype), out)
-        assert_allclose(out, A @ B, atol=100 * np.finfo(dtype).eps)
-
-        y = B[:, 0].copy()
+        block, y = as_block(container(A)), B[:, 0].copy()
         dot_then_add(block, n - 1, y)
         assert_allclose(y, B[:, 0] + A[-1] * (A[-1] @ B[:, 0]))
 

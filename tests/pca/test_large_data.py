@@ -181,5 +181,8 @@ def test_what_is_too_large_for_memory_is_refused(monkeypatch, rng):
     X = np.broadcast_to(rng.random(5000), (1000, 5000))
     with pytest.raises(MemoryError, match="partial_fit needs"):
         DeflationPCA(2).partial_fit(X)
+    pca = DeflationPCA(2).fit(rng.random((4, 5000)))
     with pytest.raises(MemoryError, match="5,000 by 5,000 needs"):
-        DeflationPCA(2).fit(rng.random((4, 5000))).get_covariance()
+        pca.get_covariance()
+    with pytest.raises(MemoryError, match="9,000 by 5,000 needs"):
+        pca.inverse_transform(np.ones((9000, 2)))

@@ -8,8 +8,9 @@ from sklearn.base import BaseEstimator
 
 from skunsup._core.base.validation import code_rows
 from skunsup._core.data.blocks import Block
+from skunsup._core.data.memory import check_room
+from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.linalg.matmul import product
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, STREAMED
 
 
 def rebuilt(
@@ -21,10 +22,16 @@ def rebuilt(
 ) -> Any:
     """`X @ axes * scale + mean`. It uses no BLAS, so a method that calls it needs no `@fitted`."""
     rows = code_rows(estimator, X, len(axes))
-    axes = np.ascontiguousarray(axes, rows.dtype)
-    row_cost = axes.shape[1] * (STREAMED + MULTIPLY_ADD * len(axes))
-    rows = rows.planned(row_cost, block_cost=4 * PYTHON_CALL + STREAMED * axes.size)
-    return rows.fill(_write, axes, scale, mean, tail=axes.shape[1:], dtype=rows.dtype)
+    check_result_fits(rows, axes.shape[1])
+    axes, tail = np.ascontiguousarray(axes, rows.dtype), axes.shape[1:]
+    return rows.in_large_blocks().fill(_write, axes, scale, mean, tail=tail, dtype=rows.dtype)
+
+
+def check_result_fits(rows: Rows, n_columns: int) -> None:
+    """The result for a Dask array is lazy, and needs no room."""
+    if isinstance(rows, LocalRows):
+        job, n_bytes = f"A result of {rows.shape[0]:,} by {n_columns:,}", rows.dtype.itemsize
+        check_room(n_bytes * rows.shape[0] * n_columns, job, "Pass fewer rows at a time.")
 
 
 def _write(

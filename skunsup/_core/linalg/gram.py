@@ -30,7 +30,7 @@ from skunsup._core.simd.jit import inline, kernel
 _DEPTH, _STRIP_BYTES = 128, 3200  # A square's two factors fit in the second cache.
 _PART_ENTRIES = 2**22  # All the squares read a part, so it should stay in the third cache.
 _MOST_PARTS = 64
-_WIDE = 768  # With so many columns, the squares of a single part keep the threads busy.
+_WIDE = 512  # With so many columns, the squares of a single part keep the threads busy.
 _GROUP_ROWS = 8  # Rows that are read side by side.
 
 

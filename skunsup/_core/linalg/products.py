@@ -1,4 +1,4 @@
-"""Matrix products for dense and sparse rows, and the register tile that they are built on."""
+"""The register tile that matrix products are built on, for dense and sparse rows."""
 
 from typing import Any
 
@@ -8,17 +8,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.blocks import Block, entry, is_dense
 from skunsup._core.simd.aligned import aligned_zeros
-from skunsup._core.simd.jit import by_type, inline, kernel
+from skunsup._core.simd.jit import by_type, inline
 from skunsup._core.simd.vectors import (
     REGISTER_BYTES,
     convert,
     fma,
     is_single,
-    lanes,
     load,
     prefetch,
     store,
-    store_first,
     wide,
 )
 
@@ -106,20 +104,6 @@ def product_tile(A: Block, rows: Any, B: NDArray, column: int) -> Any:
         )
 
     return dense if is_dense(A) else sparse
-
-
-@kernel
-def multiply(A: Block, panels: NDArray, out: NDArray) -> None:
-    """out = A @ B in the precision of `panels = pack(B, dtype)`. `out` may be padded or not."""
-    n_rows, width = A.shape[0], lanes(wide(panels))
-    for first in range(0, n_rows, 8 * TILE_ROWS):
-        for panel in range(len(panels)):
-            column = panel * width
-            for start in range(first, min(first + 8 * TILE_ROWS, n_rows), TILE_ROWS):
-                rows = tile_rows(start, n_rows)
-                sums = product_tile(A, rows, panels[panel], 0)
-                for r in range(TILE_ROWS):
-                    store_first(out, (rows[r], column), out.shape[1] - column, sums[r])
 
 
 @inline

@@ -46,13 +46,6 @@ def make_transposed_tiles(
     )
 
 
-def make_transposed_tile(
-    depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1
-) -> TransposedTile:
-    tiles = make_transposed_tiles(1, depth, n_factors, dtype, n_across)
-    return TransposedTile(*(field[0] for field in tiles))
-
-
 @inline
 def tile_of_thread(tiles: TransposedTile, thread: int) -> TransposedTile:
     rows, across, down, products = tiles
