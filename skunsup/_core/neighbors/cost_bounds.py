@@ -96,7 +96,8 @@ def _requantise_all(
 def requantise(bounded: BoundedPoints, a: int, spare: NDArray) -> None:
     """After point a has moved, or its offset has changed."""
     (relative, of_norms, absolute), scale = bounded.errors, bounded.frame.scale
-    step, norm = quantised.quantise(bounded.points, a, bounded.frame, spare, bounded.words[a])
+    words = bounded.words[a]
+    step, norm = quantised.quantise(bounded.points, a, a + 1, bounded.frame, spare, words)
     offset = bounded.terms[a, OFFSET] * scale * scale if bounded.are_centres else 0.0
     addend = (norm * (1 - of_norms) - absolute) / (1 + relative) + offset / FLOAT32_SLACK
     bounded.factors[a, STEP], bounded.factors[a, ADDEND] = (
