@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.rows import LocalRows
+from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._kmeans.acceleration import optimistic_bounds
 from skunsup._kmeans.convergence import Run, Stopping
 from skunsup._kmeans.lloyd import lloyd
@@ -15,6 +15,7 @@ from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.queries import nearest
 from skunsup._kmeans.refine import refine
 from skunsup._kmeans.result import Clustering, publish
+from skunsup._kmeans.seeding import kmeans_plus_plus
 from skunsup._kmeans.weighted_rows import Spread, WeightedRows, spread_of, weigh
 
 _RENUMBERINGS = 10  # Nearly always, the first moves no row.
@@ -86,6 +87,27 @@ def _by_size(partition: Partition) -> NDArray:
     """Clusters of equal size go by their centres, so that the seed does not show in the order."""
     ramp = np.sqrt(np.arange(2, partition.points.shape[1] + 2))
     return np.lexsort((partition.points @ ramp, -partition.mass))
+
+
+def default_centres(
+    rows: Rows,
+    weights: NDArray | None,
+    n_clusters: int,
+    rng: np.random.RandomState,
+    *,
+    refine: bool,
+) -> NDArray:
+    """The centres of a fit with `LloydKMeans`' defaults, for other methods to start from."""
+    check_room_for_centres(n_clusters, rows.shape[1])
+    data = weigh(rows, weights)
+    return kmeans(
+        data,
+        lambda spread: kmeans_plus_plus(data, spread, n_clusters, rng),
+        max_iter=300,
+        tol=1e-4,
+        accelerate=True,
+        refine_with=rng if refine else None,
+    ).centres
 
 
 def rough_cells(X: NDArray, sample: NDArray, n_cells: int, n_steps: int) -> tuple[NDArray, NDArray]:

@@ -14,7 +14,6 @@ from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_o
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import by_type, inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
@@ -106,7 +105,7 @@ def _table(
     shape, is_sparse = table_shape(*anchors.shape), isinstance(block, Csr)
     share = power_of_two_above(share)  # Iterations then share their plans.
     tasks, sizes = _plan(block.shape[0], stored_values(block).size, is_sparse, *shape, share)
-    parts = aligned_empty((-(-block.shape[0] // sizes[0]), *shape), np.float64)
+    parts = np.empty((-(-block.shape[0] // sizes[0]), *shape))
     weights = read_only(weights[:1] if weights.strides == (0,) else weights)
     moves = np.empty((n_threads_for(tasks), 512), np.int64)
     inputs = block, labels, previous, weights, anchors, norms
