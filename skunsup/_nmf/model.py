@@ -58,9 +58,9 @@ def score(rows: Rows, model: Factorisation) -> float:
     components = np.vstack([model.working_components, means])  # The means are cut into folds too.
     n_entries, n_products = visited_entries(rows, beta), 1 if beta == FROBENIUS else 30 + 4 * k
     fold_cost = n_entries * (SCALAR + n_products * k * MULTIPLY_ADD) + 30 * k * SCALAR
-    setup_cost = 10 * PYTHON_CALL + components.size * SCALAR
+    setup_cost = 100 * PYTHON_CALL + components.size * SCALAR
     rows = in_unit(rows, model.unit).planned(
-        5 * fold_cost, block_cost=setup_cost, row_entries=k + n_entries
+        5 * fold_cost, block_cost=setup_cost, row_entries=k + n_entries * (beta != FROBENIUS)
     )
     result = hidden_column_score(rows, components, make_coder, partial(_hidden_loss, beta))
     return float(result * np.float64(model.unit) ** beta)
