@@ -56,7 +56,7 @@ class Coder:
 
     def planned(self, rows: Rows, n_solves: int = 1) -> Rows:
         """For steps that do much else in NumPy or SciPy, which threads then call side by side."""
-        cost, overhead = self.row_cost(rows.entries_per_row), 10 * PYTHON_CALL * n_solves
+        cost, overhead = self.row_cost(rows.entries_per_row), 20 * PYTHON_CALL * n_solves
         return rows.planned(n_solves * cost, block_cost=overhead, row_entries=self.row_entries)
 
 

@@ -16,7 +16,7 @@ from skunsup._core.parallel.threads import sum_over_ranges
 from skunsup._core.simd.uninitialised import aligned_empty
 
 PADDING = 32  # Samples that make whole vectors on any processor.
-_CACHED_ENTRIES = 2**19
+_SPAN_ENTRIES = 2**20
 _SOLVER_MATRICES = 40  # Of n_signals x n_signals.
 _SAMPLE_SHARE, _SAMPLE_ENTRIES = 4, 2**22  # A sample is at most a quarter, and a block.
 _SAMPLES_PER_SIGNAL, _FEWEST_SAMPLES = 100, 4000
@@ -30,7 +30,7 @@ class SignalBlock(NamedTuple):
         """The sum of a NumPy function of `matrix[:, start:stop]`, on all the allowed threads."""
         n_signals = len(self.matrix)
         cost = n_signals * (SCALAR + MULTIPLY_ADD * n_signals)
-        overhead, most = 2 * PYTHON_CALL + SCALAR * n_signals**2, _CACHED_ENTRIES // n_signals
+        overhead, most = 8 * PYTHON_CALL + SCALAR * n_signals**2, _SPAN_ENTRIES // n_signals
         size = plan(self.n_samples, cost, overhead=overhead, most=max(most, 4 * n_signals)).size
         return sum_over_ranges(lambda a, b: function(self.matrix[:, a:b]), self.n_samples, size)
 
