@@ -141,13 +141,15 @@ def _make_cells(
     members = np.insert(order, np.repeat(sizes.cumsum(), padding), 0)
     stops, radii = (sizes + padding).cumsum() - padding, np.zeros(len(centres))
     np.maximum.at(radii, labels, squares)
+    # A screen of a few points has another layout, and the two screens share one workspace.
+    repeated = np.resize(centres, (max(len(centres), s.PANEL_MULTIPLE), Y.shape[1]))
     return Cells(
         members,
         np.column_stack([stops - sizes, stops]),
         np.sqrt(radii) * frame.scale,
         _squares(centres, centres).argsort(),
         s.make_screen(copy_rows(Y, Y.dtype, members), Y, frame),
-        s.make_screen(centres, Y, frame),
+        s.make_screen(repeated, Y, frame),
     )
 
 
