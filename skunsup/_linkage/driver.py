@@ -4,10 +4,11 @@
 Case                        Clusters are held as             Algorithm
 =========================== ================================ ==================================
 A connectivity graph        its edges, and centres or costs  closest pair first
-Single linkage              -                                minimum spanning tree
 Few rows                    the whole matrix                 nearest-neighbour chain (*)
 Centres give the costs      centres                          rounds of reciprocal pairs (*)
-Any other                   some rows of the matrix          rounds of reciprocal pairs (*)
+Single linkage              -                                minimum spanning tree
+Few distinct rows           their whole matrix               nearest-neighbour chain
+Any other                   some rows of the matrix          rounds of reciprocal pairs
 =========================== ================================ ==================================
 
 (*) Centroid and median linkage are not reducible, and always merge the closest pair first.
@@ -37,7 +38,7 @@ from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.kd_centres import KDCentres, hold_in_kd_tree
 from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
 from skunsup._linkage.listed_centres import ListedCentres
-from skunsup._linkage.repeated_rows import Copies, merge_copies, no_copies
+from skunsup._linkage.repeated_rows import Copies, many_copies, merge_copies, no_copies
 from skunsup._linkage.rounds import merge_in_rounds
 from skunsup._linkage.row_cache import SMALL, merge_on_cached_rows
 from skunsup._linkage.scanned_centres import ScannedCentres, hold_for_scans
@@ -65,10 +66,12 @@ def build_tree(
             return linkage_matrix(_along_graph(code, pairs, graph, advance))
         if _suits_matrix(code, pairs):
             merges = _on_matrix(code, pairs, advance)
-        elif code == SINGLE:
-            merges = minimum_spanning_tree(pairs, advance)
         elif points := _centre_points(code, pairs):
             merges = _on_centres(code, points, advance)
+        elif isinstance(pairs, Measured) and (copies := many_copies(pairs.points)):
+            merges = _on_distinct_rows(code, pairs.points, copies, advance)
+        elif code == SINGLE:
+            merges = minimum_spanning_tree(pairs, advance)
         else:
             merges = merge_on_cached_rows(code, pairs, advance).rooted(holds_squares(code, pairs))
     return linkage_matrix(merges if code in INVERTING else merges.by_cost())
@@ -92,8 +95,19 @@ def _suits_matrix(code: int, pairs: Pairs) -> bool:
     return n <= SMALL or n**2 <= n_stored or code in INVERTING
 
 
-def _on_matrix(code: int, pairs: Pairs, advance: Advance) -> Edges:
-    return _merge_all(whole_matrix(code, pairs), advance).rooted(holds_squares(code, pairs))
+def _on_matrix(code: int, pairs: Pairs, advance: Advance, sizes: NDArray | None = None) -> Edges:
+    matrix = whole_matrix(code, pairs, sizes)
+    return _merge_all(matrix, advance).rooted(holds_squares(code, pairs))
+
+
+def _on_distinct_rows(code: int, points: Points, copies: Copies, advance: Advance) -> Edges:
+    advance(len(copies.merges.costs))
+    pairs = Measured(points.take(copies.distinct))
+    if code == SINGLE:
+        merges = minimum_spanning_tree(pairs, advance)
+    else:
+        merges = _on_matrix(code, pairs, advance, copies.counts)
+    return concatenate_edges([copies.merges, merges.renamed(copies.distinct)])
 
 
 def _merge_all(clusters: Clusters, advance: Advance) -> Edges:

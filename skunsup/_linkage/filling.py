@@ -45,7 +45,8 @@ def holds_squares(linkage: int, pairs: Pairs) -> bool:
     return linkage in (SINGLE, *GEOMETRIC) or (linkage == COMPLETE and is_wide)
 
 
-def whole_matrix(linkage: int, pairs: Pairs) -> Matrix:
+def whole_matrix(linkage: int, pairs: Pairs, sizes: NDArray | None = None) -> Matrix:
+    """`sizes` count each row's copies. Ward's costs would have to depend on them, and do not."""
     n, is_mirrored = pairs.n_rows, pairs.cost > _MIRRORED_COST
     check_entries(linkage, n, n**2)
     rows, costs, filler = np.arange(n), np.empty((n, n)), make_filler(linkage, pairs)
@@ -57,7 +58,7 @@ def whole_matrix(linkage: int, pairs: Pairs) -> Matrix:
 
     if is_mirrored:
         parallel_ranges(mirror, n, filler.band)
-    return hold_matrix(linkage, costs, np.ones(n))
+    return hold_matrix(linkage, costs, np.ones(n) if sizes is None else sizes)
 
 
 def make_filler(linkage: int, pairs: Pairs) -> "BlockFiller | DenseFiller":

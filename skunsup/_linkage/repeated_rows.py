@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.tables import float_type
 from skunsup._core.hierarchy.edges import Edges, empty_edges
-from skunsup._core.metrics.pairwise import Points
+from skunsup._core.metrics.pairwise import Points, is_tuned
 from skunsup._core.neighbors.equal_rows import group_equal, row_keys
 
 _FEW = 4  # Copies of a row, which merge as quickly as any others.
@@ -34,3 +34,11 @@ def merge_copies(points: Points) -> Copies:
     later = np.flatnonzero(distinct[groups] != np.arange(points.n_rows))
     merges = Edges(distinct[groups[later]], later, np.zeros(len(later)))
     return Copies(merges, distinct, np.bincount(groups).astype(np.float64))
+
+
+def many_copies(points: Points) -> Copies | None:
+    """If at most half the rows are distinct. Their matrix is then no larger than the row cache."""
+    if not is_tuned(points):  # Under some other metrics, a row is not at 0 from itself.
+        return None
+    copies = merge_copies(points)
+    return copies if 2 * len(copies.distinct) <= points.n_rows else None

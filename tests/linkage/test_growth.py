@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from skunsup import LinkageClustering
 from skunsup._core.data import memory
 from skunsup._linkage import chain, closest_first, rounds, row_cache
+from skunsup._linkage.linkages import LINKAGES
 
 N = 6000
 TRIANGLE = 4 * N**2  # The bytes of SciPy's condensed matrix.
@@ -69,7 +70,7 @@ def test_what_cannot_fit_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(memory, "memory_limit", lambda: 16e9)
     monkeypatch.delattr(row_cache, "make_filler")
     with pytest.raises(MemoryError, match=r"500,000 rows needs 694\.4 GB.* 16\.0 GB.*LloydKMeans"):
-        LinkageClustering(linkage="complete").fit(np.zeros((500_000, 2)))
+        LinkageClustering(linkage="complete").fit(np.arange(1e6).reshape(-1, 2))
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ def test_degenerate_rows_take_a_bounded_number_of_searches_each(searches, route,
     assert 600 <= sum(searches) < 50 * 600  # Searching all after each merge would take 300 each.
 
 
-@pytest.mark.parametrize("linkage", ["ward", "centroid", "median"])
+@pytest.mark.parametrize("linkage", LINKAGES)
 def test_repeated_rows_take_no_searches(rng, searches, linkage):
     heights = LinkageClustering(linkage=linkage).fit(rng.integers(1, 6, (80_000, 3))).distances_
     assert np.count_nonzero(heights) == 5**3 - 1

@@ -199,13 +199,16 @@ def test_trees_are_valid_under_ties(route, container, linkage, name):
         *((linkage, "euclidean") for linkage in LINKAGES),
         ("average", "cosine"),
         ("weighted", "cosine"),
+        ("complete", "cosine"),
+        ("average", "jaccard"),
+        ("single", "cityblock"),
     ],
 )
 def test_repeated_rows_count_as_often_as_they_occur(rng, route, container, linkage, metric):
     distinct = holey(rng, 30, 40, 0.05)
     distinct[0] = 0
     X = distinct[rng.permutation(np.arange(30).repeat(np.r_[6, rng.integers(1, 9, 29)]))]
-    D = cosine_distances(X) if metric == "cosine" else squareform(pdist(X))
+    D = cosine_distances(X) if metric == "cosine" else squareform(pdist(X, metric))
     assert_greedy(tree(container(X), linkage, metric=metric), D, linkage)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.hierarchy.boruvka import boruvka
-from skunsup._core.hierarchy.edges import Advance, Edges
+from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
 from skunsup._core.hierarchy.filtering import filter_kruskal
 from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.metrics.pairwise import from_squared
@@ -17,6 +17,8 @@ def minimum_spanning_tree(
 
     With `core_distances`, an edge costs the mutual reachability `max(d(a, b), core_a, core_b)`.
     """
+    if pairs.n_rows == 1:
+        return empty_edges(0)
     cores = core_distances
     if cores is not None and pairs.is_squared:
         cores = cores**2
