@@ -41,7 +41,7 @@ from skunsup._core.neighbors import quantised
 from skunsup._core.neighbors.quantised import SHORTEST, quantise, word_products
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, Tasks, plan
-from skunsup._core.parallel.threads import parallel_ranges, scratch
+from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
@@ -124,37 +124,42 @@ def make_screen(
     (n_points, n_features), padded = points.shape, len(points) + -len(points) % PANEL_MULTIPLE
     steps, framed_norms = np.zeros((2, padded), dtype)
     norms, displacement = np.empty(0), 0.0
-    exact_frame = Frame(frame.origin.astype(np.float64), frame.scale)
     if is_sparse:
         factors, norms = _by_columns(points, frame.scale, padded, dtype)
         framed_norms[:n_points] = norms * frame.scale * frame.scale
     elif precise or not _is_long(n_features, n_points):
-        factors = _by_rows(points, exact_frame, framed_norms)
+        factors, tasks = np.empty(points.shape, dtype), plan(n_points, SCALAR * n_features)
+        _fill_rows(tasks, points, frame, factors, framed_norms)
     else:
         depth, displacement = quantised.n_words(n_features), quantised.displacement(n_features)
         factors = aligned_empty((-(-n_points // TILE), depth, TILE), quantised.WORD)
         tasks = plan(len(factors) * TILE, SCALAR * n_features, multiple=TILE // 2)
         spare = np.empty((n_threads_for(tasks), n_features + TILE), np.float32)
         words = np.empty((len(spare), TILE // 2, n_features + TILE), factors.dtype)
+        exact_frame = Frame(frame.origin.astype(np.float64), frame.scale)
         _fill_panels(tasks, points, exact_frame, spare, words, factors, steps, framed_norms)
     return Screen(points, norms, frame, factors, steps, framed_norms, displacement)
 
 
-def _by_rows(points: NDArray, frame: Frame, framed_norms: NDArray) -> NDArray:
-    """-2 times the points in the frame. It fills in their squared lengths."""
-    factors = np.empty(points.shape, framed_norms.dtype)
-
-    def fill(start: int, stop: int) -> None:
-        framed = points[start:stop] - frame.origin
-        framed *= frame.scale
-        np.multiply(framed, -2, out=factors[start:stop], casting="same_kind")
-        framed_norms[start:stop] = np.einsum("ij,ij->i", framed, framed)
-
-    if len(points) <= (size := 1 + _CACHED_BYTES // (8 * points.shape[1])):
-        fill(0, len(points))
-    else:
-        parallel_ranges(fill, len(points), size)
-    return factors
+@parallel_kernel
+def _fill_rows(
+    start: int,
+    stop: int,
+    thread: int,
+    points: NDArray,
+    frame: Frame,
+    factors: NDArray,
+    norms: NDArray,
+) -> None:
+    n, like = points.shape[1], v.splat(np.float64, 0.0)
+    for k in range(start, stop):
+        squares = like
+        for j in range(0, n, v.lanes(like)):
+            origin = v.load_first(frame.origin, j, n - j, like)
+            framed = (v.load_first(points, (k, j), n - j, like) - origin) * frame.scale
+            v.store_first(factors, (k, j), n - j, framed * -2.0)
+            squares = v.fma(framed, framed, squares)
+        norms[k] = v.total(squares)
 
 
 @parallel_kernel
