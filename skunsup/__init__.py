@@ -4,6 +4,7 @@ from skunsup._dictionary.estimator import SparseDictionary
 from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
 from skunsup._linkage.estimator import LinkageClustering
+from skunsup._mixture.estimator import MixtureClustering
 from skunsup._nmf.estimator import NNMF
 from skunsup._pca.estimator import DeflationPCA
 from skunsup._tsne.estimator import TSNEEmbedding
@@ -14,6 +15,7 @@ __all__ = [
     "FastICAEstimator",
     "LinkageClustering",
     "LloydKMeans",
+    "MixtureClustering",
     "SparseDictionary",
     "TSNEEmbedding",
 ]

@@ -1,4 +1,4 @@
-"""What all seven estimators promise, tested on each of them."""
+"""What all the estimators promise, tested on each of them."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ ESTIMATORS = {
     "pca": skunsup.DeflationPCA(3, random_state=0),
     "kmeans": skunsup.LloydKMeans(4, random_state=0),
     "linkage": skunsup.LinkageClustering(4),
+    "mixture": skunsup.MixtureClustering(4, random_state=0),
     "nmf": skunsup.NNMF(3, random_state=0),
     "dictionary": skunsup.SparseDictionary(4, random_state=0),
     "ica": skunsup.FastICAEstimator(3, random_state=0),
@@ -20,7 +21,7 @@ ESTIMATORS = {
 
 @pytest.fixture(params=ESTIMATORS)
 def estimator(request):
-    """Each of the seven, unfitted. `parametrize(..., indirect=True)` picks some by name."""
+    """Each estimator, unfitted. `parametrize(..., indirect=True)` picks some by name."""
     return clone(ESTIMATORS[request.param])
 
 
@@ -52,5 +53,5 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def estimators():
-    """All seven by name. Clone them before fitting."""
+    """All of them by name. Clone them before fitting."""
     return ESTIMATORS

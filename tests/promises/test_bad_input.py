@@ -46,7 +46,7 @@ def test_wrong_values_are_refused_by_name(estimator, X, spoil, message):
         estimator.fit(frame_with(X, 1)).transform(spoil(X))
 
 
-@pytest.mark.parametrize("estimator", ["pca", "kmeans", "ica"], indirect=True)
+@pytest.mark.parametrize("estimator", ["pca", "kmeans", "mixture", "ica"], indirect=True)
 @pytest.mark.parametrize("shape", [(3, 8), (70, 8), (70, 300), (40_001, 8)])
 def test_queries_that_check_as_they_go_miss_no_wrong_value(estimator, make_table, dtype, shape):
     estimator.fit(make_table(400, shape[1]).astype(dtype))

@@ -101,7 +101,9 @@ def test_the_unit_does_not_matter(estimator, make_table, seed, unit):
     assert_same_result(estimator, X, result * sizes, expected, 1e-4)
 
 
-@pytest.mark.parametrize("estimator", ["pca", "kmeans", "linkage", "ica", "tsne"], indirect=True)
+@pytest.mark.parametrize(
+    "estimator", ["pca", "kmeans", "linkage", "mixture", "ica", "tsne"], indirect=True
+)
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1e9), (np.float32, 1e5)])
 def test_an_offset_does_not_matter(estimator, X, dtype, offset):
     expected, result = (clone(estimator).fit_transform((X + o).astype(dtype)) for o in (0, offset))

@@ -22,12 +22,12 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils import get_tags
 
-from skunsup import NNMF, DeflationPCA, FastICAEstimator, LloydKMeans
+from skunsup import NNMF, DeflationPCA, FastICAEstimator, LloydKMeans, MixtureClustering
 from skunsup._core.data import stored
 from skunsup._core.data.dask_rows import DaskRows
 
-the_five = pytest.mark.parametrize(
-    "estimator", ["pca", "kmeans", "nmf", "dictionary", "ica"], indirect=True
+those_in_blocks = pytest.mark.parametrize(
+    "estimator", ["pca", "kmeans", "mixture", "nmf", "dictionary", "ica"], indirect=True
 )
 
 
@@ -44,12 +44,12 @@ def assert_as_good_as_in_memory(estimator, chunked, X):
     assert isinstance(transformed, da.Array)
     assert_allclose(transformed.compute(), estimator.transform(X), atol=1e-9)
     assert estimator.score(chunked) == pytest.approx(estimator.score(X))
-    exact = isinstance(estimator, DeflationPCA | LloydKMeans)
+    exact = isinstance(estimator, DeflationPCA | LloydKMeans | MixtureClustering)
     assert estimator.score(X) == pytest.approx(local.score(X), rel=1e-10 if exact else 0.02)
     assert b"dask" not in pickle.dumps(estimator)
 
 
-@the_five
+@those_in_blocks
 def test_any_chunking_on_threads(estimator, make_table):
     X = make_table(900)
     uneven = da.from_array(X, chunks=((500, 0, 1, 399), (8,)))
@@ -57,13 +57,13 @@ def test_any_chunking_on_threads(estimator, make_table):
         assert_as_good_as_in_memory(estimator, chunked, X)
 
 
-@the_five
+@those_in_blocks
 def test_on_a_cluster(estimator, make_table, client):
     X = make_table(900)
     assert_as_good_as_in_memory(estimator, da.from_array(X, chunks=(450, 8)), X)
 
 
-@the_five
+@those_in_blocks
 def test_a_client_that_is_not_the_default(estimator, make_table, cluster):
     X = make_table(300)
     with Client(cluster, set_as_default=False) as client:
@@ -75,7 +75,7 @@ def test_a_client_that_is_not_the_default(estimator, make_table, cluster):
         )
 
 
-@the_five
+@those_in_blocks
 def test_a_dask_frame(estimator, make_table):
     frame = pd.DataFrame(make_table(300), columns=list("abcdefgh"))
     frame = frame.astype({"a": "Int64", "b": np.uint8, "c": bool})
@@ -178,7 +178,7 @@ def test_methods_that_need_all_rows_say_what_to_do(estimator, X):
             estimator.fit(chunked)
 
 
-@the_five
+@those_in_blocks
 def test_a_memory_map_is_never_loaded(estimator, make_table, tmp_path):
     block, peaks = make_table(2**14, 64).astype(np.uint8), []
     estimator.fit(block)  # So that compiling is not counted.
@@ -239,7 +239,7 @@ def test_any_rows_of_an_array_on_disk(X, store, tmp_path, monkeypatch, rng):
         assert_array_equal(sparse.csr_array(table[rows]).toarray(), X[rows])
 
 
-@the_five
+@those_in_blocks
 def test_an_array_on_disk_is_read_a_page_at_a_time(estimator, X, tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "_PAGE_ENTRIES", 200)
     on_disk, read, heights = in_hdf5(X, tmp_path), h5py.Dataset.__getitem__, []

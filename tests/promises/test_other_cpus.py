@@ -37,8 +37,8 @@ with Client(sys.argv[1]):
     results = {name: attempt(on_cluster, model) for name, model in shared.items()}
 pickle.dump((fits, results), sys.stdout.buffer)
 """
-SEVEN = ["pca", "kmeans", "linkage", "nmf", "dictionary", "ica", "tsne"]
-ON_DASK = ["pca", "deflation", "kmeans", "nmf", "nmf-9", "kl", "dictionary", "ica"]
+LOCAL = ["pca", "kmeans", "linkage", "mixture", "nmf", "dictionary", "ica", "tsne"]
+ON_DASK = ["pca", "deflation", "kmeans", "mixture", "nmf", "nmf-9", "kl", "dictionary", "ica"]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def table(make_table):
 @pytest.fixture(scope="module")
 def generic(models, table, cluster):
     """The fitted models of a process with other vectors, and its results on our workers."""
-    job = {name: models[name] for name in SEVEN}, {name: models[name] for name in ON_DASK}, table
+    job = {name: models[name] for name in LOCAL}, {name: models[name] for name in ON_DASK}, table
     output = subprocess.check_output(
         [sys.executable, "-c", GENERIC_CLIENT, cluster.scheduler_address],
         input=pickle.dumps(job),
@@ -99,7 +99,7 @@ def array_layouts(model):
     return set(layouts)
 
 
-@pytest.mark.parametrize("name", SEVEN)
+@pytest.mark.parametrize("name", LOCAL)
 def test_no_pickle_depends_on_the_cpu(name, models, table, generic):
     theirs, ours = unless_error(generic[0][name]), clone(models[name]).fit(table)
     assert array_layouts(theirs) == array_layouts(ours) != set()

@@ -124,5 +124,8 @@ def _open(
         rows = LocalRows(table, dtype or float_type(table.dtype))
     if rows.is_sparse and not allow_sparse:
         remedy = "X.toarray()" if rows.in_memory else "toarray(), a chunk of rows at a time"
-        raise TypeError(f"{name} does not take sparse input. Convert it with {remedy}.")
+        raise TypeError(
+            f"{name} does not take sparse input. Convert it with {remedy}, or if it has many "
+            "columns, first reduce them with DeflationPCA."
+        )
     return rows, Requirements(name, column_labels(X), allow_nan, non_negative)

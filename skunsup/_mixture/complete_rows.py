@@ -1,0 +1,294 @@
+"""The E-step and the M-step's sums in one pass, for rows with no missing value.
+
+A batch of rows is held twice: in panels with a row in each lane, for the densities, and row by row,
+for the moments. These take only the few components for which a row is not negligible.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.linalg.products import (
+    TILE_ROWS,
+    accumulate,
+    panel_width,
+    product_tile,
+    tile_rows,
+)
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.elementary import exp, log
+from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
+from skunsup._mixture.model import LARGEST_SQUARE, NEGLIGIBLE, Gaussians, Outputs, Statistics
+from skunsup._mixture.partial_sums import launches, plan_parts
+
+_BATCH = 192  # Rows. Whole panels on every CPU.
+
+
+class _Terms(NamedTuple):
+    centre: NDArray
+    scale: NDArray
+    log_norms: NDArray
+    offsets: NDArray  # P mean
+    means: NDArray  # Padded with zeros.
+
+
+class _Scratch(NamedTuple):
+    """Each array has a first axis of threads."""
+
+    rows: NDArray  # Three tables: (z, 1), and for one component u and its weighted copy.
+    panels: NDArray  # z
+    densities: NDArray  # By panel and component. First the squared distances.
+    per_row: NDArray  # Weights, labels, log densities, and 1 / the sum of `densities`.
+
+
+def pass_over_complete(
+    X: NDArray, weights: NDArray, gaussians: Gaussians, outputs: Outputs, with_moments: bool
+) -> tuple[Statistics, bool]:
+    """The statistics of the complete rows, and whether there are others. Empty weights are ones."""
+    centre, scale, _, means, factors = gaussians
+    (n_components, d), lanes = means.shape, panel_width(float)
+    width = d + 1 + -(d + 1) % lanes
+    padded = np.zeros((n_components, width))
+    padded[:, :d] = means
+    diagonal: NDArray | None
+    if gaussians.is_diagonal:
+        matrices, diagonal, offsets, products = None, factors, factors * means, 2 * d * n_components
+    else:
+        matrices, offsets = factors, (factors @ means[:, :, None])[:, :, 0]
+        diagonal = np.ones(means.shape) if len(factors) < n_components else None  # Tied.
+        products = d * d * len(factors) // 2 + 2 * d * n_components
+    terms = _Terms(centre, scale, gaussians.log_norms(), offsets, padded)
+
+    height = (2 if gaussians.is_diagonal else d + 1) * with_moments
+    row_cost = 2 * MULTIPLY_ADD * (products + height * d) + SCALAR * (8 + d + 2 * n_components)
+    tasks, n_parts = plan_parts(len(X), row_cost, n_components * height * (d + 1), multiple=16)
+    parts = aligned_empty((n_parts, n_components, height, width), float)
+    totals = np.zeros((n_parts, 2))
+    n_threads, batch = n_threads_for(tasks), min(_BATCH, tasks.size)
+    scratch = _Scratch(
+        aligned_zeros((n_threads, 3, batch, width + 8), float),  # No power of two, for the cache.
+        aligned_zeros((n_threads, batch // lanes, d, lanes), float),
+        aligned_empty((n_threads, batch // lanes, n_components, lanes), float),
+        aligned_empty((n_threads, 4, batch), float),
+    )
+    for first, some in launches(tasks, n_parts):
+        given = X, weights, terms, matrices, diagonal
+        _pass(some, first, tasks.size, *given, scratch, outputs, parts, totals)
+    log_likelihood, n_incomplete = totals.sum(axis=0)
+    moments = (sum_of_parts(parts) if with_moments else parts[0])[:, :, : d + 1].copy()
+    return Statistics(log_likelihood, moments), n_incomplete > 0
+
+
+@parallel_kernel
+def _pass(
+    start: int,
+    stop: int,
+    thread: int,
+    first: int,
+    size: int,
+    X: NDArray,
+    weights: NDArray,
+    terms: _Terms,
+    matrices: NDArray | None,
+    diagonal: NDArray | None,
+    scratch: _Scratch,
+    outputs: Outputs,
+    parts: NDArray,
+    totals: NDArray,
+) -> None:
+    rows, per_row, moments = scratch.rows[thread], scratch.per_row[thread], parts[start // size]
+    if first == 0:
+        _clear(moments)
+    log_likelihood, n_incomplete = 0.0, 0
+    for top in range(first + start, first + stop, _BATCH):
+        n_rows = min(_BATCH, first + stop - top)
+        n_panels = -(-n_rows // v.lanes(v.wide(rows)))
+        panels, densities = scratch.panels[thread, :n_panels], scratch.densities[thread, :n_panels]
+        n_incomplete += _standardise(X, weights, top, n_rows, terms, rows[0], panels, per_row[0])
+        _clear(densities)
+        if matrices is not None:
+            _whiten(matrices, terms.offsets, panels, densities)
+        if diagonal is not None:
+            _diagonal_distances(diagonal, terms.offsets, panels, densities)
+        log_likelihood += _exponentiate(terms.log_norms, densities, per_row)
+        _write(densities, per_row, top, n_rows, outputs)
+        for k in range(len(moments) if moments.size else 0):
+            count = _gather(densities, per_row, k, terms.means, rows)
+            if count and matrices is not None:
+                _add_outer_products(rows[2, :count], rows[1], moments[k])
+            if count and matrices is None:
+                _add_squares(rows[2, :count], rows[1], moments[k])
+    totals[start // size, 0] += log_likelihood
+    totals[start // size, 1] += n_incomplete
+
+
+@inline
+def _clear(table: NDArray) -> None:
+    for position in range(table.size):
+        table.flat[position] = 0.0
+
+
+@inline
+def _standardise(
+    X: NDArray,
+    given: NDArray,
+    top: int,
+    n_rows: int,
+    terms: _Terms,
+    rows: NDArray,
+    panels: NDArray,
+    weights: NDArray,
+) -> int:
+    """Incomplete rows, which it counts, and spare lanes get a weight of zero."""
+    lanes, n_incomplete = v.lanes(v.wide(panels)), 0
+    for r in range(n_rows):
+        panel, lane, is_complete = r // lanes, r % lanes, True
+        for j in range(X.shape[1]):
+            z = (X[top + r, j] - terms.centre[j]) * terms.scale[j]
+            rows[r, j] = panels[panel, j, lane] = z
+            is_complete &= z == z
+        rows[r, X.shape[1]] = 1.0
+        weights[r] = (given[top + r] if len(given) else 1.0) * is_complete
+        n_incomplete += not is_complete
+    for r in range(n_rows, len(panels) * lanes):
+        weights[r] = 0.0
+    return n_incomplete
+
+
+@inline
+def _whiten(matrices: NDArray, offsets: NDArray, panels: NDArray, squares: NDArray) -> None:
+    """Add |P z - P mean|^2 to `squares`. If the components share P, replace z by P z instead.
+
+    A tile takes six rows of about one length from the triangles. The longest go first, so that no
+    z is replaced before its last use.
+    """
+    n, d = len(matrices), matrices.shape[1]
+    is_shared = n < len(offsets)
+    for stop in range(n * d, 0, -TILE_ROWS):
+        t = tile_rows(max(stop - TILE_ROWS, 0), stop)
+        k = t[0] % n, t[1] % n, t[2] % n, t[3] % n, t[4] % n, t[5] % n
+        i = t[0] // n, t[1] // n, t[2] // n, t[3] // n, t[4] // n, t[5] // n
+        for p in range(len(panels)):
+            panel = panels[p]
+            s0 = s1 = s2 = s3 = s4 = s5 = v.wide(panel)
+            for j in range(i[5] + 1):
+                z = v.load(panel, (j, 0), s0)
+                s0 = v.fma(_at(matrices, k[0], i[0], j), z, s0)
+                s1 = v.fma(_at(matrices, k[1], i[1], j), z, s1)
+                s2 = v.fma(_at(matrices, k[2], i[2], j), z, s2)
+                s3 = v.fma(_at(matrices, k[3], i[3], j), z, s3)
+                s4 = v.fma(_at(matrices, k[4], i[4], j), z, s4)
+                s5 = v.fma(_at(matrices, k[5], i[5], j), z, s5)
+            sums = s0, s1, s2, s3, s4, s5
+            for r in range(TILE_ROWS):
+                if is_shared:
+                    v.store(panel, (i[r], 0), sums[r])
+                elif r < stop:
+                    y = sums[r] - offsets[np.uint64(k[r]), np.uint64(i[r])]
+                    v.store(squares, (p, k[r], 0), v.fma(y, y, v.load(squares, (p, k[r], 0), y)))
+
+
+@inline
+def _at(matrices: NDArray, k: int, i: int, j: int) -> float:
+    """Unsigned indices skip numba's wraparound."""
+    return matrices[np.uint64(k), np.uint64(i), np.uint64(j)]
+
+
+@inline
+def _diagonal_distances(
+    factors: NDArray, offsets: NDArray, panels: NDArray, squares: NDArray
+) -> None:
+    for p in range(len(panels)):
+        for k in range(0, len(factors), 2):  # In pairs, to wait for half as many sums.
+            other = min(k + 1, len(factors) - 1)
+            first = second = v.wide(panels)
+            for j in range(factors.shape[1]):
+                z = v.load(panels, (p, j, 0), first)
+                x = v.fma(z, factors[k, j], -offsets[k, j])
+                y = v.fma(z, factors[other, j], -offsets[other, j])
+                first, second = v.fma(x, x, first), v.fma(y, y, second)
+            v.store(squares, (p, k, 0), first)
+            v.store(squares, (p, other, 0), second)
+
+
+@inline
+def _exponentiate(log_norms: NDArray, densities: NDArray, per_row: NDArray) -> float:
+    """Turn squared distances into densities over each row's largest. Return the log-likelihood."""
+    log_likelihood = zeros = v.wide(densities)
+    for p in range(len(densities)):
+        largest, label, total, r = zeros - np.inf, zeros, zeros, p * v.lanes(zeros)
+        for k in range(len(log_norms)):
+            square = v.minimum(v.load(densities, (p, k, 0), zeros), LARGEST_SQUARE)
+            logs = v.fma(square, -0.5, log_norms[k])
+            label, largest = v.where(logs > largest, float(k), label), v.maximum(logs, largest)
+            v.store(densities, (p, k, 0), logs)
+        for k in range(len(log_norms)):
+            density = exp(v.load(densities, (p, k, 0), zeros) - largest)
+            v.store(densities, (p, k, 0), density)
+            total += density
+        log_density = largest + log(total)
+        log_likelihood = v.fma(v.load(per_row, (0, r), zeros), log_density, log_likelihood)
+        v.store(per_row, (1, r), label)
+        v.store(per_row, (2, r), log_density)
+        v.store(per_row, (3, r), 1.0 / total)
+    return v.total(log_likelihood)
+
+
+@inline
+def _write(densities: NDArray, per_row: NDArray, top: int, n_rows: int, outputs: Outputs) -> None:
+    labels, log_densities, responsibilities = outputs
+    lanes = v.lanes(v.wide(densities))
+    for r in range(min(n_rows, len(labels))):
+        labels[top + r] = per_row[1, r]
+    for r in range(min(n_rows, len(log_densities))):
+        log_densities[top + r] = per_row[2, r]
+    for r in range(min(n_rows, len(responsibilities))):
+        for k in range(densities.shape[1]):
+            responsibilities[top + r, k] = densities[r // lanes, k, r % lanes] * per_row[3, r]
+
+
+@inline
+def _gather(densities: NDArray, per_row: NDArray, k: int, means: NDArray, rows: NDArray) -> int:
+    """List u, plain and weighted, for the rows that matter to component k, and count them."""
+    like, count = v.wide(densities), 0
+    for p in range(len(densities)):
+        top = p * v.lanes(like)
+        is_present = v.load(per_row, (0, top), like) > 0.0
+        lanes = v.bits(is_present & (v.load(densities, (p, k, 0), like) > NEGLIGIBLE))
+        while lanes:
+            lane = v.lowest_bit(lanes)
+            lanes &= lanes - 1
+            r = np.uint64(top + lane)
+            weight = _at(densities, p, k, lane) * per_row[0, r] * per_row[3, r]
+            for j in range(0, means.shape[1], v.lanes(like)):
+                u = v.load(rows, (0, top + lane, j), like) - v.load(means, (k, j), like)
+                v.store(rows, (1, count, j), u)
+                v.store(rows, (2, count, j), u * weight)
+            count += 1
+    return count
+
+
+@inline
+def _add_outer_products(weighted: NDArray, plain: NDArray, out: NDArray) -> None:
+    for j in range(0, len(out), v.lanes(v.wide(out))):
+        for i in range(j, len(out), TILE_ROWS):
+            sums = product_tile(weighted.T, tile_rows(i, len(out)), plain, j)
+            for r in range(TILE_ROWS):
+                if i + r < len(out):
+                    accumulate(out, i + r, j, sums[r])
+
+
+@inline
+def _add_squares(weighted: NDArray, plain: NDArray, out: NDArray) -> None:
+    for j in range(0, out.shape[1], v.lanes(v.wide(out))):
+        squares = sums = v.wide(out)
+        for r in range(len(weighted)):
+            u = v.load(weighted, (r, j), sums)
+            squares, sums = v.fma(u, v.load(plain, (r, j), sums), squares), sums + u
+        accumulate(out, 0, j, squares)
+        accumulate(out, 1, j, sums)
