@@ -62,7 +62,10 @@ class Tall:
         rows, count = self.rows, vectors.shape[1]
         if rows.is_sparse and rows.in_memory and rows.n_entries < _SHORT_COLUMN * self.size:
             by_rows, by_columns, mean = self.sparse_copies
-            return product(by_columns, product(by_rows, vectors, offset=-(mean @ vectors)))
+            scores = product(by_rows, vectors, offset=-(mean @ vectors))
+            if mean.any():  # Even a mean of mere rounding errors would be multiplied by `mean`.
+                scores -= np.full(len(scores), 1 / len(scores)) @ scores
+            return product(by_columns, scores)
         if self._centres_blocks:
             blocks = self._planned(count)
             return blocks.sum(_centred_times, self.mean, self.weights, vectors.astype(dtype))

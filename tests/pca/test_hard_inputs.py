@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.linalg import lapack
 
 from skunsup import DeflationPCA
@@ -175,3 +176,11 @@ def test_with_scale_no_unit_decides_the_reconstruction_error(table, container):
     errors = DeflationPCA(3, scale=True).fit(X).reconstruction_error(X)
     Z = (table - table.mean(axis=0)) / table.std(axis=0, ddof=1)
     assert_allclose(errors, ((Z @ np.linalg.svd(Z)[2][3:].T) ** 2).sum(axis=1))
+
+
+def test_the_means_of_sparse_columns_are_no_component():
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((40, 6)) @ rng.standard_normal((6, 27)) + 3 * rng.normal(size=27)
+        X = (np.c_[X, X[:, :3]] * 10 ** rng.uniform(-5, 5, 30)).astype(np.float32)
+        assert DeflationPCA(solver="deflation", random_state=0).fit(sparse.csr_array(X)).rank_ == 6
