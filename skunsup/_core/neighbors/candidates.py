@@ -32,6 +32,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
 
 _LENGTH = 16  # Of a list.
 _TIE = 1 + 2.0**-46  # Costs that differ by less are equal, but for float64's rounding.
@@ -171,7 +172,7 @@ def _refill(state: Candidates, queries: NDArray, *, is_exact: bool) -> None:
     pair_cost = MULTIPLY_ADD * (d / 4 + 16)
     tasks = plan(-(-len(queries) // size) * n_parts, size * len(targets) / n_parts * pair_cost)
     shape = n_threads_for(tasks), size // TILE
-    panels = aligned_zeros((*shape, n_words, TILE), quantised.WORD)
+    panels = aligned_empty((*shape, n_words, TILE), quantised.WORD)
     lanes = aligned_zeros((*shape, _BOUND + 1, TILE), np.float32)
     parts = empty_lists(len(queries) * n_parts, _LENGTH)
     _screen(tasks, state.bounded, queries, targets, n_parts, is_exact, panels, lanes, parts)
