@@ -35,15 +35,17 @@ def greedy_seeds(
     """
     n_trials = min(2 + int(math.log(n_seeds)), 5)
     seeds = order[at_quantiles(weights[order], rng.random_sample(1))]
+    # With a column to spare, every block's part has one layout, and so needs one compilation.
+    space = np.empty((_n_candidates(n_seeds), len(weights) + 1), np.float32)[:, :-1]
     # Twice, since a single row of distances would have another layout, and be compiled again.
-    closest = np.square(_distances(rows, seeds.repeat(2), unit)[0], dtype=np.float64)
+    closest = np.square(_distances(rows, seeds.repeat(2), unit, space)[0], dtype=np.float64)
     while len(seeds) < n_seeds and (masses := weights * closest).any():
-        growth = min(max(len(seeds) // _FIRST_CANDIDATES, 1), _MOST_GROWTH)
-        quantiles = rng.random_sample(growth * _FIRST_CANDIDATES)
+        quantiles = rng.random_sample(_n_candidates(len(seeds)))
         candidates = order[at_quantiles(masses[order], quantiles)]
-        distances, gains = _distances(rows, candidates, unit), np.full(len(candidates), np.inf)
+        distances = _distances(rows, candidates, unit, space)
+        gains = np.full(len(candidates), np.inf)
         # The late seeds matter least, so they are chosen among fewer.
-        n_picks = FIRST_PICKS if growth == 1 else len(candidates) // 2
+        n_picks = FIRST_PICKS if len(candidates) == _FIRST_CANDIDATES else len(candidates) // 2
         picks = np.empty(min(n_picks, n_seeds - len(seeds)), np.intp)
         at_draw = closest[candidates]
         n_picked = _pick(distances, weights, closest, candidates, at_draw, n_trials, gains, picks)
@@ -51,10 +53,13 @@ def greedy_seeds(
     return points_at(rows, np.resize(seeds, n_seeds)), weights @ closest / weights.sum() * unit**2
 
 
-def _distances(rows: Rows, indices: NDArray, unit: float) -> NDArray:
+def _n_candidates(n_seeds: int) -> int:
+    return _FIRST_CANDIDATES * min(max(n_seeds // _FIRST_CANDIDATES, 1), _MOST_GROWTH)
+
+
+def _distances(rows: Rows, indices: NDArray, unit: float, space: NDArray) -> NDArray:
     """From some of the rows to all of them, to about three digits."""
-    # With a column to spare, every block's part has one layout, and so needs one compilation.
-    distances = np.empty((len(indices), rows.shape[0] + 1), np.float32)[:, :-1]
+    distances = space[: len(indices)]
     rows.sum(_write_distances, rows.split(distances.T), points_at(rows, indices), unit)
     return distances
 

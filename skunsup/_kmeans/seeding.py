@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block
+from skunsup._core.data.blocks import Block, as_table
+from skunsup._core.data.gather import gather
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.neighbors.nearest import write_nearest
 from skunsup._core.neighbors.screen import make_screen
@@ -77,9 +78,10 @@ def _coreset(
     rarity = sizes.mean() / np.where(sizes > 0, sizes, np.inf)
     terms = inertias.sum() / sizes.sum() or 1.0, rarity
     masses = data.rows.states().keep(_sensitivity, fits, data.weights, *terms)
-    sample, ones = data.rows.take(sampler.draw(masses, n_draws)), np.ones(n_draws)
-    weights = 1 / _sensitivity(_fit_roughly(sample.whole(), ones, seeds), ones, *terms)
-    return sample.in_large_blocks().held(), weights
+    sample = gather(data.rows, sampler.draw(masses, n_draws), data.rows.dtype)
+    ones = np.ones(n_draws)
+    weights = 1 / _sensitivity(_fit_roughly(sample, ones, seeds), ones, *terms)
+    return LocalRows(as_table(sample)).in_large_blocks().held(), weights
 
 
 def _fit_roughly(block: Block, weights: NDArray, seeds: NDArray) -> _RoughFit:
