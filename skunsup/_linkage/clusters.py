@@ -24,12 +24,16 @@ def nearest(clusters: Clusters, a: int) -> Callable[..., tuple[int, float]]:
 @by_type
 def merge(clusters: Clusters, a: int, b: int, cost: float) -> Callable[..., None]:
     """Empty slot a into slot b."""
+    if isinstance(clusters, types.NoneType):  # A graph whose edges carry the costs holds no other.
+        return lambda clusters, a, b, cost: None
     return _method(clusters, "merge")
 
 
 @by_type
 def refresh(clusters: Clusters, a: int) -> Callable[..., None]:
     """Get ready for `cost_between(clusters, a, ...)`."""
+    if isinstance(clusters, types.NoneType):
+        return lambda clusters, a: None
     return _method(clusters, "refresh")
 
 
@@ -45,6 +49,4 @@ def is_ready(clusters: Clusters, a: int) -> Callable[..., bool]:
 
 
 def _method(holder_type: Clusters, name: str) -> Callable[..., Any]:
-    if isinstance(holder_type, types.NoneType):
-        return lambda *arguments: None
     return getattr(holder_type.instance_class, name)
