@@ -25,7 +25,7 @@ _SINGLE_PRECISION_RANGE = 1e-2, 1e3  # Of data that is not whitened. Its eighth 
 
 
 class Options(NamedTuple):
-    n_components: int | None
+    n_components: float | None
     algorithm: str
     contrast: Contrast
     is_users_contrast: bool
@@ -113,7 +113,7 @@ def _likelihood(moments: NDArray, whitening: Whitening, deviation: float) -> Lik
     return Likelihood(weights, constant, whitening.noise_variance)
 
 
-def _check_orientation(shape: tuple[int, int], n_sources: int, n_components: int | None) -> None:
+def _check_orientation(shape: tuple[int, int], n_sources: int, n_components: float | None) -> None:
     """With nearly as many sources as rows, each is a spike at one row, whatever X holds."""
     n_samples, n_features = shape
     if n_features < 10 * n_samples or n_sources <= max(n_samples / 4, 3):
@@ -123,7 +123,7 @@ def _check_orientation(shape: tuple[int, int], n_sources: int, n_components: int
         f"{n_samples:,} samples cannot separate {n_sources:,} sources. Pass X.T, with one "
         "column for each channel, or else set a much smaller n_components."
     )
-    if n_components is None:
+    if n_components is None or n_components < 1:
         raise ValueError(message)
     warnings.warn(message, stacklevel=5)
 

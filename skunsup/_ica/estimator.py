@@ -22,7 +22,7 @@ from skunsup._core.base.progress import progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.base.validation import query_rows, training_rows, unchecked_rows
-from skunsup._core.sklearn_private import Interval, Options, StrOptions
+from skunsup._core.sklearn_private import Interval, Options, RealNotInt, StrOptions
 from skunsup._ica import driver, transforms
 from skunsup._ica.contrasts import make_contrast
 from skunsup._ica.moments import NAMES
@@ -38,8 +38,9 @@ class FastICAEstimator(Estimator):
 
     Parameters
     ----------
-    n_components : int, default=None
-        Number of sources, found within that many leading principal components. None means the
+    n_components : int, float or None, default=None
+        Number of sources, found within that many leading principal components. A float between 0
+        and 1 takes the fewest that explain more than that share of the variance. None means the
         rank of the centred data, without directions as faint as float32's rounding. More than the
         rank is an error.
     algorithm : {"parallel", "deflation"}, default="parallel"
@@ -118,7 +119,11 @@ class FastICAEstimator(Estimator):
     """
 
     _parameter_constraints: dict = {
-        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "n_components": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(RealNotInt, 0, 1, closed="neither"),
+            None,
+        ],
         "algorithm": [StrOptions(set(ALGORITHMS))],
         "fun": [StrOptions(set(NAMES)), callable],
         "fun_args": [dict, None],
@@ -132,7 +137,7 @@ class FastICAEstimator(Estimator):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: float | None = None,
         *,
         algorithm: str = "parallel",
         fun: str | Callable[..., Any] = "logcosh",

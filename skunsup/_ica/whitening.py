@@ -33,7 +33,7 @@ class Whitening(NamedTuple):
 
 
 def principal_whitening(
-    rows: Rows, n_components: int | None, rng: np.random.RandomState
+    rows: Rows, n_components: float | None, rng: np.random.RandomState
 ) -> Whitening:
     """Along the leading principal axes, by default all that are more than rounding."""
     n_samples, n_features = rows.shape
@@ -57,11 +57,13 @@ def principal_whitening(
 
 
 def _leading_axes(
-    rows: Rows, n_components: int | None, rng: np.random.RandomState
+    rows: Rows, n_components: float | None, rng: np.random.RandomState
 ) -> tuple[Axes, NDArray, bool]:
     """Principal axes, the indices of those to keep, and whether any other is float32's rounding."""
     n_samples, n_features = rows.shape
-    n_axes = min(n_components or n_features, *rows.shape)
+    share = n_components if n_components and n_components < 1 else None
+    count = int(n_components) if n_components and not share else None
+    n_axes = share or min(count or n_features, *rows.shape)
     while True:
         pca = principal_axes(rows, n_axes, rng=rng)
         if pca.rank == 0:
@@ -70,14 +72,17 @@ def _leading_axes(
         if not rounding.any() or n_axes == min(rows.shape):
             break
         n_axes = min(rows.shape)  # The rounding of large columns can outweigh a source.
-    k = n_components or max(pca.rank - int(rounding.sum()), 1)
+    order = np.argsort(rounding, kind="stable")
+    k = count or max(pca.rank - int(rounding.sum()), 1)
+    if share:
+        explained = np.cumsum(pca.singular_values[order] ** 2) / pca.columns.squares.sum()
+        k = min(k, int(np.searchsorted(explained, share, side="right")) + 1)
     if k > pca.rank:
         raise ValueError(
             f"n_components={k} is more than the rank of the centred X, which is {pca.rank} "
             f"(n_samples={n_samples}, n_features={n_features}). Set n_components to {pca.rank} or "
             "fewer, or to None."
         )
-    order = np.argsort(rounding, kind="stable")
     return pca, order[:k], bool(rounding[order[k:]].any())
 
 

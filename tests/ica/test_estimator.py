@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
-from sklearn.decomposition import FastICA
+from sklearn.decomposition import PCA, FastICA
 from sklearn.model_selection import GridSearchCV
 
 from skunsup import FastICAEstimator
@@ -23,6 +23,22 @@ def test_attributes_keep_their_definitions(mix, dtype):
     assert_allclose(ica.kurtosis_, stats.kurtosis(Y), atol=1e-4)
     arrays = Y, ica.components_, ica.mixing_, ica.mean_, ica.whitening_, ica.kurtosis_
     assert {array.dtype for array in arrays} == {np.dtype(dtype)}
+
+
+@pytest.mark.parametrize("share", [0.01, 0.8, 0.99])
+def test_a_share_keeps_as_many_as_scikit_learns_pca(mix, dtype, share):
+    X = mix(laplace=4, uniform=4, channels=10).X.astype(dtype)
+    count = int(PCA(share, svd_solver="full").fit(X).n_components_)
+    ica = fit(X, n_components=share)
+    assert ica.n_components_ == count
+    assert_allclose(ica.components_, fit(X, n_components=count).components_, atol=1e-3)
+    left = X - ica.inverse_transform(ica.transform(X))
+    assert left.var(axis=0).sum() < (1 - share) * X.var(axis=0).sum()
+
+
+def test_a_share_near_one_takes_no_rounding_for_a_source(mix):
+    X = mix(channels=7).X.astype(np.float32).astype(np.float64)
+    assert fit(X, n_components=1 - 2e-16).n_components_ == 4
 
 
 def test_order_and_signs_do_not_depend_on_the_seed(mix):
