@@ -8,13 +8,14 @@ from scipy.linalg import lapack
 
 from skunsup._core.data.blocks import Block, as_block, as_dense, as_table
 from skunsup._core.linalg.nnls import nonnegative_least_squares
-from skunsup._nmf.objective import FROBENIUS, Penalty
+from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER, Penalty
 from skunsup._nmf.products import row_products
 from skunsup._nmf.row_problems import Components, write_newton_codes
+from skunsup._nmf.short_rows import are_short, write_short_codes
 from skunsup._nmf.working_rows import dense_if_needed
 
 _LEAST_EIGENVALUE = 1e-4
-_DENSE_ENTRIES = 2**21  # Of incomplete rows that are copied at a time.
+_DENSE_ENTRIES = 2**21  # Of unsolved rows that are copied at a time.
 
 
 class Coder:
@@ -52,6 +53,8 @@ class Coder:
     def write(self, block: Block, out: NDArray) -> None:
         if self.beta == FROBENIUS:
             self._write_least_squares(block, out)
+        elif self.beta == KULLBACK_LEIBLER and are_short(*self.H.shape):
+            self._write_one_by_one(block, write_short_codes(block, self._components, out), out)
         else:
             write_newton_codes(dense_if_needed(block, self.beta), self._components, out)
 
@@ -68,11 +71,13 @@ class Coder:
         if self.l1.any():
             targets -= self.shrink * self.l1[:, np.newaxis]
         nonnegative_least_squares(self.gram, targets, self.factor.dtype, out, self.order, scales)
-
         incomplete = np.flatnonzero(np.isnan(targets[0]))  # Each has its own Gram matrix.
+        self._write_one_by_one(block, incomplete, out)
+
+    def _write_one_by_one(self, block: Block, indices: NDArray, out: NDArray) -> None:
         n_at_once = max(_DENSE_ENTRIES // block.shape[1], 1)
-        for start in range(0, len(incomplete), n_at_once):
-            some = incomplete[start : start + n_at_once]
+        for start in range(0, len(indices), n_at_once):
+            some = indices[start : start + n_at_once]
             rows, codes = as_dense(as_block(as_table(block)[some])), out[some]
             write_newton_codes(as_block(rows), self._components, codes)
             out[some] = codes

@@ -29,7 +29,7 @@ from skunsup._nmf.divergence import LEAST_PREDICTION, entry_loss, entry_power
 from skunsup._nmf.objective import FROBENIUS, KULLBACK_LEIBLER
 
 _MOST_WARM_UPS, _MOST_STEPS, _MOST_HALVINGS = 7, 200, 30
-_TOLERANCE = 1e-9  # On the gain of the last step, as a share of the sum of y ** beta.
+TOLERANCE = 1e-9  # On the gain of the last step, as a share of the sum of y ** beta.
 _LEAST_SHRINK = 0.02  # A prediction that fell further in one step would only double per step.
 
 Triple = tuple[int, int, int]
@@ -102,9 +102,9 @@ def minimise(row: RowProblem, n: int, beta: float, space: NDArray) -> float:
         gain = 0.0
         for a in range(k):
             gain += row.gradient[a] * (w[a] - newton_point[a])
-        if not gain > _TOLERANCE * scale:
+        if not gain > TOLERANCE * scale:
             for a in range(k):
-                w[a] = newton_point[a] if abs(gain) <= _TOLERANCE * scale else w[a]
+                w[a] = newton_point[a] if abs(gain) <= TOLERANCE * scale else w[a]
             break
     return loss
 

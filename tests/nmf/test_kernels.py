@@ -8,6 +8,8 @@ from skunsup._nmf.divergence import imputed, split_gradient
 from skunsup._nmf.hals import update_factor
 from skunsup._nmf.objective import Penalty
 from skunsup._nmf.products import column_products, gram, row_products
+from skunsup._nmf.row_problems import write_newton_codes
+from skunsup._nmf.short_rows import write_short_codes
 from skunsup._nmf.solver import Factor
 from skunsup._nmf.sparse_products import column_index
 
@@ -123,3 +125,24 @@ def test_sparse_rows_get_the_codes_of_dense_ones(rng, container, n, d, k):
     one_by_one = [coder(as_block(x[np.newaxis]))[0] for x in X]
     assert np.array_equal(coder(as_block(container(X))), one_by_one)
     assert not one_by_one[0].any()
+
+
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (8, 3), (8, 7), (33, 12)])
+@pytest.mark.parametrize("penalty", [Penalty(0, 0), Penalty(0.01, 0.02)], ids=["free", "penalised"])
+def test_short_rows_are_solved_together_as_well_as_alone(rng, plain_loss, penalty, d, k):
+    H = rng.gamma(0.5, size=(k, d))
+    # The first rows have more components than counts, so their Hessians are singular.
+    depths = np.where(np.arange(203) < 40, 1, 100)[:, np.newaxis]
+    X = as_block(rng.poisson(depths * rng.gamma(0.5, size=(203, k)) @ H) * 1.0)
+    model = Coder(H, H.sum(axis=0), beta=1.0, penalty=penalty, dtype=X.dtype)._components
+    together, alone = np.empty((2, 203, k))
+    left = write_short_codes(X, model, together)
+    write_newton_codes(X, model, alone)
+
+    def objective(i, W):
+        return plain_loss(X[i], W[i] @ H, 1) + penalty.times(d).of(W[i])
+
+    assert len(left) < len(X) / 2
+    for i in np.setdiff1d(range(203), left):
+        assert together[i].min() >= 0
+        assert objective(i, together) == pytest.approx(objective(i, alone), rel=1e-7, abs=1e-7)
