@@ -5,6 +5,8 @@ import pytest
 
 plt.switch_backend("agg")
 
+collect_ignore = ["skunsup/onnx"]  # It has no examples, and only imports where skl2onnx does.
+
 
 @pytest.fixture(autouse=True)
 def _close_figures():
