@@ -16,6 +16,8 @@ from sklearn.utils.extmath import row_norms
 
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.tables import to_table
+from skunsup._core.metrics.mixed_columns import describe_columns, encode_columns
+from skunsup._core.metrics.params import ALLOW_MISSING
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
 from skunsup._core.metrics.precomputed import check_distance_matrix
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
@@ -56,10 +58,20 @@ def dispersion(X: Table, labels: NDArray) -> Dispersion:
 
 
 def as_float_rows(X: ArrayLike, clusterer: BaseEstimator | None = None) -> Table:
-    finite = "allow-nan" if getattr(clusterer, "metric", None) == "nan_euclidean" else True
+    """Under Gower's distance, the rows hold a number for each category."""
+    metric = getattr(clusterer, "metric", None)
+    if metric == "gower":
+        X = encode_columns(X, gower_params(clusterer, X))
+    finite = "allow-nan" if metric in ALLOW_MISSING else True
     return check_array(
         to_table(X), accept_sparse="csr", dtype=np.float64, ensure_all_finite=finite, input_name="X"
     )
+
+
+def gower_params(clusterer: BaseEstimator, X: ArrayLike) -> dict[str, object]:
+    if hasattr(clusterer, "effective_metric_params_"):
+        return clusterer.effective_metric_params_
+    return {**describe_columns(X), **(clusterer.metric_params or {})}
 
 
 def reduce_distances(
@@ -146,12 +158,12 @@ def silhouettes_from_means(means: NDArray, own: NDArray) -> NDArray:
 def check_square_distances(X: Table) -> None:
     if sparse.issparse(X):
         raise ValueError(
-            "The silhouette needs the distance between every two rows, but X is a sparse graph. "
+            "The index needs the distance between every two rows, but X is a sparse graph. "
             "Pass a dense matrix of distances."
         )
     if X.shape[0] != X.shape[1]:
         raise ValueError(
-            "The silhouette needs the distances among the rows that it measures, but the "
+            "The index needs the distances among the rows that it measures, but the "
             f"precomputed X has shape {X.shape}. In a search, score on all rows with "
             "cv=[(rows, rows)], or use LinkageClustering, which can place new rows."
         )

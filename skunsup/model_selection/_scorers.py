@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 
 from skunsup._core.data.blocks import Table
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.library import Metric
+from skunsup._core.parallel.threads import own_threads
+from skunsup._core.selection.index import Index, warn_of_ordered_folds
 from skunsup._steps import (
     check_clusterer,
     fitted_steps,
@@ -29,6 +34,7 @@ from skunsup.model_selection._indices import (
 # Finite even when squared: minus infinity would make a search's standard deviations NaN.
 LOWEST = float(np.finfo(np.float32).min)
 WORST = {"silhouette": -1.0, "calinski_harabasz": 0.0, "davies_bouldin": LOWEST}
+NAMES = ["conductance", *WORST]
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,10 @@ class ClusterScorer:
         check_clusterer(clusterer)
         transformed = transform_through(earlier, X)
         as_input = self.space == "input" and (bool(earlier) or not takes_pairs(clusterer))
+        if self.index == "conductance":
+            rows = input_rows(X) if as_input else as_float_rows(transformed, clusterer)
+            metric = EUCLIDEAN if as_input else metric_of(clusterer, rows)
+            return conductance_score(clusterer, transformed, rows, metric)
         if isinstance(self.index, str) and takes_pairs(clusterer) and not as_input:
             return self._score_pairs(clusterer, as_float_rows(transformed))
         labels = labels_of(clusterer, transformed)
@@ -66,7 +76,7 @@ class ClusterScorer:
         if self.index != "silhouette":
             raise ValueError(
                 f"index={self.index!r} needs features, but the clusterer takes a precomputed "
-                "matrix. Use index='silhouette'."
+                "matrix. Use index='conductance' or 'silhouette'."
             )
         metric = metric_of(clusterer, D)
         # In a search, a fold holds the distances from the held-out rows to the fitted ones.
@@ -85,6 +95,21 @@ class ClusterScorer:
     def _accept_sample_weight(self) -> bool:
         """A search with weights and several scorers asks this of each."""
         return False
+
+
+def conductance_score(clusterer: BaseEstimator, X: ArrayLike, rows: Table, metric: Metric) -> float:
+    """The clusterer labels X, and the distances are measured in `rows`."""
+    can_predict = hasattr(clusterer, "predict")
+    if metric.name == "precomputed" and (sparse.issparse(rows) or not can_predict):
+        check_square_distances(rows)
+    labels = labels_of(clusterer, X)
+    with own_threads():
+        index = Index(LocalRows(rows), metric)
+        labels = labels[index.sample.indices]
+        if can_predict and isinstance(fitted := getattr(clusterer, "labels_", None), np.ndarray):
+            sizes = np.bincount(fitted[fitted >= 0], minlength=labels.max() + 1)
+            warn_of_ordered_folds(labels, index.sample.counts, sizes)
+        return index.score(labels)
 
 
 def labels_of(clusterer: BaseEstimator, X: ArrayLike) -> NDArray:
@@ -108,7 +133,7 @@ def input_rows(X: ArrayLike) -> Table:
 
 
 def make_cluster_scorer(
-    index: str | Callable[[ArrayLike, NDArray], float], space: str = "transformed"
+    index: str | Callable[[ArrayLike, NDArray], float] = "conductance", space: str = "transformed"
 ) -> ClusterScorer:
     """Make a ``scoring=`` object that judges a clusterer without true labels.
 
@@ -118,13 +143,15 @@ def make_cluster_scorer(
 
     Parameters
     ----------
-    index : {"silhouette", "calinski_harabasz", "davies_bouldin"} or callable
-        What to measure. Higher is always better, so the Davies-Bouldin index is negated. The
-        silhouette takes time quadratic in the rows, and the other two linear. A callable is
-        given ``(X, labels)``, noise included.
+    index : {"conductance", "silhouette", "calinski_harabasz", "davies_bouldin"} or callable, \
+default="conductance"
+        What to measure. The default is the ``score`` of this package's clusterers, which sees
+        groups of any shape: see :ref:`choosing`. The other three favour round clusters, and the
+        silhouette takes time quadratic in the rows. Higher is always better, so the
+        Davies-Bouldin index is negated. A callable is given ``(X, labels)``, noise included.
     space : {"transformed", "input"}, default="transformed"
         Where to measure. ``"transformed"`` is what the clusterer sees after the earlier steps of
-        a Pipeline, and the silhouette then uses the clusterer's metric. ``"input"`` is X as given,
+        a Pipeline, and the first two indices use its metric. ``"input"`` is X as given,
         with Euclidean distances: one measure for a search over earlier steps or over metrics.
 
     Returns
@@ -134,7 +161,8 @@ def make_cluster_scorer(
 
     Notes
     -----
-    One cluster, or one for each row, gets the worst score: -1 for the silhouette, 0 for
+    Under the default index one cluster scores 0, which wins where there are no groups. Under the
+    others it gets the worst score, as does one cluster for each row: -1 for the silhouette, 0 for
     Calinski-Harabasz, and otherwise the lowest float32.
 
     Rows with a negative label are noise. A named index is measured on the other rows, and made
@@ -142,19 +170,19 @@ def make_cluster_scorer(
 
     Examples
     --------
+    >>> from sklearn.cluster import KMeans
     >>> from sklearn.datasets import make_blobs
     >>> from sklearn.model_selection import GridSearchCV
-    >>> from skunsup import LloydKMeans
     >>> from skunsup.model_selection import make_cluster_scorer
     >>> X, _ = make_blobs(300, centers=4, cluster_std=0.5, random_state=0)
-    >>> scorer = make_cluster_scorer("calinski_harabasz")
+    >>> scorer = make_cluster_scorer()
     >>> grid = {"n_clusters": range(1, 7)}
-    >>> GridSearchCV(LloydKMeans(random_state=0), grid, scoring=scorer).fit(X).best_params_
+    >>> GridSearchCV(KMeans(random_state=0), grid, scoring=scorer).fit(X).best_params_
     {'n_clusters': 4}
     """
-    if not (callable(index) or (isinstance(index, str) and index in WORST)):
+    if not (callable(index) or (isinstance(index, str) and index in NAMES)):
         raise ValueError(
-            f"index={index!r} is not known. Use one of {list(WORST)}, or a function of (X, labels)."
+            f"index={index!r} is not known. Use one of {NAMES}, or a function of (X, labels)."
         )
     if space not in ("transformed", "input"):
         raise ValueError(f"space={space!r} is not known. Use 'transformed' or 'input'.")

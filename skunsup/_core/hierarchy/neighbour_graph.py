@@ -28,11 +28,11 @@ def n_neighbours(n_rows: int) -> int:
     return min(n_rows - 1, 1 + round(math.log2(n_rows)))
 
 
-def find_neighbours(pairs: Pairs, k: int) -> Neighbours:
+def find_neighbours(pairs: Pairs, rows: NDArray, k: int) -> Neighbours:
+    """Among these rows, by their positions. A tie goes to the earlier position."""
     if isinstance(pairs, Measured):
-        return nearest_others(pairs.points, k)
-    rows = np.arange(pairs.n_rows)
-    return search_matrix(pairs.D, rows, rows, k, rows)
+        return nearest_others(pairs.points.take(rows), k)
+    return search_matrix(pairs.D, rows, rows, k, np.arange(len(rows)))
 
 
 def neighbour_graph(found: Neighbours, counts: NDArray) -> sparse.csr_array:

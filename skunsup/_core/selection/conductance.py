@@ -31,8 +31,8 @@ class Graph(NamedTuple):
 class Conductances(NamedTuple):
     inner: NDArray  # The least between a branch of the tree, within the cluster, and the rest.
     outer: NDArray  # The greatest between the cluster and any one other.
-    volumes: NDArray
-    leaks: NDArray  # The share of the volume that leaves the cluster.
+    kept: NDArray  # The share of its volume that stays within it.
+    links: NDArray  # The weight between each two clusters.
 
 
 def make_graph(found: Neighbours, counts: NDArray) -> tuple[Graph, NDArray]:
@@ -61,17 +61,18 @@ def _find_joins(graph: Graph) -> None:
             graph.joins[edge] = a
 
 
-def conductances(graph: Graph, labels: NDArray, n_clusters: int) -> Conductances:
-    """For labels from 0, none of them unused. Noise has the label `n_clusters`."""
-    sizes = np.bincount(labels, minlength=n_clusters + 1)
-    degrees = np.add.reduceat(graph.weights, graph.starts[:-1])
-    volumes = np.bincount(labels, degrees, n_clusters + 1)
-    volumes[-1] = np.inf
-    members, bounds = np.argsort(labels.astype(np.int16), kind="stable"), np.r_[0, sizes.cumsum()]
-    result = Conductances(*np.zeros((2, n_clusters)), volumes, np.zeros(n_clusters))
-    nodes, links = np.zeros((len(graph.parents), 3)), np.zeros(n_clusters + 1)
-    _measure(graph, labels, members, bounds, nodes, links, result)
-    return result._replace(volumes=volumes[:-1])
+def conductances(graph: Graph, labels: NDArray, members: NDArray, bounds: NDArray) -> Conductances:
+    """Cluster c has the rows `members[bounds[c] : bounds[c + 1]]`. The last label is noise."""
+    n_clusters, sizes = len(bounds) - 2, np.diff(bounds)[:-1]
+    links, inner = np.zeros((n_clusters, n_clusters + 1)), np.ones(n_clusters)
+    _measure(graph, labels, members, bounds, np.zeros((len(graph.parents), 3)), links, inner)
+    volumes = links.sum(axis=1)
+    inside = links.diagonal().copy()
+    np.fill_diagonal(links, 0)
+    slack = _SLACK * volumes / sizes
+    lesser = np.minimum(volumes[:, None], np.r_[volumes, np.inf])
+    outer = ((links + slack[:, None]) / np.where(links > 0, lesser, volumes[:, None])).max(axis=1)
+    return Conductances(inner, outer, inside / volumes, links)
 
 
 @kernel
@@ -82,33 +83,26 @@ def _measure(
     bounds: NDArray,
     nodes: NDArray,
     links: NDArray,
-    out: Conductances,
+    inner: NDArray,
 ) -> None:
     """For the cluster's rows under each node, `nodes` gets their cut, volume and number."""
-    for c in range(len(out.inner)):
-        size, volume = bounds[c + 1] - bounds[c], out.volumes[c]
-        slack = _SLACK * volume / size
+    for c in range(len(inner)):
+        size, volume = bounds[c + 1] - bounds[c], 0.0
         for i in members[bounds[c] : bounds[c + 1]]:
             for edge in range(graph.starts[i], graph.starts[i + 1]):
                 other, weight = labels[graph.targets[edge]], graph.weights[edge]
-                links[other] += weight
+                links[c, other] += weight
                 nodes[i, 1] += weight
-                if other == c:  # The edge is cut until the node that joins its rows.
+                if other == c:  # The edge is cut up to the node that joins its rows.
                     nodes[i, 0] += weight
                     nodes[graph.joins[edge], 0] -= weight
-            nodes[i, 2] = 1
-        out.leaks[c], out.inner[c] = 1 - links[c] / volume, 1.0
-        for other in range(len(links)):
-            if other != c:
-                conductance = (links[other] + slack) / min(volume, out.volumes[other])
-                out.outer[c] = max(out.outer[c], conductance if links[other] else slack / volume)
-            links[other] = 0
+            nodes[i, 2], volume = 1, volume + nodes[i, 1]
+        slack = _SLACK * volume / size
         for node in range(len(nodes)):
             if nodes[node, 2]:
                 cut, part, count = nodes[node, 0], nodes[node, 1], nodes[node, 2]
                 if count < size:
-                    lesser = max(min(part, volume - part), slack)
-                    out.inner[c] = min(out.inner[c], (cut + slack) / lesser)
+                    inner[c] = min(inner[c], (cut + slack) / min(part, volume - part))
                     for column in range(3):
                         nodes[graph.parents[node], column] += nodes[node, column]
                 nodes[node, 0] = nodes[node, 1] = nodes[node, 2] = 0

@@ -1,46 +1,119 @@
-"""The conductance index: the one score of a partition."""
+"""The conductance index: the one score of a partition. doc/choosing.rst derives the formulas.
 
+Its constants were fitted on the tables of benchmarks/choosing.py.
+"""
+
+import copy
 import warnings
 from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.rows import Rows
-from skunsup._core.hierarchy.dendrogram import cut_tree
+from skunsup._core.hierarchy.branches import Branches
 from skunsup._core.hierarchy.neighbour_graph import find_neighbours, n_neighbours
 from skunsup._core.metrics.library import Metric
 from skunsup._core.selection.conductance import conductances, make_graph
-from skunsup._core.selection.sample import draw_sample, pairs_in
+from skunsup._core.selection.sample import draw_sample, pairs_in, with_copies
+from skunsup._core.selection.valleys import coordinates, valley_depths
+
+SMALLEST_GROUP = 5
+_TESTED_CUTS = 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90
+_BEYOND_CHANCE = 3.5  # About one single cloud in fifteen reaches it, and most of those are flat.
+
+
+class Measures(NamedTuple):
+    """Of each cluster."""
+
+    shares: NDArray
+    separations: NDArray
+    valleys: NDArray
+    modularities: NDArray
 
 
 class Index:
     """Rates any number of partitions of one table. Labels are those of `sample.indices`."""
 
     def __init__(self, rows: Rows, metric: Metric, weights: NDArray | None = None) -> None:
-        self.sample = draw_sample(rows, metric, weights)
-        self.n_rows = n = len(self.sample.counts)
+        self.sample = with_copies(draw_sample(rows, metric, weights), SMALLEST_GROUP)
+        self.counts = self.sample.counts / self.sample.counts.mean()
+        self.n_rows = n = len(self.counts)
         if n > 1:
-            self.neighbours = find_neighbours(pairs_in(self.sample, metric), n_neighbours(n))
-            self.graph, self.tree = make_graph(self.neighbours, self.sample.counts)
+            self.pairs = pairs_in(self.sample, metric)
+            self.neighbours = find_neighbours(self.pairs, np.arange(n), n_neighbours(n))
+            self.graph, self.tree = make_graph(self.neighbours, self.counts)
+            radii = self.neighbours.distances.mean(axis=1)
+            self.points = coordinates(self.pairs, np.argsort(radii, kind="stable"))
+            self.dimension = intrinsic_dimension(self.neighbours.distances)
 
     def score(self, labels: NDArray) -> float:
-        """Negative labels are noise."""
-        clusters = np.unique(labels[labels >= 0])
-        if len(clusters) < 2:
+        """From -1 to 1. Negative labels are noise."""
+        if len(np.unique(labels[labels >= 0])) < 2:
             return 0.0
-        codes = np.where(labels < 0, len(clusters), clusters.searchsorted(labels))
-        inner, outer, _, _ = conductances(self.graph, codes, len(clusters))
-        sizes, counts = np.bincount(codes)[: len(clusters)], self.sample.counts
-        shares = np.bincount(codes, counts)[: len(clusters)] / counts.sum()
-        evidence = np.log(inner / outer) + 0.5 * np.log(sizes / 100) - 0.5
-        return float(shares * (1 - np.log(shares)) @ np.tanh(evidence / 2.5))
+        shares, separations, valleys, modularities = self.measure(labels)
+        information = 1 - np.log(shares) / 3
+        sharpness = np.tanh((separations + valleys / 4 - 0.7) / 3)
+        # In many dimensions all boundaries leak, and modularity tells the better ones apart.
+        terms = information * sharpness + 0.45 * np.log(self.dimension / 1.5) * modularities
+        score = float(np.tanh(shares @ terms))
+        return score if self._has_groups else (score - 1) / 2
 
     def has_groups(self) -> bool:
-        """Whether any cut of the graph's own tree beats a single cluster."""
-        sizes = range(2, min(self.n_rows // 4, 128))
-        return any(self.score(cut_tree(self.tree, size)) > 0 for size in sizes)
+        """Whether some branch of the graph's own tree stands apart more than chance allows."""
+        return self._has_groups
+
+    @cached_property
+    def _has_groups(self) -> bool:
+        if self.n_rows < 2 * SMALLEST_GROUP:
+            return False
+        branches = Branches(self.tree, SMALLEST_GROUP)
+        cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)
+        measured = (self.measure(self.joined(labels)) for labels in cuts)
+        return any((m.separations + 0.8 * m.valleys).max() > _BEYOND_CHANCE for m in measured)
+
+    def measure(self, labels: NDArray) -> Measures:
+        clusters = np.flatnonzero(np.bincount(np.maximum(labels, -1) + 1)[1:])
+        codes = np.where(labels < 0, len(clusters), clusters.searchsorted(labels))
+        sizes = np.bincount(codes, minlength=len(clusters) + 1)
+        members = np.argsort(codes.astype(np.int16), kind="stable")
+        bounds, sizes = np.concatenate([[0], sizes.cumsum()]), sizes[:-1]
+        inner, outer, kept, links = conductances(self.graph, codes, members, bounds)
+        depths = valley_depths(self.points, self.counts, members, bounds, links)
+        shares = np.bincount(codes, self.counts)[: len(clusters)] / self.n_rows
+        # By chance alone, the ratio is higher for few rows among many, and in few dimensions.
+        chance = np.sqrt(self.n_rows**0.5 / (sizes * self.dimension))
+        return Measures(shares, np.log(inner / outer / chance), depths.clip(0, 4), kept - shares)
+
+    def joined(self, labels: NDArray) -> NDArray:
+        """With each row of noise in the cluster of the nearest row that has one."""
+        noise = np.flatnonzero(labels < 0)
+        around, joined = labels[self.neighbours.indices[noise]], labels.copy()
+        joined[noise] = around[np.arange(len(noise)), (around >= 0).argmax(axis=1)]
+        if len(far := np.flatnonzero(joined < 0)):
+            members = np.flatnonzero(labels >= 0)
+            block = self.pairs.block(self.pairs.sources(members), self.pairs.targets(far))
+            joined[far] = labels[members[block.argmin(axis=0)]]
+        return joined
+
+    def reweighted(self, factors: NDArray) -> Self:
+        """As if each row had so many times its copies. The graph keeps its edges and its tree."""
+        other, graph = copy.copy(self), self.graph
+        both = np.repeat(factors, np.diff(graph.starts)) * factors[graph.targets]
+        other.graph = graph._replace(weights=graph.weights * both)
+        other.counts = self.counts * factors / (self.counts * factors).mean()
+        other._has_groups = self._has_groups
+        return other
+
+
+def intrinsic_dimension(distances: NDArray) -> float:
+    """Levina and Bickel's (2004) estimate, from how fast the distances to the neighbours grow."""
+    nearer, last = distances[:, :-1], distances[:, -1:]
+    ratios = np.divide(nearer, last, out=np.ones_like(nearer), where=last > 0).clip(min=1e-3)
+    return float(np.clip(ratios.size / max(-np.log(ratios).sum(), 1e-9), 1, 30))
 
 
 def cluster_score(
@@ -59,7 +132,7 @@ def cluster_score(
 
 def warn_of_ordered_folds(labels: NDArray, counts: NDArray, fitted_sizes: NDArray) -> None:
     """If the rows fall into the clusters in quite other shares than the training rows did."""
-    labels, counts = labels[labels >= 0], counts[labels >= 0]
+    labels, counts = labels[labels >= 0], counts[labels >= 0] / counts.max()
     if not len(labels) or not fitted_sizes.any():
         return
     shares = np.bincount(labels, counts, len(fitted_sizes)) / counts.sum()

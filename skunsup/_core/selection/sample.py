@@ -16,6 +16,7 @@ from skunsup._core.metrics.pairs import Given, Pairs, pairs_of
 from skunsup._core.neighbors.equal_rows import row_keys
 
 MOST_ROWS = 5_000
+_HEAVIEST = 1e100  # Heavier weights are scaled down, so that their squares add up.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -28,14 +29,30 @@ class Sample(NamedTuple):
 def draw_sample(
     rows: Rows, metric: Metric, weights: NDArray | None = None, most: int = MOST_ROWS
 ) -> Sample:
-    """Rows of weight 0 are absent."""
-    is_given, blocks = metric.name == "precomputed", rows.in_large_blocks(row_entries=4)
-    shares = None if weights is None else blocks.split(weights / weights.max())
-    parts = blocks.collect(_rank_block, blocks.starts(), shares, is_given, most)
-    _, _, indices, counts = _lowest(*map(np.concatenate, zip(*parts, strict=True)), most)
+    indices, counts = rank_rows(rows, metric, weights, most)
     order = np.argsort(indices)  # A table on disk is read in order.
     table = as_table(rows.take(indices[order]).whole())
     return Sample(indices, counts, table[np.argsort(order)])
+
+
+def rank_rows(
+    rows: Rows, metric: Metric, weights: NDArray | None, most: int
+) -> tuple[NDArray, NDArray]:
+    """The `indices` and `counts` of a sample. Rows of weight 0 are absent."""
+    is_given, blocks = metric.name == "precomputed", rows.in_large_blocks(row_entries=4)
+    split = None if weights is None else blocks.split(weights / max(weights.max() / _HEAVIEST, 1))
+    parts = blocks.collect(_rank_block, blocks.starts(), split, is_given, most)
+    ranks, keys, indices, counts = map(np.concatenate, zip(*parts, strict=True))
+    return _lowest(ranks, keys, indices, counts, most)[2:]
+
+
+def with_copies(sample: Sample, group_size: int) -> Sample:
+    """Too few distinct rows to form two groups make no graph, so then their copies stay apart."""
+    if not 1 < len(sample.counts) < 2 * group_size:
+        return sample
+    n_copies = sample.counts.clip(1, 4 * group_size).astype(np.intp)
+    rows = np.repeat(np.arange(len(n_copies)), n_copies)
+    return Sample(sample.indices[rows], (sample.counts / n_copies)[rows], sample.table[rows])
 
 
 def pairs_in(sample: Sample, metric: Metric) -> Pairs:
