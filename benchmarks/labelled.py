@@ -30,17 +30,17 @@ class Labelled(NamedTuple):
         return max(adjusted_rand_score(y[y > 0], labels[y > 0]) for y in self.labelings)
 
 
-def cut_down(battery: str, name: str, X: NDArray, labelings: NDArray) -> Labelled:
-    rows = np.sort(np.random.default_rng(0).permutation(len(X))[:MOST_ROWS])
+def cut_down(battery: str, name: str, X: NDArray, labelings: NDArray, seed: int = 0) -> Labelled:
+    rows = np.sort(np.random.default_rng(seed).permutation(len(X))[:MOST_ROWS])
     return Labelled(battery, name, X[rows].astype(np.float64), np.atleast_2d(labelings)[:, rows])
 
 
-def published() -> Iterator[Labelled]:
+def published(seed: int) -> Iterator[Labelled]:
     with np.load(inputs.data_file("labelled_tables")) as suite:
         for name in (key.removesuffix("/X") for key in suite.files if key.endswith("/X")):
             X, is_uci = suite[f"{name}/X"], name.startswith("uci")
             battery = "real" if is_uci or "iris" in name else "shapes"
-            yield cut_down(battery, name, scale(X) if is_uci else X, suite[f"{name}/y"])
+            yield cut_down(battery, name, scale(X) if is_uci else X, suite[f"{name}/y"], seed)
     has_words = inputs.news().getnnz(axis=1) > 0
     for name, X, y in [
         ("digits", *load_digits(return_X_y=True)),
@@ -49,7 +49,7 @@ def published() -> Iterator[Labelled]:
         ("faces-50", inputs.faces_50(), inputs.read("orl_faces", "y")),
         ("news-100", inputs.news_latent(100), inputs.read("newsgroups20_counts", "y")[has_words]),
     ]:
-        yield cut_down("real", name, X, y + 1)
+        yield cut_down("real", name, X, y + 1, seed)
 
 
 def without_groups(battery: str, seed: int, shapes: list[tuple[int, int]]) -> Iterator[Labelled]:
@@ -93,9 +93,9 @@ def drawn(seed: int) -> Iterator[Labelled]:
 
 
 def all_tables(seed: int = 0) -> list[Labelled]:
-    """`seed` changes the synthetic tables only."""
+    """`seed` draws the synthetic tables, and the rows that are kept of long ones."""
     return [
-        *published(),
+        *published(seed),
         *without_groups("none", seed, [(500, 2), (1000, 5), (2000, 30)]),
         *drawn(seed),
         *without_groups(

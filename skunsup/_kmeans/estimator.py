@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,11 +23,14 @@ from skunsup._core.base.estimator import (
 from skunsup._core.base.per_row import checked_weights
 from skunsup._core.base.progress import progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
-from skunsup._core.base.validation import is_dask_array, training_rows, unchecked_rows
-from skunsup._core.data.rows import Rows
+from skunsup._core.base.validation import is_dask_array, query_rows, training_rows, unchecked_rows
+from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.data.value_range import Requirements
+from skunsup._core.metrics.library import Metric
+from skunsup._core.selection.index import cluster_score
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._kmeans import queries
+from skunsup._kmeans.automatic import choose_size
 from skunsup._kmeans.driver import check_room_for_centres, kmeans
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.result import Clustering
@@ -43,8 +46,9 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     Parameters
     ----------
-    n_clusters : int, default=8
-        The number of clusters. A grid search over it finds a sensible one: see :meth:`score`.
+    n_clusters : int or "auto", default=8
+        The number of clusters. "auto" takes the number with the highest :meth:`score`, which is 1
+        where there are no groups, and then fits as if it had been given. See :ref:`choosing`.
     init : {"k-means++", "random", "random-partition"}, array or callable, default="k-means++"
         Where the centres start: spread out by greedy k-means++, at random rows, at the means of a
         random labelling, at an array of shape (n_clusters, n_features), or at what
@@ -71,6 +75,10 @@ class LloydKMeans(ClusterMixin, Estimator):
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         The largest cluster comes first, unless the start was given or the fit is a `partial_fit`.
+    n_clusters_ : int
+        The number of clusters.
+    selection_ : :class:`~skunsup.model_selection.Selection`
+        The numbers that "auto" compared, and their scores. Other fits do not have it.
     labels_ : ndarray of shape (n_samples,)
         Each training row's cluster. For a Dask array it is lazy, and a pickle leaves it out.
     cluster_sizes_ : ndarray of shape (n_clusters,)
@@ -105,7 +113,7 @@ class LloydKMeans(ClusterMixin, Estimator):
     """
 
     _parameter_constraints = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "n_clusters": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
         "init": [StrOptions(set(STARTS)), callable, "array-like"],
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "refine": [StrOptions({"auto"}), "boolean"],
@@ -118,7 +126,7 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | Literal["auto"] = 8,
         *,
         init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++",
         n_init: int | str = "auto",
@@ -159,14 +167,17 @@ class LloydKMeans(ClusterMixin, Estimator):
         """
         rows = training_rows(self, X)
         weights = checked_weights(sample_weight, X, rows.shape[0])
-        clustering = self._cluster(rows, weights, largest_first=isinstance(self.init, str))
+        n_clusters = self._choose_size(rows, weights)
+        clustering = self._cluster(
+            rows, weights, n_clusters, largest_first=isinstance(self.init, str)
+        )
         if not clustering.converged:
             message = f"k-means did not converge in max_iter={self.max_iter} iterations. Raise it."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif (found := np.count_nonzero(clustering.sizes)) < self.n_clusters:
+        elif (found := np.count_nonzero(clustering.sizes)) < n_clusters:
             warnings.warn(
                 f"Number of distinct clusters ({found}) found smaller than n_clusters "
-                f"({self.n_clusters}), as X has too few distinct rows. Lower n_clusters.",
+                f"({n_clusters}), as X has too few distinct rows. Lower n_clusters.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -182,6 +193,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         ----------
         X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
             The batch. Unless `init` is an array, the first needs at least `n_clusters` rows.
+            Under "auto", the first decides the number.
         y : None
             Ignored.
         sample_weight : array of shape (n_samples,), default=None
@@ -195,16 +207,20 @@ class LloydKMeans(ClusterMixin, Estimator):
         first = not hasattr(self, "cluster_centers_")
         rows = training_rows(self, X, reset=first)
         weights = checked_weights(sample_weight, X, rows.shape[0])
+        if first:
+            n_clusters = self._choose_size(rows, weights)
+        else:
+            n_clusters = self.n_clusters_ if self.n_clusters == "auto" else self.n_clusters
         if first and not self._has_given_start():
-            clustering = self._cluster(rows, weights, largest_first=False)
+            clustering = self._cluster(rows, weights, n_clusters, largest_first=False)
             return self._store(clustering, rows.dtype, counts=sample_weight is None)
         if first:
-            check_room_for_centres(self.n_clusters, rows.shape[1])
-            start = checked_start(self.init, rows, self.n_clusters)
+            check_room_for_centres(n_clusters, rows.shape[1])
+            start = checked_start(self.init, rows, n_clusters)
             self.cluster_centers_, self.effective_metric_ = start.astype(rows.dtype), self.metric
-            self.cluster_sizes_ = np.zeros(self.n_clusters, np.int64)
+            self.cluster_sizes_ = np.zeros(n_clusters, np.int64)
             self._residuals = np.zeros(self.cluster_centers_.shape)
-        check_unchanged("n_clusters", len(self.cluster_sizes_), self.n_clusters)
+        check_unchanged("n_clusters", len(self.cluster_sizes_), n_clusters)
         check_unchanged("metric", self.effective_metric_, self.metric)
         dtype = self.cluster_centers_.dtype
         if rows.value_range.magnitude > float(np.finfo(dtype).max):
@@ -263,47 +279,65 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     @fitted
     def score(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> float:
-        """How clearly the rows belong to one cluster each: a silhouette, measured to the centres.
+        """How well the predicted clusters follow the groups in these rows.
 
-        Unlike minus the inertia, it does not always rise with `n_clusters`, so a grid search can
-        choose that. See :doc:`/choosing` for its formula and limits.
+        It is the conductance index of :ref:`choosing`, which all our clusterers share. Unlike minus
+        the inertia, it does not always rise with `n_clusters`, so a search can choose that. It
+        looks at no more than 5,000 distinct rows.
 
         Parameters
         ----------
         X : array, sparse matrix, data frame or Dask array of shape (n_samples, n_features)
-            Rows that were held out of the fit.
+            The training rows, or rows that were held out.
         y : None
             Ignored.
         sample_weight : array of shape (n_samples,), default=None
-            The rows' weights in the mean.
+            As in :meth:`fit`.
 
         Returns
         -------
         score : float
-            From 0 to 1; higher is better. One cluster scores 0.
+            From -1 to 1; higher is better. One cluster scores 0, and more score below 0 where the
+            rows show no groups.
         """
-        rows, centres, metric, requirements = self._query(X)
-        weights = checked_weights(sample_weight, X, rows.shape[0])
-        return queries.mean_separation(
-            rows, centres, metric, requirements, self.cluster_sizes_, weights
+        rows, centres, metric = query_rows(self, X), self._centres(), self.effective_metric_
+        return cluster_score(
+            rows,
+            Metric(metric, {}),
+            lambda table: queries.nearest(LocalRows(table), centres, metric),
+            self.cluster_sizes_,
+            checked_weights(sample_weight, X, rows.shape[0]),
         )
 
-    def _cluster(self, rows: Rows, weights: NDArray | None, *, largest_first: bool) -> Clustering:
-        if rows.shape[0] < self.n_clusters:
+    def _choose_size(self, rows: Rows, weights: NDArray | None) -> int:
+        vars(self).pop("selection_", None)
+        if self.n_clusters != "auto":
+            return self.n_clusters
+        if self._has_given_start():
             raise ValueError(
-                f"n_samples={rows.shape[0]} should be >= n_clusters={self.n_clusters}. "
-                "Lower n_clusters."
+                "n_clusters='auto' chooses the number of clusters, but init is an array of "
+                "centres, which fixes it. Set n_clusters to len(init), or use init='k-means++'."
             )
-        check_room_for_centres(self.n_clusters, rows.shape[1])
+        self.selection_ = choose_size(rows, weights, self.metric)
+        return self.selection_.params[self.selection_.best_index]["n_clusters"]
+
+    def _cluster(
+        self, rows: Rows, weights: NDArray | None, n_clusters: int, *, largest_first: bool
+    ) -> Clustering:
+        if rows.shape[0] < n_clusters:
+            raise ValueError(
+                f"n_samples={rows.shape[0]} should be >= n_clusters={n_clusters}. Lower n_clusters."
+            )
+        check_room_for_centres(n_clusters, rows.shape[1])
         self.effective_metric_ = self.metric
         data = weigh(rows, weights, metric=self.metric)
         rng = random_generator(self.random_state)
         with progress_bar(self.verbose, "k-means") as advance:
             return kmeans(
                 data,
-                checked_start(self.init, rows, self.n_clusters)
+                checked_start(self.init, rows, n_clusters)
                 if self._has_given_start()
-                else functools.partial(draw_start, self.init, rows, data, self.n_clusters, rng),
+                else functools.partial(draw_start, self.init, rows, data, n_clusters, rng),
                 max_iter=self.max_iter,
                 tol=self.tol,
                 n_init=self._n_starts(),
@@ -340,6 +374,10 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     def _centres(self) -> NDArray:
         return fitted_array(self, "cluster_centers_", (None, self.n_features_in_))
+
+    @property
+    def n_clusters_(self) -> int:
+        return len(self.cluster_centers_)
 
     @property
     def _n_features_out(self) -> int:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.base.cluster_score import separation
-from skunsup._core.data.blocks import Block, cut_block
+from skunsup._core.data.blocks import Block
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block, checked_block
@@ -14,10 +13,7 @@ from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.nearest import write_nearest
 from skunsup._core.neighbors.screen import Screen, make_screen
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
-from skunsup._core.parallel.threads import allowed_threads
 from skunsup._kmeans.weighted_rows import directions, is_zero_row
-
-_TABLE_ENTRIES = 2**17  # Distances that a score holds for each thread, in its cache.
 
 
 class _Targets(NamedTuple):
@@ -56,21 +52,6 @@ def distances(
     return rows.fill(_write_distances, targets, tail=(len(centres),), dtype=rows.dtype)
 
 
-def mean_separation(
-    rows: Rows,
-    centres: NDArray,
-    metric: str,
-    requirements: Requirements,
-    sizes: NDArray,
-    weights: NDArray | None,
-) -> float:
-    centres, sizes = centres[sizes > 0], sizes[sizes > 0]
-    rows, targets = _prepare(rows, centres, metric, requirements)
-    shares = None if weights is None else rows.split(weights / weights.max())
-    total, mass = rows.sum(_separation, targets, sizes, shares)
-    return float(total / mass)
-
-
 def _prepare(
     rows: Rows,
     centres: NDArray,
@@ -93,25 +74,9 @@ def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:
         out[is_zero_row(block)] = 0
 
 
-def _write_distances(
-    block: Block, out: NDArray, targets: _Targets, screen: Screen | None = None
-) -> None:
-    screen = screen or make_screen(targets.centres, block, precise=True)
+def _write_distances(block: Block, out: NDArray, targets: _Targets) -> None:
+    screen = make_screen(targets.centres, block, precise=True)
     targets.check(block, screen, write_distances(block, screen, out))
     if targets.spherical:  # Between unit vectors, the cosine distance is half the squared distance.
         out *= out / 2
         out[is_zero_row(block)] = 1
-
-
-def _separation(
-    block: Block, targets: _Targets, sizes: NDArray, weights: NDArray | None
-) -> tuple[float, float]:
-    screen, terms = make_screen(targets.centres, block, precise=True), np.empty(block.shape[0])
-    step = 1 + _TABLE_ENTRIES * allowed_threads() // len(sizes)
-    space = np.empty(min(step, len(terms)) * len(sizes), block.dtype)
-    for start in range(0, len(terms), step):
-        some = cut_block(block, start, min(start + step, len(terms)), block.dtype)
-        table = space[: some.shape[0] * len(sizes)].reshape(len(sizes), -1).T
-        _write_distances(some, table, targets, screen)
-        terms[start : start + step] = separation(table, sizes)
-    return (terms.sum(), len(terms)) if weights is None else (terms @ weights, weights.sum())

@@ -17,8 +17,8 @@ from sklearn.utils.extmath import row_norms
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.tables import to_table
 from skunsup._core.metrics.mixed_columns import describe_columns, encode_columns
-from skunsup._core.metrics.params import ALLOW_MISSING
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
+from skunsup._core.metrics.params import ALLOW_MISSING
 from skunsup._core.metrics.precomputed import check_distance_matrix
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import own_threads, parallel_ranges

@@ -19,15 +19,10 @@ def best_size(X, sizes):
     return search.fit(X).best_params_["n_clusters"]
 
 
-def test_score_follows_its_formula(rng):
-    X, new, weights = rng.exponential(size=(200, 2)), rng.random((50, 2)), rng.random(50)
-    model = LloydKMeans(4, random_state=0).fit(X)
-    distances = cdist(new, model.cluster_centers_)
-    a, second = np.sort(distances)[:, :2].T
-    b = np.minimum(second, a + (distances @ model.cluster_sizes_ / 200 - a) * 4 / 3)
-    expected = np.average((b - a) / np.maximum(a, b), weights=weights)
-    assert model.score(new, sample_weight=weights) == pytest.approx(expected)
-    assert LloydKMeans(1).fit(X).score(new) == 0
+@pytest.mark.parametrize("name", ["s1", "a1", "a3", "d31", "hepta", "unbalance"])
+def test_auto_finds_the_true_size(benchmarks, name):
+    model = LloydKMeans("auto", random_state=0).fit(benchmarks[f"{name}_X"])
+    assert model.n_clusters_ == benchmarks[f"{name}_y"].max()
 
 
 @pytest.mark.parametrize("name", ["s1", "a1", "d31", "hepta", "tetra", "twodiamonds"])

@@ -35,7 +35,10 @@ def outputs(model, X):
 def test_a_released_pickle_gives_its_recorded_outputs(path):
     model, recorded = pickle.loads(path.read_bytes()), dict(np.load(path.with_suffix(".npz")))
     assert model.get_params() == clone(model).get_params()
-    found = outputs(model, recorded.pop("X"))
+    found = outputs(model, X := recorded.pop("X"))
+    if path.parent.name == "0.1.0" and path.stem in ("LloydKMeans", "LinkageClustering"):
+        # Their score was a silhouette then. It is now what a fresh fit of those rows gives.
+        recorded["score"] = clone(model).fit(training_table()[:60]).score(X)
     for name, expected in recorded.items():
         # Iterative answers depend on the CPU's rounding.
         assert_allclose(
@@ -60,10 +63,14 @@ def test_a_pickle_names_no_private_path(estimator, X):
     assert {text for _, text, _ in operations if "skunsup" in str(text)} == {"skunsup"}
 
 
+def training_table():
+    return np.random.default_rng(0).exponential(size=(70, 6)) ** 2
+
+
 def record(version):
     from conftest import ESTIMATORS
 
-    folder, X = PICKLES / version, np.random.default_rng(0).exponential(size=(70, 6)) ** 2
+    folder, X = PICKLES / version, training_table()
     folder.mkdir(parents=True)
     for estimator in ESTIMATORS.values():
         model, name = clone(estimator).fit(X[:60]), type(estimator).__name__

@@ -135,7 +135,7 @@ def warn_of_ordered_folds(labels: NDArray, counts: NDArray, fitted_sizes: NDArra
     labels, counts = labels[labels >= 0], counts[labels >= 0] / counts.max()
     if not len(labels) or not fitted_sizes.any():
         return
-    shares = np.bincount(labels, counts, len(fitted_sizes)) / counts.sum()
+    shares = np.bincount(labels, counts, len(fitted_sizes))[: len(fitted_sizes)] / counts.sum()
     expected, n = fitted_sizes / fitted_sizes.sum(), counts.sum() ** 2 / (counts @ counts)
     moved = np.abs(shares - expected).sum() / 2
     by_chance = (np.sqrt(expected * (1 - expected)).sum() / 2 + 1) / np.sqrt(n)

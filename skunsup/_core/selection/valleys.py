@@ -61,7 +61,10 @@ def _measure(
     for a in range(len(depths)):
         for b in range(a):
             if links[a, b]:
-                rows_a, rows_b = members[bounds[a] : bounds[a + 1]], members[bounds[b] : bounds[b + 1]]
+                rows_a, rows_b = (
+                    members[bounds[a] : bounds[a + 1]],
+                    members[bounds[b] : bounds[b + 1]],
+                )
                 of_a = _windows(points, counts, rows_a, centres[a], centres[b])
                 of_b = _windows(points, counts, rows_b, centres[b], centres[a])
                 depth = _depth(min(of_a[0] + of_b[2], of_a[2] + of_b[0]), of_a[1] + of_b[1])

@@ -1,0 +1,86 @@
+"""How well each way of choosing the clusters agrees with reference labels.
+
+python -m benchmarks.choosing [pattern] [--battery NAME] [--seed N] [--each]
+"""
+
+import argparse
+import re
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.metrics import silhouette_score
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV, KFold
+
+import skunsup
+from skunsup import LinkageClustering, LloydKMeans
+
+from .labelled import all_tables
+
+SIZES = [*range(1, 21), 22, 25, 28, 31, 35, 40, 45, 50]
+LINKAGES = ["ward", "average", "complete", "single"]
+
+
+def search(model: BaseEstimator, X: NDArray, **grid: list) -> NDArray:
+    folds = KFold(5, shuffle=True, random_state=0)
+    return (
+        GridSearchCV(model, {"n_clusters": SIZES, **grid}, cv=folds).fit(X).best_estimator_.labels_
+    )
+
+
+def by_silhouette(X: NDArray) -> NDArray:
+    candidates = (KMeans(size, random_state=0).fit_predict(X) for size in SIZES[1:])
+    return max(candidates, key=partial(silhouette_score, X))
+
+
+def by_bic(X: NDArray) -> NDArray:
+    models = (GaussianMixture(size, random_state=0).fit(X) for size in SIZES)
+    return min(models, key=lambda model: model.bic(X)).predict(X)
+
+
+CHOOSERS: dict[str, Callable[[NDArray], NDArray]] = {
+    "auto linkage": lambda X: LinkageClustering("auto", linkage="auto").fit_predict(X),
+    "auto Ward": lambda X: LinkageClustering("auto").fit_predict(X),
+    "auto k-means": lambda X: LloydKMeans("auto", random_state=0).fit_predict(X),
+    "auto mixture": lambda X: skunsup.MixtureClustering("auto", random_state=0).fit_predict(X),
+    "search linkage": partial(search, LinkageClustering(), linkage=LINKAGES),
+    "search k-means": partial(search, LloydKMeans(random_state=0)),
+    "peer silhouette": by_silhouette,
+    "peer BIC": by_bic,
+    "peer HDBSCAN": lambda X: HDBSCAN(max(len(X) // 100, 5), copy=True).fit_predict(X),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="which choosers, as a regex")
+    parser.add_argument("--battery", default="", help="which tables, as a regex")
+    parser.add_argument("--seed", type=int, default=0, help="draws other rows and noise")
+    parser.add_argument("--each", action="store_true", help="list every table's figure")
+    options = parser.parse_args()
+    tables = [t for t in all_tables(options.seed) if re.search(options.battery, t.battery)]
+    warnings.simplefilter("ignore")
+    for name in filter(re.compile(options.pattern).search, CHOOSERS):
+        start, figures = time.process_time(), {table.battery: [] for table in tables}
+        for table in tables:
+            labels = CHOOSERS[name](table.X)
+            figures[table.battery].append(figure := table.agreement(labels))
+            if options.each:
+                print(f"  {table.name:28} {figure:5.2f}  K={labels.max() + 1}")
+        cells = [
+            f"{battery} {sum(found):.0f} of {len(found)}"
+            if "none" in battery
+            else f"{battery} {np.mean(found):.3f}"
+            for battery, found in figures.items()
+        ]
+        print(f"{name:16} {', '.join(cells)}; {time.process_time() - start:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
