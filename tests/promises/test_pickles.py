@@ -37,8 +37,9 @@ def test_a_released_pickle_gives_its_recorded_outputs(path):
     assert model.get_params() == clone(model).get_params()
     found = outputs(model, X := recorded.pop("X"))
     if path.parent.name == "0.1.0" and path.stem in ("LloydKMeans", "LinkageClustering"):
-        # Their score was a silhouette then. It is now what a fresh fit of those rows gives.
-        recorded["score"] = clone(model).fit(training_table()[:60]).score(X)
+        # Their score was a silhouette then. It is now what a fresh fit with their clusters gives.
+        start = {"init": recorded["cluster_centers_"]} if "cluster_centers_" in recorded else {}
+        recorded["score"] = clone(model).set_params(**start).fit(training_table()[:60]).score(X)
     for name, expected in recorded.items():
         # Iterative answers depend on the CPU's rounding.
         assert_allclose(
