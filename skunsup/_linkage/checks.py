@@ -4,20 +4,11 @@ import warnings
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from skunsup._core.metrics.pairwise import Metric
 from skunsup._linkage.linkages import GEOMETRIC, LINKAGES
 
 CALLER_OF_FIT = 4  # As a `stacklevel`.
-
-
-def refuse_sparse_distances(X: object, metric: object) -> None:
-    if metric == "precomputed" and sparse.issparse(X):
-        raise TypeError(
-            "metric='precomputed' needs every distance, and a sparse matrix leaves most out. "
-            "Pass a dense array, or pass the rows with this graph as connectivity."
-        )
 
 
 def check_cut(n_clusters: int | None, height: float | None, height_name: str, n: int) -> None:
@@ -34,20 +25,11 @@ def check_cut(n_clusters: int | None, height: float | None, height_name: str, n:
 
 
 def check_metric_suits(linkage: str, metric: Metric, as_given: object) -> None:
-    if LINKAGES.index(linkage) in GEOMETRIC and metric.name not in ("euclidean", "precomputed"):
+    is_geometric = linkage in [LINKAGES[code] for code in GEOMETRIC]
+    if is_geometric and metric.name not in ("euclidean", "precomputed"):
         raise ValueError(
             f"metric={as_given!r} was given, but linkage={linkage!r} can only work with Euclidean "
             "distances. Use linkage='average', 'complete', 'weighted' or 'single' with this metric."
-        )
-
-
-def warn_of_distances(X: NDArray | sparse.csr_array) -> None:
-    is_hollow = X.shape[0] == X.shape[1] > 2 and not (sparse.issparse(X) or X.diagonal().any())
-    if is_hollow and X.min() == 0 < X.max() and np.allclose(X[:64], X[:, :64].T, atol=0):
-        warnings.warn(
-            "X looks like a matrix of distances, but its rows are being clustered as points. "
-            "If it is one, set metric='precomputed'.",
-            stacklevel=CALLER_OF_FIT,
         )
 
 

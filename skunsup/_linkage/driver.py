@@ -4,6 +4,7 @@
 Case                        Clusters are held as             Algorithm
 =========================== ================================ ==================================
 A connectivity graph        its edges, and centres or costs  closest pair first
+Density linkage             -                                minimum spanning tree
 Few rows                    the whole matrix                 nearest-neighbour chain (*)
 Centres give the costs      centres                          rounds of reciprocal pairs (*)
 Single linkage              -                                minimum spanning tree
@@ -22,12 +23,15 @@ from scipy import sparse
 
 from skunsup._core.base.progress import progress_bar
 from skunsup._core.hierarchy.dendrogram import linkage_matrix
-from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
+from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, empty_edges
 from skunsup._core.hierarchy.kruskal import kruskal
-from skunsup._core.hierarchy.spanning_tree import minimum_spanning_tree
+from skunsup._core.hierarchy.repeated_rows import Copies, many_copies, merge_copies, no_copies
+from skunsup._core.hierarchy.spanning_tree import minimum_spanning_tree, reachability_tree
 from skunsup._core.metrics.pairs import Measured, Pairs, pairs_of
 from skunsup._core.metrics.pairwise import Metric, Points, from_squared
+from skunsup._core.neighbors.core_distances import core_distances
 from skunsup._core.neighbors.kd_search import splits_that_prune
+from skunsup._core.neighbors.search import nearest_in
 from skunsup._linkage.centres import Centres, hold_centres
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.closest_first import merge_closest
@@ -36,9 +40,8 @@ from skunsup._linkage.connectivity import graph_edges
 from skunsup._linkage.filling import holds_squares, whole_matrix
 from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.kd_centres import KDCentres, hold_in_kd_tree
-from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, INVERTING, LINKAGES, SINGLE
+from skunsup._linkage.linkages import COMPLETE, DENSITY, GEOMETRIC, INVERTING, LINKAGES, SINGLE
 from skunsup._linkage.listed_centres import ListedCentres
-from skunsup._linkage.repeated_rows import Copies, many_copies, merge_copies, no_copies
 from skunsup._linkage.rounds import merge_in_rounds
 from skunsup._linkage.row_cache import SMALL, merge_on_cached_rows
 from skunsup._linkage.scanned_centres import ScannedCentres, hold_for_scans
@@ -56,25 +59,54 @@ def build_tree(
     params: dict[str, Any],
     graph: sparse.csr_array | None,
     verbose: int,
+    counts: NDArray | None = None,
+    min_samples: int = 1,
 ) -> NDArray:
-    """The linkage matrix of a checked table, under a fitted metric."""
-    code, pairs = LINKAGES.index(linkage), pairs_of(X, Metric(metric, params))
-    with progress_bar(verbose, "LinkageClustering", pairs.n_rows - 1) as advance:
-        if pairs.n_rows == 1:
-            return np.empty((0, 4))
-        if graph is not None:
-            return linkage_matrix(_along_graph(code, pairs, graph, advance))
-        if _suits_matrix(code, pairs):
-            merges = _on_matrix(code, pairs, advance)
-        elif points := _centre_points(code, pairs):
-            merges = _on_centres(code, points, advance)
-        elif isinstance(pairs, Measured) and (copies := many_copies(pairs.points)):
-            merges = _on_distinct_rows(code, pairs.points, copies, advance)
-        elif code == SINGLE:
-            merges = minimum_spanning_tree(pairs, advance)
-        else:
-            merges = merge_on_cached_rows(code, pairs, advance).rooted(holds_squares(code, pairs))
-    return linkage_matrix(merges if code in INVERTING else merges.by_cost())
+    """The linkage matrix of a checked table, under a fitted metric.
+
+    Each row stands for `counts` copies. The density linkage is single linkage with `min_samples`.
+    """
+    code = SINGLE if linkage == DENSITY else LINKAGES.index(linkage)
+    pairs = pairs_of(X, Metric(metric, params))
+    counts = np.ones(pairs.n_rows) if counts is None else counts
+    with progress_bar(verbose, "LinkageClustering", np.count_nonzero(counts) - 1) as advance:
+        if counts.all():
+            return linkage_matrix(_merges(code, pairs, graph, counts, min_samples, advance))
+        # A row that counts for nothing hangs from the nearest that does count.
+        present, absent = np.flatnonzero(counts), np.flatnonzero(counts == 0)
+        hanging = Edges(nearest_in(pairs, absent, present), absent, np.zeros(len(absent)))
+        graph = None if graph is None else graph[present][:, present]
+        merges = _merges(code, pairs.take(present), graph, counts[present], min_samples, advance)
+        return linkage_matrix(concatenate_edges([hanging, merges.renamed(present)]))
+
+
+def _merges(
+    code: int,
+    pairs: Pairs,
+    graph: sparse.csr_array | None,
+    counts: NDArray,
+    min_samples: int,
+    advance: Advance,
+) -> Edges:
+    """In their final order."""
+    if pairs.n_rows == 1:
+        return empty_edges(0)
+    if graph is not None:
+        return _along_graph(code, pairs, graph, counts, min_samples, advance)
+    if min_samples > 1:
+        merges, _ = reachability_tree(pairs, min_samples, counts, advance)
+    elif _suits_matrix(code, pairs):
+        merges = _on_matrix(code, pairs, counts, advance)
+    elif points := _centre_points(code, pairs):
+        merges = _on_centres(code, points, counts, advance)
+    elif isinstance(pairs, Measured) and (copies := many_copies(pairs.points, counts)):
+        merges = _on_distinct_rows(code, pairs.points, copies, advance)
+    elif code == SINGLE:
+        merges = minimum_spanning_tree(pairs, advance)
+    else:
+        merges = merge_on_cached_rows(code, pairs, counts, advance)
+        merges = merges.rooted(holds_squares(code, pairs))
+    return merges if code in INVERTING else merges.by_cost()
 
 
 def _centre_points(code: int, pairs: Pairs) -> Points | None:
@@ -95,7 +127,7 @@ def _suits_matrix(code: int, pairs: Pairs) -> bool:
     return n <= SMALL or n**2 <= n_stored or code in INVERTING
 
 
-def _on_matrix(code: int, pairs: Pairs, advance: Advance, sizes: NDArray | None = None) -> Edges:
+def _on_matrix(code: int, pairs: Pairs, sizes: NDArray, advance: Advance) -> Edges:
     matrix = whole_matrix(code, pairs, sizes)
     return _merge_all(matrix, advance).rooted(holds_squares(code, pairs))
 
@@ -106,7 +138,7 @@ def _on_distinct_rows(code: int, points: Points, copies: Copies, advance: Advanc
     if code == SINGLE:
         merges = minimum_spanning_tree(pairs, advance)
     else:
-        merges = _on_matrix(code, pairs, advance, copies.counts)
+        merges = _on_matrix(code, pairs, copies.counts, advance)
     return concatenate_edges([copies.merges, merges.renamed(copies.distinct)])
 
 
@@ -115,8 +147,8 @@ def _merge_all(clusters: Clusters, advance: Advance) -> Edges:
     return algorithm(clusters, len(clusters.sizes) - 1, advance)
 
 
-def _on_centres(code: int, points: Points, advance: Advance) -> Edges:
-    copies = merge_copies(points)
+def _on_centres(code: int, points: Points, counts: NDArray, advance: Advance) -> Edges:
+    copies = merge_copies(points, counts)
     advance(len(copies.merges.costs))
     clusters = _hold_points(code, points, copies)
     if isinstance(clusters, Centres):
@@ -175,17 +207,27 @@ def _merge_in_tree(clusters: KDCentres, advance: Advance) -> tuple[Edges, Centre
     return concatenate_edges(parts), clusters.centres
 
 
-def _along_graph(code: int, pairs: Pairs, graph: sparse.csr_array, advance: Advance) -> Edges:
+def _along_graph(
+    code: int,
+    pairs: Pairs,
+    graph: sparse.csr_array,
+    counts: NDArray,
+    min_samples: int,
+    advance: Advance,
+) -> Edges:
     n, inner = pairs.n_rows, None
     edges = graph_edges(graph, pairs, measure=code not in GEOMETRIC)
     if code == SINGLE:
         advance(n - 1)
-        return kruskal(edges, n).edges.rooted(pairs.is_squared)
+        first, second, costs = edges.rooted(pairs.is_squared)
+        cores = core_distances(pairs, min_samples, counts)
+        costs = np.maximum(costs, np.maximum(cores[first], cores[second]))
+        return kruskal(Edges(first, second, costs), n).edges
     if code not in GEOMETRIC:
         edges = edges.rooted(pairs.is_squared)
     elif points := _centre_points(code, pairs):
-        inner = _hold_points(code, points, no_copies(n))
+        inner = _hold_points(code, points, no_copies(counts))
     else:
-        inner = whole_matrix(code, pairs)
-    merges = merge_closest(hold_graph(code, edges, n, inner), n - 1, advance)
+        inner = whole_matrix(code, pairs, counts)
+    merges = merge_closest(hold_graph(code, edges, counts, inner), n - 1, advance)
     return merges.rooted(code in GEOMETRIC)

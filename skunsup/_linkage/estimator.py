@@ -10,27 +10,29 @@ import numpy as np
 from joblib import Memory
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import ClusterMixin
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_memory
 
-from skunsup._core.base.estimator import Estimator, fitted, fitting, public
-from skunsup._core.base.metric_rows import query_rows_for_metric, training_rows_and_metric
-from skunsup._core.data.copies import copy_rows
-from skunsup._core.data.rows import Rows
-from skunsup._core.hierarchy.dendrogram import count_clusters, cut_tree
-from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._core.base.estimator import fitted, fitting, public
+from skunsup._core.base.metric_clusterer import MetricClusterer
+from skunsup._core.base.nearest_members import mean_separation, nearest_cluster
+from skunsup._core.data.blocks import as_table
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.pairs import Pairs, pairs_of
 from skunsup._core.metrics.params import ALLOW_MISSING, METRIC_CONSTRAINTS
+from skunsup._core.neighbors.equal_rows import find_equal, row_keys
 from skunsup._core.sklearn_private import HasMethods, Interval, StrOptions
 from skunsup._linkage import checks
 from skunsup._linkage.connectivity import checked_graph, connected_components
+from skunsup._linkage.cuts import Cut, cut_labels
 from skunsup._linkage.driver import build_tree
-from skunsup._linkage.linkages import LINKAGES
-from skunsup._linkage.new_rows import Clustering, mean_separation, nearest_cluster, nearest_members
+from skunsup._linkage.linkages import DENSITY, LINKAGES
+
+_MIN_SAMPLES = 5  # Of the density linkage, as in DensityClustering.
 
 
 @public
-class LinkageClustering(ClusterMixin, Estimator):
+class LinkageClustering(MetricClusterer):
     """Hierarchical clustering that merges the two closest clusters until one is left.
 
     It builds the whole tree, exactly, and cuts it. Read more in the :doc:`manual </linkage>`.
@@ -45,6 +47,9 @@ class LinkageClustering(ClusterMixin, Estimator):
 
         - "single", "complete", "average": the least, greatest or mean distance between their rows.
         - "weighted": the plain mean of the distances of a cluster's two parts.
+        - "density": as "single", but two rows are no nearer than either is to its m-th nearest
+          row, counting itself, where m is `min_cluster_size`, or else 5. This is the tree of
+          :class:`DensityClustering`.
         - "ward": the root of twice the rise in the sum of squares that merging them would cause.
         - "centroid": the distance between their means.
         - "median": the distance between their centres, each midway between those of its parts.
@@ -65,6 +70,10 @@ class LinkageClustering(ClusterMixin, Estimator):
 
     distance_threshold : float, default=None
         Cut the tree here instead: clusters at or above this distance are not merged.
+
+    min_cluster_size : int, default=None
+        A branch with fewer rows is no cluster, and each of its rows joins the cluster of the
+        nearest row that has one. So outliers use up none of `n_clusters`.
 
     connectivity : {array-like, sparse matrix} of shape (n_samples, n_samples) or callable, \
 default=None
@@ -115,6 +124,7 @@ default=None
 
     See Also
     --------
+    DensityClustering : Chooses the clusters of the density tree, and leaves out noise.
     LloydKMeans : Clusters around centres, for tables of any size.
 
     References
@@ -141,9 +151,10 @@ default=None
 
     _parameter_constraints = {
         "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
-        "linkage": [StrOptions(set(LINKAGES))],
+        "linkage": [StrOptions({*LINKAGES, DENSITY})],
         **METRIC_CONSTRAINTS,
         "distance_threshold": [Interval(Real, 0, np.inf, closed="both"), None],
+        "min_cluster_size": [Interval(Integral, 1, None, closed="left"), None],
         "connectivity": ["array-like", "sparse matrix", callable, None],
         "memory": [str, PathLike, HasMethods("cache"), None],
         "verbose": ["verbose"],
@@ -157,6 +168,7 @@ default=None
         metric: str | Callable[..., Any] = "euclidean",
         metric_params: dict[str, Any] | None = None,
         distance_threshold: float | None = None,
+        min_cluster_size: int | None = None,
         connectivity: ArrayLike | Callable[..., ArrayLike] | None = None,
         memory: str | PathLike[str] | Memory | None = None,
         verbose: bool | int = False,
@@ -166,12 +178,13 @@ default=None
         self.metric = metric
         self.metric_params = metric_params
         self.distance_threshold = distance_threshold
+        self.min_cluster_size = min_cluster_size
         self.connectivity = connectivity
         self.memory = memory
         self.verbose = verbose
 
     @fitting
-    def fit(self, X: ArrayLike, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, *, counts: ArrayLike | None = None) -> Self:
         """Build the tree and cut it.
 
         Parameters
@@ -182,41 +195,55 @@ default=None
         y : None
             Ignored.
 
+        counts : array-like of shape (n_samples,), default=None
+            How many copies each row stands for. A row with a count of 0 has no say in the tree,
+            and hangs from its nearest row at height 0.
+
         Returns
         -------
         self : LinkageClustering
             The fitted estimator.
         """
-        checks.refuse_sparse_distances(X, self.metric)
         min_rows = 2 if self.distance_threshold is None and self.n_clusters != 1 else 1
-        rows, metric = training_rows_and_metric(self, X, min_rows=min_rows)
-        table, n = rows.table, rows.shape[0]
-        checks.check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n)
+        rows, counts = self._checked_training_rows(X, min_rows, counts)
+        table, n, metric = rows.table, rows.shape[0], self._fitted_metric
+        n_present = n if counts is None else np.count_nonzero(counts)
+        checks.check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n_present)
         checks.check_metric_suits(self.linkage, metric, self.metric)
         graph = self._checked_graph(X, n)
-        if metric.name != "precomputed" and not callable(metric.name):
-            checks.warn_of_distances(table)
 
         build = build_tree
         if self.memory is not None:
             memory = fspath(self.memory) if isinstance(self.memory, PathLike) else self.memory
             build = check_memory(memory).cache(build_tree, ignore=["verbose"])
-        self.linkage_matrix_ = np.array(build(table, self.linkage, *metric, graph, self.verbose))
+        min_samples = self.min_cluster_size or _MIN_SAMPLES if self.linkage == DENSITY else 1
+        Z = build(table, self.linkage, *metric, graph, self.verbose, counts, min_samples)
+        self.linkage_matrix_ = np.array(Z)
         self.children_ = self.linkage_matrix_[:, :2].astype(np.intp)
         self.distances_ = self.linkage_matrix_[:, 2].copy()
         self.n_leaves_, self._is_constrained = n, graph is not None
-        self.effective_metric_, self.effective_metric_params_ = metric
+        self._counts = None if counts is None else counts.copy()
 
-        self.n_clusters_ = self._count_clusters(self.n_clusters or 2, self.distance_threshold)
-        self.labels_ = cut_tree(self.linkage_matrix_, self.n_clusters_)
+        cut = Cut(self.n_clusters or 2, self.distance_threshold, self.min_cluster_size)
+        self.labels_ = self._labels(cut, lambda: pairs_of(table, metric))
+        self.n_clusters_ = int(self.labels_.max()) + 1
+        self._cut = tuple(cut)
         if graph is None and self.distance_threshold is None:
             checks.warn_of_split_copies(self.distances_, self.n_clusters_)
-        self._n_features_out, self._member_labels = self.n_clusters_, self.labels_.copy()
-        self._keep_training_rows(rows)
+        self._keep_members(
+            rows, self.labels_ if counts is None else np.where(counts, self.labels_, -1)
+        )
         return self
 
     @fitted
-    def cut(self, n_clusters: int | None = None, *, height: float | None = None) -> NDArray:
+    def cut(
+        self,
+        n_clusters: int | None = None,
+        *,
+        height: float | None = None,
+        min_cluster_size: int | None = None,
+        X: ArrayLike | None = None,
+    ) -> NDArray:
         """Label the training rows by another cut of the fitted tree. The estimator is unchanged.
 
         Parameters
@@ -225,39 +252,36 @@ default=None
             How many clusters to leave. There are exactly so many, even among ties.
 
         height : float, default=None
-            Cut here instead, as `distance_threshold` does. With neither, the cut is that of `fit`.
+            Cut here instead, as `distance_threshold` does. With neither, it cuts where `fit` did.
+
+        min_cluster_size : int, default=None
+            A branch with fewer rows is no cluster. By default, that of `fit`.
+
+        X : array-like of shape (n_samples, n_samples), default=None
+            The precomputed distances that `fit` was given, and does not keep. They are needed only
+            to find the nearest cluster of a branch that is too small.
 
         Returns
         -------
         labels : ndarray of shape (n_samples,)
             The clusters, numbered by first appearance.
         """
-        if n_clusters is not None:
-            check_scalar(n_clusters, "n_clusters", Integral, min_val=1)
+        for name, value in ("n_clusters", n_clusters), ("min_cluster_size", min_cluster_size):
+            if value is not None:
+                check_scalar(value, name, Integral, min_val=1)
         if height is not None and np.isnan(check_scalar(height, "height", Real, min_val=0)):
             raise ValueError("height is NaN. Give a number of at least 0.")
-        checks.check_cut(n_clusters, height, "height", len(self.linkage_matrix_) + 1)
-        count = self._count_clusters(n_clusters or self.n_clusters_, height)
-        return cut_tree(self.linkage_matrix_, count)
+        checks.check_cut(n_clusters, height, "height", np.count_nonzero(self._member_labels >= 0))
+        cut = as_fitted = Cut(*self._cut)
+        if n_clusters is not None or height is not None:
+            cut = cut._replace(n_clusters=int(n_clusters or 1), height=height)
+        cut = cut._replace(min_size=min_cluster_size or cut.min_size)
+        if cut == as_fitted and cut.min_size and self._member_labels.min() >= 0:
+            return self._member_labels.copy()
+        return self._labels(cut, lambda: self._training_pairs(X))
 
     @fitted
-    def transform(self, X: ArrayLike) -> NDArray:
-        """Measure each row's distance to the nearest member of each cluster.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_queries, n_features)
-            Rows or, with `metric="precomputed"`, their distances to the training rows.
-
-        Returns
-        -------
-        distances : ndarray of shape (n_queries, n_clusters_)
-            In the fitted metric.
-        """
-        return nearest_members(*self._against_clusters(X))
-
-    @fitted
-    def predict(self, X: ArrayLike) -> NDArray:
+    def predict(self, X: ArrayLike, max_distance: float | None = None) -> NDArray:
         """Give each row the cluster of its nearest training row.
 
         Parameters
@@ -265,12 +289,24 @@ default=None
         X : {array-like, sparse matrix} of shape (n_queries, n_features)
             Rows or, with `metric="precomputed"`, their distances to the training rows.
 
+        max_distance : float, default=None
+            A row that is farther than this from every training row gets the label -1.
+
         Returns
         -------
         labels : ndarray of shape (n_queries,)
             The lowest, where several clusters are as near.
         """
-        return nearest_cluster(*self._against_clusters(X))
+        limit = np.inf if max_distance is None else max_distance
+        if np.isnan(check_scalar(limit, "max_distance", Real, min_val=0)):
+            raise ValueError("max_distance is NaN. Give a number of at least 0.")
+        rows = self._checked_rows(X)
+        labels = nearest_cluster(*self._against_clusters(rows), limit)
+        if self.effective_metric_ in ALLOW_MISSING:  # A row with gaps is at 0 from many others too.
+            equal = find_equal(row_keys(rows), row_keys(LocalRows(self._training_rows, np.float64)))
+            own = np.r_[self._member_labels, -1][equal]
+            labels[own >= 0] = own[own >= 0]
+        return labels
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
@@ -292,7 +328,7 @@ default=None
         score : float
             From -1 to 1, and higher is better. A single cluster scores 0.
         """
-        return mean_separation(*self._against_clusters(X))
+        return mean_separation(*self._against_clusters(self._checked_rows(X)))
 
     def _checked_graph(self, X: ArrayLike, n: int) -> sparse.csr_array | None:
         self.n_connected_components_ = 1
@@ -309,39 +345,21 @@ default=None
             )
         return graph
 
-    def _count_clusters(self, n_clusters: int, height: float | None) -> int:
-        if height is None:
-            return int(n_clusters)
-        # With a graph, scikit-learn counts only the merges that are too high themselves.
-        return count_clusters(self.linkage_matrix_, height, in_order=not self._is_constrained)
+    def _labels(self, cut: Cut, pairs: Callable[[], Pairs]) -> NDArray:
+        return cut_labels(self.linkage_matrix_, cut, self._counts, self._is_constrained, pairs)
 
-    def _keep_training_rows(self, rows: Rows) -> None:
-        """As plain arrays, which every version of SciPy can unpickle."""
-        table = rows.table
-        self._members: NDArray | tuple[NDArray, ...] | None = None
-        if self.effective_metric_ != "precomputed" and rows.is_sparse:
-            self._members = table.data.astype(rows.dtype), table.indices.copy(), table.indptr.copy()
-        elif self.effective_metric_ != "precomputed":
-            self._members = copy_rows(table, rows.dtype)
+    def _training_pairs(self, X: ArrayLike | None) -> Pairs:
+        if (table := self._training_rows) is None:
+            if X is None:
+                raise ValueError(
+                    "The rows of branches below min_cluster_size join their nearest cluster, but "
+                    "the model does not keep precomputed distances. Pass them as cut(..., X=X)."
+                )
+            table = as_table(self._checked_rows(X).whole())
+        return pairs_of(table, self._fitted_metric)
 
-    @property
-    def _training_rows(self) -> NDArray | sparse.csr_array | None:
-        if isinstance(self._members, tuple):
-            return sparse.csr_array(self._members, shape=(self.n_leaves_, self.n_features_in_))
-        return self._members
-
-    def _against_clusters(self, X: ArrayLike) -> tuple[Rows, Clustering]:
-        checks.refuse_sparse_distances(X, self.effective_metric_)
-        table, labels = self._training_rows, self._member_labels
-        metric = Metric(self.effective_metric_, self.effective_metric_params_)
-        rows = query_rows_for_metric(self, X, metric)
-        members = None if table is None else prepare(table, metric)
-        return rows, Clustering(members, labels, np.bincount(labels))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse = self.metric != "precomputed"
-        tags.input_tags.allow_nan = self.metric in ALLOW_MISSING
-        return tags
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Version 0.1.0 had no counts, and no least size."""
+        if "n_clusters_" in state:
+            state = {"_counts": None, "_cut": (state["n_clusters_"], None, None)} | state
+        super().__setstate__(state)

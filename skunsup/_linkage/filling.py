@@ -16,7 +16,7 @@ from skunsup._core.simd import vectors as v
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.uninitialised import aligned_empty
-from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE
+from skunsup._linkage.linkages import COMPLETE, GEOMETRIC, LINKAGES, SINGLE, WARD
 from skunsup._linkage.matrix import Matrix, hold_matrix
 
 _MIRRORED_COST = 11 * SCALAR  # Below it, to measure a pair twice is faster than to transpose.
@@ -45,8 +45,8 @@ def holds_squares(linkage: int, pairs: Pairs) -> bool:
     return linkage in (SINGLE, *GEOMETRIC) or (linkage == COMPLETE and is_wide)
 
 
-def whole_matrix(linkage: int, pairs: Pairs, sizes: NDArray | None = None) -> Matrix:
-    """`sizes` count each row's copies. Ward's costs would have to depend on them, and do not."""
+def whole_matrix(linkage: int, pairs: Pairs, sizes: NDArray) -> Matrix:
+    """`sizes` count each row's copies."""
     n, is_mirrored = pairs.n_rows, pairs.cost > _MIRRORED_COST
     check_entries(linkage, n, n**2)
     rows, costs, filler = np.arange(n), np.empty((n, n)), make_filler(linkage, pairs)
@@ -58,7 +58,30 @@ def whole_matrix(linkage: int, pairs: Pairs, sizes: NDArray | None = None) -> Ma
 
     if is_mirrored:
         parallel_ranges(mirror, n, filler.band)
-    return hold_matrix(linkage, costs, np.ones(n) if sizes is None else sizes)
+    if linkage == WARD and (sizes != 1).any():
+        weigh_for_ward(costs, rows, rows, sizes)
+    return hold_matrix(linkage, costs, sizes.copy())
+
+
+def weigh_for_ward(costs: NDArray, places: NDArray, slots: NDArray, sizes: NDArray) -> None:
+    """From the squared distances of `slots`, in `costs[places]`, to 2 a b / (a + b) times those."""
+    _weigh(plan(len(slots), SCALAR * len(sizes)), costs, places, slots, sizes)
+
+
+@parallel_kernel
+def _weigh(
+    start: int,
+    stop: int,
+    thread: int,
+    costs: NDArray,
+    places: NDArray,
+    slots: NDArray,
+    sizes: NDArray,
+) -> None:
+    for i in range(start, stop):
+        row, size = costs[places[i]], sizes[slots[i]]
+        for j in range(len(sizes)):
+            row[j] *= 2 * (size * sizes[j]) / (size + sizes[j])
 
 
 def make_filler(linkage: int, pairs: Pairs) -> "BlockFiller | DenseFiller":

@@ -66,7 +66,8 @@ class Graph(NamedTuple):
         merge(self.inner, a, b, cost)
 
 
-def hold_graph(linkage: int, edges: Edges, n: int, inner: Clusters = None) -> Graph:
+def hold_graph(linkage: int, edges: Edges, sizes: NDArray, inner: Clusters = None) -> Graph:
+    n = len(sizes)
     ends = np.column_stack([edges.second, edges.first]).ravel()
     sources = np.column_stack([edges.first, edges.second]).ravel()
     arcs = np.arange(len(ends))
@@ -75,7 +76,7 @@ def hold_graph(linkage: int, edges: Edges, n: int, inner: Clusters = None) -> Gr
     links[lists.indices[:-1]] = lists.indices[1:]
     links[lists.indices[lists.indptr[1:] - 1]] = _NONE
     links[len(arcs) :] = lists.indices[lists.indptr[:-1]]
-    return Graph(linkage, inner, np.ones(n), edges.costs, ends, links, np.full(n, _NONE))
+    return Graph(linkage, inner, sizes.copy(), edges.costs, ends, links, np.full(n, _NONE))
 
 
 @inline

@@ -21,6 +21,7 @@ GEOMETRIC = WARD, CENTROID, MEDIAN  # Their costs are squared heights.
 # A merge can be lower than the one before it. The other linkages are reducible: a union of two
 # reciprocal nearest neighbours is no nearer to any cluster than the nearer of the two was.
 INVERTING = CENTROID, MEDIAN
+DENSITY = "density"  # Single linkage, on other distances.
 
 
 @inline

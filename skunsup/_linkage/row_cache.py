@@ -15,7 +15,8 @@ from skunsup._core.metrics.pairs import Pairs
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._linkage.chain import follow_chain
-from skunsup._linkage.filling import check_entries, make_filler
+from skunsup._linkage.filling import check_entries, make_filler, weigh_for_ward
+from skunsup._linkage.linkages import WARD
 from skunsup._linkage.matrix import ABSENT, N_UNIONS, hold_matrix
 from skunsup._linkage.rounds import Budget, merge_in_rounds
 
@@ -27,8 +28,8 @@ _MOST_FETCHED = 48  # Rows that the chain measures together.
 _PAGE, _HUGE_PAGE, _PAGES_AHEAD = 2**9, 2**18, 16  # The first two are in entries.
 
 
-def merge_on_cached_rows(linkage: int, pairs: Pairs, advance: Advance) -> Edges:
-    cache, parts = RowCache(linkage, pairs), []
+def merge_on_cached_rows(linkage: int, pairs: Pairs, counts: NDArray, advance: Advance) -> Edges:
+    cache, parts = RowCache(linkage, pairs, counts), []
     # Ties leave few reciprocal pairs, and the chain breaks them as SciPy does.
     in_rounds = not _has_many_ties(pairs)
     while (width := len(cache.sizes)) > 1:
@@ -54,15 +55,16 @@ def _has_many_ties(pairs: Pairs) -> bool:
 class RowCache:
     """A `Matrix` whose absent rows are measured on demand."""
 
-    def __init__(self, linkage: int, pairs: Pairs) -> None:
+    def __init__(self, linkage: int, pairs: Pairs, counts: NDArray) -> None:
         n, self.pairs = pairs.n_rows, pairs
+        self.is_weighed = linkage == WARD and (counts != 1).any()
         # At most half the rows are in live unions, and by then the columns have shrunk once.
         n_rows = math.ceil(_SHRINK * (0.5 + _ROUND[0]) * n) + _MOST_FETCHED
         self.usual_entries = max(int(_USUAL * n**2), min(n, SMALL) ** 2)
         check_entries(linkage, n, n_entries := max(n_rows * n, self.usual_entries))
         self.buffer, self.filler = np.empty(n_entries), make_filler(linkage, pairs)
         self.n_mapped = 0
-        self.matrix = hold_matrix(linkage, self._as_rows(n), np.ones(n), np.full(n, ABSENT))
+        self.matrix = hold_matrix(linkage, self._as_rows(n), counts.copy(), np.full(n, ABSENT))
         self._set_columns(np.arange(n))
 
     def _as_rows(self, width: int) -> NDArray:
@@ -75,11 +77,14 @@ class RowCache:
         self.slot_in = np.full(len(matrix.costs), ABSENT)  # The inverse of `row_of`.
         present = np.flatnonzero(matrix.row_of != ABSENT)
         self.slot_in[matrix.row_of[present]] = present
-        if len(singles := np.flatnonzero(self.sizes == 1)):  # A union's entries come from its row.
+        if len(singles := np.flatnonzero(self._singles())):  # A union's entries come from its row.
             measured, cost = names[: singles[-1] + 1], _MOST_FETCHED * self.pairs.cost
             self.filler.set_columns(
                 measured, plan(len(measured), cost, overhead=4 * PYTHON_CALL).size
             )
+
+    def _singles(self) -> NDArray:
+        return (self.sizes > 0) & (self.matrix.merged_at == 0)
 
     def names(self) -> NDArray:
         return self._names
@@ -127,6 +132,8 @@ class RowCache:
         rows = free[: len(absent)]
         self._map_pages((rows[-1] + 1) * matrix.costs.shape[1])
         self.filler.fill(self._names[absent], matrix.costs, rows)
+        if self.is_weighed:
+            weigh_for_ward(matrix.costs, rows, absent, self.sizes)
         matrix.costs[rows, absent] = np.inf
         matrix.row_of[absent], matrix.refreshed_at[absent], self.slot_in[rows] = rows, 0, absent
 
@@ -145,7 +152,7 @@ class RowCache:
 
     def _evict(self, count: int, needed: NDArray, beside: int) -> None:
         """Drop the single rows that are farthest from `beside`, as they will be needed last."""
-        is_spare = (self.sizes == 1) & (self.matrix.row_of != ABSENT)
+        is_spare = self._singles() & (self.matrix.row_of != ABSENT)
         is_spare[needed] = False
         spare = np.flatnonzero(is_spare)
         spare = spare[np.argsort(-self._costs_from(beside, spare), kind="stable")[:count]]
@@ -160,7 +167,7 @@ class RowCache:
         """The rows move towards the start of the same buffer."""
         old, kept = self.matrix, np.flatnonzero(self.sizes > 0)
         if singles_first:
-            kept = kept[np.argsort(self.sizes[kept] > 1, kind="stable")]
+            kept = kept[np.argsort(old.merged_at[kept] > 0, kind="stable")]
         costs, row_of = self._as_rows(len(kept)), old.row_of[kept]
         present = np.flatnonzero(row_of != ABSENT)
         present = present[np.argsort(row_of[present])]

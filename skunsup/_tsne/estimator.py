@@ -162,7 +162,7 @@ class TSNEEmbedding(Estimator):
         self : TSNEEmbedding
             The fitted estimator.
         """
-        rows, metric = training_rows_and_metric(self, X)
+        rows, metric, _ = training_rows_and_metric(self, X)
         rate = None if isinstance(self.learning_rate, str) else float(self.learning_rate)
         fit = tsne(
             rows,

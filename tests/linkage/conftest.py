@@ -1,5 +1,6 @@
 import pytest
 
+from skunsup._core.hierarchy import spanning_tree
 from skunsup._core.neighbors import kd_search
 from skunsup._linkage import driver, row_cache
 
@@ -10,6 +11,7 @@ def route(request, monkeypatch):
     if request.param != "small":
         monkeypatch.setattr(driver, "SMALL", 0)
         monkeypatch.setattr(row_cache, "SMALL", 0)
+        monkeypatch.setattr(spanning_tree, "FEW_ROWS", 0)
         monkeypatch.setattr(driver, "LAST_CENTRES", 4)
     if request.param == "wide":
         monkeypatch.setattr(kd_search, "_MOST_COLUMNS", 0)

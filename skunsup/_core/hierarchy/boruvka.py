@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
 from skunsup._core.hierarchy.union_find import find
+from skunsup._core.metrics.pairs import Measured
+from skunsup._core.metrics.pairwise import Metric, prepare
 from skunsup._core.neighbors.candidates import (
     make_candidates,
     nearest_candidates,
     refill_and_search,
 )
+from skunsup._core.neighbors.core_distances import core_distances, squared_cores_in_tree
 from skunsup._core.neighbors.cost_bounds import bound_points
-from skunsup._core.neighbors.costs import GROUP, REACHABILITY, SQUARED_DISTANCE, make_terms
+from skunsup._core.neighbors.costs import GROUP, OFFSET, REACHABILITY, SQUARED_DISTANCE, make_terms
 from skunsup._core.neighbors.kd_search import kd_nearest, splits_that_prune
 from skunsup._core.neighbors.kd_tree import Splits, bounding_boxes, make_kd_tree
 from skunsup._core.simd.jit import kernel
@@ -37,12 +40,16 @@ class Forest(NamedTuple):
         return self.shortest[self.components[rows]]
 
 
-def boruvka(X: NDArray, core_costs: NDArray | None, advance: Advance) -> Edges:
-    """Costs are squared distances, raised to both rows' `core_costs`."""
-    n = n_components = len(X)
-    in_tree = splits_that_prune(X)
-    index = _KDSearch(X, core_costs, *in_tree) if in_tree else _ListSearch(X, core_costs)
-    components, neighbours, bounds = np.arange(n), np.full(n, -1), np.zeros(n)
+def edge_search(X: NDArray, min_samples: int, counts: NDArray) -> "_KDSearch | _ListSearch":
+    """Costs are squared distances, raised to both rows' squared core distances, `core_costs`."""
+    if in_tree := splits_that_prune(X):
+        return _KDSearch(X, min_samples, counts, *in_tree)
+    return _ListSearch(X, min_samples, counts)
+
+
+def boruvka(index: "_KDSearch | _ListSearch", advance: Advance) -> Edges:
+    n = n_components = len(index.order)
+    components, neighbours, bounds = np.arange(n), np.full(n, -1), index.core_costs[index.order]
     edges, queries, largest = empty_edges(n - 1), np.empty(n, np.int64), 0
     while (before := n_components) > 1:
         shortest, sources = np.full(n_components, np.inf), np.empty(n_components, np.int64)
@@ -58,12 +65,17 @@ def boruvka(X: NDArray, core_costs: NDArray | None, advance: Advance) -> Edges:
 
 class _KDSearch:
     def __init__(
-        self, X: NDArray, core_costs: NDArray | None, order: NDArray, splits: Splits
+        self, X: NDArray, min_samples: int, counts: NDArray, order: NDArray, splits: Splits
     ) -> None:
-        self.order = order
-        terms = make_terms(np.arange(len(X)), 0 if core_costs is None else core_costs[self.order])
-        self.tree = make_kd_tree(copy_rows(X, np.float64, self.order), terms, splits)
-        self.kind = SQUARED_DISTANCE if core_costs is None else REACHABILITY
+        self.order, terms = order, make_terms(np.arange(len(X)))
+        self.tree = make_kd_tree(copy_rows(X, np.float64, order), terms, splits)
+        self.kind = SQUARED_DISTANCE if min_samples == 1 else REACHABILITY
+        if min_samples > 1 and (counts == counts.round()).all() and counts.sum() >= min_samples:
+            self.core_costs = np.empty(len(X))
+            self.core_costs[order] = squared_cores_in_tree(self.tree, min_samples, counts[order])
+        else:
+            self.core_costs = _squared_cores(X, min_samples, counts)
+        terms[:, OFFSET] = self.core_costs[order]
 
     def find_shortest_edges(self, forest: Forest, queries: NDArray) -> None:
         points, terms, starts = self.tree[:3]
@@ -76,9 +88,9 @@ class _KDSearch:
 
 
 class _ListSearch:
-    def __init__(self, X: NDArray, core_costs: NDArray | None) -> None:
-        self.order = np.arange(len(X))
-        terms = make_terms(self.order, 0 if core_costs is None else core_costs)
+    def __init__(self, X: NDArray, min_samples: int, counts: NDArray) -> None:
+        self.order, self.core_costs = np.arange(len(X)), _squared_cores(X, min_samples, counts)
+        terms = make_terms(self.order, self.core_costs)
         self.state = make_candidates(
             bound_points(copy_rows(X, np.float64), terms, are_centres=False)
         )
@@ -88,6 +100,10 @@ class _ListSearch:
         _record(forest, queries, *nearest_candidates(self.state, queries))
         if len(queries := queries[forest.bounds[queries] < forest.limits(queries)]):
             _record(forest, queries, *refill_and_search(self.state, queries))
+
+
+def _squared_cores(X: NDArray, min_samples: int, counts: NDArray) -> NDArray:
+    return core_distances(Measured(prepare(X, Metric("sqeuclidean", {}))), min_samples, counts)
 
 
 @kernel

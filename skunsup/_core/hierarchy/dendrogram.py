@@ -52,6 +52,13 @@ def cut_tree(Z: NDArray, n_clusters: int) -> NDArray:
     return labels
 
 
+def number_in_order(labels: NDArray) -> NDArray:
+    """The same clusters, numbered by first appearance. -1 stays."""
+    first = np.full(labels.max() + 2, len(labels))
+    np.minimum.at(first, labels, np.arange(len(labels)))
+    return np.r_[first[:-1].argsort().argsort(), -1][labels]
+
+
 @kernel
 def _label(children: NDArray, roots: NDArray, root_labels: NDArray, labels: NDArray) -> None:
     for step in range(len(children) - 1, -1, -1):

@@ -1,31 +1,57 @@
-"""The minimum spanning tree of a table: single linkage, and with core distances, HDBSCAN's tree."""
+"""The minimum spanning tree of a table: single linkage, and with core distances, HDBSCAN's tree.
+
+Edges come in no particular order, and memory is linear in the rows.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.hierarchy.boruvka import boruvka
-from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
+from skunsup._core.hierarchy.boruvka import boruvka, edge_search
+from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, empty_edges
 from skunsup._core.hierarchy.filtering import filter_kruskal
+from skunsup._core.hierarchy.repeated_rows import merge_copies, no_copies
 from skunsup._core.metrics.pairs import Measured, Pairs
-from skunsup._core.metrics.pairwise import from_squared
+from skunsup._core.metrics.pairwise import is_tuned
+from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
+from skunsup._core.neighbors.core_distances import core_distances
+
+FEW_ROWS = 512  # An index would save them a millisecond, and takes seconds to compile.
 
 
-def minimum_spanning_tree(
-    pairs: Pairs, advance: Advance, core_distances: NDArray | None = None
-) -> Edges:
-    """In no particular order, with memory that is linear in the rows.
+def minimum_spanning_tree(pairs: Pairs, advance: Advance) -> Edges:
+    return _spanning_tree(pairs, 1, np.ones(pairs.n_rows), advance)[0]
 
-    With `core_distances`, an edge costs the mutual reachability `max(d(a, b), core_a, core_b)`.
-    """
+
+def reachability_tree(
+    pairs: Pairs, min_samples: int, counts: NDArray, advance: Advance
+) -> tuple[Edges, NDArray]:
+    """The tree under the costs `max(d(a, b), core_a, core_b)`, and the core distances."""
+    copies = no_copies(counts)
+    if isinstance(pairs, Measured) and (is_tuned(pairs.points) or has_coordinates(pairs.points)):
+        copies = merge_copies(pairs.points, counts)
+    if not len(copies.merges.costs):
+        return _spanning_tree(pairs, min_samples, counts, advance)
+    (first, later, _), distinct, cores = copies.merges, copies.distinct, np.empty(pairs.n_rows)
+    advance(len(later))
+    tree, cores[distinct] = _spanning_tree(
+        pairs.take(distinct), min_samples, copies.counts, advance
+    )
+    cores[later] = cores[first]
+    return concatenate_edges([Edges(first, later, cores[first]), tree.renamed(distinct)]), cores
+
+
+def _spanning_tree(
+    pairs: Pairs, min_samples: int, counts: NDArray, advance: Advance
+) -> tuple[Edges, NDArray]:
     if pairs.n_rows == 1:
-        return empty_edges(0)
-    cores = core_distances
-    if cores is not None and pairs.is_squared:
-        cores = cores**2
-    if isinstance(pairs, Measured) and pairs.has_coordinates:
-        metric = pairs.points.metric
-        if cores is not None and not pairs.is_squared:
-            cores = cores / from_squared(np.ones(1), metric)
-        tree = boruvka(pairs.points.rows, cores, advance)
-        return tree._replace(costs=from_squared(tree.costs, metric))
-    return filter_kruskal(pairs, cores, advance).rooted(pairs.is_squared)
+        return empty_edges(0), np.zeros(1)
+    points = pairs.points if isinstance(pairs, Measured) and pairs.n_rows > FEW_ROWS else None
+    if points and has_coordinates(points) and not points.blank.any():
+        search = edge_search(coordinates(points, points)[0], min_samples, counts)
+        tree = boruvka(search, advance)
+        restore_distances(tree.costs, points)
+        restore_distances(search.core_costs, points)
+        return tree, search.core_costs
+    cores = core_distances(pairs, min_samples, counts)
+    core_costs = None if min_samples == 1 else cores**2 if pairs.is_squared else cores
+    return filter_kruskal(pairs, core_costs, advance).rooted(pairs.is_squared), cores

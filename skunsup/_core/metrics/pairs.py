@@ -45,6 +45,9 @@ class Measured:
         # Tiles on the diagonal measure their pairs twice, which is dear for a function.
         self.tile = 24 if callable(name) else 384 if is_dense else 1024
 
+    def take(self, rows: NDArray) -> "Measured":
+        return Measured(self.points.take(rows))
+
     def sources(self, rows: NDArray) -> Points:
         return self.points.take(rows)
 
@@ -61,6 +64,9 @@ class Given:
     def __init__(self, D: NDArray) -> None:
         self.D = read_only(D.T if D.flags.f_contiguous else D, float_type(D.dtype))
         self.n_rows = len(D)
+
+    def take(self, rows: NDArray) -> "Given":
+        return Given(self.D[np.ix_(rows, rows)])
 
     def sources(self, rows: NDArray) -> NDArray:
         return read_only(rows, np.int64)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from skunsup._core.data.blocks import Block, Table, as_dense
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.moments import block_moments
+from skunsup._core.data.moments import Moments, block_moments
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.tables import float_type
 from skunsup._core.metrics.gower import INTERVAL, column_ranges
@@ -64,9 +64,15 @@ METRIC_CONSTRAINTS: dict[str, list[Any]] = {
 
 
 def fit_metric(
-    metric: str | Callable[..., float], params: dict[str, Any] | None, X: Table
+    metric: str | Callable[..., float],
+    params: dict[str, Any] | None,
+    X: Table,
+    counts: NDArray | None = None,
 ) -> Metric:
-    """Check a user's choice against the training table, and fix what it estimates from data."""
+    """Check a user's choice against the training table, and fix what it estimates from data.
+
+    Each row of the table counts `counts` times.
+    """
     params = dict(params or {})
     if callable(metric):
         return Metric(metric, params)
@@ -85,11 +91,12 @@ def fit_metric(
     if name == "minkowski" and params.setdefault("p", 2) in _MINKOWSKI:
         name = _MINKOWSKI[params.pop("p")]
     if name == "seuclidean" and "V" not in params:
-        params["V"] = _variances(X)
+        params["V"] = _variances(X, _moments(X, counts))
     if name == "mahalanobis" and "VI" not in params:
-        params["VI"] = _precision(X)
+        params["VI"] = _precision(X, counts)
     if name == "gower":
-        params = {"kinds": [INTERVAL] * n_features, "ranges": column_ranges(X), **params}
+        ranges = column_ranges(X if counts is None else X[counts > 0])
+        params = {"kinds": [INTERVAL] * n_features, "ranges": ranges, **params}
     if name == "haversine" and n_features != 2:
         raise ValueError(
             f"metric='haversine' needs 2 columns, not {n_features}: latitude and longitude, in "
@@ -117,10 +124,24 @@ def _checked_parameter(key: str, value: ArrayLike, n_features: int) -> NDArray |
     return array if shape else float(array)
 
 
-def _variances(X: Table) -> NDArray:
+def _moments(X: Table, counts: NDArray | None) -> Moments:
+    rows = LocalRows(X, np.float64)
+    moments = rows.sum(block_moments)
+    if counts is None:
+        return moments
+
+    def sums(block: Block, weights: NDArray, mean: NDArray, power: int) -> NDArray:
+        return weights @ (as_dense(block) - mean) ** power
+
+    rows = rows.recut(DENSE_ENTRIES // X.shape[1])
+    mean = moments.mean + rows.sum(sums, rows.split(counts), moments.mean, 1) / counts.sum()
+    squares = rows.sum(sums, rows.split(counts), mean, 2)
+    return Moments(np.full(X.shape[1], counts.sum()), mean, squares)
+
+
+def _variances(X: Table, moments: Moments) -> NDArray:
     """Infinite for a column that is constant but for rounding, which then counts for nothing."""
-    moments = LocalRows(X, np.float64).sum(block_moments)
-    variances = moments.squares / max(1, X.shape[0] - 1)
+    variances = moments.squares / np.maximum(moments.count - 1, 1)
     return np.where(variances > _rounding(X, moments.mean) ** 2, variances, np.inf)
 
 
@@ -128,18 +149,21 @@ def _rounding(X: Table, values: NDArray) -> NDArray:
     return float(np.finfo(float_type(X.dtype)).eps) * np.abs(values)
 
 
-def _precision(X: Table) -> NDArray:
+def _precision(X: Table, counts: NDArray | None) -> NDArray:
     """The inverse covariance, within the span of the rows and whatever the columns' units."""
     job = f"metric='mahalanobis' on {X.shape[1]:,} columns"
     check_room(32 * X.shape[1] ** 2, job, "Reduce them first with DeflationPCA(whiten=True).")
     rows = LocalRows(X, np.float64).recut(DENSE_ENTRIES // X.shape[1])
-    mean, scale = rows.sum(block_moments).mean, _variances(X) ** -0.5
+    moments, counts = _moments(X, counts), np.ones(X.shape[0]) if counts is None else counts
+    mean, scale = moments.mean, _variances(X, moments) ** -0.5
 
-    def scatter(block: Block) -> NDArray:
-        standard = (as_dense(block) - mean) * scale
+    def scatter(block: Block, weights: NDArray) -> NDArray:
+        standard = (as_dense(block) - mean) * scale * np.sqrt(weights)[:, None]
         return standard.T @ standard
 
-    variances, axes = np.linalg.eigh(rows.sum(scatter) / max(1, X.shape[0] - 1))
+    variances, axes = np.linalg.eigh(
+        rows.sum(scatter, rows.split(counts)) / max(1, counts.sum() - 1)
+    )
     # Columns that depend on each other leave a direction with only the variance of their rounding.
     noise = np.minimum((_rounding(X, mean) * scale) ** 2 @ axes**2, _FAINT)
     kept = variances > np.maximum(noise, _SINGULAR * variances[-1])

@@ -41,6 +41,13 @@ def group_equal(keys: NDArray) -> Groups:
     return Groups(rows[is_first], (is_first.cumsum() - 1)[first][inverse])
 
 
+def find_equal(keys: NDArray, known: NDArray) -> NDArray:
+    """For each key, its first position among the `known` ones, or -1."""
+    distinct, first = np.unique(known, return_index=True)
+    places = distinct.searchsorted(keys).clip(max=len(distinct) - 1)
+    return np.where(distinct[places] == keys, first[places], -1)
+
+
 def group_coincident(D: LocalRows, keys: NDArray) -> Groups:
     """As `group_equal`, for precomputed distances, where a distance of zero joins rows too."""
     n, equal = len(keys), group_equal(keys)

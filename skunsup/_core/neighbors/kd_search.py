@@ -122,7 +122,7 @@ def _search(
         nearest, middle = v.splat(like, -1.0), points[queries[first + (count >> 1)]]
         node = trail = 1
         while node:
-            box, d2 = tree.term_boxes[node], _panel_to_box(tree.boxes[node], panel)
+            box, d2 = tree.term_boxes[node], panel_to_box(tree.boxes[node], panel)
             least = cost_to(kind, d2, offset, weight, (box[LOW, OFFSET], box[HIGH, WEIGHT]))
             has_others = (group != box[LOW, GROUP]) | (group != box[HIGH, GROUP])
             if v.bits(has_others & (least < best)):
@@ -182,7 +182,7 @@ def backtrack(node: int, trail: int) -> tuple[int, int]:
 
 
 @inline
-def _panel_to_box(box: NDArray, panel: NDArray) -> Vector:
+def panel_to_box(box: NDArray, panel: NDArray) -> Vector:
     squares = v.wide(panel)
     for j in range(box.shape[1]):
         x = v.load(panel, (j, 0), squares)

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.memory import check_room
+from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.metrics.pairwise import Points
 from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
-from skunsup._core.neighbors.brute_force import Advance, scan, search_tiles
+from skunsup._core.neighbors.brute_force import Advance, scan, search_matrix, search_tiles
 from skunsup._core.neighbors.cells import build_index, margin_for_recall, search_cells
 from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.tree_search import search_tree
@@ -34,6 +35,23 @@ def nearest(
 def nearest_others(points: Points, k: int, advance: Advance | None = None) -> Neighbours:
     """Each row's k nearest among the other rows."""
     return _exact(points, points, k, np.arange(points.n_rows), advance)
+
+
+def nearest_others_in(pairs: Pairs, k: int) -> Neighbours:
+    """As `nearest_others`, for distances that are measured or given."""
+    if isinstance(pairs, Measured):
+        return nearest_others(pairs.points, k)
+    rows = np.arange(pairs.n_rows)
+    return search_matrix(pairs.D, rows, rows, k, rows)
+
+
+def nearest_in(pairs: Pairs, queries: NDArray, reference: NDArray) -> NDArray:
+    """For each of the rows `queries`, the nearest of the rows `reference`."""
+    if isinstance(pairs, Measured):
+        found = nearest(pairs.points.take(queries), pairs.points.take(reference), 1)
+    else:
+        found = search_matrix(pairs.D, queries, reference, 1, np.full(len(queries), -1))
+    return reference[found.indices[:, 0]]
 
 
 def approximate_nearest_others(

@@ -20,25 +20,25 @@ class Copies(NamedTuple):
     counts: NDArray  # and how many each stands for, as floats.
 
 
-def no_copies(n_rows: int) -> Copies:
-    return Copies(empty_edges(0), np.arange(n_rows), np.ones(n_rows))
+def no_copies(counts: NDArray) -> Copies:
+    return Copies(empty_edges(0), np.arange(len(counts)), counts.copy())
 
 
-def merge_copies(points: Points) -> Copies:
+def merge_copies(points: Points, counts: NDArray) -> Copies:
     keys = row_keys(LocalRows(points.rows, float_type(points.rows.dtype)))
     keys[points.blank] += np.flatnonzero(points.blank).astype(keys.dtype)  # They are 1 apart.
     ordered = np.sort(keys)
     if (ordered[_FEW:] != ordered[:-_FEW]).all():
-        return no_copies(points.n_rows)
+        return no_copies(counts)
     distinct, groups = group_equal(keys)
     later = np.flatnonzero(distinct[groups] != np.arange(points.n_rows))
     merges = Edges(distinct[groups[later]], later, np.zeros(len(later)))
-    return Copies(merges, distinct, np.bincount(groups).astype(np.float64))
+    return Copies(merges, distinct, np.bincount(groups, counts))
 
 
-def many_copies(points: Points) -> Copies | None:
+def many_copies(points: Points, counts: NDArray) -> Copies | None:
     """If at most half the rows are distinct. Their matrix is then no larger than the row cache."""
     if not is_tuned(points):  # Under some other metrics, a row is not at 0 from itself.
         return None
-    copies = merge_copies(points)
+    copies = merge_copies(points, counts)
     return copies if 2 * len(copies.distinct) <= points.n_rows else None

@@ -40,6 +40,8 @@ class Clustering(NamedTuple):
 def nearest_members(rows: Rows, clustering: Clustering) -> NDArray:
     """Each row's distance to the nearest member of each cluster."""
     (members, labels, sizes), tail = clustering, (len(clustering.sizes),)
+    if not len(sizes):
+        return np.empty((rows.shape[0], 0), rows.dtype)
     if members and _suits_search(rows, members, len(sizes)):
         parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
         step, blocks = _search_each, rows.in_large_blocks(row_entries=rows.shape[1])
@@ -47,14 +49,15 @@ def nearest_members(rows: Rows, clustering: Clustering) -> NDArray:
     return _cut(rows, clustering).fill(_scan_distances, clustering, tail=tail, dtype=rows.dtype)
 
 
-def nearest_cluster(rows: Rows, clustering: Clustering) -> NDArray:
-    """The lowest, where several are as near."""
+def nearest_cluster(rows: Rows, clustering: Clustering, limit: float = np.inf) -> NDArray:
+    """The lowest, where several are as near, and -1 where none is within `limit`."""
     members, labels, _ = clustering
     if members and _suits_search(rows, members, 1):
         order = np.argsort(labels, kind="stable")  # A search takes the first of tied members.
         blocks = rows.in_large_blocks(row_entries=rows.shape[1])
-        return blocks.fill(_search_all, members.take(order), labels[order], tail=(), dtype=np.int64)
-    return _cut(rows, clustering).fill(_scan_labels, clustering, tail=(), dtype=np.int64)
+        ordered = members.take(order), labels[order]
+        return blocks.fill(_search_all, *ordered, limit, tail=(), dtype=np.int64)
+    return _cut(rows, clustering).fill(_scan_labels, clustering, limit, tail=(), dtype=np.int64)
 
 
 def mean_separation(rows: Rows, clustering: Clustering) -> float:
@@ -68,18 +71,20 @@ def _suits_search(rows: Rows, members: Points, n_searches: int) -> bool:
 
 
 def _search_each(block: Block, out: NDArray, members: Points, parts: list[NDArray]) -> None:
-    queries = _like_members(block, members)
+    queries = like_members(block, members)
     for k, part in enumerate(parts):
         out[:, k] = nearest(queries, members.take(part), 1).distances[:, 0]
 
 
-def _search_all(block: Block, out: NDArray, members: Points, labels: NDArray) -> None:
-    queries = _like_members(block, members)
-    out[:] = labels[nearest(queries, members, 1).indices[:, 0]]
+def _search_all(block: Block, out: NDArray, members: Points, labels: NDArray, limit: float) -> None:
+    queries = like_members(block, members)
+    indices, distances = nearest(queries, members, 1)
+    out[:] = labels[indices[:, 0]]
     out[queries.blank] = 0  # It is at distance 1 from all, which rounding must not upset.
+    out[np.where(queries.blank, 1, distances[:, 0]) > limit] = -1
 
 
-def _like_members(block: Block, members: Points) -> Points:
+def like_members(block: Block, members: Points) -> Points:
     is_sparse = sparse.issparse(members.rows)
     return prepare(
         sparse.csr_array(as_table(block)) if is_sparse else as_dense(block), members.metric
@@ -96,8 +101,9 @@ def _scan_distances(block: Block, out: NDArray, clustering: Clustering) -> None:
     out[:] = _scan(block, clustering, with_sums=False)[0].T
 
 
-def _scan_labels(block: Block, out: NDArray, clustering: Clustering) -> None:
-    out[:] = _scan(block, clustering, with_sums=False)[0].argmin(axis=0)
+def _scan_labels(block: Block, out: NDArray, clustering: Clustering, limit: float) -> None:
+    least = _scan(block, clustering, with_sums=False)[0]
+    out[:] = np.where(least.min(axis=0) > limit, -1, least.argmin(axis=0))
 
 
 def _scan_separation(block: Block, clustering: Clustering) -> float:
@@ -121,7 +127,7 @@ def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArra
             _reduce_block(distances, labels[i : i + step], False, least, sums)
         return least, sums
 
-    pairs, queries = Measured(members), _like_members(block, members)
+    pairs, queries = Measured(members), like_members(block, members)
     if pairs.is_dense_sum and Measured(queries).is_dense_sum:
         Y, X, width = read_only(queries.rows), read_only(members.rows), panel_width(np.float64)
         tasks = plan(len(Y), MULTIPLY_ADD * len(X) * (X.shape[1] + 8), multiple=width)
