@@ -69,15 +69,17 @@ def build_tree(
     code = SINGLE if linkage == DENSITY else LINKAGES.index(linkage)
     pairs = pairs_of(X, Metric(metric, params))
     counts = np.ones(pairs.n_rows) if counts is None else counts
-    with progress_bar(verbose, "LinkageClustering", np.count_nonzero(counts) - 1) as advance:
+    with progress_bar(verbose, "LinkageClustering", int(np.count_nonzero(counts)) - 1) as advance:
         if counts.all():
-            return linkage_matrix(_merges(code, pairs, graph, counts, min_samples, advance))
+            merges = _merges(code, pairs, graph, counts, min_samples, advance)
+            return linkage_matrix(merges, settle_ties=min_samples > 1)
         # A row that counts for nothing hangs from the nearest that does count.
         present, absent = np.flatnonzero(counts), np.flatnonzero(counts == 0)
         hanging = Edges(nearest_in(pairs, absent, present), absent, np.zeros(len(absent)))
         graph = None if graph is None else graph[present][:, present]
         merges = _merges(code, pairs.take(present), graph, counts[present], min_samples, advance)
-        return linkage_matrix(concatenate_edges([hanging, merges.renamed(present)]))
+        merges = concatenate_edges([hanging, merges.renamed(present)])
+        return linkage_matrix(merges, settle_ties=min_samples > 1)
 
 
 def _merges(

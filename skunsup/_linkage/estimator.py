@@ -207,7 +207,7 @@ default=None
         min_rows = 2 if self.distance_threshold is None and self.n_clusters != 1 else 1
         rows, counts = self._checked_training_rows(X, min_rows, counts)
         table, n, metric = rows.table, rows.shape[0], self._fitted_metric
-        n_present = n if counts is None else np.count_nonzero(counts)
+        n_present = n if counts is None else int(np.count_nonzero(counts))
         checks.check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n_present)
         checks.check_metric_suits(self.linkage, metric, self.metric)
         graph = self._checked_graph(X, n)
@@ -227,7 +227,7 @@ default=None
         cut = Cut(self.n_clusters or 2, self.distance_threshold, self.min_cluster_size)
         self.labels_ = self._labels(cut, lambda: pairs_of(table, metric))
         self.n_clusters_ = int(self.labels_.max()) + 1
-        self._cut = tuple(cut)
+        self._cut = cut.n_clusters, cut.height, cut.min_size  # Pickles name no private class.
         if graph is None and self.distance_threshold is None:
             checks.warn_of_split_copies(self.distances_, self.n_clusters_)
         self._keep_members(
@@ -271,7 +271,7 @@ default=None
                 check_scalar(value, name, Integral, min_val=1)
         if height is not None and np.isnan(check_scalar(height, "height", Real, min_val=0)):
             raise ValueError("height is NaN. Give a number of at least 0.")
-        checks.check_cut(n_clusters, height, "height", np.count_nonzero(self._member_labels >= 0))
+        checks.check_cut(n_clusters, height, "height", int((self._member_labels >= 0).sum()))
         cut = as_fitted = Cut(*self._cut)
         if n_clusters is not None or height is not None:
             cut = cut._replace(n_clusters=int(n_clusters or 1), height=height)

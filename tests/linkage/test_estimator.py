@@ -212,7 +212,9 @@ def test_a_search_finds_benchmark_groups_despite_outliers(shared_data, name, cut
 
 def test_memory_builds_each_tree_once(rng, tmp_path, monkeypatch):
     built, finish = [], driver.linkage_matrix
-    monkeypatch.setattr(driver, "linkage_matrix", lambda merges: built.append(1) or finish(merges))
+    monkeypatch.setattr(
+        driver, "linkage_matrix", lambda merges, **_: built.append(1) or finish(merges)
+    )
     X = rng.normal(size=(30, 2))
     for k in 2, 3, 4:
         labels = LinkageClustering(k, memory=tmp_path).fit_predict(X)

@@ -8,21 +8,47 @@ from skunsup._core.hierarchy.edges import Edges
 from skunsup._core.hierarchy.union_find import find
 from skunsup._core.simd.jit import kernel
 
+_MOST_TIED = 8  # Edges that are compared, to settle a tie.
 
-def linkage_matrix(merges: Edges) -> NDArray:
-    """SciPy's format, for merges in their final order whose costs are heights."""
+
+def linkage_matrix(merges: Edges, *, settle_ties: bool = False) -> NDArray:
+    """SciPy's format, for merges in their final order whose costs are heights.
+
+    Under mutual reachability, a row joins all the branches around it at one height. `settle_ties`
+    lets it join the largest first, so that its side does not depend on the order of the rows.
+    That reorders `merges` in place.
+    """
     n = len(merges.costs) + 1
     Z = np.empty((n - 1, 4))
     Z[:, 2] = merges.costs
-    _name_nodes(merges.first, merges.second, np.arange(n), np.arange(n), np.ones(n), Z)
+    most_tied = _MOST_TIED if settle_ties else 1
+    _name_nodes(merges.first, merges.second, most_tied, np.arange(n), np.arange(n), np.ones(n), Z)
     return Z
 
 
 @kernel
 def _name_nodes(
-    first: NDArray, second: NDArray, parents: NDArray, nodes: NDArray, sizes: NDArray, Z: NDArray
+    first: NDArray,
+    second: NDArray,
+    most_tied: int,
+    parents: NDArray,
+    nodes: NDArray,
+    sizes: NDArray,
+    Z: NDArray,
 ) -> None:
     for step in range(len(Z)):
+        stop = step + 1
+        while stop < min(step + most_tied, len(Z)) and Z[stop, 2] == Z[step, 2]:
+            stop += 1
+        if stop > step + 1:
+            best, highest = step, (0.0, 0.0, 0)
+            for k in range(step, stop):  # The largest branch takes in the smallest, or the oldest.
+                a, b = find(parents, first[k]), find(parents, second[k])
+                rank = max(sizes[a], sizes[b]), -min(sizes[a], sizes[b]), -nodes[a] - nodes[b]
+                if rank > highest:
+                    best, highest = k, rank
+            first[step], first[best] = first[best], first[step]
+            second[step], second[best] = second[best], second[step]
         a, b = find(parents, first[step]), find(parents, second[step])
         if sizes[a] > sizes[b]:
             a, b = b, a
