@@ -36,10 +36,16 @@ def ica(graph: Graph, X: str, model: FastICAEstimator) -> Results:
 
 def kmeans(graph: Graph, X: str, model: LloydKMeans) -> Results:
     centres = model._centres().astype(float)
+    ones = np.ones((len(centres), 1))
     if model.effective_metric_ == "cosine":
-        return _spherical_kmeans(graph, X, centres)
-    squares = graph.squared_distances(X, centres, np.ones((len(centres), 1)))
-    return Results(graph.node("Sqrt", squares), graph.cheapest(squares))
+        rows, is_zero = _directions(graph, X)
+        squares = graph.node("Where", is_zero, 2.0, graph.squared_distances(rows, centres, ones))
+        distances = graph.node("Mul", squares, 0.5)  # 1 - u.v = |u - v|^2 / 2
+    else:
+        squares = graph.squared_distances(X, centres, ones)
+        distances = graph.node("Sqrt", squares)
+    costs = graph.node("Add", squares, getattr(model, "prices_", 0.0))
+    return Results(distances, graph.cheapest(costs))
 
 
 def mixture(graph: Graph, X: str, model: MixtureClustering) -> Results:
@@ -61,12 +67,9 @@ def _linear_map(graph: Graph, X: str, mean: NDArray, matrix: NDArray) -> Results
     return Results(graph.node("MatMul", centred, matrix.astype(float)))
 
 
-def _spherical_kmeans(graph: Graph, X: str, centres: NDArray) -> Results:
-    """Between unit vectors, the cosine distance is half the squared distance."""
+def _directions(graph: Graph, X: str) -> tuple[str, str]:
+    """The rows at unit length, and which have no length."""
     largest = graph.reduce_rows("ReduceMax", graph.node("Abs", X))
     rows = graph.node("Div", X, largest)  # So that no square underflows.
-    rows = graph.node("Div", rows, graph.node("Sqrt", graph.reduce_rows("ReduceSumSquare", rows)))
-    squares = graph.squared_distances(rows, centres, np.ones((len(centres), 1)))
-    is_zero = graph.node("Equal", largest, 0.0)
-    distances = graph.node("Where", is_zero, 1.0, graph.node("Mul", squares, 0.5))
-    return Results(distances, graph.cheapest(distances))
+    lengths = graph.node("Sqrt", graph.reduce_rows("ReduceSumSquare", rows))
+    return graph.node("Div", rows, lengths), graph.node("Equal", largest, 0.0)

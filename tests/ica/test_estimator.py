@@ -326,3 +326,11 @@ def test_float32_sources_are_white_beside_a_huge_duplicated_channel(rng):
     sources = FastICAEstimator(random_state=0).fit_transform(X)
     assert sources.dtype == np.float32
     assert_allclose(np.cov(sources.T, bias=True), np.eye(3), atol=1e-4)
+
+
+def test_a_recording_is_told_how_to_become_a_table(mix):
+    mne = pytest.importorskip("mne")
+    raw = mne.io.RawArray(mix().X.T, mne.create_info(4, 100, "eeg"), verbose=False)
+    for recording in raw, mne.make_fixed_length_epochs(raw, preload=True, verbose=False):
+        with pytest.raises(ValueError, match=r"samples by channels: raw.get_data\(\).T"):
+            fit(recording)

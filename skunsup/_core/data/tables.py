@@ -68,6 +68,8 @@ def _refuse_other_objects(X: object) -> None:
         raise TypeError("X is a lazy frame. Pass X.collect().")
     if hasattr(kind, "obsm"):
         remedy = "Pass its matrix: adata.X, adata.layers[name] or adata.obsm[name]."
+    elif hasattr(kind, "ch_names"):
+        remedy = "Pass its samples by channels: raw.get_data().T or np.hstack(epochs.get_data()).T."
     elif isinstance(X, str) or hasattr(kind, "__fspath__"):
         remedy = "If it names a file, pass what np.load or pandas.read_csv reads from that."
     elif hasattr(kind, "__array__") or isinstance(X, Sequence | float | int):
