@@ -48,6 +48,19 @@ class Coder:
             codes = with_values(codes, codes.data * self._scales[codes.indices])
         return Codes(codes, gains)
 
+    def unshrunk(self, block: Block) -> NDArray:
+        """Dense codes of the rows plus their residuals (Osher et al. 2005).
+
+        While a code keeps the same atoms, that undoes the lasso's shrinkage exactly.
+        """
+        if not self.problem.alpha:
+            return self(block)
+        correlations = product(
+            block, self._transposed, out=np.empty((block.shape[0], len(self.atoms)))
+        )
+        explained = product(self._lasso.solve(correlations).matrix, self.gram)
+        return as_table(self._lasso.solve(2 * correlations - explained).matrix).toarray()
+
     def row_cost(self, n_entries: float) -> float:
         return self._lasso.row_cost + MULTIPLY_ADD * n_entries * len(self.atoms)
 

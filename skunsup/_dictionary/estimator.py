@@ -264,9 +264,11 @@ class SparseDictionary(Estimator):
 
     @fitted
     def score(self, X: Any, y: None = None) -> float:
-        """How well the atoms predict hidden entries. Higher is better.
+        """How well the atoms predict hidden entries, less a charge for their number.
 
-        For each of five fixed folds of the columns, rows are coded from the other columns.
+        Each of five fixed folds of the columns is predicted from a code fitted to the other folds,
+        with the lasso's shrinkage undone. On held-out rows the score peaks near the number of atoms
+        that the data holds.
 
         Parameters
         ----------
@@ -278,9 +280,10 @@ class SparseDictionary(Estimator):
         Returns
         -------
         score : float
-            Minus the mean over entries of half the squared error.
+            ``-log(1.001 - R2) - k * log(n) / (2 * n)``, for k atoms learnt from n rows. ``R2`` is the
+            mean squared cosine between a row and its prediction. Higher is better.
         """
-        return transforms.score(query_rows(self, X), self._coder())
+        return transforms.score(query_rows(self, X), self._coder(), self._n_rows)
 
     @property
     def _n_features_out(self) -> int:

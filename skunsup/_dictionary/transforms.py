@@ -1,6 +1,6 @@
 """What a finished dictionary does to all the rows of a table."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,13 @@ def total_usage(rows: Rows, coder: Coder) -> NDArray:
     return coder.in_large_blocks(rows).sum(_usage, coder)
 
 
-def score(rows: Rows, coder: Coder) -> float:
-    make_coder = partial(Coder, problem=coder.problem)
-    return hidden_column_score(coder.planned(rows, N_FOLDS), coder.atoms, make_coder)
+def score(rows: Rows, coder: Coder, n_seen: int) -> float:
+    """Shrunken codes would reward spare atoms that are sums of true ones."""
+
+    def make_coder(shown: NDArray) -> Callable[[Block], NDArray]:
+        return Coder(coder.atoms.take(shown, axis=1), coder.problem).unshrunk
+
+    return hidden_column_score(coder.planned(rows, 2 * N_FOLDS), coder.atoms, make_coder, n_seen)
 
 
 def _write_codes(block: Block, out: NDArray, coder: Coder) -> None:

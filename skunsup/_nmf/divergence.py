@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.base.held_out import half_squared_error
 from skunsup._core.data.blocks import Block, Csr, entry, read_only, stored_values, with_values
+from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.products import (
     TILE_ROWS,
     padded_zeros,
@@ -73,13 +73,28 @@ def imputed(block: Block, Wt: NDArray, H: NDArray) -> tuple[Block, float]:
 
 
 def divergence(block: Block, W: NDArray, H: NDArray, beta: float) -> float:
-    """The loss of a block, without its missing entries, in float64."""
+    """The loss of a block, without its missing entries. The factors are in float64."""
     if beta == FROBENIUS and not (isinstance(block, Csr) and np.isnan(block.data).any()):
-        return half_squared_error(block, W, H)
-    Wt, H = (np.ascontiguousarray(F, np.float64) for F in (W.T, H))
+        return _half_squared_error(block, W, H)
+    Wt, H = np.ascontiguousarray(W.T), np.ascontiguousarray(H)
     if beta == FROBENIUS:
-        return half_squared_error(imputed(block, Wt, H)[0], W, H)
+        return _half_squared_error(imputed(block, Wt, H)[0], W, H)
     return max(split_gradient(block, Wt, H, beta).loss, 0.0)
+
+
+def _half_squared_error(block: Block, W: NDArray, H: NDArray) -> float:
+    """`0.5 * |block - W @ H|^2`, without the NaN of a dense block."""
+    if not isinstance(block, Csr):
+        residual = W @ H
+        residual -= block
+        if np.isnan(squares := np.vdot(residual, residual)):
+            residual[np.isnan(block)] = 0
+            squares = np.vdot(residual, residual)
+        return 0.5 * float(squares)
+    # |X - W H|^2 = |X|^2 - 2 <X H.T, W> + <W.T W, H H.T>
+    values = block.data.astype(np.float64, copy=False)
+    cross, model = np.vdot(product(block, H.T), W), np.vdot(W.T @ W, H @ H.T)
+    return 0.5 * max(float(values @ values - 2 * cross + model), 0.0)
 
 
 @inline

@@ -266,11 +266,11 @@ class NNMF(Estimator):
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Minus the mean loss of entries that are predicted from the rest of their row.
+        """How well the components predict hidden entries, less a charge for their number.
 
-        Each of five fixed folds of the columns is hidden in turn. On held-out rows the score peaks
-        at a good number of components, where the plain loss would keep falling. For `beta_loss`
-        up to 1, a hundredth of each prediction comes from the training means, so it stays finite.
+        Each of five fixed folds of the columns is predicted from a code fitted to the other folds.
+        On held-out rows the score peaks near the number of components that the data holds, where
+        the plain loss would keep falling.
 
         Parameters
         ----------
@@ -282,7 +282,8 @@ class NNMF(Estimator):
         Returns
         -------
         score : float
-            Higher is better. It compares only models with the same `beta_loss`.
+            ``-log(1.001 - R2) - k * log(n) / (2 * n)``, for k components learnt from n rows. ``R2`` is
+            the mean squared cosine between a row and its prediction. Higher is better.
         """
         return score(self._query(X), self._model())
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.decomposition import sparse_encode
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import cosine_similarity
 
 from skunsup import SparseDictionary
 from skunsup._core.base.held_out import fold_numbers
@@ -61,11 +62,16 @@ def test_sparse_output_holds_the_same_codes(X, dtype, parameters):
 
 
 def test_score_predicts_hidden_columns(X):
-    model, errors = fit(X), np.empty_like(X)
+    model, Y = fit(X), np.empty_like(X)
     for hidden in fold_numbers(12) == np.arange(5)[:, None]:
-        codes = sparse_encode(X[:, ~hidden], model.components_[:, ~hidden], alpha=model.alpha_)
-        errors[:, hidden] = X[:, hidden] - codes @ model.components_[:, hidden]
-    assert model.score(X) == pytest.approx(-0.5 * np.mean(errors**2))
+        shown, atoms = X[:, ~hidden], model.components_[:, ~hidden]
+        residuals = shown - sparse_encode(shown, atoms, alpha=model.alpha_) @ atoms
+        codes = sparse_encode(shown + residuals, atoms, alpha=model.alpha_)
+        Y[:, hidden] = codes @ model.components_[:, hidden]
+    cosines, squares = cosine_similarity(X, Y).diagonal().clip(0), (X**2).sum(axis=1)
+    explained = np.average(cosines**2, weights=np.minimum(squares, np.median(squares)))
+    charge = model.n_components_ * np.log(400) / 800
+    assert model.score(X) == pytest.approx(-np.log(1.001 - explained) - charge)
     assert model.score(sparse.csr_array(X)) == pytest.approx(model.score(X))
 
 
@@ -138,7 +144,7 @@ def test_the_unit_does_not_matter(X, scale, dtype, parameters):
             for A in (X, scaled)
         )
         assert_allclose(model.components_, expected.components_, atol=1e-4)
-        assert model.score(scaled) / scale**2 == pytest.approx(expected.score(X), rel=1e-3)
+        assert model.score(scaled) == pytest.approx(expected.score(X), rel=1e-3)
 
 
 def test_the_structure_under_an_offset_is_not_lost(X):

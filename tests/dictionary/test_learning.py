@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_digits, load_wine, make_sparse_coded_signal
 from sklearn.decomposition import DictionaryLearning
 from sklearn.feature_extraction.image import extract_patches_2d
 from sklearn.model_selection import GridSearchCV
@@ -95,10 +95,16 @@ def test_atoms_of_a_photograph_are_oriented_and_local(shared_data):
     assert np.median(np.sort(atoms**2)[:, -36:].sum(axis=1)) > 0.8
 
 
-def test_a_grid_search_rejects_too_few_atoms(plant):
-    X, _ = plant(1500, n_features=30)
-    search = GridSearchCV(SparseDictionary(random_state=0), {"n_components": [3, 12, 24]}, cv=2)
-    assert (np.diff(search.fit(X).cv_results_["mean_test_score"]) > 0).all()
+@pytest.mark.parametrize("n_nonzero_coefs", [None, 3])
+@pytest.mark.parametrize("k", [12, 20])
+def test_a_grid_search_finds_the_number_of_atoms(n_nonzero_coefs, k):
+    X, _, _ = make_sparse_coded_signal(
+        1500, n_components=k, n_features=30, n_nonzero_coefs=3, random_state=0
+    )
+    X += 0.1 * X.std() * np.random.default_rng(0).standard_normal(X.shape)
+    model = SparseDictionary(n_nonzero_coefs=n_nonzero_coefs, random_state=0)
+    search = GridSearchCV(model, {"n_components": [k - 3, k, 3 * k]}, cv=2, refit=False).fit(X)
+    assert search.best_params_ == {"n_components": k}
 
 
 @pytest.fixture

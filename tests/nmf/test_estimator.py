@@ -123,7 +123,7 @@ def test_the_unit_does_not_matter(counts, beta, unit, dtype):
     assert scaled.reconstruction_err_ / unit ** (beta / 2) == pytest.approx(
         plain.reconstruction_err_, rel=tolerance
     )
-    assert scaled.score(X * unit) / unit**beta == pytest.approx(plain.score(X), rel=tolerance)
+    assert scaled.score(X * unit) == pytest.approx(plain.score(X), rel=tolerance)
 
 
 @both_solvers
@@ -288,12 +288,29 @@ def test_a_bare_search_finds_the_rank(rng, beta, rank):
     assert search.best_params_ == {"n_components": rank}
 
 
-def test_the_score_is_the_loss_of_hidden_columns(counts):
+def test_the_score_predicts_hidden_columns(counts):
     nmf, predicted = model().fit(counts[:60]), np.empty((30, 25))
     for hidden in fold_numbers(25) == np.arange(5)[:, None]:
         W = [optimize.nnls(nmf.components_.T[~hidden], x[~hidden])[0] for x in counts[60:]]
         predicted[:, hidden] = W @ nmf.components_[:, hidden]
-    assert nmf.score(counts[60:]) == pytest.approx(-0.5 * np.mean((counts[60:] - predicted) ** 2))
+    cosines, squares = (
+        cosine_similarity(counts[60:], predicted).diagonal(),
+        (counts[60:] ** 2).sum(axis=1),
+    )
+    explained = np.average(cosines**2, weights=np.minimum(squares, np.median(squares[squares > 0])))
+    expected = -np.log(1.001 - explained) - 4 * np.log(60) / 120
+    assert nmf.score(counts[60:]) == pytest.approx(expected)
+
+
+@both_solvers
+def test_a_search_passes_over_subtopics_and_long_documents(rng, beta):
+    """Each of four topics has four variants, and some documents are ten times as long."""
+    topics = rng.dirichlet(np.full(600, 0.1), 4).repeat(4, axis=0)
+    topics = 0.9 * topics + 0.1 * rng.dirichlet(np.full(600, 0.1), 16)
+    lengths = np.where(rng.random((800, 1)) < 0.1, 600, 60)
+    X = sparse.csr_array(rng.poisson(lengths * topics[rng.integers(16, size=800)]))
+    search = GridSearchCV(model(beta=beta), {"n_components": [2, 4, 16]}, cv=2, refit=False)
+    assert search.fit(X).best_params_ == {"n_components": 4}
 
 
 def test_unseen_words_leave_codes_alone_and_the_score_finite(counts, container):
