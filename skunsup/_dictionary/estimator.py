@@ -280,8 +280,8 @@ class SparseDictionary(Estimator):
         Returns
         -------
         score : float
-            ``-log(1.001 - R2) - k * log(n) / (2 * n)``, for k atoms learnt from n rows. ``R2`` is the
-            mean squared cosine between a row and its prediction. Higher is better.
+            ``-log(1.001 - R2) - k * log(n) / (2 * n)``, for k atoms learnt from n rows. ``R2`` is
+            the mean squared cosine between a row and its prediction. Higher is better.
         """
         return transforms.score(query_rows(self, X), self._coder(), self._n_rows)
 

@@ -1,6 +1,7 @@
 """Fitting: to convergence on a table, or onwards with one more batch."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from skunsup._nmf.divergence import divergence
 from skunsup._nmf.hals import Hals
 from skunsup._nmf.model import Factorisation, encode
 from skunsup._nmf.multiplicative import Multiplicative
-from skunsup._nmf.objective import FROBENIUS, Objective
+from skunsup._nmf.objective import FROBENIUS, Objective, Penalty
 from skunsup._nmf.outliers import with_outliers_scaled_down
 from skunsup._nmf.recipe import Recipe
 from skunsup._nmf.solver import Estimate, Factor, Solver, Start
@@ -45,6 +46,7 @@ class Summary(NamedTuple):
     codes: Any  # An array, or a lazy Dask array.
     error: float  # The square root of twice the loss.
     sizes: NDArray  # The norm of each component's part of W @ H, in the working unit.
+    objective: float  # In the working unit.
 
 
 def factorise(
@@ -67,11 +69,15 @@ def factorise(
     means = column_means(rows)
     dtype = working_dtype(rows, beta, recipe.k, tol, means)
 
-    start = make_start(rows, recipe, unit, means, dtype, rng)
-    solver = _solver(rows, start, objective.for_table(rows.shape, unit))
-    del start
-    estimate, n_iter, converged = descend(solver, tol, max_iter, advance)
-    H, statistics = _balanced(estimate, solver) if balance else estimate
+    start = make_start(rows, recipe, unit, means, dtype if max_iter else np.dtype(float), rng)
+    if max_iter:
+        solver = _solver(rows, start, objective.for_table(rows.shape, unit))
+        del start
+        estimate, n_iter, converged = descend(solver, tol, max_iter, advance)
+        H, statistics = _balanced(estimate, solver) if balance else estimate
+    else:  # These rows did not shape H, so they have no weight against later batches.
+        H, n_iter, converged = start.H, 0, True
+        statistics = np.zeros((recipe.k, recipe.k if beta == FROBENIUS else 1))
 
     H = (H.astype(np.float64, copy=False) * math.sqrt(unit)).astype(rows.dtype, copy=False)
     model = Factorisation(H, beta, objective.on_codes, unit, means, statistics, rows.shape[0])
@@ -102,8 +108,14 @@ def learn_batch(rows: Rows, model: Factorisation, objective: Objective) -> Facto
     return model._replace(components=H, means=means, statistics=statistics, n_seen=n_seen)
 
 
-def summarise(rows: Rows, model: Factorisation) -> Summary:
+def best_of(fits: Iterable[Fit], rows: Rows, objective: Objective) -> tuple[Fit, Summary]:
+    summarised = ((fit, _summarise(rows, fit.model, objective)) for fit in fits)
+    return min(summarised, key=lambda pair: pair[1].objective)
+
+
+def _summarise(rows: Rows, model: Factorisation, objective: Objective) -> Summary:
     """The exact codes of the rows, and their loss."""
+    _, on_codes, on_components = objective.for_table(rows.shape, model.unit)
     W, beta, unit = encode(rows, model), model.beta, model.unit
     H, rows = model.working_components.astype(np.float64, copy=False), in_unit(rows, unit)
     n_entries = visited_entries(rows, beta)
@@ -111,18 +123,20 @@ def summarise(rows: Rows, model: Factorisation) -> Summary:
         rows = rows.planned(n_entries * (SCALAR + len(H) * MULTIPLY_ADD), row_entries=n_entries)
     else:
         rows = rows.in_large_blocks(row_entries=len(H) + 2 * n_entries)
-    loss, squares = rows.sum(_loss_and_squares, rows.split(W), H, beta, math.sqrt(unit))
+    loss, penalty, squares = rows.sum(
+        _loss_and_squares, rows.split(W), H, beta, on_codes, math.sqrt(unit)
+    )
     error = math.sqrt(2 * loss) * np.float64(unit) ** (beta / 2)
-    return Summary(W, float(error), np.sqrt(squares * _row_squares(H)))
+    sizes = np.sqrt(squares * _row_squares(H))
+    return Summary(W, float(error), sizes, loss + penalty + on_components.of(H))
 
 
 def largest_first(model: Factorisation, summary: Summary) -> tuple[Factorisation, Summary]:
     order = np.argsort(-summary.sizes, kind="stable")
     statistics = model.statistics[order][:, order if model.beta == FROBENIUS else slice(None)]
     model = model._replace(components=model.components[order], statistics=statistics.copy())
-    return model, Summary(
-        np.take(summary.codes, order, axis=1), summary.error, summary.sizes[order]
-    )
+    codes = np.take(summary.codes, order, axis=1)
+    return model, summary._replace(codes=codes, sizes=summary.sizes[order])
 
 
 def _working_rows(rows: Rows, beta: float, unit: float, k: int) -> Rows:
@@ -167,7 +181,7 @@ def _transposed_codes(block: Block, coder: Coder) -> NDArray:
 
 
 def _loss_and_squares(
-    block: Block, W: NDArray, H: NDArray, beta: float, scale: float
-) -> tuple[float, NDArray]:
+    block: Block, W: NDArray, H: NDArray, beta: float, penalty: Penalty, scale: float
+) -> tuple[float, float, NDArray]:
     W = W.astype(np.float64, copy=False) if scale == 1 else np.divide(W, scale, dtype=np.float64)
-    return divergence(block, W, H, beta), _row_squares(W.T)
+    return divergence(block, W, H, beta), penalty.of(W), _row_squares(W.T)

@@ -29,7 +29,7 @@ from skunsup._nmf import driver
 from skunsup._nmf.model import Factorisation, encode, score
 from skunsup._nmf.objective import NAMED_BETAS, Objective, Penalty
 from skunsup._nmf.outliers import with_outliers_scaled_down
-from skunsup._nmf.recipe import checked_recipe
+from skunsup._nmf.recipe import Recipe, checked_recipe
 from skunsup._nmf.working_rows import checked_for_zeros
 
 _DEMANDS: dict[str, Any] = {"allow_nan": True, "non_negative": True}
@@ -60,6 +60,9 @@ class NNMF(Estimator):
         zeros with a typical value, and "nndsvdar" with small random ones. "custom" takes the ``W``
         and ``H`` that are passed to `fit`. None means "nndsvda", or "random" if `n_components`
         exceeds the number of rows or of columns.
+    n_init : int, default=1
+        The starts that `fit` tries: the one of `init`, and then random ones. It keeps the fit with
+        the lowest objective. A custom start is the only one.
     alpha_W : float, default=0.0
         The strength of the penalty on the codes.
     alpha_H : float or "same", default="same"
@@ -70,9 +73,10 @@ class NNMF(Estimator):
         The fit stops when the objective falls by less than this share of itself per iteration,
         on average over the last ten. With 0 it runs for `max_iter` iterations.
     max_iter : int, default=2000
-        The most iterations. Each is one pass over X.
+        The most iterations. Each is one pass over X. With 0, `fit` keeps the start, so that
+        `transform` codes on a custom ``H`` as it is.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the start.
+        Seeds the starts.
     verbose : bool, default=False
         Whether to show a progress bar.
 
@@ -87,7 +91,7 @@ class NNMF(Estimator):
         The square root of twice the loss of the training rows: for "frobenius", the norm of
         ``X - W @ H``. `partial_fit` does not set it.
     n_iter_ : int
-        The iterations of the last call to `fit` or `partial_fit`.
+        The iterations of the start that `fit` kept, or of the last `partial_fit`.
     n_steps_ : int
         The number of tables learnt from: one for `fit`, and one more for each `partial_fit`.
     n_features_in_ : int
@@ -122,11 +126,12 @@ class NNMF(Estimator):
         "n_components": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
         "beta_loss": [StrOptions(set(NAMED_BETAS)), Interval(Real, None, None, closed="neither")],
         "init": [StrOptions({"nndsvd", "nndsvda", "nndsvdar", "random", "custom"}), None],
+        "n_init": [Interval(Integral, 1, None, closed="left")],
         "alpha_W": [Interval(Real, 0, None, closed="left")],
         "alpha_H": [Interval(Real, 0, None, closed="left"), StrOptions({"same"})],
         "l1_ratio": [Interval(Real, 0, 1, closed="both")],
         "tol": [Interval(Real, 0, None, closed="left")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
         "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
@@ -137,6 +142,7 @@ class NNMF(Estimator):
         *,
         beta_loss: str | float = "frobenius",
         init: str | None = None,
+        n_init: int = 1,
         alpha_W: float = 0.0,
         alpha_H: float | str = "same",
         l1_ratio: float = 0.0,
@@ -148,6 +154,7 @@ class NNMF(Estimator):
         self.n_components = n_components
         self.beta_loss = beta_loss
         self.init = init
+        self.n_init = n_init
         self.alpha_W = alpha_W
         self.alpha_H = alpha_H
         self.l1_ratio = l1_ratio
@@ -170,7 +177,8 @@ class NNMF(Estimator):
         W : array-like of shape (n_samples, n_components), default=None
             With ``init="custom"``, the starting codes. They may be left out.
         H : array-like of shape (n_components, n_features), default=None
-            With ``init="custom"``, the starting components.
+            With ``init="custom"``, the starting components. If both it and X are frames with
+            named columns, they are matched by name.
 
         Returns
         -------
@@ -220,7 +228,8 @@ class NNMF(Estimator):
         if model is None or not model.components.any():  # Rows of zeros have taught it nothing.
             max_iter = min(self.max_iter, _FIRST_BATCH_ITERATIONS)
             batch = with_outliers_scaled_down(rows) if W is None else rows
-            model, self.n_iter_, _ = self._factorise(batch, W, H, max_iter, balance=False)
+            recipe, rng = self._recipe(rows, W, H), random_generator(self.random_state)
+            model, self.n_iter_, _ = self._factorise(batch, recipe, rng, max_iter, balance=False)
             self.n_steps_ = 1
         else:
             self._check_same_problem(model)
@@ -282,16 +291,21 @@ class NNMF(Estimator):
         Returns
         -------
         score : float
-            ``-log(1.001 - R2) - k * log(n) / (2 * n)``, for k components learnt from n rows. ``R2`` is
-            the mean squared cosine between a row and its prediction. Higher is better.
+            ``-log(1.001 - R2) - k * log(n) / (2 * n)``, for k components learnt from n rows.
+            ``R2`` is the mean squared cosine between a row and its prediction. Higher is better.
         """
         return score(self._query(X), self._model())
 
     @fitting
     def _fit(self, X: ArrayLike, W: ArrayLike | None, H: ArrayLike | None) -> NDArray:
         rows, is_custom = training_rows(self, X, **_DEMANDS), self.init == "custom"
+        recipe, rng = self._recipe(rows, W, H), random_generator(self.random_state)
         balance = not (is_custom or self._objective().is_penalised)
-        model, self.n_iter_, converged = self._factorise(rows, W, H, self.max_iter, balance=balance)
+        fits = (
+            self._factorise(rows, start, rng, self.max_iter, balance=balance)
+            for start in recipe.restarts(self.n_init)
+        )
+        (model, self.n_iter_, converged), summary = driver.best_of(fits, rows, self._objective())
         if not converged and self.tol > 0:
             warnings.warn(
                 f"Maximum number of iterations {self.max_iter} reached before the objective "
@@ -299,7 +313,6 @@ class NNMF(Estimator):
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        summary = driver.summarise(rows, model)
         if not is_custom:
             model, summary = driver.largest_first(model, summary)
         self._store(model)
@@ -307,10 +320,19 @@ class NNMF(Estimator):
         self._warn_if_emptied(rows, summary.sizes)
         return summary.codes
 
+    def _recipe(self, rows: Rows, W: ArrayLike | None, H: ArrayLike | None) -> Recipe:
+        names = getattr(self, "feature_names_in_", None)
+        return checked_recipe(rows.shape, self.n_components, self.init, W, H, names)
+
     def _factorise(
-        self, rows: Rows, W: ArrayLike | None, H: ArrayLike | None, max_iter: int, *, balance: bool
+        self,
+        rows: Rows,
+        recipe: Recipe,
+        rng: np.random.RandomState,
+        max_iter: int,
+        *,
+        balance: bool,
     ) -> driver.Fit:
-        recipe = checked_recipe(rows.shape, self.n_components, self.init, W, H)
         with progress_bar(self.verbose, "NNMF") as advance:
             return driver.factorise(
                 rows,
@@ -319,7 +341,7 @@ class NNMF(Estimator):
                 balance=balance,
                 tol=self.tol,
                 max_iter=max_iter,
-                rng=random_generator(self.random_state),
+                rng=rng,
                 advance=advance,
             )
 

@@ -1,5 +1,7 @@
+import pickle
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -286,6 +288,57 @@ def test_a_bare_search_finds_the_rank(rng, beta, rank):
     X = rng.poisson(mean) if beta == 1 else np.abs(rng.normal(mean, 2))
     search = GridSearchCV(model(beta=beta), {"n_components": [2, 3, 4, 5, 7, 10]}, cv=3).fit(X)
     assert search.best_params_ == {"n_components": rank}
+
+
+@both_solvers
+@pytest.mark.parametrize("alpha", [0, 0.02])
+def test_several_starts_keep_the_lowest_objective(rng, plain_loss, beta, alpha):
+    X, seeds = rng.poisson(0.5, (60, 30)) * 1.0, np.random.RandomState(0)
+    parameters = {"beta_loss": beta, "alpha_W": alpha, "l1_ratio": 1}
+
+    def objective(nmf):
+        W, H = nmf.transform(X), nmf.components_
+        return plain_loss(X, W @ H, beta) + alpha * (30 * W.sum() + 60 * H.sum())
+
+    inits = [None] + 9 * ["random"]
+    singles = [NNMF(6, init=init, random_state=seeds, **parameters).fit(X) for init in inits]
+    best, nmf = min(singles, key=objective), NNMF(6, n_init=10, random_state=0, **parameters)
+    assert best is not singles[0]
+    assert nmf.fit_transform(X) == pytest.approx(best.transform(X))
+    assert np.array_equal(nmf.components_, best.components_)
+    assert (nmf.n_iter_, nmf.reconstruction_err_) == (best.n_iter_, best.reconstruction_err_)
+
+
+@three_losses
+@pytest.mark.parametrize("unit", [1, 1e40])
+def test_published_components_are_kept_as_they_are(rng, beta, unit):
+    W, H = unit * rng.random((40, 3)), rng.dirichlet(np.ones(20), 3) * [[1], [9], [3]]
+    H[0, :5] = 0
+    nmf = NNMF(beta_loss=beta, init="custom", n_init=3, max_iter=0)
+    assert nmf.fit_transform(W @ H, H=H) == pytest.approx(W, rel=1e-4)
+    assert np.array_equal(nmf.components_, H)
+    assert not np.shares_memory(nmf.components_, H)
+    assert nmf.n_iter_ == 0
+    assert np.array_equal(nmf.fit(W @ H[::-1], H=H).components_, H)  # Even if they fit badly.
+    assert relative_error(rebuilt(nmf.partial_fit(W @ H), W @ H), W @ H) < 0.01
+
+
+def test_published_components_are_matched_by_name(rng):
+    pd = pytest.importorskip("pandas")
+    H = pd.DataFrame(rng.random((2, 4)), columns=list("abcd"))
+    X, nmf = (rng.random((9, 2)) @ H)[list("cabd")], NNMF(init="custom", max_iter=0)
+    assert np.array_equal(nmf.fit(X, H=H).components_, H[X.columns])
+    with pytest.raises(ValueError, match="H has no column to match 'a' of X"):
+        nmf.fit(X, H=H.rename(columns={"a": "z"}))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_released_pickle_has_one_start_and_scores_as_its_components_do(rng):
+    path = Path(__file__).parents[1] / "promises/pickles/0.1.0/NNMF.pickle"
+    old, X = pickle.loads(path.read_bytes()), rng.random((60, 6))  # As many rows as it learnt from.
+    new = NNMF(init="custom", max_iter=0).fit(X, H=old.components_)
+    assert old.n_init == 1
+    assert old.score(X) == pytest.approx(new.score(X))
 
 
 def test_the_score_predicts_hidden_columns(counts):
