@@ -15,6 +15,10 @@ class Stopping(NamedTuple):
     tol: float
     variance: float  # Of the rows, summed over the columns.
 
+    def variance_beside(self, within: float) -> float:
+        """What `tol` is a share of: the variance `within` clusters, if outliers inflate ours."""
+        return within if self.variance > 1000 * within else self.variance
+
 
 class Run(NamedTuple):
     inertias: NDArray  # Of each cluster.
@@ -50,8 +54,7 @@ class Convergence:
         """Far outliers can inflate the variance, and leave rounding errors in the running sums."""
         self.inertias, self._n_recounts = self._partition.recount(), self._n_recounts + 1
         within = self.inertias.sum() / self._partition.mass.sum()
-        if self._stopping.variance > 1000 * within:
-            self.small_shift = self._tol_per_column * within
+        self.small_shift = self._tol_per_column * self._stopping.variance_beside(within)
         if self.n_changed:
             return bool(centre_shift <= self.small_shift)
         self._is_stable = False  # If we go on, the recount has moved the means.

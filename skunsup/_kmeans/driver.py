@@ -9,13 +9,15 @@ from skunsup._core.base.progress import Advance, silent
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._kmeans.acceleration import optimistic_bounds
+from skunsup._kmeans.bounded import bounded_lloyd
 from skunsup._kmeans.convergence import Run, Stopping
 from skunsup._kmeans.lloyd import lloyd
 from skunsup._kmeans.partition import Partition
-from skunsup._kmeans.queries import nearest
 from skunsup._kmeans.refine import refine
-from skunsup._kmeans.result import Clustering, publish
+from skunsup._kmeans.result import Clustering, by_size, publish, publish_bounded
+from skunsup._kmeans.sampling import gathered
 from skunsup._kmeans.seeding import kmeans_plus_plus
+from skunsup._kmeans.transport import SizeBounds
 from skunsup._kmeans.weighted_rows import Spread, WeightedRows, spread_of, weigh
 
 _RENUMBERINGS = 10  # Nearly always, the first moves no row.
@@ -56,6 +58,39 @@ def kmeans(
     return publish(partition, run)
 
 
+def bounded_kmeans(
+    data: WeightedRows,
+    start: NDArray | Callable[[Spread], NDArray],
+    *,
+    bounds: SizeBounds,
+    sample_weight: NDArray | None,
+    max_iter: int,
+    tol: float,
+    n_init: int = 1,
+    accelerate: bool = False,
+    refine_with: np.random.RandomState | None = None,
+    largest_first: bool = False,
+    advance: Advance = silent,
+) -> Clustering:
+    """Like `kmeans`, within bounds on the sizes. A refined start is a fit with no bounds."""
+    assert isinstance(data.rows, LocalRows)
+    X, weights, spread = data.rows.whole(), gathered(data.rows, data.weights), spread_of(data)
+    stopping, best = Stopping(max_iter, tol, spread.variance), None
+    for _ in range(n_init):
+        centres = start(spread) if callable(start) else start
+        if refine_with is not None:
+            centres = kmeans(
+                data, centres, max_iter=max_iter, tol=tol, accelerate=True, refine_with=refine_with
+            ).centres
+        run = bounded_lloyd(
+            X, weights, data, centres, bounds, stopping, advance, accelerate=accelerate
+        )
+        if best is None or run.sums.inertia.sum() < best.sums.inertia.sum() * (1 - 1e-12):
+            best = run
+    assert best is not None
+    return publish_bounded(data, best, sample_weight, largest_first=largest_first)
+
+
 def check_room_for_centres(n_clusters: int, n_features: int) -> None:
     check_room(
         8.0 * _TABLES * n_clusters * n_features,
@@ -75,18 +110,13 @@ def _finish_exactly(partition: Partition, run: Run, stopping: Stopping, advance:
 def _number_by_size(partition: Partition, run: Run, stopping: Stopping) -> Run:
     """A row at one distance from two centres follows the lower number, as it will in `predict`."""
     for tries_left in reversed(range(_RENUMBERINGS)):
-        partition.centres.numbers[_by_size(partition)] = np.arange(len(partition.points))
+        order = by_size(partition.points, partition.mass)
+        partition.centres.numbers[order] = np.arange(len(order))
         if not partition.assign():
             break
         if run.converged and tries_left:
             run = lloyd(partition, stopping)._replace(n_iter=run.n_iter)
     return run
-
-
-def _by_size(partition: Partition) -> NDArray:
-    """Clusters of equal size go by their centres, so that the seed does not show in the order."""
-    ramp = np.sqrt(np.arange(2, partition.points.shape[1] + 2))
-    return np.lexsort((partition.points @ ramp, -partition.mass))
 
 
 def default_centres(
@@ -110,7 +140,6 @@ def default_centres(
     ).centres
 
 
-def rough_cells(X: NDArray, sample: NDArray, n_cells: int, n_steps: int) -> tuple[NDArray, NDArray]:
-    """Centres from a few steps on a shuffled sample of X, and each row's nearest one."""
-    centres = kmeans(weigh(LocalRows(sample)), sample[:n_cells], max_iter=n_steps, tol=0).centres
-    return centres, nearest(LocalRows(X), centres)
+def rough_cells(sample: NDArray, n_cells: int, n_steps: int) -> NDArray:
+    """Centres from a few steps on shuffled rows."""
+    return kmeans(weigh(LocalRows(sample)), sample[:n_cells], max_iter=n_steps, tol=0).centres

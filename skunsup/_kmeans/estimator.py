@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,7 +31,8 @@ from skunsup._core.selection.index import cluster_score
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._kmeans import queries
 from skunsup._kmeans.automatic import choose_size
-from skunsup._kmeans.driver import check_room_for_centres, kmeans
+from skunsup._kmeans.bounded import checked_bounds
+from skunsup._kmeans.driver import bounded_kmeans, check_room_for_centres, kmeans
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.result import Clustering
 from skunsup._kmeans.starts import STARTS, checked_start, draw_start
@@ -61,6 +62,9 @@ class LloydKMeans(ClusterMixin, Estimator):
     metric : {"euclidean", "cosine"}, default="euclidean"
         "cosine" is spherical k-means: only directions count, and centres have unit length. A row of
         zeros is at distance 1 from every centre, and has label 0.
+    min_size, max_size : int or None, default=None
+        The fewest and the most rows in a cluster. Every row counts once, whatever its weight.
+        Not for `partial_fit`, ``n_clusters="auto"`` or Dask arrays. See :ref:`bounded-sizes`.
     max_iter : int, default=300
         The most iterations of one run of Lloyd's algorithm.
     tol : float, default=1e-4
@@ -83,6 +87,9 @@ class LloydKMeans(ClusterMixin, Estimator):
         Each training row's cluster. For a Dask array it is lazy, and a pickle leaves it out.
     cluster_sizes_ : ndarray of shape (n_clusters,)
         The rows in each cluster, or their total weight. `partial_fit` keeps adding to it.
+    prices_ : ndarray of shape (n_clusters,)
+        What `predict` adds to the squared distance to each centre (between unit vectors, under
+        "cosine"), so that `min_size` and `max_size` hold. Zeros, if there are no bounds.
     inertia_ : float
         The weighted sum of squared distances to the centres, or of cosine distances.
     n_iter_ : int
@@ -118,6 +125,8 @@ class LloydKMeans(ClusterMixin, Estimator):
         "n_init": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "refine": [StrOptions({"auto"}), "boolean"],
         "metric": [StrOptions({"euclidean", "cosine"})],
+        "min_size": [Interval(Integral, 0, None, closed="left"), None],
+        "max_size": [Interval(Integral, 1, None, closed="left"), None],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
         "random_state": RANDOM_STATE,
@@ -132,6 +141,8 @@ class LloydKMeans(ClusterMixin, Estimator):
         n_init: int | str = "auto",
         refine: bool | str = "auto",
         metric: str = "euclidean",
+        min_size: int | None = None,
+        max_size: int | None = None,
         max_iter: int = 300,
         tol: float = 1e-4,
         random_state: Seed = None,
@@ -142,6 +153,8 @@ class LloydKMeans(ClusterMixin, Estimator):
         self.n_init = n_init
         self.refine = refine
         self.metric = metric
+        self.min_size = min_size
+        self.max_size = max_size
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -204,6 +217,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         self : LloydKMeans
             The updated estimator.
         """
+        self._refuse_bounds("partial_fit sees only a batch", "Call fit")
         first = not hasattr(self, "cluster_centers_")
         rows = training_rows(self, X, reset=first)
         weights = checked_weights(sample_weight, X, rows.shape[0])
@@ -247,7 +261,7 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     @fitted
     def predict(self, X: ArrayLike) -> NDArray:
-        """Each row's nearest centre.
+        """Each row's nearest centre, after adding `prices_` to the squared distances.
 
         Parameters
         ----------
@@ -259,7 +273,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         labels : ndarray of shape (n_samples,)
             Indices into `cluster_centers_`.
         """
-        return queries.nearest(*self._query(X))
+        return queries.nearest(*self._query(X), prices=self._prices())
 
     @fitted
     def transform(self, X: ArrayLike) -> NDArray:
@@ -304,7 +318,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         return cluster_score(
             rows,
             Metric(metric, {}),
-            lambda table: queries.nearest(LocalRows(table), centres, metric),
+            lambda table: queries.nearest(LocalRows(table), centres, metric, prices=self._prices()),
             self.cluster_sizes_,
             checked_weights(sample_weight, X, rows.shape[0]),
         )
@@ -313,6 +327,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         vars(self).pop("selection_", None)
         if self.n_clusters != "auto":
             return self.n_clusters
+        self._refuse_bounds("n_clusters='auto' compares fits with none", "Give n_clusters a number")
         if self._has_given_start():
             raise ValueError(
                 "n_clusters='auto' chooses the number of clusters, but init is an array of "
@@ -329,11 +344,15 @@ class LloydKMeans(ClusterMixin, Estimator):
                 f"n_samples={rows.shape[0]} should be >= n_clusters={n_clusters}. Lower n_clusters."
             )
         check_room_for_centres(n_clusters, rows.shape[1])
+        fit: Callable[..., Clustering] = kmeans
+        if self._has_bounds():
+            bounds = checked_bounds(rows, n_clusters, self.min_size, self.max_size, self.metric)
+            fit = functools.partial(bounded_kmeans, bounds=bounds, sample_weight=weights)
         self.effective_metric_ = self.metric
         data = weigh(rows, weights, metric=self.metric)
         rng = random_generator(self.random_state)
         with progress_bar(self.verbose, "k-means") as advance:
-            return kmeans(
+            return fit(
                 data,
                 checked_start(self.init, rows, n_clusters)
                 if self._has_given_start()
@@ -345,6 +364,16 @@ class LloydKMeans(ClusterMixin, Estimator):
                 refine_with=rng if self._refines() else None,
                 largest_first=largest_first,
                 advance=advance,
+            )
+
+    def _has_bounds(self) -> bool:
+        return self.min_size is not None or self.max_size is not None
+
+    def _refuse_bounds(self, reason: str, remedy: str) -> None:
+        if self._has_bounds():
+            raise ValueError(
+                f"min_size={self.min_size} and max_size={self.max_size} bound the clusters of a "
+                f"whole table, but {reason}. {remedy}, or set both to None."
             )
 
     def _n_starts(self) -> int:
@@ -366,6 +395,8 @@ class LloydKMeans(ClusterMixin, Estimator):
         self.cluster_sizes_ = clustering.sizes.astype(np.int64 if counts else np.float64)
         self.labels_, self.inertia_ = clustering.labels, clustering.inertia
         self.n_iter_, self._residuals = clustering.n_iter, clustering.residuals
+        prices = clustering.prices
+        self.prices_ = np.zeros(len(clustering.centres)) if prices is None else prices
         return self
 
     def _query(self, X: ArrayLike) -> tuple[Rows, NDArray, str, Requirements]:
@@ -374,6 +405,12 @@ class LloydKMeans(ClusterMixin, Estimator):
 
     def _centres(self) -> NDArray:
         return fitted_array(self, "cluster_centers_", (None, self.n_features_in_))
+
+    def _prices(self) -> NDArray | None:
+        """None if all are zero, as they are for centres that a user has put in place of a fit."""
+        if not np.any(getattr(self, "prices_", 0)):
+            return None
+        return fitted_array(self, "prices_", (self.n_clusters_,)).astype(np.float64)
 
     @property
     def n_clusters_(self) -> int:
@@ -388,6 +425,11 @@ class LloydKMeans(ClusterMixin, Estimator):
         if is_dask_array(state.get("labels_")):
             del state["labels_"]
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "cluster_centers_" in state:
+            state = {"prices_": np.zeros(len(state["cluster_centers_"]))} | state
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

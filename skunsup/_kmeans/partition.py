@@ -19,7 +19,7 @@ class Partition:
 
     def __init__(self, data: WeightedRows, start: NDArray) -> None:
         self.data, rows, shape = data, data.rows, start.shape
-        self.centres = group_centres(_as_published(start, data), rows, data.magnitude)
+        self.centres = group_centres(as_published(start, data), rows, data.magnitude)
         self.points = self.centres.points
         self.norms: NDArray | None = None  # The centres', squared, once they have moved.
         self.bounds = rows.keep(no_bounds, self.centres.n_groups)
@@ -111,7 +111,7 @@ class Partition:
         update_means(self._tasks, self.sums.table, kept, change, *tables)
 
 
-def _as_published(points: NDArray, data: WeightedRows) -> NDArray:
+def as_published(points: NDArray, data: WeightedRows) -> NDArray:
     """A copy, as `move_centres` would place it. A start of zeros gets an arbitrary direction."""
     if data.spherical:
         points = np.where(points.any(axis=1, keepdims=True), points, 1.0)

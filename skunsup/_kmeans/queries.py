@@ -13,6 +13,7 @@ from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.nearest import write_nearest
 from skunsup._core.neighbors.screen import Screen, make_screen
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._kmeans.priced import write_cheapest
 from skunsup._kmeans.weighted_rows import directions, is_zero_row
 
 
@@ -20,6 +21,7 @@ class _Targets(NamedTuple):
     centres: NDArray
     spherical: bool
     requirements: Requirements | None  # None where the rows have been checked.
+    prices: NDArray | None = None
 
     def check(self, block: Block, screen: Screen, squares: float) -> None:
         """After a kernel has added up the rows' squared lengths in the frame."""
@@ -33,10 +35,11 @@ def nearest(
     centres: NDArray,
     metric: str = "euclidean",
     requirements: Requirements | None = None,
+    prices: NDArray | None = None,
 ) -> NDArray:
-    """The index of each row's nearest centre; the lowest, in a tie."""
+    """For each row, argmin_k |x - c_k|^2 + price_k; the lowest k, in a tie."""
     rows, targets = _prepare(rows, centres, metric, requirements)
-    return rows.fill(_write_nearest, targets, tail=(), dtype=np.int32)
+    return rows.fill(_write_nearest, targets._replace(prices=prices), tail=(), dtype=np.int32)
 
 
 def distances(
@@ -69,6 +72,9 @@ def _prepare(
 
 def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:
     screen = make_screen(targets.centres, block)
+    if targets.prices is not None:
+        targets.check(block, screen, write_cheapest(block, screen, targets.prices, out))
+        return
     targets.check(block, screen, write_nearest(block, screen, out))
     if targets.spherical:
         out[is_zero_row(block)] = 0

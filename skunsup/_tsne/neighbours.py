@@ -43,7 +43,7 @@ def training_neighbours(
     def find_centres(rows: NDArray) -> NDArray:
         n_cells = math.isqrt(len(rows))
         sample = rows[rng.permutation(len(rows))[: _SAMPLE_PER_CELL * n_cells]]
-        return rough_cells(sample[:n_cells], sample, n_cells, _LLOYD_STEPS)[0]
+        return rough_cells(sample, n_cells, _LLOYD_STEPS)
 
     distinct, itself = training.distinct, np.arange(len(training.distinct))
     if training.table is None and sparse.issparse(X):

@@ -339,3 +339,12 @@ def test_other_methods_start_from_the_default_fits_centres(rng):
     centres = default_centres(LocalRows(X), weights, 7, np.random.RandomState(0), refine=True)
     expected = LloydKMeans(7, random_state=0).fit(X, sample_weight=weights).cluster_centers_
     assert_allclose(np.sort(centres, axis=0), np.sort(expected, axis=0))
+
+
+def test_a_table_of_distances_that_is_too_large_is_refused_at_once():
+    model = LloydKMeans(1).fit([[0.0]])
+    model.cluster_centers_ = np.arange(1e6)[:, None]
+    with pytest.raises(
+        MemoryError, match=r"from 1,000,000 rows to 1,000,000 centres.*Call predict"
+    ):
+        model.transform(model.cluster_centers_)
