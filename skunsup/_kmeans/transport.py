@@ -142,7 +142,7 @@ def _shortest_path(X: Block, t: Transfers, net: _Network, source: int) -> int:
     net.distances[source] = 0.0
     while True:
         a = np.intp(net.parents[b])
-        if n_settled and max(a, b) < hub and _was_underestimated(X, t, net, a, b):
+        if n_settled and a < hub and b < hub and _was_underestimated(X, t, net, a, b):
             net.distances[b] = np.inf
             for position in range(n_settled):
                 a = net.settled[position]
