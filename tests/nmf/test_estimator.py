@@ -293,7 +293,7 @@ def test_a_bare_search_finds_the_rank(rng, beta, rank):
 @both_solvers
 @pytest.mark.parametrize("alpha", [0, 0.02])
 def test_several_starts_keep_the_lowest_objective(rng, plain_loss, beta, alpha):
-    X, seeds = rng.poisson(0.5, (60, 30)) * 1.0, np.random.RandomState(0)
+    X, seeds = rng.poisson(0.3, (60, 30)) * 1.0, np.random.RandomState(0)
     parameters = {"beta_loss": beta, "alpha_W": alpha, "l1_ratio": 1}
 
     def objective(nmf):
