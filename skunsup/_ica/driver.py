@@ -15,6 +15,7 @@ from skunsup._ica import densities
 from skunsup._ica.contrasts import Contrast
 from skunsup._ica.objective import Objective
 from skunsup._ica.orthogonal import nearest_orthogonal
+from skunsup._ica.powers import POWERS
 from skunsup._ica.rotation import ALGORITHMS
 from skunsup._ica.signals import Signals
 from skunsup._ica.transforms import Likelihood
@@ -105,7 +106,7 @@ def _ordered(
 
 def _likelihood(moments: NDArray, whitening: Whitening, deviation: float) -> Likelihood:
     """Of sources with this standard deviation, from the `moments` that they have with 1."""
-    weights, constant = densities.fit_densities(moments * deviation**densities.POWERS)
+    weights, constant = densities.fit_densities(moments * deviation**POWERS)
     n_sources, n_features = whitening.axes.shape
     log_determinant = np.log(deviation / whitening.deviations).sum()
     of_noise = (n_features - n_sources) / 2 * math.log(2 * math.pi * whitening.noise_variance)

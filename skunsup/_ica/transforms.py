@@ -13,7 +13,7 @@ from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._ica.densities import power_sums
+from skunsup._ica.powers import power_sums
 
 
 class Likelihood(NamedTuple):

@@ -5,9 +5,10 @@ from scipy.linalg import polar
 
 from skunsup._core.data.rows import LocalRows
 from skunsup._ica.contrasts import make_contrast
-from skunsup._ica.densities import POWERS, power_sums
 from skunsup._ica.lbfgs import Memory
+from skunsup._ica.moments import source_power_sums
 from skunsup._ica.orthogonal import nearest_orthogonal
+from skunsup._ica.powers import POWERS, power_sums
 from skunsup._ica.signals import Signals
 
 pytestmark = pytest.mark.kernels
@@ -38,6 +39,8 @@ def test_moments_match_numpy(rng, dtype, name):
         close = {"rtol": 50 * np.finfo(dtype).eps, "atol": 50 * np.finfo(dtype).eps * n_samples}
         assert_allclose(cross, g @ Z, **close)
         assert_allclose(slopes, slope.sum(axis=1), **close)
+        powers = (abs(W @ Z.T)[:, :, None] ** POWERS).sum(axis=1)
+        assert_allclose(signals.sum(source_power_sums, W), powers, **close)
 
 
 @pytest.mark.parametrize("n_samples", [1, 3, 4, 5, 7, 8, 9, 17, 100])
