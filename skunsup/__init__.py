@@ -1,5 +1,6 @@
 """Fast, exact unsupervised learning for scikit-learn."""
 
+from skunsup._density.estimator import DensityClustering
 from skunsup._dictionary.estimator import SparseDictionary
 from skunsup._ica.estimator import FastICAEstimator
 from skunsup._kmeans.estimator import LloydKMeans
@@ -12,6 +13,7 @@ from skunsup._tsne.estimator import TSNEEmbedding
 __all__ = [
     "NNMF",
     "DeflationPCA",
+    "DensityClustering",
     "FastICAEstimator",
     "LinkageClustering",
     "LloydKMeans",

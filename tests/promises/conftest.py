@@ -11,6 +11,7 @@ ESTIMATORS = {
     "pca": skunsup.DeflationPCA(3, random_state=0),
     "kmeans": skunsup.LloydKMeans(4, random_state=0),
     "linkage": skunsup.LinkageClustering(4),
+    "density": skunsup.DensityClustering(8),
     "mixture": skunsup.MixtureClustering(4, random_state=0),
     "nmf": skunsup.NNMF(3, random_state=0),
     "dictionary": skunsup.SparseDictionary(4, random_state=0),

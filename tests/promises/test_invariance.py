@@ -102,7 +102,7 @@ def test_the_unit_does_not_matter(estimator, make_table, seed, unit):
 
 
 @pytest.mark.parametrize(
-    "estimator", ["pca", "kmeans", "linkage", "mixture", "ica", "tsne"], indirect=True
+    "estimator", ["pca", "kmeans", "linkage", "density", "mixture", "ica", "tsne"], indirect=True
 )
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 1e9), (np.float32, 1e5)])
 def test_an_offset_does_not_matter(estimator, X, dtype, offset):

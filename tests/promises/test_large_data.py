@@ -171,7 +171,7 @@ def test_a_grid_search_under_joblibs_dask_backend(X, client):
         assert search.fit(X).best_params_ == {"n_clusters": 4}
 
 
-@pytest.mark.parametrize("estimator", ["linkage", "tsne"], indirect=True)
+@pytest.mark.parametrize("estimator", ["linkage", "density", "tsne"], indirect=True)
 def test_methods_that_need_all_rows_say_what_to_do(estimator, X):
     for chunked in da.from_array(X), dd.from_array(X):
         with pytest.raises(ValueError, match=r"needs all rows at once.*LloydKMeans"):

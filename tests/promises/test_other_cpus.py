@@ -37,7 +37,7 @@ with Client(sys.argv[1]):
     results = {name: attempt(on_cluster, model) for name, model in shared.items()}
 pickle.dump((fits, results), sys.stdout.buffer)
 """
-LOCAL = ["pca", "kmeans", "linkage", "mixture", "nmf", "dictionary", "ica", "tsne"]
+LOCAL = ["pca", "kmeans", "linkage", "density", "mixture", "nmf", "dictionary", "ica", "tsne"]
 ON_DASK = ["pca", "deflation", "kmeans", "mixture", "nmf", "nmf-9", "kl", "dictionary", "ica"]
 
 

@@ -16,7 +16,7 @@ from skunsup._core.base.nearest_members import Clustering, nearest_members
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._core.metrics.pairwise import Metric, Points, prepare
 from skunsup._core.metrics.params import ALLOW_MISSING
 
 
@@ -74,13 +74,17 @@ class MetricClusterer(ClusterMixin, Estimator):
             return sparse.csr_array(self._members, shape=shape)
         return self._members
 
+    @property
+    def _training_points(self) -> Points | None:
+        table = self._training_rows
+        return None if table is None else prepare(table, self._fitted_metric)
+
     def _checked_rows(self, X: ArrayLike) -> LocalRows:
         _refuse_sparse_distances(X, self.effective_metric_)
         return query_rows_for_metric(self, X, self._fitted_metric)
 
     def _against_clusters(self, rows: Rows) -> tuple[Rows, Clustering]:
-        table, labels = self._training_rows, self._member_labels
-        members = None if table is None else prepare(table, self._fitted_metric)
+        members, labels = self._training_points, self._member_labels
         if len(kept := np.flatnonzero(labels >= 0)) < len(labels):
             labels, members = labels[kept], members and members.take(kept)
             rows = rows if members else rows.derive(np.take, kept, 1, width=len(kept))

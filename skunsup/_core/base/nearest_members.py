@@ -41,7 +41,7 @@ def nearest_members(rows: Rows, clustering: Clustering) -> NDArray:
     """Each row's distance to the nearest member of each cluster."""
     (members, labels, sizes), tail = clustering, (len(clustering.sizes),)
     if not len(sizes):
-        return np.empty((rows.shape[0], 0), rows.dtype)
+        return rows.fill(lambda block, out: None, tail=tail, dtype=rows.dtype)  # It checks them.
     if members and _suits_search(rows, members, len(sizes)):
         parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
         step, blocks = _search_each, rows.in_large_blocks(row_entries=rows.shape[1])

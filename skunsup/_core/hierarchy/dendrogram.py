@@ -9,6 +9,7 @@ from skunsup._core.hierarchy.union_find import find
 from skunsup._core.simd.jit import kernel
 
 _MOST_TIED = 8  # Edges that are compared, to settle a tie.
+_TIE = 1 + 1e-12  # Two searches may round the same distance differently.
 
 
 def linkage_matrix(merges: Edges, *, settle_ties: bool = False) -> NDArray:
@@ -38,7 +39,7 @@ def _name_nodes(
 ) -> None:
     for step in range(len(Z)):
         stop = step + 1
-        while stop < min(step + most_tied, len(Z)) and Z[stop, 2] == Z[step, 2]:
+        while stop < min(step + most_tied, len(Z)) and Z[stop, 2] <= Z[step, 2] * _TIE:
             stop += 1
         if stop > step + 1:
             best, highest = step, (0.0, 0.0, 0)
