@@ -109,7 +109,8 @@ class DendrogramDisplay:
         Parameters
         ----------
         estimator : fitted clusterer or Pipeline
-            A ``LinkageClustering``, or an ``AgglomerativeClustering(compute_distances=True)``.
+            A ``LinkageClustering``, a ``DensityClustering``, or an
+            ``AgglomerativeClustering(compute_distances=True)``.
         X : DataFrame, default=None
             The training rows. Only their index is used.
         ax : matplotlib Axes, default=None
@@ -231,6 +232,8 @@ def node_colors(merges: NDArray, coloring: Coloring) -> NDArray:
 
 def height_of_cut(model: BaseEstimator) -> float | None:
     """A height between the merges that were made and those that were not, if there is one."""
+    if getattr(model, "min_cluster_size", None):  # Its clusters end at different heights.
+        return getattr(model, "distance_threshold", None)
     made, undone = np.split(model.distances_, [model.n_leaves_ - model.n_clusters_])
     low, high = made.max(initial=0), undone.min(initial=np.inf)
     if model.distance_threshold is not None and low <= model.distance_threshold <= high < np.inf:

@@ -31,6 +31,7 @@ from skunsup.plot._inputs import (
     plane_of,
     row_names_of,
 )
+from skunsup.plot._mixed import on_one_scale, uses_gower
 from skunsup.plot._placement import NamePlacer
 from skunsup.plot._points import (
     draw_ellipses,
@@ -113,7 +114,8 @@ class EmbeddingDisplay:
         estimator : fitted estimator or Pipeline
             A transformer gives the coordinates. A clusterer gives the colours, and the coordinates
             are then its input: along the principal axes, if that has more than two columns and
-            does not come straight from a reduction.
+            does not come straight from a reduction. Under Gower's distance, numbers are scaled to
+            their ranges and categories become columns of 0 and 1.
         X : array-like or sparse matrix of shape (n_samples, n_features), default=None
             The rows to draw. By default, those of the model's ``embedding_``.
         ax : matplotlib Axes, default=None
@@ -214,12 +216,15 @@ def view_of_input(
             "The clusterer takes a precomputed matrix, which has no coordinates. "
             "Draw an embedding of the rows, and pass the clusters as labels=."
         )
+    names = None
+    if uses_gower(steps[-1]):
+        X, names = on_one_scale(steps[-1], X)
     rows = as_floats(X, "X", accept_sparse="csr", ensure_all_finite="allow-nan")
     width = rows.shape[1]
     if len(steps) > 1 and any(hasattr(steps[-2], mark) for mark in ("components_", "embedding_")):
         return rows, component_names(steps[-2], width)
     if width <= n_axes:
-        names = names_entering(steps, columns)
-        return rows, list(numbered_features(width) if names is None else names)
+        titles = names or names_entering(steps, columns)
+        return rows, list(numbered_features(width) if titles is None else titles)
     pca = DeflationPCA(n_axes, random_state=0)
     return np.asarray(pca.fit_transform(rows)), component_names(pca, n_axes)

@@ -33,8 +33,9 @@ from skunsup.plot._coloring import CLUSTER, Coloring, coloring_of
 from skunsup.plot._groups import GREY
 from skunsup.plot._heatmap_layout import Side, add_keys, lay_out
 from skunsup.plot._inputs import RowNames, as_floats, as_names, checked_names, row_names_of
+from skunsup.plot._mixed import on_one_scale, uses_gower
 from skunsup.plot._ordering import Ordering, cell_means, order_by_tree
-from skunsup.plot._tree import checked_linkage, linkage_of
+from skunsup.plot._tree import checked_linkage, has_a_tree, linkage_of
 
 MAX_BANDS = 500  # About as many as there are pixels.
 MAX_NAMES = 100
@@ -123,7 +124,8 @@ class HeatmapDisplay:
         ----------
         estimator : fitted clusterer or Pipeline
             The table is X after the earlier steps, but before a reduction such as PCA. If the
-            clusterer has no tree, as k-means has not, the rows are grouped by cluster.
+            clusterer has no tree, as k-means has not, the rows are grouped by cluster. Under
+            Gower's distance, numbers are scaled to their ranges and each category has a column.
         X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
             The training rows. For a precomputed metric, any table with those rows.
         ax : matplotlib Axes, default=None
@@ -140,7 +142,7 @@ class HeatmapDisplay:
         steps = fitted_steps(estimator)
         model, first = steps[-1], first_reduction(steps)
         check_clusterer(model)
-        has_tree, table = hasattr(model, "children_"), transform_through(steps[:first], X)
+        has_tree, table = has_a_tree(model), transform_through(steps[:first], X)
         if has_tree or takes_pairs(model):
             clusters = fitted_rows(model, "labels_", table)
         else:
@@ -148,6 +150,9 @@ class HeatmapDisplay:
         if first > 0:
             columns = column_names_of(X, feature_names, steps[0])
             feature_names = names_entering(steps[: first + 1], columns)
+        if uses_gower(model) and first >= len(steps) - 1:
+            table, names = on_one_scale(model, table)
+            feature_names = names if feature_names is None or first > 0 else feature_names
         return cls(
             table,
             row_linkage=linkage_of(model) if has_tree else None,

@@ -11,8 +11,14 @@ from sklearn.base import BaseEstimator
 Value = TypeVar("Value")
 
 
+def has_a_tree(model: BaseEstimator) -> bool:
+    return hasattr(model, "linkage_matrix_") or hasattr(model, "children_")
+
+
 def linkage_of(model: BaseEstimator) -> NDArray:
-    if not hasattr(model, "children_"):
+    if hasattr(model, "linkage_matrix_"):
+        return model.linkage_matrix_.copy()
+    if not has_a_tree(model):
         raise TypeError(f"{type(model).__name__} builds no tree. Pass a LinkageClustering.")
     if len(getattr(model, "distances_", ())) < model.n_leaves_ - 1:
         raise ValueError(

@@ -7,7 +7,10 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold
 
-from skunsup import DensityClustering, LinkageClustering
+from skunsup import DensityClustering
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.pairwise import Metric
+from skunsup._core.selection.index import Index
 from skunsup.datasets import load_penguins
 
 
@@ -49,11 +52,11 @@ def test_every_form_of_input_gives_the_same_answers(moons, rng, form):
     assert model.score(hold(X)) == pytest.approx(plain.score(X))
 
 
-def test_one_partition_gets_one_score(moons):
-    X = moons[0][:-3]
+def test_score_is_the_index_of_the_partition(moons):
+    X = moons[0]
     model = DensityClustering(10).fit(X)
-    assert model.labels_.min() == 0
-    assert model.score(X) == pytest.approx(LinkageClustering(linkage="single").fit(X).score(X))
+    index = Index(LocalRows(X), Metric("euclidean", {}))
+    assert model.score(X) == index.score(model.labels_[index.sample.indices]) > 0
 
 
 def test_a_search_finds_the_groups(moons):
