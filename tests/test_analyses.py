@@ -7,9 +7,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, QuantileTransformer
 
-from skunsup import FastICAEstimator, LloydKMeans
+from skunsup import DeflationPCA, FastICAEstimator, LloydKMeans
 from skunsup.model_selection import component_stability
-from skunsup.plot import ComponentsDisplay, ProfileDisplay
+from skunsup.plot import BiplotDisplay, ComponentsDisplay, ProfileDisplay
 
 
 def test_segment_loan_applications_and_describe_the_segments(shared_data):
@@ -29,6 +29,32 @@ def test_segment_loan_applications_and_describe_the_segments(shared_data):
     single = table["Marital=single"].idxmax()
     assert table["Marital=single"][single] > 0.9
     assert table["Age"].idxmin() == single
+
+
+def test_find_the_scales_of_a_survey_and_flag_unusual_respondents(shared_data, rng):
+    answers = pd.read_csv(shared_data / "survey_bfi.csv").loc[:, "A1":"O5"]
+    choice = DeflationPCA("auto", scale=True).fit(answers).selection_
+    size = choice.params[choice.close.min()]["n_components"]  # The fewest that do as well.
+    pca = DeflationPCA(size, scale=True, rotation="varimax").fit(answers)
+    loadings = pd.DataFrame(pca.loadings_, columns=answers.columns)
+    scales = loadings.abs().idxmax().groupby(answers.columns.str[0]).unique()
+    assert size == 5
+    assert choice.params[choice.best_index]["n_components"] in (5, 6)
+    assert sorted(np.concatenate(scales.to_numpy())) == [0, 1, 2, 3, 4]
+    assert (loadings["A1"] * loadings["A2"]).min() < -0.3  # A1 is worded the other way round.
+
+    def is_unusual(rows):
+        t2_limit, error_limit = pca.control_limits(0.999)
+        return (pca.hotelling_t2(rows) > t2_limit) | (pca.reconstruction_error(rows) > error_limit)
+
+    labels = np.where(is_unusual(answers), "unusual", "typical")
+    careless = pd.DataFrame(rng.choice([1, 6], (100, 25)), columns=answers.columns)
+    assert 0.005 < (labels == "unusual").mean() < 0.08
+    assert is_unusual(careless).mean() > 0.95
+
+    display = BiplotDisplay.from_estimator(pca, answers, labels=labels, n_arrows=10)
+    display.figure_.canvas.draw()
+    assert len({text.get_text()[0] for text in display.arrow_texts_}) == 2
 
 
 def test_find_the_stable_sources_of_an_eeg_map_them_and_remove_the_blinks(shared_data):

@@ -8,8 +8,8 @@ with the others.
 
 **What to look for.** The faulty sensor never leaves its usual range, so a limit on it would not
 trip. The reconstruction error, which is the part of a row that the three components cannot
-explain, rises far above its threshold. It dips only where the true reading is near zero, and so is
-the same backwards.
+explain, rises far above its control limit. It dips only where the true reading is near zero, and so
+is the same backwards.
 """
 
 import matplotlib.pyplot as plt
@@ -23,7 +23,7 @@ normal, later = X[:1000], X[1000:].copy()
 later[250:300, 0] *= -1
 
 pca = DeflationPCA(3).fit(normal)
-threshold = np.quantile(pca.reconstruction_error(normal), 0.999)
+_, threshold = pca.control_limits(0.999)
 
 figure, (top, bottom) = plt.subplots(2, 1, figsize=(8, 5), sharex=True, layout="constrained")
 top.plot(later[:, 0], linewidth=0.8)

@@ -7,14 +7,14 @@ from scipy.special import gammaln
 from skunsup._pca.rounding import EPS
 
 
-def most_probable_dimension(singular_values: NDArray, rank: int, n_rows: int) -> int:
+def most_probable_dimension(singular_values: NDArray, rank: int, n_rows: float) -> int:
     """From the singular values along all the features."""
     if rank < len(singular_values) or rank == 1:  # No noise is left, so the evidence is infinite.
         return max(rank, 1)
     return int(log_evidence((singular_values / singular_values[0]) ** 2, n_rows).argmax()) + 1
 
 
-def log_evidence(variances: NDArray, n_rows: int) -> NDArray:
+def log_evidence(variances: NDArray, n_rows: float) -> NDArray:
     """Laplace's approximation, for 1 to n_features - 1 components."""
     n_features = len(variances)
     k = np.arange(1, n_features)

@@ -23,8 +23,9 @@ from skunsup._pca.rank import separate_null_axes
 from skunsup._pca.rounding import full_precision, n_leading, resolved
 from skunsup._pca.route import Route, choose_route, gram_dtype
 from skunsup._pca.scatter import column_moments, scatter
-from skunsup._pca.spectrum import Budget, Goal, Pairs, Seed, SlowConvergence
+from skunsup._pca.spectrum import Budget, Goal, Pairs, Seed, SlowConvergence, Spectrum
 from skunsup._pca.spurious import without_spurious
+from skunsup._pca.weights import Counts, total_count
 
 MAX_ITER = 5000
 _FAINT = 1e-18  # Of the largest eigenvalue. A smaller one's left vector may be mostly rounding.
@@ -38,6 +39,7 @@ class Axes(NamedTuple):
     columns: Columns
     n_iter: int
     eps: float | None = None  # The precision of the values, if it is not that of the input.
+    spectrum: Spectrum | None = None  # Of the Gram matrix. It shows what the axes leave out.
 
 
 class _Problem(NamedTuple):
@@ -48,6 +50,7 @@ class _Problem(NamedTuple):
     scale: bool
     eps: float
     stands_for: Columns | None
+    counts: Counts
 
 
 def principal_axes(
@@ -62,19 +65,20 @@ def principal_axes(
     solver: str = "auto",
     start: Axes | None = None,
     stands_for: Columns | None = None,
+    counts: Counts = None,
     advance: Advance = silent,
 ) -> Axes:
     """The leading axes: a number of them, enough for a share of the variance below 1, or all.
 
     `tol` is the relative residual allowed on each, and 0 asks for the precision of the input. The
     axes of `start` are kept, if they belong to this table. With `stands_for`, the rows stand for
-    a table that has their Gram matrix and those columns.
+    a table that has their Gram matrix and those columns. `counts` are the rows' weights.
     """
     eps = stands_for.eps if stands_for else float(np.finfo(rows.dtype).eps)
     budget = Budget(max(tol, full_precision(eps)), max_iter, rng, advance)
     share = n_components if n_components and n_components < 1 else None
     count = int(n_components) if n_components and not share else min(rows.shape)
-    problem = _Problem(rows, count, share, centre, scale, eps, stands_for)
+    problem = _Problem(rows, count, share, centre, scale, eps, stands_for, counts)
     route = choose_route(rows, None if share else count, "deflation" if start else solver)
     try:
         axes = _solve(problem, Route("deflation", False) if start else route, start, budget)
@@ -91,20 +95,19 @@ def principal_axes(
 
 
 def _solve(problem: _Problem, route: Route, start: Axes | None, budget: Budget) -> Axes:
-    rows, count, share, centre, scale, eps, stands_for = problem
+    rows, count, share, centre, scale, eps, stands_for, counts = problem
     budget.most_passes = route.most_passes if route.solver == "deflation" else math.inf
     gram = None
     if route.solver == "gram" and not route.transposed:
-        moments, gram = scatter(
-            rows, centre, gram_dtype(rows, None if share else count, budget.tol)
-        )
+        dtype = gram_dtype(rows, None if share else count, budget.tol)
+        moments, gram = scatter(rows, centre, dtype, counts)
     else:
-        moments = column_moments(rows, centre)
-    columns = stands_for or describe(moments, rows.shape[0], eps, scale)
+        moments = column_moments(rows, centre, counts)
+    columns = stands_for or describe(moments, total_count(rows, counts), eps, scale)
     total = columns.total_squares
     unit = power_of_two_above(math.sqrt(total))  # The solvers see values near 1.
     weights = (columns.squares > 0) / (unit * columns.scale)
-    tall = Tall(rows, moments, weights, floor=(columns.least_rounding / unit) ** 2)
+    tall = Tall(rows, moments, weights, (columns.least_rounding / unit) ** 2, counts)
     goal = Goal(count, share * total / unit**2 if share else math.inf)
 
     if total == 0:
@@ -134,7 +137,8 @@ def _as_axes(pairs: Pairs, unit: float, columns: Columns, budget: Budget) -> Axe
 
     tasks = plan(len(order), 6 * SCALAR * components.shape[1], overhead=2 * PYTHON_CALL)
     parallel_ranges(write_signed, tasks.n_items, tasks.size)
-    return Axes(components, values, rank, columns, budget.n_iter, budget.eps)
+    spectrum = budget.spectrum and (budget.spectrum[0] * unit**2, budget.spectrum[1] * unit**2)
+    return Axes(components, values, rank, columns, budget.n_iter, budget.eps, spectrum)
 
 
 def _through_rows(tall: Tall, solver: str, goal: Goal, budget: Budget) -> Pairs:

@@ -12,7 +12,8 @@ from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR
 from skunsup._pca.driver import principal_axes
 from skunsup._pca.gaussian import COMPLETION_CALLS, FLOOR, Gaussian, complete
-from skunsup._pca.spectrum import Budget, all_pairs
+from skunsup._pca.spectrum import Budget, all_pairs, spectrum_of
+from skunsup._pca.weights import Counts, by_block, total_count, weighed
 
 _LEAST_GAIN = 1e-8  # In log-likelihood, for each observed entry.
 _COOLING = 0.7  # Spare components shrink in step with the noise, and freeze if it falls too fast.
@@ -25,7 +26,9 @@ class Estimate(NamedTuple):
     gaussian: Gaussian
 
 
-def maximise(table: Rows, size: int | None, n_observed: float, budget: Budget) -> Estimate:
+def maximise(
+    table: Rows, counts: Counts, size: int | None, n_observed: float, budget: Budget
+) -> Estimate:
     """For a model of this size, or for None, with the components that stand above its noise.
 
     `n_observed` is the mean number of values in a column. The E-step takes the expected covariance
@@ -33,17 +36,23 @@ def maximise(table: Rows, size: int | None, n_observed: float, budget: Budget) -
     eigenvalues as the noise. It seeks them among the present axes, their residuals and the axes
     before, as LOBPCG does.
     """
-    (n_rows, n_features), count = table.shape, size or min(1 + _N_CANDIDATES, *table.shape)
+    n_rows, n_features = total_count(table, counts), table.shape[1]
+    count = min(size or 1 + _N_CANDIDATES, *table.shape)
     table = _planned(table, count).held()
-    start = principal_axes(table.derive(np.nan_to_num), count, rng=budget.rng, tol=1e-6)
+    start = principal_axes(
+        table.derive(np.nan_to_num), count, rng=budget.rng, tol=1e-6, counts=counts
+    )
     axes, variances = start.components, start.singular_values**2 / n_rows
     total, mean = start.columns.total_squares / n_rows, np.zeros(n_features)
     gaussian = _most_likely(axes[: size or 1], variances[: size or 1], total, 0.0)
     basis, likelihood = _search_space(axes.T), -np.inf
     for _ in range(budget.max_iter):
-        reached, shift, total, image = _expect(table, Estimate(mean, gaussian), basis, budget)
+        reached, shift, total, image = _expect(
+            table, counts, Estimate(mean, gaussian), basis, budget
+        )
 
         variances, rotation = all_pairs(basis.T @ image)
+        budget.spectrum = spectrum_of(n_rows * variances)
         n_before, mean = len(gaussian.axes), mean + shift
         n_kept = size or _n_above_noise(variances, total, gaussian, n_observed)
         count = size or min(n_kept + max(_N_CANDIDATES, n_kept // 2), len(variances))
@@ -66,9 +75,9 @@ def maximise(table: Rows, size: int | None, n_observed: float, budget: Budget) -
     return Estimate(mean, gaussian)
 
 
-def expected_covariance(table: Rows, estimate: Estimate, budget: Budget) -> NDArray:
+def expected_covariance(table: Rows, counts: Counts, estimate: Estimate, budget: Budget) -> NDArray:
     n_features = table.shape[1]
-    return _expect(_planned(table, n_features), estimate, np.eye(n_features), budget)[-1]
+    return _expect(_planned(table, n_features), counts, estimate, np.eye(n_features), budget)[-1]
 
 
 def _planned(table: Rows, count: int) -> Rows:
@@ -79,23 +88,26 @@ def _planned(table: Rows, count: int) -> Rows:
 
 
 def _expect(
-    table: Rows, estimate: Estimate, basis: NDArray, budget: Budget
+    table: Rows, counts: Counts, estimate: Estimate, basis: NDArray, budget: Budget
 ) -> tuple[float, NDArray, float, NDArray]:
     """The log-likelihood, the expected change of the mean, trace(S) and S @ basis."""
-    likelihood, sums, squares, image = table.sum(_expected_sums, *estimate, basis)
+    likelihood, sums, squares, image = table.sum(
+        _expected_sums, by_block(table, counts), *estimate, basis
+    )
     budget.count_pass()
-    n_rows = table.shape[0]
+    n_rows = total_count(table, counts)
     shift = sums / n_rows
     image = image / n_rows - np.outer(shift, shift @ basis)
     return likelihood, shift, squares / n_rows - shift @ shift, image
 
 
 def _expected_sums(
-    block: NDArray, mean: NDArray, gaussian: Gaussian, basis: NDArray
+    block: NDArray, counts: Counts, mean: NDArray, gaussian: Gaussian, basis: NDArray
 ) -> tuple[float, NDArray, float, NDArray]:
-    rows, log_density, variance, covariance_times = complete(block - mean, gaussian, basis)
-    image = rows.T @ (rows @ basis) + covariance_times
-    return log_density.sum(), rows.sum(axis=0), np.vdot(rows, rows) + variance, image
+    rows, log_density, variance, covariance_times = complete(block - mean, gaussian, basis, counts)
+    counted, likelihood = weighed(rows, counts), weighed(log_density[:, None], counts).sum()
+    image = counted.T @ (rows @ basis) + covariance_times
+    return likelihood, counted.sum(axis=0), np.vdot(counted, rows) + variance, image
 
 
 def _n_above_noise(variances: NDArray, total: float, last: Gaussian, n_observed: float) -> int:

@@ -6,31 +6,48 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.metaestimators import available_if
 
 from skunsup._core.base.estimator import (
     Estimator,
+    check_unchanged,
     fitted,
     fitted_array,
     fitting,
     public,
     require_fit,
 )
-from skunsup._core.base.progress import Advance, progress_bar
+from skunsup._core.base.per_row import checked_weights
+from skunsup._core.base.progress import progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, random_generator
 from skunsup._core.base.reconstruction import check_result_fits, rebuilt
 from skunsup._core.base.validation import training_rows, unchecked_rows
 from skunsup._core.data.rows import Rows
+from skunsup._core.data.value_range import Requirements
 from skunsup._core.parallel.threads import own_threads
 from skunsup._core.sklearn_private import Interval, RealNotInt, StrOptions
 from skunsup._pca.columns import Columns
 from skunsup._pca.driver import MAX_ITER, Axes
-from skunsup._pca.fitting import Fit, Results, fit_rows, fit_summary, results_of
-from skunsup._pca.missing import fit_incomplete
+from skunsup._pca.fitting import Fit, fit_summary
+from skunsup._pca.limits import limits_for_new_rows
+from skunsup._pca.loadings import correlations
 from skunsup._pca.model import Model
-from skunsup._pca.queries import LogLikelihoods, Scores, SquaredErrors
-from skunsup._pca.spectrum import Budget, Seed
+from skunsup._pca.queries import HotellingT2, LogLikelihoods, Scores, SquaredErrors
+from skunsup._pca.results import ATTRIBUTES, results_of
+from skunsup._pca.spectrum import Seed
 from skunsup._pca.summary import Summary, absorb, root_of
+from skunsup._pca.training import check_size, train
+from skunsup._pca.weights import as_counts
+
+
+def _takes_batches(pca: "DeflationPCA") -> bool:
+    if pca.n_components == "auto":
+        raise AttributeError(
+            "n_components='auto' shuffles whole columns, so it needs all the rows in one fit. "
+            "Give partial_fit a number, or call fit on a memory map or a Dask array."
+        )
+    return True
 
 
 @public
@@ -42,15 +59,21 @@ class DeflationPCA(Estimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None, default=None
+    n_components : int, float, "auto", "mle" or None, default=None
         How many components to keep: that number; the fewest that explain more than that share of
-        the variance, for a float between 0 and 1; the most probable number by Minka's rule, for
-        "mle"; or `min(n_samples, n_features)`, for None.
+        the variance, for a float between 0 and 1; those that stand out from shuffled columns, but
+        at least one, for "auto"; the most probable number by Minka's rule, for "mle"; or
+        `min(n_samples, n_features)`, for None.
+    center : bool, default=True
+        Subtract each column's mean. False gives the truncated SVD, which takes no NaN.
     scale : bool, default=False
         Divide each column by its standard deviation (with `n_samples - 1`), as R's
         `prcomp(scale.=TRUE)` does. Constant columns are left as they are.
     whiten : bool, default=False
         Give each column of scores a variance of 1. Components beyond `rank_` then score 0.
+    rotation : {"varimax"} or None, default=None
+        Turn the scores so that each feature follows few of them, as R's `varimax` does. They are
+        then uncorrelated, with a variance of 1. `components_` and their variances are not turned.
     solver : {"auto", "deflation", "gram"}, default="auto"
         "deflation" finds the leading directions of what is still unexplained, by block Lanczos,
         and stops when it has enough. "gram" decomposes the smaller Gram matrix. They give the same
@@ -62,7 +85,7 @@ class DeflationPCA(Estimator):
         The residual that deflation allows each component, relative to its variance. With missing
         values, the least gain in log-likelihood for each observed entry. 0 asks for full precision.
     max_iter : int, default=5000
-        The most passes over the data, for deflation and for missing values.
+        The most passes over the data, for deflation and for missing values, and steps of varimax.
     random_state : int, RandomState, Generator or None, default=None
         Seeds the start of deflation. It changes only the last digits, and the choice among
         components of equal variance.
@@ -73,8 +96,12 @@ class DeflationPCA(Estimator):
     ----------
     components_ : ndarray of shape (n_components_, n_features)
         Orthonormal axes, by falling variance. The largest entry of each is positive.
+    loadings_ : ndarray of shape (n_components_, n_features)
+        Each score's correlation with each feature.
+    rotation_matrix_ : ndarray of shape (n_components_, n_components_) or None
+        The orthogonal R for which `loadings_` is R times the unrotated loadings.
     explained_variance_ : ndarray of shape (n_components_,)
-        The variance along each, with `n_samples - 1`.
+        The variance along each component, with `n_samples - 1`.
     explained_variance_ratio_ : ndarray of shape (n_components_,)
         Its share of the total variance.
     singular_values_ : ndarray of shape (n_components_,)
@@ -87,10 +114,12 @@ class DeflationPCA(Estimator):
         The mean variance in the `n_features - n_components_` other directions.
     n_components_ : int
         The number of components.
+    selection_ : Selection
+        The sizes that "auto" compared. A score rises with each component that stands out.
     rank_ : int
-        How many of them stand above the rounding errors of the data.
-    n_samples_, n_samples_seen_ : int
-        The number of rows fitted.
+        How many components stand above the rounding errors of the data.
+    n_samples_, n_samples_seen_ : int or float
+        The number of rows fitted, or their total weight.
     n_iter_ : int
         The passes that the solver made.
     n_features_in_ : int
@@ -103,6 +132,8 @@ class DeflationPCA(Estimator):
     M. Tipping and C. Bishop, "Probabilistic principal component analysis", 1999.
 
     T. Minka, "Automatic choice of dimensionality for PCA", 2000.
+
+    J. Horn, "A rationale and test for the number of factors in factor analysis", 1965.
 
     Examples
     --------
@@ -120,11 +151,13 @@ class DeflationPCA(Estimator):
         "n_components": [
             Interval(Integral, 0, None, closed="left"),
             Interval(RealNotInt, 0, 1, closed="neither"),
-            StrOptions({"mle"}),
+            StrOptions({"auto", "mle"}),
             None,
         ],
+        "center": ["boolean"],
         "scale": ["boolean"],
         "whiten": ["boolean"],
+        "rotation": [StrOptions({"varimax"}), None],
         "solver": [StrOptions({"auto", "deflation", "gram"})],
         "warm_start": ["boolean"],
         "tol": [Interval(Real, 0, None, closed="left")],
@@ -132,8 +165,10 @@ class DeflationPCA(Estimator):
         "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
+    # Routed weights that are meant for a later step pass by, unless they are requested.
+    __metadata_request__fit = {"sample_weight": False}
     # Private state that most fits do not have.
-    _postponed: dict[str, Any] | None = None  # The arguments of `fit_summary`, after a batch.
+    _postponed: dict[str, Any] | None = None  # How to compute the components, after a batch.
     _imputer: tuple[Any, ...] | None = None  # The arguments of `Model` after its mean.
     _latest: tuple[Any, ...] = ()  # See `Summary`.
 
@@ -141,8 +176,10 @@ class DeflationPCA(Estimator):
         self,
         n_components: float | str | None = None,
         *,
+        center: bool = True,
         scale: bool = False,
         whiten: bool = False,
+        rotation: str | None = None,
         solver: str = "auto",
         warm_start: bool = False,
         tol: float = 0.0,
@@ -151,8 +188,10 @@ class DeflationPCA(Estimator):
         verbose: int = False,
     ) -> None:
         self.n_components = n_components
+        self.center = center
         self.scale = scale
         self.whiten = whiten
+        self.rotation = rotation
         self.solver = solver
         self.warm_start = warm_start
         self.tol = tol
@@ -161,7 +200,7 @@ class DeflationPCA(Estimator):
         self.verbose = verbose
 
     @fitting
-    def fit(self, X: ArrayLike, y: None = None) -> Self:
+    def fit(self, X: ArrayLike, y: None = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the principal components of X.
 
         Parameters
@@ -170,30 +209,38 @@ class DeflationPCA(Estimator):
             The table. If it is dense, it may hold NaN.
         y : None
             Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight 2 counts as two copies. Weights that average less than 1 are scaled to
+            average 1. A Series is matched to a frame by its index.
 
         Returns
         -------
         self : DeflationPCA
         """
+        self._check_rotation()
         rows = training_rows(self, X, min_rows=2, allow_nan=True)
-        self._check_size(*rows.shape)
+        counts = as_counts(checked_weights(sample_weight, X, rows.shape[0]))
+        names = getattr(self, "feature_names_in_", None)
+        options = {**self._options(), "centre": self.center, "scale": self.scale}
         with progress_bar(self.verbose, "PCA") as advance:
-            if rows.value_range.has_missing:
-                fit, imputer = self._fit_incomplete(rows, advance)
-            else:
-                options = {**self._options(), "start": self._start(), "scale": self.scale}
-                fit, imputer = fit_rows(rows, self.n_components, advance=advance, **options), None
+            fit, imputer, selection = train(
+                rows, counts, self.n_components, self._start(), names, advance=advance, **options
+            )
         self._store_summary(Summary(fit.axes.columns, (), fit.dropped_squares), rows.dtype)
-        self.__dict__.update(results_of(fit, rows.dtype)._asdict())
+        self.__dict__.update(results_of(fit, rows.dtype, self.rotation, self.max_iter).attributes())
+        if selection:
+            self.selection_ = selection
         self._postponed, self._imputer = None, imputer
         return self
 
+    @available_if(_takes_batches)
     @fitting
     def partial_fit(self, X: ArrayLike, y: None = None) -> Self:
         """Add a batch of rows, of any size.
 
         Successive calls equal one `fit` on all their rows. After a `fit`, only the kept components
-        stand for its rows. The components are computed when they are next used.
+        stand for its rows. The components are computed when they are next used. With
+        `n_components="auto"` this method is not available.
 
         Parameters
         ----------
@@ -206,19 +253,23 @@ class DeflationPCA(Estimator):
         -------
         self : DeflationPCA
         """
+        self._check_rotation()
         summary = self._summary() if hasattr(self, "_parts") else None
+        if summary:
+            check_unchanged("center", summary.columns.is_centred, self.center)
         rows = training_rows(self, X, reset=summary is None)
-        self._check_size(rows.shape[1], rows.shape[1])  # More rows may come.
+        check_size(self.n_components, rows.shape[1], rows.shape[1])  # More rows may come.
         dtype = rows.dtype if summary is None else np.result_type(rows.dtype, self.mean_)
         with progress_bar(self.verbose, "PCA") as advance:
-            self._store_summary(absorb(summary, rows, self.scale), dtype)
+            self._store_summary(absorb(summary, rows, self.scale, self.center), dtype)
             advance()
         seed = self.random_state
         if not isinstance(seed, int):  # Threads that each compute the components must agree.
             seed = random_generator(seed).randint(2**31 - 1)
-        for name in Results._fields:
+        for name in ATTRIBUTES:
             self.__dict__.pop(name, None)
         self._postponed = {**self._options(), "size": self.n_components, "rng": seed}
+        self._postponed["rotation"] = self.rotation
         self._imputer = None
         return self
 
@@ -235,10 +286,11 @@ class DeflationPCA(Estimator):
         -------
         scores : ndarray or Dask array of shape (n_samples, n_components_)
         """
-        (rows, requirements), model = unchecked_rows(self, X, allow_nan=True), self._model()
-        scores, k = Scores(model, rows, requirements, self.whiten), len(model.components)
-        check_result_fits(rows, k)
-        return rows.in_large_blocks().fill(scores, tail=(k,), dtype=rows.dtype)
+        (rows, requirements), model = self._query(X), self._model()
+        axes = model.score_axes(-1, self.whiten, self.rotation_matrix_)
+        check_result_fits(rows, len(axes))
+        scores = Scores(model, rows, requirements, axes)
+        return rows.in_large_blocks().fill(scores, tail=(len(axes),), dtype=rows.dtype)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray:
         """The rows that have these scores, in the units of the fitted table.
@@ -255,7 +307,8 @@ class DeflationPCA(Estimator):
         require_fit(self)
         model = self._model()
         scale = model.scale if model.is_scaled else None
-        return rebuilt(self, X, model.score_axes(self.whiten), scale, model.mean)
+        axes = model.score_axes(1, self.whiten, self.rotation_matrix_)
+        return rebuilt(self, X, axes, scale, model.mean)
 
     @fitted
     def reconstruction_error(self, X: ArrayLike) -> NDArray:
@@ -271,8 +324,51 @@ class DeflationPCA(Estimator):
         errors : ndarray or Dask array of shape (n_samples,)
             The sums of `((X - inverse_transform(transform(X))) / scale_) ** 2`.
         """
-        rows, requirements = unchecked_rows(self, X, allow_nan=True)
+        rows, requirements = self._query(X)
         return SquaredErrors(self._model(), rows, requirements, self.whiten).of_each()
+
+    @fitted
+    def hotelling_t2(self, X: ArrayLike) -> NDArray:
+        """Each row's squared Mahalanobis distance from the mean, along the components.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_samples, n_features)
+            A NaN stands for its expected value, given the rest of its row.
+
+        Returns
+        -------
+        t2 : ndarray or Dask array of shape (n_samples,)
+            The sums of the squared scores, each over its variance.
+        """
+        self._require_centred("hotelling_t2")
+        rows, requirements = self._query(X)
+        return HotellingT2(self._model(), rows, requirements).of_each()
+
+    @fitted
+    def control_limits(self, level: float = 0.99) -> tuple[float, float]:
+        """The values that a new row of the same Gaussian process stays below.
+
+        Parameters
+        ----------
+        level : float, default=0.99
+            The share of new rows that are below each limit.
+
+        Returns
+        -------
+        t2_limit, error_limit : float
+            For `hotelling_t2`, and for `reconstruction_error`.
+        """
+        check_scalar(level, "level", Real, min_val=0, max_val=1, include_boundaries="neither")
+        self._require_centred("control_limits")
+        return limits_for_new_rows(*self._fit(self.rank_), level)
+
+    @property
+    @fitted
+    def loadings_(self) -> NDArray:
+        """Each score's correlation with each feature. It is computed when it is read."""
+        loadings, rotation = correlations(*self._fit()), self.rotation_matrix_
+        return (loadings if rotation is None else rotation @ loadings).astype(self.mean_.dtype)
 
     @fitted
     def score_samples(self, X: ArrayLike) -> NDArray:
@@ -287,7 +383,7 @@ class DeflationPCA(Estimator):
         -------
         log_likelihoods : ndarray or Dask array of shape (n_samples,)
         """
-        rows, requirements = unchecked_rows(self, X, allow_nan=True)
+        rows, requirements = self._query(X)
         return LogLikelihoods(self._model(), rows, requirements).of_each()
 
     @fitted
@@ -305,7 +401,7 @@ class DeflationPCA(Estimator):
         -------
         log_likelihood : float
         """
-        rows, requirements = unchecked_rows(self, X, allow_nan=True)
+        rows, requirements = self._query(X)
         return LogLikelihoods(self._model(), rows, requirements).total() / rows.shape[0]
 
     @fitted
@@ -330,7 +426,7 @@ class DeflationPCA(Estimator):
 
     def __getattr__(self, name: str) -> Any:
         """Python calls this for a missing attribute, as the components are after `partial_fit`."""
-        if name in Results._fields:
+        if name in ATTRIBUTES:
             self._compute_postponed()
         return super().__getattribute__(name)
 
@@ -338,75 +434,76 @@ class DeflationPCA(Estimator):
         self._compute_postponed()
         return super().__getstate__()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        newer = {"rotation_matrix_": None, "_spectrum": None} if "components_" in state else {}
+        super().__setstate__(newer | state)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = bool(self.center)
         return tags
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _check_size(self, n_rows: int, n_features: int) -> None:
-        most, what = min((n_features, "features"), (n_rows, "samples"))
-        if isinstance(self.n_components, Integral) and int(self.n_components) > most:
+    @property
+    def _is_centred(self) -> bool:
+        return self._columns.get("is_centred", True)
+
+    def _check_rotation(self) -> None:
+        if self.rotation and not self.center:
             raise ValueError(
-                f"n_components={self.n_components} is more than the {most} {what} in X. "
-                f"Set n_components to {most} or fewer."
+                f"rotation={self.rotation!r} needs uncorrelated scores, which center=False does "
+                "not give. Set center=True, or rotation=None."
             )
-        if self.n_components == "mle" and n_rows < n_features:
-            raise ValueError(
-                "n_components='mle' needs at least as many samples as features, but X has "
-                f"{n_rows} and {n_features}. Give a number or a share of the variance."
-            )
+
+    def _require_centred(self, method: str) -> None:
+        if not self._is_centred:
+            raise ValueError(f"{method} measures from the mean row. Fit with center=True.")
+
+    def _query(self, X: ArrayLike) -> tuple[Rows, Requirements]:
+        return unchecked_rows(self, X, allow_nan=self._is_centred)
 
     def _options(self) -> dict[str, Any]:
         limits = {"tol": self.tol, "max_iter": self.max_iter}
         return {"solver": self.solver, "rng": self.random_state, **limits}
 
     def _compute_postponed(self) -> None:
-        if postponed := self._postponed:
+        if options := dict(self._postponed or {}):
+            rotation = options.pop("rotation")
             with own_threads():
-                results = results_of(fit_summary(self._summary(), **postponed), self.mean_.dtype)
-            for name, value in results._asdict().items():
+                fit = fit_summary(self._summary(), **options)
+                results = results_of(fit, self.mean_.dtype, rotation, options["max_iter"])
+            for name, value in results.attributes().items():
                 self.__dict__.setdefault(name, value)  # What a user has assigned stays.
             self._postponed = None
-
-    def _fit_incomplete(self, rows: Rows, advance: Advance) -> tuple[Fit, tuple[Any, ...] | None]:
-        if rows.is_sparse:
-            raise ValueError(
-                "Input X contains NaN and is sparse. Missing values need a dense table: convert it "
-                "with X.toarray(), or impute them."
-            )
-        budget = Budget(self.tol, self.max_iter, self.random_state, advance)
-        size = self.n_components
-        count = max(size, 1) if isinstance(size, int) else None
-        names = getattr(self, "feature_names_in_", None)
-        summary, imputer = fit_incomplete(rows, count, self.scale, budget, names)
-        axes, dropped = fit_summary(summary, size, rng=budget.rng)
-        return Fit(axes._replace(n_iter=max(budget.n_iter, 1)), dropped), imputer
 
     def _store_summary(self, summary: Summary, dtype: np.dtype) -> None:
         """One without rows leaves the components to stand for them."""
         columns, self._parts, self._dropped_squares, self._latest = summary
         self.mean_, self.scale_ = columns.mean.astype(dtype), columns.scale.astype(dtype)
         self.n_samples_ = self.n_samples_seen_ = columns.n_rows
+        self.__dict__.pop("selection_", None)
         self._columns = {field.name: getattr(columns, field.name) for field in fields(columns)}
 
-    def _axes(self) -> Axes:
-        """The fitted components that stand above rounding error."""
-        columns, rank = Columns(**self._columns), self.rank_
-        components, values = self.components_[:rank], self.singular_values_[:rank].astype(float)
-        return Axes(components, values, rank, columns, 0)
+    def _fit(self, count: int | None = None) -> Fit:
+        """With so many of the components."""
+        columns, n_dropped = Columns(**self._columns), self.n_features_in_ - self.n_components_
+        components, values = self.components_[:count], self.singular_values_[:count].astype(float)
+        axes = Axes(components, values, self.rank_, columns, 0, spectrum=self._spectrum)
+        return Fit(axes, self.noise_variance_ * columns.freedom * n_dropped)
 
     def _start(self) -> Axes | None:
         if not self.warm_start or self.n_components == "mle" or not hasattr(self, "rank_"):
             return None
         fits = self.rank_ > 0 and self.components_.shape[1] == self.n_features_in_
-        return self._axes() if fits else None
+        return self._fit(self.rank_).axes if fits else None
 
     def _summary(self) -> Summary:
-        parts = self._parts if self._parts or self._latest else (root_of(self._axes()),)
+        parts = (
+            self._parts if self._parts or self._latest else (root_of(self._fit(self.rank_).axes),)
+        )
         return Summary(Columns(**self._columns), parts, self._dropped_squares, self._latest)
 
     def _model(self) -> Model:
@@ -414,6 +511,9 @@ class DeflationPCA(Estimator):
         mean, scale = (fitted_array(self, name, (width,)) for name in ("mean_", "scale_"))
         count = None if len(self.components_) else 0
         components = fitted_array(self, "components_", (count, width))
-        variances = self.explained_variance_[: min(self.rank_, len(components))]
+        variances = self.explained_variance_
+        if not self._is_centred:  # The model's mean is zero.
+            variances = self.singular_values_.astype(float) ** 2 / max(self.n_samples_ - 1, 1)
+        variances = variances[: min(self.rank_, len(components))]
         imputer = Model(mean, *self._imputer) if self._imputer else None
         return Model(mean, scale, components, variances, self.noise_variance_, imputer)

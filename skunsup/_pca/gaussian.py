@@ -48,16 +48,20 @@ class Completion(NamedTuple):
     covariance_times: NDArray  # The sum of the rows' covariance matrices, times the probes.
 
 
-def complete(rows: NDArray, gaussian: Gaussian, probes: NDArray | None = None) -> Completion:
+def complete(
+    rows: NDArray, gaussian: Gaussian, probes: NDArray | None = None, counts: NDArray | None = None
+) -> Completion:
     """The distribution of each row's NaN entries, given the others.
 
     The precision matrix is (I - U U.T) / noise. Its block for a row's missing entries is the
     inverse of their covariance, and is inverted as it is or by Woodbury's identity, if smaller.
-    With m for missing and o for observed, E[x_m] = inv(I - U_m U_m.T) U_m U_o.T x_o.
+    With m for missing and o for observed, E[x_m] = inv(I - U_m U_m.T) U_m U_o.T x_o. `counts` weigh
+    the rows in the sums.
     """
     axes, variances, noise = gaussian
     n_axes, n_features = axes.shape
     probes = np.empty((n_features, 0)) if probes is None else probes
+    counts = np.ones(len(rows)) if counts is None else counts
     U = np.ascontiguousarray(axes.T * np.sqrt(1 - noise / variances))
     missing = np.isnan(rows)
     rows = np.where(missing, 0.0, rows)
@@ -76,10 +80,10 @@ def complete(rows: NDArray, gaussian: Gaussian, probes: NDArray | None = None) -
         log_volumes[group] = n_holes * np.log(2 * np.pi * noise) - np.linalg.slogdet(matrix)[1]
         if probes.size:
             n_beyond = max(n_holes - n_axes, 0)  # Directions that have only the noise.
-            variance += noise * (np.einsum("ijj", inverse).sum() + len(group) * n_beyond)
+            variance += noise * counts[group] @ (np.einsum("ijj", inverse) + n_beyond)
             probed = probes[holes]
             probed = inverse @ probed if is_small else probed + gain @ (transposed @ probed)
-            covariance_times += noise * _add_by_column(probed, holes, n_features)
+            covariance_times += noise * _add_by_column(probed, holes, counts[group], n_features)
 
     scores = rows @ axes.T
     residuals = rows - scores @ axes
@@ -97,6 +101,8 @@ def _groups(missing: NDArray, width: int) -> Iterator[tuple[NDArray, NDArray]]:
             yield group, np.nonzero(missing[group])[1].reshape(len(group), count)
 
 
-def _add_by_column(values: NDArray, holes: NDArray, n_features: int) -> NDArray:
-    ones = np.ones(holes.size), holes.ravel(), np.arange(holes.size + 1)
-    return sparse.csc_array(ones, shape=(n_features, holes.size)) @ values.reshape(holes.size, -1)
+def _add_by_column(values: NDArray, holes: NDArray, counts: NDArray, n_features: int) -> NDArray:
+    entries = counts.repeat(holes.shape[1]), holes.ravel(), np.arange(holes.size + 1)
+    return sparse.csc_array(entries, shape=(n_features, holes.size)) @ values.reshape(
+        holes.size, -1
+    )

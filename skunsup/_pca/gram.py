@@ -9,7 +9,7 @@ from skunsup._pca.deflation import deflate
 from skunsup._pca.operators import Table
 from skunsup._pca.rounding import n_leading, resolved, rounding_errors
 from skunsup._pca.scatter import Gram
-from skunsup._pca.spectrum import Budget, Goal, Pairs, all_pairs, leading_pairs
+from skunsup._pca.spectrum import Budget, Goal, Pairs, all_pairs, leading_pairs, spectrum_of
 from skunsup._pca.spurious import without_spurious
 
 _N_PROBES = 16  # They understate a sum of squares tenfold about twice in a million times.
@@ -27,8 +27,9 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pair
     by_lanczos = suits_lanczos(table.size, goal.count)
     if by_lanczos:
         pairs = deflate(_Stored(gram.whole(), table.floor), goal, stored_budget)
+        budget.spectrum = stored_budget.spectrum
     else:
-        pairs = leading_pairs(gram.upper, goal)
+        pairs, budget.spectrum = leading_pairs(gram.upper, goal)
     n_accurate = _n_accurate(pairs, gram, table.floor, budget.tol)
     if n_accurate == len(pairs.values) and not stored_budget.ran_out:
         budget.eps = None if by_lanczos else float(np.finfo(gram.dtype).eps)
@@ -91,6 +92,7 @@ def _refine(pairs: Pairs, n_accurate: int, table: Table, goal: Goal, budget: Bud
         # If the complement has cancelled, the angles are smaller now, and a second pass is sharper.
         gained = _n_accurate(rest, schur, table.floor, budget.tol) or int(was_stuck)
         n_accurate, was_stuck = n_accurate + gained, not gained
+    budget.spectrum = spectrum_of(values)
     order = np.argsort(-values, kind="stable")
     order = order[: goal.size(values[order])]
     return Pairs(values[order], vectors[order])

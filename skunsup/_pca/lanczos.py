@@ -20,7 +20,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._pca.rounding import EPS
-from skunsup._pca.spectrum import Budget, Goal, Pairs, SlowConvergence, leading_pairs
+from skunsup._pca.spectrum import Budget, Goal, Pairs, SlowConvergence, Spectrum, leading_pairs
 
 _CHECK_WORK = 20  # The work to do between checks for convergence, over the basis's size cubed.
 
@@ -64,6 +64,7 @@ class Lanczos:
     ) -> None:
         self.operator, self.dtype, self.width, self.budget = operator, dtype, width, budget
         self.n_locked, self.largest_locked = len(locked.values), locked.values.max(initial=0)
+        self.locked_values = locked.values
         self.dimension = operator.size - self.n_locked
         self.columns = locked.vectors.T  # And after them Q, of which `size` columns are in use.
         self.size = self.recent = 0  # The next product has parts along the columns from `recent`.
@@ -79,7 +80,7 @@ class Lanczos:
         n_steps, excess = 1, np.inf
         while True:
             image, n_steps = self._extend_until_check(least, n_steps)
-            ritz = leading_pairs(self.projected[: self.size, : self.size], goal)
+            ritz, spectrum = leading_pairs(self.projected[: self.size, : self.size], goal)
             wanted = goal.size(ritz.values)
             # G Q s - theta Q s = (what is left of the last image) @ (the last entries of s)
             coupling = transposed_product(self.block, image)
@@ -88,6 +89,7 @@ class Lanczos:
             converged = self.size == self.dimension or not excess > 1
             if wanted <= self.size and (converged or self.budget.at_max_iter):
                 self.budget.ran_out |= not converged
+                self.budget.spectrum = self._with_locked(spectrum)
                 return self._result(ritz)
             self._give_up_if_slow(wanted)
             n_steps = self._steps_to_next_check(before, excess, n_steps)
@@ -198,7 +200,7 @@ class Lanczos:
 
     def _restart(self, count: int) -> None:
         """Replace the basis by so many leading Ritz vectors."""
-        values, rotation = leading_pairs(self.projected[: self.size, : self.size], Goal(count))
+        values, rotation = leading_pairs(self.projected[: self.size, : self.size], Goal(count))[0]
 
         def rotate(a: int, b: int) -> None:
             self._basis[a:b, :count] = self._basis[a:b, : self.size] @ rotation.T
@@ -207,6 +209,10 @@ class Lanczos:
         self.sizes[:count] = rotation**2 @ self.sizes[: self.size]
         self.projected[:count, :count] = np.diag(values)
         self.size, self.recent = count, 0
+
+    def _with_locked(self, spectrum: Spectrum) -> Spectrum:
+        diagonal, off = spectrum
+        return np.append(self.locked_values, diagonal), np.append(np.zeros(self.n_locked), off)
 
     def _result(self, ritz: Pairs) -> Ritz:
         values, rotation = ritz

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.moments import block_moments
 from skunsup._core.data.rows import Rows
 from skunsup._pca.columns import describe
 from skunsup._pca.dimension import most_probable_dimension
 from skunsup._pca.em import Estimate, expected_covariance, maximise
 from skunsup._pca.gaussian import FLOOR, complete
 from skunsup._pca.kernels import standardised
-from skunsup._pca.spectrum import Budget, all_pairs
+from skunsup._pca.scatter import observed_moments
+from skunsup._pca.spectrum import Budget, all_pairs, spectrum_of
 from skunsup._pca.summary import Summary
+from skunsup._pca.weights import Counts, total_count, weighed
 
 Imputer = tuple[NDArray, NDArray, NDArray, float]  # The arguments of `Model` after its mean.
 
@@ -31,14 +32,23 @@ class _Expected(NamedTuple):
 
 
 def fit_incomplete(
-    rows: Rows, count: int | None, scale: bool, budget: Budget, names: NDArray | None
+    rows: Rows,
+    counts: Counts,
+    count: int | None,
+    scale: bool,
+    budget: Budget,
+    names: NDArray | None,
 ) -> tuple[Summary, Imputer | None]:
     """The summary that the most likely model with `count` components expects of the whole table.
 
     If the data cannot support that model, or `count` is None, the model has the components that
     stand above its noise. It is then returned too, as it estimates entries better than the summary.
     """
-    (n_rows, n_features), observed = rows.shape, rows.in_large_blocks().sum(block_moments)
+    n_rows, n_features, observed = (
+        total_count(rows, counts),
+        rows.shape[1],
+        observed_moments(rows, counts),
+    )
     if not observed.count.all():
         j = int(observed.count.argmin())
         raise ValueError(f"Column {j if names is None else names[j]!r} of X is all NaN. Drop it.")
@@ -56,7 +66,7 @@ def fit_incomplete(
         frame = varies, observed.mean[varies], units
         table = rows.derive(_standardised, *frame, width=len(varies), dtype=np.float64)
         least = (spreads / units).min() ** 2
-        expected = _with_size(table, size, n_observed, least, budget)
+        expected = _with_size(table, counts, size, n_observed, least, budget)
         if expected:
             break
     assert expected
@@ -69,7 +79,11 @@ def fit_incomplete(
     (mean, gaussian), root = expected.estimate, in_all_columns(expected.root * units)
     dropped = in_all_columns(expected.rest * units**2)
     mean, squares = observed.mean + in_all_columns(mean * units), (root**2).sum(axis=0) + dropped
-    columns = replace(columns, mean=mean, squares=squares)
+    own = observed.mean, observed.squares * max(n_rows - 1, 1) / np.maximum(observed.count - 1, 1)
+    columns = replace(columns, mean=mean, squares=squares, own=own if size else None)
+    # Only a model of the given size has seen variances that its summary lacks.
+    seen, to_scaled = budget.spectrum, (units[0] / columns.scale[varies[0]]) ** 2
+    budget.spectrum = spectrum_of(seen[0] * to_scaled) if seen and size else None
     summary = Summary(columns, (root,), float((dropped / columns.scale**2).sum()))
     divisors = in_all_columns(units) + (observed.squares == 0) * units.max()
     imputer = divisors, in_all_columns(gaussian.axes), gaussian.variances, gaussian.noise
@@ -77,20 +91,22 @@ def fit_incomplete(
 
 
 def _with_size(
-    table: Rows, size: int | None, n_observed: float, least: float, budget: Budget
+    table: Rows, counts: Counts, size: int | None, n_observed: float, least: float, budget: Budget
 ) -> _Expected | None:
     """None if the model's noise hides a column, where the `least` of their variances is given."""
     if not size and least < 100 * FLOOR:
         return None
-    estimate = maximise(table, size, n_observed, budget)
+    estimate = maximise(table, counts, size, n_observed, budget)
     _, variances, noise = estimate.gaussian
     if not size:
-        return _all_components(table, estimate, n_observed, budget) if noise < 2 * least else None
-    floor = FLOOR * variances[0]
-    return _along_axes(estimate, table.shape[0]) if noise > floor or least > 100 * floor else None
+        if noise >= 2 * least:
+            return None
+        return _all_components(table, counts, estimate, n_observed, budget)
+    floor, n_rows = FLOOR * variances[0], total_count(table, counts)
+    return _along_axes(estimate, n_rows) if noise > floor or least > 100 * floor else None
 
 
-def _along_axes(estimate: Estimate, n_rows: int) -> _Expected:
+def _along_axes(estimate: Estimate, n_rows: float) -> _Expected:
     axes, variances, noise = estimate.gaussian
     floor = 1.001 * FLOOR * variances[0]  # What lies on it has no variance of its own.
     root = np.sqrt(n_rows * variances * (variances > floor))[:, None] * axes
@@ -99,23 +115,28 @@ def _along_axes(estimate: Estimate, n_rows: int) -> _Expected:
 
 
 def _all_components(
-    table: Rows, estimate: Estimate, n_observed: float, budget: Budget
+    table: Rows, counts: Counts, estimate: Estimate, n_observed: float, budget: Budget
 ) -> _Expected:
     """From the expected covariance, or for a wide table from its completed rows."""
-    (n_rows, n_features), nothing = table.shape, np.zeros(table.shape[1])
+    n_rows, n_features, nothing = (
+        total_count(table, counts),
+        table.shape[1],
+        np.zeros(table.shape[1]),
+    )
     job, remedy = f"PCA of {n_features:,} columns with missing values", "Ask for few components."
     check_room(48 * min(table.shape) * n_features, job, remedy)
     if n_observed <= n_features and n_rows <= 2 * n_features:
-        centred = table.take(np.arange(n_rows)).whole() - estimate.mean
+        centred = table.take(np.arange(table.shape[0])).whole() - estimate.mean
         completed = complete(centred, estimate.gaussian).rows
-        return _Expected(estimate, completed - completed.mean(axis=0), nothing)
-    variances, axes = all_pairs(expected_covariance(table, estimate, budget))
+        completed -= np.average(completed, axis=0, weights=counts)
+        return _Expected(estimate, weighed(completed, counts, 0.5), nothing)
+    variances, axes = all_pairs(expected_covariance(table, counts, estimate, budget))
     # EM sees only the largest variances. The smallest show whether some columns depend on others.
     floored = np.maximum(variances, FLOOR * variances[0])
     size = most_probable_dimension(np.sqrt(floored), n_features, int(n_observed) + 1)
     if size > 2 * len(estimate.gaussian.axes) and n_observed > n_features:
-        estimate = maximise(table, size, n_observed, budget)
-        variances, axes = all_pairs(expected_covariance(table, estimate, budget))
+        estimate = maximise(table, counts, size, n_observed, budget)
+        variances, axes = all_pairs(expected_covariance(table, counts, estimate, budget))
     variances[variances < 1.001 * FLOOR * variances[0]] = 0
     return _Expected(estimate, np.sqrt(n_rows * variances)[:, None] * axes, nothing)
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
 from skunsup._core.data.memory import check_room
+from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._pca.gaussian import FLOOR, Completion, Gaussian, complete
 from skunsup._pca.kernels import standardised
@@ -60,9 +61,18 @@ class Model:
         matrix = self.gaussian.power(exponent) * factors * factors[:, None]
         return matrix.astype(wide_enough(matrix.diagonal(), self.components.dtype), copy=False)
 
-    def score_axes(self, whiten: bool) -> NDArray:
-        """The scaled rows whose scores are those of the identity matrix."""
-        return self.components * self.deviations(1)[:, None] if whiten else self.components
+    def score_axes(self, exponent: int, whiten: bool, rotation: NDArray | None) -> NDArray:
+        """For -1, the axes that give the scores. For 1, what a unit of each score adds to a row.
+
+        Rotated scores are whitened first, which keeps them uncorrelated.
+        """
+        if rotation is None and not whiten:
+            return self.components
+        factors = self.deviations(exponent)
+        factors[self.rank :] = not whiten
+        if rotation is None:
+            return self.components * factors[:, None]
+        return product(rotation * factors, np.ascontiguousarray(self.components, float))
 
     def filled(self, rows: NDArray) -> NDArray:
         """(rows - mean) * weights, with each missing entry's expected value."""

@@ -20,6 +20,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, ST
 from skunsup._core.parallel.threads import parallel_ranges, sum_over_ranges
 from skunsup._pca.kernels import standardised
 from skunsup._pca.scatter import Gram, n_stored, scatter, sparse_gram
+from skunsup._pca.weights import Counts, by_block, weighed
 
 Result = TypeVar("Result")
 
@@ -34,7 +35,7 @@ def product_work(rows: Rows) -> float:
 
 
 class SparseCopies(NamedTuple):
-    """A = by_rows - mean, and `by_columns` is the transpose of `by_rows`."""
+    """Without its counts, A = by_rows - mean, and `by_columns` is the transpose of `by_rows`."""
 
     by_rows: Csr
     by_columns: Csr
@@ -42,10 +43,12 @@ class SparseCopies(NamedTuple):
 
 
 class Tall:
-    """A = (rows - mean) * weights."""
+    """A = sqrt(counts) * (rows - mean) * weights, with a count for each row."""
 
-    def __init__(self, rows: Rows, moments: Moments, weights: NDArray, floor: float) -> None:
-        self.rows, self.mean, self.weights = rows, moments.mean, weights
+    def __init__(
+        self, rows: Rows, moments: Moments, weights: NDArray, floor: float, counts: Counts = None
+    ) -> None:
+        self.rows, self.mean, self.weights, self.counts = rows, moments.mean, weights, counts
         self.size, self.floor, self.work = rows.shape[1], floor, product_work(rows)
         self.dtype = np.dtype(np.float64) if rows.is_sparse else rows.dtype
         self.is_sparse, self.moments = rows.is_sparse, moments
@@ -55,7 +58,9 @@ class Tall:
         return np.sqrt(self.moments.squares) * self.weights
 
     def gram(self, dtype: DTypeLike) -> Gram:
-        return scatter(self.rows, bool(self.mean.any()), dtype)[1].weighted(self.weights)
+        return scatter(self.rows, bool(self.mean.any()), dtype, self.counts)[1].weighted(
+            self.weights
+        )
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         """A.T @ A @ vectors."""
@@ -64,24 +69,30 @@ class Tall:
             by_rows, by_columns, mean = self.sparse_copies
             scores = product(by_rows, vectors, offset=-(mean @ vectors))
             if mean.any():  # Even a mean of mere rounding errors would be multiplied by `mean`.
-                scores -= np.full(len(scores), 1 / len(scores)) @ scores
-            return product(by_columns, scores)
+                scores -= self.shares @ scores
+            return product(by_columns, weighed(scores, self.counts))
         if self._centres_blocks:
-            blocks = self._planned(count)
-            return blocks.sum(_centred_times, self.mean, self.weights, vectors.astype(dtype))
+            return self._sum(self._planned(count), _centred_times, vectors.astype(dtype))
         weighted = np.multiply(vectors, self.weights[:, None], out=np.empty(vectors.shape, dtype))
-        back, sums = self._blocks.sum(_times, weighted, -(self.mean * self.weights) @ vectors)
+        blocks, offset = self._blocks, -(self.mean * self.weights) @ vectors
+        back, sums = blocks.sum(_times, by_block(blocks, self.counts), weighted, offset)
         back = product(self.mean[:, None], -sums[None], offset=back)
         return np.multiply(back, self.weights[:, None], out=back)
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
         """A.T @ Y and Y.T @ Y in float64, for Y = A @ vectors."""
-        return self._planned(vectors.shape[1]).sum(_products, self.mean, self.weights, vectors)
+        return self._sum(self._planned(vectors.shape[1]), _products, vectors)
 
     def residual_squares(self, onto: NDArray, back: NDArray) -> NDArray:
         """Each column's sum of squares in A - A @ onto @ back."""
         blocks = self.rows.planned(2 * MULTIPLY_ADD * onto.size, row_entries=2 * self.size)
-        return blocks.sum(_residual_squares, self.mean, self.weights, onto, back)
+        return self._sum(blocks, _residual_squares, onto, back)
+
+    @cached_property
+    def shares(self) -> NDArray:
+        """Each row's part in a mean."""
+        counts = np.ones(self.rows.shape[0]) if self.counts is None else self.counts
+        return counts / counts.sum()
 
     @cached_property
     def sparse_copies(self) -> SparseCopies:
@@ -99,7 +110,7 @@ class Tall:
     @property
     def _is_far(self) -> NDArray:
         """The columns whose mean is over four standard deviations from zero."""
-        return self.mean**2 > 16 * self.moments.squares / self.rows.shape[0]
+        return self.mean**2 > 16 * self.moments.squares / self.moments.count
 
     @cached_property
     def _blocks(self) -> Rows:
@@ -111,6 +122,9 @@ class Tall:
         is_extreme = np.abs(np.log10(self.weights[self.weights > 0])) > 15
         return not self.is_sparse and bool(self._is_far.any() or is_extreme.any())
 
+    def _sum(self, blocks: Rows, step: Callable[..., Result], *args: NDArray) -> Result:
+        return blocks.sum(step, by_block(blocks, self.counts), self.mean, self.weights, *args)
+
     def _planned(self, count: int) -> Rows:
         """For threads that each copy a block, and take two products of it with so many vectors."""
         rows, n_results = self.rows, (self.size + count) * count
@@ -121,38 +135,44 @@ class Tall:
         return rows.recut(plan(rows.shape[0], row_cost, overhead=overhead, most=most).size)
 
 
-def _times(block: Block, vectors: NDArray, offset: NDArray) -> tuple[NDArray, NDArray]:
-    """block.T @ Y and the sums of Y = block @ vectors + offset."""
-    scores = product(block, vectors, offset=offset)
+def _times(
+    block: Block, counts: Counts, vectors: NDArray, offset: NDArray
+) -> tuple[NDArray, NDArray]:
+    """block.T @ Y and the sums of Y = counts * (block @ vectors + offset)."""
+    scores = weighed(product(block, vectors, offset=offset), counts)
     return transposed_product(block, scores), np.einsum("ij->j", scores, dtype=np.float64)
 
 
-def _centred_times(block: NDArray, mean: NDArray, weights: NDArray, vectors: NDArray) -> NDArray:
+def _centred_times(
+    block: NDArray, counts: Counts, mean: NDArray, weights: NDArray, vectors: NDArray
+) -> NDArray:
     table = standardised(block, mean, weights, vectors.dtype)
-    return transposed_product(table, product(table, vectors)).copy()
+    return transposed_product(table, weighed(product(table, vectors), counts)).copy()
 
 
 def _products(
-    block: Block, mean: NDArray, weights: NDArray, vectors: NDArray
+    block: Block, counts: Counts, mean: NDArray, weights: NDArray, vectors: NDArray
 ) -> tuple[NDArray, NDArray]:
     if isinstance(block, Csr):
         table, weighted = as_table(block), vectors * weights[:, None]
         scores = table @ weighted - mean @ weighted
-        back = (table.T @ scores - np.outer(mean, scores.sum(axis=0))) * weights[:, None]
+        counted = weighed(scores, counts)
+        back = (table.T @ counted - np.outer(mean, counted.sum(axis=0))) * weights[:, None]
     else:
         table = standardised(block, mean, weights, np.float64)
         scores = table @ vectors
-        back = table.T @ scores
-    return back, scores.T @ scores
+        counted = weighed(scores, counts)
+        back = table.T @ counted
+    return back, scores.T @ counted
 
 
 def _residual_squares(
-    block: Block, mean: NDArray, weights: NDArray, onto: NDArray, back: NDArray
+    block: Block, counts: Counts, mean: NDArray, weights: NDArray, onto: NDArray, back: NDArray
 ) -> NDArray:
     table = standardised(as_dense(block), mean, weights, np.float64)
     residuals = (table @ onto) @ back
     residuals -= table
-    return np.einsum("ij,ij->j", residuals, residuals)
+    return np.einsum("ij,ij->j", residuals, weighed(residuals, counts))
 
 
 class Wide:
@@ -192,7 +212,8 @@ class Wide:
         mean, weights, n_features = self.tall.mean, self.tall.weights, self.tall.size
 
         def of_range(a: int, b: int) -> Result:
-            return function(standardised(self.table[:, a:b], mean[a:b], weights[a:b], dtype))
+            strip = standardised(self.table[:, a:b], mean[a:b], weights[a:b], dtype)
+            return function(weighed(strip, self.tall.counts, 0.5))
 
         cost, overhead = self.size * (SCALAR + MULTIPLY_ADD * count), SCALAR * self.size * count
         most = max(_CACHED_ENTRIES // self.size, 2 * self.size)
@@ -207,27 +228,38 @@ class SparseWide:
         self.size, self.floor, self.is_sparse = tall.rows.shape[0], tall.floor, True
         self.dtype, self.work, self._centres = tall.dtype, tall.work, bool(tall.mean.any())
         self._by_rows, self._by_columns, _ = tall.sparse_copies
+        self._counts, self._shares = tall.counts, tall.shares
         self._transposed = LocalRows(as_table(self._by_columns))
 
     def gram(self, dtype: DTypeLike) -> Gram:
         gram = sparse_gram(self._transposed)
-        return gram._replace(upper=self._centred(self._centred(gram.whole()).T))
+        sizes = weighed(gram.sizes[:, None], self._counts)[:, 0]
+        return Gram(self._centred(self._centred(gram.whole()).T), sizes, gram.dtype)
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         return self._centred(product(self._by_rows, self.loadings(vectors)))
 
     def products(self, vectors: NDArray) -> tuple[NDArray, NDArray]:
-        no_mean = Moments(*np.zeros((3, self.size)))
+        no_mean = Moments(np.ones(self.size), *np.zeros((2, self.size)))
         uncentred = Tall(self._transposed, no_mean, np.ones(self.size), self.floor)
-        back, square = uncentred.products(self._centred(vectors))
+        back, square = uncentred.products(self._adjoint(vectors))
         return self._centred(back), square
 
     def loadings(self, vectors: NDArray) -> NDArray:
         """A.T @ vectors."""
-        return product(self._by_columns, self._centred(vectors))
+        return product(self._by_columns, self._adjoint(vectors))
 
     def _centred(self, vectors: NDArray) -> NDArray:
-        return vectors - np.einsum("ij->j", vectors) / self.size if self._centres else vectors
+        """C @ vectors, where A = C @ by_rows."""
+        return weighed(
+            vectors - self._shares @ vectors if self._centres else vectors, self._counts, 0.5
+        )
+
+    def _adjoint(self, vectors: NDArray) -> NDArray:
+        """C.T @ vectors."""
+        vectors = weighed(vectors, self._counts, 0.5)
+        sums = np.einsum("ij->j", vectors)[None] * self._centres
+        return product(self._shares[:, None], -sums, offset=vectors)
 
 
 Table = Tall | Wide | SparseWide

@@ -31,11 +31,10 @@ _DENSE_ENTRIES = 2**20
 class Scores:
     """`transform`: missing entries first take their expected values."""
 
-    def __init__(self, model: Model, rows: Rows, requirements: Requirements, whiten: bool) -> None:
-        self.model, self.requirements = model, requirements
-        self.matrix = (
-            model.components * model.deviations(-1)[:, None] if whiten else model.components
-        )
+    def __init__(
+        self, model: Model, rows: Rows, requirements: Requirements, matrix: NDArray
+    ) -> None:
+        self.model, self.requirements, self.matrix = model, requirements, matrix
         self.weights = read_only(1 / model.scale) if model.is_scaled else 1.0
         self.hides_huge = model.is_scaled and model.scale.max() > LARGEST / SAFE_SQUARE**0.5
         # A float32 difference has the same bits without a detour through float64.
@@ -137,6 +136,17 @@ class SquaredErrors(RowMeasure):
     def _of_incomplete(self, rows: NDArray) -> NDArray:
         z = self.model.filled(rows) * self.model.unit
         return ((z - (z @ self.axes.T) @ self.axes) ** 2).sum(axis=1, where=~np.isnan(rows))
+
+
+class HotellingT2(RowMeasure):
+    """The sum of the squared scores, each over its variance."""
+
+    def __init__(self, model: Model, rows: Rows, requirements: Requirements) -> None:
+        axes, variances, _ = model.gaussian
+        super().__init__(model, axes, Form(1 / variances, 0.0, 0.0), rows, requirements)
+
+    def _of_incomplete(self, rows: NDArray) -> NDArray:
+        return self._of_split(self.model.filled(rows) @ self.axes.T, np.zeros(len(rows)))
 
 
 class LogLikelihoods(RowMeasure):

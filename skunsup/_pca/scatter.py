@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.data.blocks import Csr
+from skunsup._core.data.blocks import Csr, with_values
 from skunsup._core.data.moments import Moments, block_moments
 from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.gram import GramSums, column_sums, gram_product, sparse_gram_product
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
+from skunsup._pca.columns import about_zero
+from skunsup._pca.weights import Counts, by_block, of_entries, weighted_moments
 
 _SAFE_IN_FLOAT32 = 1e-15, 1e15  # Sums of products of such values stay in range.
 
@@ -31,24 +33,32 @@ class Gram(NamedTuple):
         return np.where(np.tri(len(self.upper), dtype=bool), self.upper.T, self.upper)
 
 
-def column_moments(rows: Rows, centre: bool) -> Moments:
+def column_moments(rows: Rows, centre: bool, counts: Counts = None) -> Moments:
     """About the mean, or else about zero."""
-    if not rows.is_sparse:
+    if counts is None and not rows.is_sparse:
         origin = _origin(rows, centre)
         return _moments(rows, centre, origin, rows.in_large_blocks().sum(column_sums, origin))
-    moments = rows.in_large_blocks().sum(block_moments)
-    if centre:
-        return moments
-    squares = moments.squares + moments.count * moments.mean**2
-    return Moments(moments.count, np.zeros_like(squares), squares)
+    moments = observed_moments(rows, counts)
+    return moments if centre else about_zero(moments)
 
 
-def scatter(rows: Rows, centre: bool, dtype: DTypeLike) -> tuple[Moments, Gram]:
+def observed_moments(rows: Rows, counts: Counts) -> Moments:
+    """Over the entries that are not NaN."""
+    if counts is None:
+        return rows.in_large_blocks().sum(block_moments)
+    return weighted_moments(rows, counts)
+
+
+def scatter(
+    rows: Rows, centre: bool, dtype: DTypeLike, counts: Counts = None
+) -> tuple[Moments, Gram]:
     """`column_moments`, and the Gram matrix about the same point, in `dtype` if that is safe."""
     if rows.is_sparse:
-        moments, gram = column_moments(rows, centre), sparse_gram(rows)
-        np.subtract(gram.upper, np.outer(rows.shape[0] * moments.mean, moments.mean), gram.upper)
+        moments, gram = column_moments(rows, centre, counts), sparse_gram(rows, counts)
+        np.subtract(gram.upper, np.outer(moments.count * moments.mean, moments.mean), gram.upper)
         return moments, gram
+    if counts is not None:
+        return _weighted_scatter(rows, centre, counts)
     smallest, largest = _SAFE_IN_FLOAT32
     if dtype == np.float32 and rows.value_range.magnitude < largest:
         moments, gram = _dense_scatter(rows, centre, rows.dtype)
@@ -57,12 +67,13 @@ def scatter(rows: Rows, centre: bool, dtype: DTypeLike) -> tuple[Moments, Gram]:
     return _dense_scatter(rows, centre, np.dtype(np.float64))
 
 
-def sparse_gram(rows: Rows) -> Gram:
+def sparse_gram(rows: Rows, counts: Counts = None) -> Gram:
     """About zero."""
     n_rows, n_features = rows.shape
     row_cost = SCALAR * (1 + n_stored(rows) / n_rows) ** 2
     tasks = plan(n_rows, row_cost, overhead=PYTHON_CALL + SCALAR * n_features**2 / 2)
-    upper = rows.recut(tasks.size).sum(sparse_gram_product)
+    blocks = rows.recut(tasks.size)
+    upper = blocks.sum(_sparse_gram, by_block(blocks, counts))
     return Gram(upper, upper.diagonal().copy(), upper.dtype)
 
 
@@ -74,6 +85,27 @@ def n_stored(rows: Rows) -> int:
 
 def _n_stored(block: Csr) -> int:
     return len(block.data)
+
+
+def _sparse_gram(block: Csr, counts: Counts) -> NDArray:
+    if counts is not None:
+        block = with_values(block, block.data * of_entries(block, np.sqrt(counts)))
+    return sparse_gram_product(block)
+
+
+def _weighted_scatter(rows: Rows, centre: bool, counts: NDArray) -> tuple[Moments, Gram]:
+    moments, blocks = (
+        column_moments(rows, centre, counts),
+        rows.in_large_blocks(row_entries=rows.shape[1]),
+    )
+    lower, _, squares = blocks.sum(_weighted_gram, moments.mean, blocks.split(counts))
+    return moments, Gram(lower.T, squares, lower.dtype)
+
+
+def _weighted_gram(block: NDArray, mean: NDArray, counts: NDArray) -> GramSums:
+    deviations = block - mean
+    deviations *= np.sqrt(counts)[:, None]
+    return gram_product(deviations, np.zeros(len(mean)), np.float64)
 
 
 def _dense_scatter(rows: Rows, centre: bool, dtype: np.dtype) -> tuple[Moments, Gram]:

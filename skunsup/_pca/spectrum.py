@@ -12,6 +12,8 @@ from skunsup._core.base.randomness import random_generator
 from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues, tridiagonalise
 
 Seed = np.random.RandomState | np.random.Generator | int | None
+# The diagonal and off-diagonal of a matrix with all the eigenvalues that a solver has seen.
+Spectrum = tuple[NDArray, NDArray]
 
 _LEAST_TRIDIAGONAL = 32  # For a smaller matrix, all the pairs cost no more than a few.
 
@@ -59,6 +61,7 @@ class Budget:
         self.tol, self.max_iter, self.random_state = tol, max_iter, random_state
         self.n_iter, self.ran_out, self._advance = 0, False, advance
         self.eps: float | None = None  # Of the Gram matrix, if the values came straight from one.
+        self.spectrum: Spectrum | None = None
         self.most_passes = math.inf  # If it foresees more, Lanczos raises `SlowConvergence`.
 
     @cached_property
@@ -81,7 +84,11 @@ def all_pairs(upper: NDArray) -> Pairs:
     return Pairs(values[::-1].copy(), vectors.T[::-1].copy())
 
 
-def leading_pairs(upper: NDArray, goal: Goal) -> Pairs:
+def spectrum_of(values: NDArray) -> Spectrum:
+    return values.copy(), np.zeros(len(values) - 1)
+
+
+def leading_pairs(upper: NDArray, goal: Goal) -> tuple[Pairs, Spectrum]:
     """Like `all_pairs`, but only the pairs that the goal needs are computed, if they are few."""
     most = 2 * len(upper) // 3
     if len(upper) >= _LEAST_TRIDIAGONAL and (goal.total < math.inf or goal.count <= most):
@@ -89,6 +96,6 @@ def leading_pairs(upper: NDArray, goal: Goal) -> Pairs:
         values = largest_eigenvalues(T, min(goal.count, most))
         count = goal.size(values)
         if count <= most and (vectors := eigenvectors(T, values[:count])) is not None:
-            return Pairs(values[:count], vectors)
+            return Pairs(values[:count], vectors), (T.diagonal * T.unit, T.off_diagonal * T.unit)
     pairs = all_pairs(upper)
-    return pairs.first(goal.size(pairs.values))
+    return pairs.first(goal.size(pairs.values)), spectrum_of(pairs.values)

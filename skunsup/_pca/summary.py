@@ -23,7 +23,10 @@ _REMEDY = "Call fit on a memory map or a Dask array, which keeps only the compon
 
 
 class Summary(NamedTuple):
-    """A root of a table is any matrix R for which R.T @ R is the centred table's Gram matrix."""
+    """A root of a table is any matrix R for which R.T @ R is the table's Gram matrix.
+
+    The table is centred first, if its columns say so.
+    """
 
     columns: Columns
     parts: tuple[Part, ...]  # Stacked, they are a root of all but the `latest` rows.
@@ -43,7 +46,7 @@ def root_of(axes: Axes) -> NDArray:
     return axes.singular_values[:, None] * axes.components * axes.columns.scale
 
 
-def absorb(summary: Summary | None, rows: Rows, scale: bool) -> Summary:
+def absorb(summary: Summary | None, rows: Rows, scale: bool, centre: bool) -> Summary:
     """The summary of the rows that `summary` stands for, if any, and these."""
     (n_rows, n_features), eps = rows.shape, float(np.finfo(rows.dtype).eps)
     summary = summary or Summary(describe(Moments(*np.zeros((3, n_features))), 0, eps, False), ())
@@ -51,7 +54,11 @@ def absorb(summary: Summary | None, rows: Rows, scale: bool) -> Summary:
     capacity, n_numbers = n_features * (2 * n_features + _SPARE_ROWS), n_stored(rows) + n_rows
     check_room(24 * min(_n_numbers(parts + latest) + n_numbers, capacity), "partial_fit", _REMEDY)
 
-    if rows.is_sparse and n_numbers <= capacity:
+    if not centre:
+        moments = column_moments(rows, centre=True)
+        new = _compress(rows, centre)[1] if n_numbers > capacity else _in_memory(rows)
+        parts = _appended(parts, new) if all(map(sparse.issparse, (*parts, new))) else (*parts, new)
+    elif rows.is_sparse and n_numbers <= capacity:
         moments, latest = column_moments(rows, centre=True), _appended(latest, _in_memory(rows))
     else:
         moments, root = _compress(rows, centre=True) if n_numbers > capacity else _centred(rows)
@@ -59,7 +66,7 @@ def absorb(summary: Summary | None, rows: Rows, scale: bool) -> Summary:
         new = np.concatenate([root, between]) if n_rows > 1 else between
         parts, latest = (*_whole_root(summary), new), ()
     columns = describe(
-        before.moments + moments, before.n_rows + n_rows, max(eps, before.eps), scale
+        before.moments + moments, before.n_rows + n_rows, max(eps, before.eps), scale, centre
     )
     summary = Summary(columns, parts, summary.dropped_squares, latest)
     if _n_numbers(parts + latest) <= capacity:
@@ -92,7 +99,7 @@ def _appended(batches: tuple[Part, ...], new: Part) -> tuple[Part, ...]:
     return *batches, new
 
 
-def _between(gap: NDArray, n_first: int, n_second: int) -> NDArray:
+def _between(gap: NDArray, n_first: float, n_second: float) -> NDArray:
     """The row that, with the roots of two groups whose means are `gap` apart, is a root of both."""
     return gap[None] * (n_first * n_second / (n_first + n_second)) ** 0.5
 

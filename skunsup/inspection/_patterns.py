@@ -89,6 +89,8 @@ def directions_of(model: BaseEstimator) -> NDArray:
             f"{type(model).__name__} has neither components nor cluster centres. Pass a model "
             "that has, such as DeflationPCA, NNMF or LloydKMeans, or a Pipeline that ends in one."
         )
+    if (rotation := getattr(model, "rotation_matrix_", None)) is not None:
+        return rotation * np.sqrt(model.explained_variance_) @ model.components_
     return model.mixing_.T if hasattr(model, "mixing_") else model.components_
 
 

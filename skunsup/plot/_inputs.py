@@ -94,10 +94,12 @@ def plane_of(coordinates: ArrayLike, pair: NDArray) -> NDArray:
 
 
 def component_names(model: BaseEstimator, count: int) -> list[str]:
-    """Principal components count from 1, as in every textbook. Others go by their position."""
+    """Principal components count from 1, as do rotated ones. Others go by their position."""
     if hasattr(model, "explained_variance_ratio_"):
-        shares = model.explained_variance_ratio_
-        return [f"PC{i + 1} ({share:.1%})" for i, share in enumerate(shares[:count])]
+        kind, shares = "PC", model.explained_variance_ratio_
+        if (rotation := getattr(model, "rotation_matrix_", None)) is not None:
+            kind, shares = "RC", rotation**2 @ shares
+        return [f"{kind}{i + 1} ({share:.1%})" for i, share in enumerate(shares[:count])]
     kinds = {"fit_predict": "Cluster", "mixing_": "Source", "kl_divergence_": "t-SNE"}
     kind = next((kind for mark, kind in kinds.items() if hasattr(model, mark)), "Component")
     return [f"{kind} {i + (kind == 't-SNE')}" for i in range(count)]

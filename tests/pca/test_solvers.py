@@ -154,7 +154,7 @@ def test_a_fit_too_large_for_memory_is_refused_at_once(monkeypatch):
 def test_leading_pairs_of_repeated_and_split_spectra(rng, values, rotated):
     Q = np.linalg.qr(rng.standard_normal((60, 60)))[0] if rotated else np.eye(60)
     matrix = Q * values @ Q.T
-    found, vectors = leading_pairs(np.triu(matrix), Goal(15))
+    found, vectors = leading_pairs(np.triu(matrix), Goal(15))[0]
     assert_allclose(found, values[::-1][:15])
     assert_allclose(vectors @ matrix, found[:, None] * vectors, atol=1e-12)
     assert_allclose(vectors @ vectors.T, np.eye(15), atol=1e-12)
