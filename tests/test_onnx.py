@@ -30,6 +30,8 @@ MODELS = [
     FastICAEstimator(3, whiten="arbitrary-variance"),
     LloydKMeans(3),
     LloydKMeans(3, metric="cosine"),
+    LloydKMeans(4, max_size=80),
+    LloydKMeans(4, metric="cosine", min_size=70),
     *(MixtureClustering(3, covariance_type=kind) for kind in ("full", "tied", "diag", "spherical")),
 ]
 ONE_OF_EACH = [DeflationPCA(2), FastICAEstimator(2), LloydKMeans(3), MixtureClustering(3)]
@@ -102,8 +104,17 @@ def test_tight_clusters_far_apart_are_told_apart():
     assert_serves(fit(MixtureClustering(6, reg_covar=0), X), X, roundings=1e10)
 
 
-def test_a_tiny_row_has_a_direction_and_a_row_of_zeros_has_none():
-    model = fit(LloydKMeans(3, metric="cosine"), table())
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_size_bounds_change_the_label_and_not_the_distances(metric):
+    X = table()
+    label, scores = serve(fit(LloydKMeans(4, metric=metric, max_size=75), X), X).values()
+    assert (label != scores.argmin(axis=1)).sum() > 10
+    assert_allclose(np.bincount(label), 75, atol=3)
+
+
+@pytest.mark.parametrize("max_size", [None, 75])
+def test_a_tiny_row_has_a_direction_and_a_row_of_zeros_has_none(max_size):
+    model = fit(LloydKMeans(4, metric="cosine", max_size=max_size), table())
     assert_serves(model, np.vstack([np.zeros(5), table(5), table(5) * 1e-200]))
 
 

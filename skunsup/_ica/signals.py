@@ -46,8 +46,8 @@ class Projection(NamedTuple):
         # With an odd number of vectors in a row, the rows do not compete for places in the cache.
         n_vectors = -(-len(block) // PADDING) | 1
         padded = aligned_empty((len(self.matrix), n_vectors * PADDING), self.dtype)
-        padded[:, len(block) :] = 0
         project(block, self.mean, 1.0, self.matrix, padded[:, : len(block)].T)
+        padded[:, len(block) :] = 0  # Any earlier, one thread would take all the page faults.
         return SignalBlock(padded, len(block))
 
 

@@ -44,7 +44,8 @@ def kmeans(graph: Graph, X: str, model: LloydKMeans) -> Results:
     else:
         squares = graph.squared_distances(X, centres, ones)
         distances = graph.node("Sqrt", squares)
-    costs = graph.node("Add", squares, getattr(model, "prices_", 0.0))
+    prices = model._prices()
+    costs = squares if prices is None else graph.node("Add", squares, prices)
     return Results(distances, graph.cheapest(costs))
 
 
