@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.linalg.nnls_active_set import scratch_rows, solve_active_set
+from skunsup._core.linalg.nnls_active_set import FreeSet, scratch_rows, solve_active_set
 from skunsup._core.simd.jit import inline, kernel
 from skunsup._core.simd.vectors import (
     bits,
@@ -74,7 +74,7 @@ def problem_in(by_entry: NDArray, by_component: NDArray, k: int) -> RowProblem:
 
 
 @kernel
-def minimise(row: RowProblem, n: int, beta: float, space: NDArray) -> float:
+def minimise(row: RowProblem, n: int, beta: float, free_set: FreeSet) -> float:
     """Leave the best code in `row.w`, and return the objective."""
     k, w, newton_point = len(row.H), row.w, row.newton_point
     _warm_up(row, n, beta)
@@ -98,7 +98,7 @@ def minimise(row: RowProblem, n: int, beta: float, space: NDArray) -> float:
             row.y[e] = row.trial_y[e]
 
         _quadratic_model(row, n)
-        solve_active_set(row.hessian, row.target, newton_point[:k], 1e-14, space)
+        solve_active_set(row.hessian, row.target, newton_point[:k], 1e-14, free_set)
         gain = 0.0
         for a in range(k):
             gain += row.gradient[a] * (w[a] - newton_point[a])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, Csr, entry, span, stored_values
-from skunsup._core.linalg.nnls_active_set import free_set_space
+from skunsup._core.linalg.nnls_active_set import free_set_in, free_set_space
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd.jit import inline
@@ -51,16 +51,17 @@ def _code_rows(
     model: Components,
     by_entry: NDArray,
     by_component: NDArray,
-    spaces: NDArray,
+    free_sets: tuple[NDArray, NDArray],
     out: NDArray,
 ) -> None:
-    k, space = out.shape[1], spaces[thread]
+    k = out.shape[1]
+    free_set = free_set_in(free_sets, thread, k)
     row = problem_in(by_entry[thread], by_component[thread], k)
     for i in range(start, stop):
         n, unit = _gather(X, i, model, row)
         n_missing, whole_sum = 0, 0.0
         for attempt in range(2):  # One call of `minimise`, as each takes a second to compile.
-            loss = minimise(row, n, model.beta, space) if unit > 0 else 0.0
+            loss = minimise(row, n, model.beta, free_set) if unit > 0 else 0.0
             if attempt == 0 or _fills_wildly(model, row, n_missing, whole_sum):
                 for a in range(k):
                     row.code[a] = row.w[a] if unit > 0 else 0.0

@@ -6,7 +6,12 @@ Each is to minimise `0.5 * w @ gram @ w - target @ w` over w >= 0.
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.linalg.nnls_active_set import free_set_space, scratch_rows, solve_active_set
+from skunsup._core.linalg.nnls_active_set import (
+    free_set_in,
+    free_set_space,
+    scratch_rows,
+    solve_active_set,
+)
 from skunsup._core.linalg.nnls_newton import newton_space, newton_step
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
@@ -100,14 +105,14 @@ def _solve_columns(
     tiles: NDArray,
     newton_spaces: NDArray,
     vectors: NDArray,
-    free_sets: NDArray,
+    free_sets: tuple[NDArray, NDArray],
     order: NDArray,
     scales: NDArray,
     out: NDArray,
 ) -> None:
     k, like = len(gram), v.wide(gram)
     target_tile, tile = tiles[thread, 0], tiles[thread, 1]
-    target, w = vectors[thread, 0], vectors[thread, 1][:k]
+    target, w, free = vectors[thread, 0], vectors[thread, 1][:k], free_set_in(free_sets, thread, k)
     for first in range(start, stop, v.lanes(like)):
         for a in range(k):
             v.store(target_tile, (a, 0), v.load_first(targets, (a, first), stop - first, like))
@@ -118,6 +123,6 @@ def _solve_columns(
         for i in range(first, min(first + v.lanes(like), stop)):
             for a in range(k):
                 target[a], w[a] = targets[a, i], tile[a, i - first]
-            solve_active_set(padded_gram, target, w, tolerance, free_sets[thread])
+            solve_active_set(padded_gram, target, w, tolerance, free)
             for a in range(k):
                 out[i, order[a]] = w[a] * scales[a]

@@ -28,14 +28,21 @@ def scratch_rows(n_threads: int, n_rows: int, n_columns: int) -> NDArray:
     return padded_zeros(n_threads * n_rows, n_columns, np.float64).reshape(n_threads, n_rows, -1)
 
 
-def free_set_space(n_threads: int, k: int) -> NDArray:
-    """Each thread's scratch space for `solve_active_set`."""
-    return scratch_rows(n_threads, k + 4, k)
+def free_set_space(n_threads: int, k: int) -> tuple[NDArray, NDArray]:
+    """Each thread's scratch space, for `free_set_in`."""
+    space = scratch_rows(n_threads, k + 4, k)
+    return space, space.view(np.uint64)  # A view inside a kernel is slow to compile.
+
+
+@inline
+def free_set_in(spaces: tuple[NDArray, NDArray], thread: int, k: int) -> FreeSet:
+    space, order = spaces[0][thread], spaces[1][thread, k]
+    return FreeSet(order, space, space[k + 1], space[k + 2], space[k + 3])
 
 
 @inline
 def solve_active_set(
-    gram: NDArray, target: NDArray, w: NDArray, tolerance: float, space: NDArray
+    gram: NDArray, target: NDArray, w: NDArray, tolerance: float, free: FreeSet
 ) -> None:
     """Minimise `0.5 * w @ gram @ w - target @ w` over w >= 0, in place from any w >= 0.
 
@@ -43,7 +50,6 @@ def solve_active_set(
     `tolerance` times that variable's target.
     """
     k, n_free, at_minimum = len(w), 0, False
-    free = FreeSet(space[k].view(np.uint64), space, space[k + 1], space[k + 2], space[k + 3])
     order, _, _, step, descent = free
     for j in range(k):
         order[j] = j
