@@ -1,5 +1,7 @@
 """Nesterov's momentum for EM, restarted whenever the likelihood falls."""
 
+import math
+
 from numpy.typing import NDArray
 
 from skunsup._mixture.model import Gaussians, Mixture, Statistics
@@ -32,7 +34,8 @@ class Momentum:
         assert gaussians is not None
         return gaussians, problem.expect(gaussians)
 
-    def restart(self) -> bool:
-        """Whether there was momentum to drop. A step that overshot can gain little, too."""
-        self._n_steps = 1
-        return self._extrapolated
+    def trusted(self, change: float, tol: float) -> float:
+        """A step that overshot can gain little too, so only a plain step may end a run."""
+        if change < tol:
+            self._n_steps = 1
+        return math.inf if self._extrapolated else change

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.rows import Rows
 from skunsup._core.parallel.planner import SCALAR
 
-_SAMPLE = 2048  # Rows that show how densely a column's values lie.
+_SAMPLE = 1024  # Rows that show how densely a column's values lie.
 
 
 class Columns(NamedTuple):
@@ -33,7 +33,7 @@ def measure_columns(rows: Rows, weights: NDArray | None, *, share_unit: bool) ->
     total = rows.shape[0] if weights is None else (weights / weights.max()).sum()
     mass = np.where(mass > 0, mass, np.nan)
     deviation = np.sqrt(np.maximum(squares / mass - (sums / mass) ** 2, 0))
-    spread = np.minimum(deviation, 4 * _occupied_lengths(ordered))
+    spread = np.minimum(deviation, 10 * _occupied_lengths(ordered - centre[:, None]))
     centre += np.where(spread == deviation, sums / mass, 0)
     if share_unit:
         spread = np.where(np.isnan(spread), np.nan, np.sqrt(np.mean(np.nan_to_num(spread) ** 2)))
@@ -41,17 +41,17 @@ def measure_columns(rows: Rows, weights: NDArray | None, *, share_unit: bool) ->
 
 
 def _medians(ordered: NDArray) -> NDArray:
-    """The lower median of each sorted row, in which NaN comes last."""
+    """The upper median of each sorted row, in which NaN comes last."""
     counts = np.count_nonzero(ordered == ordered, axis=1)
-    return ordered[np.arange(len(ordered)), np.maximum(counts - 1, 0) // 2]
+    return ordered[np.arange(len(ordered)), counts // 2]
 
 
-def _occupied_lengths(ordered: NDArray) -> NDArray:
+def _occupied_lengths(deviations: NDArray) -> NDArray:
     """The number of gaps between distinct values, times their median. For normal values it is about
     2.4 standard deviations. Far values and gaps between groups do not add to it.
     """
-    gaps = np.diff(ordered, axis=1, append=np.nan)
-    gaps[gaps <= 1e-15 * np.abs(ordered)] = np.nan  # Equal but for rounding.
+    gaps = np.diff(deviations, axis=1, append=np.nan)
+    gaps[gaps <= 1e-5 * np.abs(deviations)] = np.nan  # One value, rounded in two ways.
     gaps.sort(axis=1)
     counts = np.count_nonzero(gaps == gaps, axis=1)
     return np.where(counts > 0, counts * _medians(gaps), np.inf)

@@ -19,7 +19,6 @@ from skunsup._core.linalg.products import (
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.elementary import exp, log
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.uninitialised import aligned_empty
@@ -33,6 +32,8 @@ class _Terms(NamedTuple):
     centre: NDArray
     scale: NDArray
     log_norms: NDArray
+    matrices: NDArray  # P is their product with `diagonal`. Either may be empty.
+    diagonal: NDArray
     offsets: NDArray  # P mean
     means: NDArray  # Padded with zeros.
 
@@ -47,40 +48,40 @@ class _Scratch(NamedTuple):
 
 
 def pass_over_complete(
-    X: NDArray, weights: NDArray, gaussians: Gaussians, outputs: Outputs, with_moments: bool
+    X: NDArray, weights: NDArray, gaussians: Gaussians, outputs: Outputs, height: int
 ) -> tuple[Statistics, bool]:
-    """The statistics of the complete rows, and whether there are others. Empty weights are ones."""
+    """The statistics of the complete rows, and whether there are others. Empty weights are ones.
+
+    `height` is the number of rows of a component's moments: 0, 2 or d + 1.
+    """
     centre, scale, _, means, factors = gaussians
     (n_components, d), lanes = means.shape, panel_width(float)
     width = d + 1 + -(d + 1) % lanes
     padded = np.zeros((n_components, width))
     padded[:, :d] = means
-    diagonal: NDArray | None
     if gaussians.is_diagonal:
-        matrices, diagonal, offsets, products = None, factors, factors * means, 2 * d * n_components
+        matrices, diagonal, offsets = np.empty((0, d, d)), factors, factors * means
     else:
         matrices, offsets = factors, (factors @ means[:, :, None])[:, :, 0]
-        diagonal = np.ones(means.shape) if len(factors) < n_components else None  # Tied.
-        products = d * d * len(factors) // 2 + 2 * d * n_components
-    terms = _Terms(centre, scale, gaussians.log_norms(), offsets, padded)
+        diagonal = np.ones((n_components * (len(factors) < n_components), d))  # If tied.
+    terms = _Terms(centre, scale, gaussians.log_norms(), matrices, diagonal, offsets, padded)
 
-    height = (2 if gaussians.is_diagonal else d + 1) * with_moments
+    products = matrices.size // 2 + 2 * diagonal.size
     row_cost = 2 * MULTIPLY_ADD * (products + height * d) + SCALAR * (8 + d + 2 * n_components)
     tasks, n_parts = plan_parts(len(X), row_cost, n_components * height * (d + 1), multiple=16)
     parts = aligned_empty((n_parts, n_components, height, width), float)
     totals = np.zeros((n_parts, 2))
     n_threads, batch = n_threads_for(tasks), min(_BATCH, tasks.size)
     scratch = _Scratch(
-        aligned_zeros((n_threads, 3, batch, width + 8), float),  # No power of two, for the cache.
-        aligned_zeros((n_threads, batch // lanes, d, lanes), float),
+        aligned_empty((n_threads, 3, batch, width + 8), float),  # No power of two, for the cache.
+        aligned_empty((n_threads, batch // lanes, d, lanes), float),
         aligned_empty((n_threads, batch // lanes, n_components, lanes), float),
         aligned_empty((n_threads, 4, batch), float),
     )
     for first, some in launches(tasks, n_parts):
-        given = X, weights, terms, matrices, diagonal
-        _pass(some, first, tasks.size, *given, scratch, outputs, parts, totals)
+        _pass(some, first, tasks.size, X, weights, terms, scratch, outputs, parts, totals)
     log_likelihood, n_incomplete = totals.sum(axis=0)
-    moments = (sum_of_parts(parts) if with_moments else parts[0])[:, :, : d + 1].copy()
+    moments = (sum_of_parts(parts) if height else parts[0])[:, :, : d + 1].copy()
     return Statistics(log_likelihood, moments), n_incomplete > 0
 
 
@@ -94,8 +95,6 @@ def _pass(
     X: NDArray,
     weights: NDArray,
     terms: _Terms,
-    matrices: NDArray | None,
-    diagonal: NDArray | None,
     scratch: _Scratch,
     outputs: Outputs,
     parts: NDArray,
@@ -111,17 +110,17 @@ def _pass(
         panels, densities = scratch.panels[thread, :n_panels], scratch.densities[thread, :n_panels]
         n_incomplete += _standardise(X, weights, top, n_rows, terms, rows[0], panels, per_row[0])
         _clear(densities)
-        if matrices is not None:
-            _whiten(matrices, terms.offsets, panels, densities)
-        if diagonal is not None:
-            _diagonal_distances(diagonal, terms.offsets, panels, densities)
+        if len(terms.matrices):
+            _whiten(terms.matrices, terms.offsets, panels, densities)
+        if len(terms.diagonal):
+            _diagonal_distances(terms.diagonal, terms.offsets, panels, densities)
         log_likelihood += _exponentiate(terms.log_norms, densities, per_row)
         _write(densities, per_row, top, n_rows, outputs)
         for k in range(len(moments) if moments.size else 0):
             count = _gather(densities, per_row, k, terms.means, rows)
-            if count and matrices is not None:
+            if count and moments.shape[1] > 2:
                 _add_outer_products(rows[2, :count], rows[1], moments[k])
-            if count and matrices is None:
+            elif count:
                 _add_squares(rows[2, :count], rows[1], moments[k])
     totals[start // size, 0] += log_likelihood
     totals[start // size, 1] += n_incomplete
@@ -148,6 +147,7 @@ def _standardise(
     lanes, n_incomplete = v.lanes(v.wide(panels)), 0
     for r in range(n_rows):
         panel, lane, is_complete = r // lanes, r % lanes, True
+        v.store(rows, (r, X.shape[1] & -lanes), v.wide(rows))  # The padding.
         for j in range(X.shape[1]):
             z = (X[top + r, j] - terms.centre[j]) * terms.scale[j]
             rows[r, j] = panels[panel, j, lane] = z

@@ -13,14 +13,15 @@ from sklearn.utils import Tags, check_scalar
 
 from skunsup._core.base.estimator import Estimator, fitted, fitted_array, fitting, public
 from skunsup._core.base.per_row import checked_weights
-from skunsup._core.base.progress import progress_bar
+from skunsup._core.base.progress import Advance, progress_bar
 from skunsup._core.base.randomness import RANDOM_STATE, Seed, random_generator
 from skunsup._core.base.validation import is_dask_array, query_rows, training_rows
 from skunsup._core.data.frames import column_labels
 from skunsup._core.data.rows import Rows
 from skunsup._core.sklearn_private import Interval, StrOptions
+from skunsup._mixture.choosing import choose
 from skunsup._mixture.columns import measure_columns
-from skunsup._mixture.driver import Run, fit_mixture
+from skunsup._mixture.driver import Run, begin, em, fit_mixture
 from skunsup._mixture.expectation import mean_log_likelihood, per_row
 from skunsup._mixture.model import Gaussians, n_distinct, n_parameters
 from skunsup._mixture.problem import Problem, check_room_for_components
@@ -35,13 +36,15 @@ class MixtureClustering(DensityMixin, Estimator):
 
     Parameters
     ----------
-    n_components : int, default=1
-        The number of components.
+    n_components : int or "auto", default=1
+        The number of components. "auto" chooses the number whose clusters stand apart best, up to
+        128, and 1 if there are no groups.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         Each component has its own covariance matrix, all share one, each has its own variance for
         each column, or each has one variance. Under "spherical" the columns must share a unit.
     n_init : int, default=1
-        How many fits to make. The likeliest is kept. Each one already compares two starts.
+        How many fits to make. The likeliest is kept. Each one compares up to three
+        starts. "auto" makes one fit.
     reg_covar : float, default=1e-6
         The share of each column's variance that is added to the covariances' diagonals. Variance
         that comes from far outliers, or from very wide gaps between groups, does not count.
@@ -73,6 +76,8 @@ class MixtureClustering(DensityMixin, Estimator):
     labels_ : ndarray of shape (n_samples,)
         Each training row's likeliest component. For a Dask array it is lazy, and a pickle leaves it
         out.
+    selection_ : skunsup.model_selection.Selection
+        After "auto": the numbers that were compared, and their scores.
     converged_ : bool
         Whether EM reached `tol`.
     n_iter_ : int
@@ -106,7 +111,7 @@ class MixtureClustering(DensityMixin, Estimator):
     """
 
     _parameter_constraints = {
-        "n_components": [Interval(Integral, 1, None, closed="left")],
+        "n_components": [StrOptions({"auto"}), Interval(Integral, 1, None, closed="left")],
         "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
         "n_init": [Interval(Integral, 1, None, closed="left")],
         "reg_covar": [Interval(Real, 0, None, closed="left")],
@@ -118,7 +123,7 @@ class MixtureClustering(DensityMixin, Estimator):
 
     def __init__(
         self,
-        n_components: int = 1,
+        n_components: int | str = 1,
         *,
         covariance_type: str = "full",
         n_init: int = 1,
@@ -159,17 +164,9 @@ class MixtureClustering(DensityMixin, Estimator):
         problem = self._problem(X, rows, checked_weights(sample_weight, X, rows.shape[0]))
         rng = random_generator(self.random_state)
         with progress_bar(self.verbose, "mixture") as advance:
-            run = fit_mixture(
-                problem,
-                self.n_components,
-                rng,
-                n_init=self.n_init,
-                max_iter=self.max_iter,
-                tol=self.tol,
-                advance=advance,
-            )
+            run = self._run(problem, rng, advance)
         self._store(problem, run)
-        if not run.converged:
+        if not self.converged_:
             message = f"EM did not converge in max_iter={self.max_iter} steps. Raise it, or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         elif (found := n_distinct(run.mixture)) < self.n_components_:
@@ -311,17 +308,26 @@ class MixtureClustering(DensityMixin, Estimator):
         return rows.astype(np.result_type(self.means_, np.float32), copy=False), labels
 
     def _problem(self, X: ArrayLike, rows: Rows, weights: NDArray | None) -> Problem:
-        if rows.shape[0] < self.n_components:
+        size = 1 if self.n_components == "auto" else int(self.n_components)
+        if rows.shape[0] < size:
             raise ValueError(
-                f"n_samples={rows.shape[0]} should be >= n_components={self.n_components}. "
-                "Lower n_components."
+                f"n_samples={rows.shape[0]} should be >= n_components={size}. Lower n_components."
             )
-        check_room_for_components(self.n_components, rows.shape[1], self.covariance_type)
+        check_room_for_components(size, rows.shape[1], self.covariance_type)
         columns = measure_columns(rows, weights, share_unit=self.covariance_type == "spherical")
         if (is_empty := np.isnan(columns.spread)).any():
             name = (column_labels(X) or range(rows.shape[1]))[is_empty.argmax()]
             raise ValueError(f"Every value in column {name!r} of X is missing. Drop that column.")
         return Problem(rows, weights, columns, self.covariance_type, self.reg_covar)
+
+    def _run(self, problem: Problem, rng: np.random.RandomState, advance: Advance) -> Run:
+        if self.n_components == "auto":
+            self.selection_, start = choose(problem, rng, advance)
+            return em(problem, begin(problem, start), self.max_iter, self.tol, advance)
+        self.__dict__.pop("selection_", None)
+        return fit_mixture(
+            problem, int(self.n_components), rng, self.n_init, self.max_iter, self.tol, advance
+        )
 
     def _store(self, problem: Problem, run: Run) -> None:
         spread = problem.columns.spread
@@ -333,7 +339,7 @@ class MixtureClustering(DensityMixin, Estimator):
         self.n_components_, self._covariance_type = len(self.weights_), self.covariance_type
         self.lower_bounds_ = (np.array(run.log_likelihoods) - problem.log_unit).tolist()
         self.lower_bound_, self.n_iter_ = self.lower_bounds_[-1], len(self.lower_bounds_)
-        self.converged_ = run.converged
+        self.converged_ = bool(run.change < self.tol)
         self.labels_ = per_row(problem.rows, self._gaussians(), "labels")
 
     def _rows(self, X: ArrayLike) -> Rows:

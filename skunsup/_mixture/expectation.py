@@ -27,17 +27,15 @@ def split_weights(rows: Rows, weights: NDArray | None) -> RowWeights:
     return RowWeights(rows.split(shares), float(shares.sum()))
 
 
-def expect(
-    rows: Rows, weights: RowWeights, gaussians: Gaussians, *, with_moments: bool = True
-) -> Statistics:
-    """For rows in large blocks. The log-likelihood is their mean."""
-    log_likelihood, moments = rows.sum(_pass, weights.parts, gaussians, with_moments)
+def expect(rows: Rows, weights: RowWeights, gaussians: Gaussians, height: int) -> Statistics:
+    """For rows in large blocks: their mean log-likelihood, and moments with `height` rows."""
+    log_likelihood, moments = rows.sum(_pass, weights.parts, gaussians, height)
     return Statistics(float(log_likelihood / weights.total), moments)
 
 
 def mean_log_likelihood(rows: Rows, weights: NDArray | None, gaussians: Gaussians) -> float:
     rows = rows.in_large_blocks()
-    return expect(rows, split_weights(rows, weights), gaussians, with_moments=False).log_likelihood
+    return expect(rows, split_weights(rows, weights), gaussians, 0).log_likelihood
 
 
 def per_row(rows: Rows, gaussians: Gaussians, name: str) -> Any:
@@ -48,14 +46,14 @@ def per_row(rows: Rows, gaussians: Gaussians, name: str) -> Any:
 
 
 def _write(block: NDArray, out: NDArray, gaussians: Gaussians, name: str) -> None:
-    _pass(block, _UNWEIGHTED, gaussians, False, **{name: out})
+    _pass(block, _UNWEIGHTED, gaussians, 0, **{name: out})
 
 
 def _pass(
-    block: NDArray, weights: NDArray, gaussians: Gaussians, with_moments: bool, **wanted: NDArray
+    block: NDArray, weights: NDArray, gaussians: Gaussians, height: int, **wanted: NDArray
 ) -> Statistics:
     nothing = np.empty(0, np.int32), np.empty(0, block.dtype), np.empty((0, 0), block.dtype)
     outputs = Outputs(*nothing)._replace(**wanted)
-    arguments = block, read_only(weights), gaussians, outputs, with_moments
+    arguments = block, read_only(weights), gaussians, outputs, height
     statistics, has_missing = pass_over_complete(*arguments)
     return add(statistics, pass_over_incomplete(*arguments)) if has_missing else statistics

@@ -49,32 +49,34 @@ class _Scratch(NamedTuple):
 
 
 def pass_over_incomplete(
-    X: NDArray, weights: NDArray, gaussians: Gaussians, outputs: Outputs, with_moments: bool
+    X: NDArray, weights: NDArray, gaussians: Gaussians, outputs: Outputs, height: int
 ) -> Statistics:
     centre, scale, _, means, factors = gaussians
-    (n_components, d), is_diagonal = means.shape, gaussians.is_diagonal
+    (n_components, d), is_diagonal = means.shape, gaussians.is_diagonal and height <= 2
     if is_diagonal:
         precisions = np.stack([factors**2, 2 * np.log(factors)], axis=1)
+    elif gaussians.is_diagonal:
+        precisions = factors[:, :, None] ** 2 * np.eye(d)
     else:
         precisions = np.broadcast_to(factors.swapaxes(1, 2) @ factors, (n_components, d, d))
     log_norms = _in_groups(gaussians.log_norms())
     log_norms.reshape(-1)[n_components:] = -np.inf
     terms = _Terms(centre, scale, log_norms, _in_groups(means), _in_groups(precisions), is_diagonal)
 
-    (n_groups, lanes), height = log_norms.shape, 2 if is_diagonal else d + 1
-    entries = n_components * height * (d + 1)
-    tasks, n_parts = plan_parts(len(X), 40 * SCALAR + STREAMED * entries, entries * with_moments, 1)
-    parts = aligned_zeros((n_parts, n_groups, height * with_moments, d + 1, lanes), float)
+    (n_groups, lanes), depth = log_norms.shape, 2 if is_diagonal else d + 1
+    entries = n_components * depth * (d + 1)
+    tasks, n_parts = plan_parts(len(X), 40 * SCALAR + STREAMED * entries, entries * (height > 0), 1)
+    parts = aligned_zeros((n_parts, n_groups, height, d + 1, lanes), float)
     n_threads, totals = n_threads_for(tasks), np.zeros(n_parts)
     scratch = _Scratch(
         aligned_zeros((n_threads, d + 16), np.uint32),  # Threads share no cache line.
         aligned_zeros((n_threads, n_groups, d + 1, lanes), float),
-        aligned_zeros((n_threads, n_groups, height, d, lanes), float),
+        aligned_zeros((n_threads, n_groups, depth, d, lanes), float),
         aligned_zeros((n_threads, 2, n_groups, lanes), float),
     )
     for first, some in launches(tasks, n_parts):
         _pass(some, first, tasks.size, X, weights, terms, scratch, outputs, parts, totals)
-    grouped = np.moveaxis(sum_of_parts(parts) if with_moments else parts[0], -1, 1)
+    grouped = np.moveaxis(sum_of_parts(parts) if height else parts[0], -1, 1)
     return Statistics(totals.sum(), np.concatenate(grouped)[:n_components])
 
 

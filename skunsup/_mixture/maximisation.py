@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._mixture.cholesky import inverse_factors
+from skunsup._mixture.cholesky import ROUNDING, inverse_factors
 from skunsup._mixture.model import Mixture, diagonals
 
-_ROUNDING = 1e-12  # Of a covariance's entries, relative to its diagonal.
 _COLLAPSED = 1e-9  # A component with this share of the table's variance in some direction has none.
 _WIDENING = 1e-3  # The share that it is then given.
 _NO_MASS = 1e-200
@@ -18,12 +17,22 @@ def maximise(means: NDArray, moments: NDArray, covariance_type: str) -> Mixture:
     """The mixture of highest expected likelihood, from the moments about the last `means`."""
     mass = np.maximum(moments[:, -1, -1], _NO_MASS)
     weights, shifts = mass / mass.sum(), moments[:, -1, :-1] / mass[:, None]
-    if covariance_type in ("diag", "spherical"):
-        covariances = np.maximum(moments[:, 0, :-1] / mass[:, None] - shifts**2, 0)
-    else:
+    if covariance_type == "tied":
+        covariances = moments[:, :-1, :-1].sum(axis=0, keepdims=True) / mass.sum()
+        covariances -= (weights * shifts.T) @ shifts
+    elif covariance_type == "full":
         covariances = moments[:, :-1, :-1] / mass[:, None, None]
         covariances -= shifts[:, :, None] * shifts[:, None, :]
-    return Mixture(weights, means + shifts, constrained(weights, covariances, covariance_type))
+    else:
+        variances = np.maximum(moments[:, 0, :-1] / mass[:, None] - shifts**2, 0)
+        covariances = constrained(weights, variances, covariance_type)
+    return Mixture(weights, means + shifts, covariances)
+
+
+def pooled(mixture: Mixture) -> NDArray:
+    """The mean covariance, as a stack of one."""
+    weights, _, covariances = mixture
+    return covariances if len(covariances) == 1 else constrained(weights, covariances, "tied")
 
 
 def constrained(weights: NDArray, covariances: NDArray, covariance_type: str) -> NDArray:
@@ -43,28 +52,29 @@ class Regulariser(NamedTuple):
     """
 
     reg_covar: float
-    table: NDArray  # The covariance of all the rows, with no variance above 1 in any direction.
+    table: NDArray  # C / (I + C), for the covariance C of all the rows. Outliers cannot inflate it.
 
     @classmethod
-    def for_table(cls, covariance: NDArray, reg_covar: float) -> "Regulariser":
-        if covariance.ndim == 1:
-            return cls(reg_covar, np.minimum(covariance, 1))
-        variances, axes = np.linalg.eigh(covariance)
-        return cls(reg_covar, (axes * variances.clip(0, 1)) @ axes.T)
+    def for_table(cls, cells: Mixture, reg_covar: float) -> "Regulariser":
+        """From any partition of the table."""
+        deviations = cells.means - cells.weights @ cells.means
+        if cells.covariances.ndim == 2:
+            variances = pooled(cells)[0] + cells.weights @ deviations**2
+            return cls(reg_covar, variances / (1 + variances))
+        between = (cells.weights * deviations.T) @ deviations
+        factor = inverse_factors(pooled(cells), 1, between, 1)[0][0]
+        return cls(reg_covar, np.eye(len(factor)) - factor.T @ factor)
 
     def have_collapsed(self, covariances: NDArray) -> NDArray:
         """Directions in which no row varies, as in a constant column, do not count."""
-        return ~inverse_factors(with_ridge(covariances - _COLLAPSED * self.table, 0))[1]
+        return ~inverse_factors(covariances, 0, self.table, -_COLLAPSED)[1]
+
+    def factors(self, covariances: NDArray, collapsed: NDArray) -> tuple[NDArray, NDArray]:
+        """`inverse_factors` of what `apply` gives."""
+        return inverse_factors(covariances, self.reg_covar, self.table, _WIDENING * collapsed)
 
     def apply(self, covariances: NDArray, collapsed: NDArray) -> NDArray:
-        covariances = covariances.copy()
-        if collapsed.any():
-            covariances[collapsed] += _WIDENING * self.table
-        return with_ridge(covariances, self.reg_covar)
-
-
-def with_ridge(covariances: NDArray, ridge: float) -> NDArray:
-    """In place."""
-    variances = diagonals(covariances)
-    variances += _ROUNDING * np.abs(variances) + max(ridge, _ROUNDING)
-    return covariances
+        covariances = covariances + np.multiply.outer(_WIDENING * collapsed, self.table)
+        variances = diagonals(covariances)
+        variances += ROUNDING * variances + max(self.reg_covar, ROUNDING)
+        return covariances

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
 from skunsup._mixture.cholesky import inverse_factors
-from skunsup._mixture.maximisation import constrained, with_ridge
+from skunsup._mixture.maximisation import constrained, pooled
 from skunsup._mixture.model import Mixture, diagonals
 
 _N_NEAR = 8
+_ENTRIES = 2**17  # Of the covariances of the pairs that are compared at once.
 _POOLING = 0.03  # The share of the mean covariance that is added to each, as some have few rows.
 
 
@@ -21,12 +22,12 @@ def merged(mixture: Mixture, n_components: int, covariance_type: str) -> Mixture
     weights, means, covariances = mixture
     if len(weights) == n_components:
         return mixture
-    pooled = constrained(weights, covariances, "tied" if len(covariances) > 1 else "full")
-    prior = with_ridge(_POOLING * pooled, 0)
+    prior = pooled(mixture)[0]
     covariances = np.broadcast_to(covariances, (len(weights), *covariances.shape[1:]))
     parts = Mixture(weights.copy(), means.copy(), covariances.copy())
     losses, costs = _losses(parts, prior), np.full((len(weights),) * 2, np.inf)
     alive = changed = np.arange(len(weights))
+    at_once = max(_ENTRIES // prior.size, 8)
     while len(alive) > n_components:
         if costs.min() == np.inf:
             changed = alive
@@ -35,8 +36,10 @@ def merged(mixture: Mixture, n_components: int, covariance_type: str) -> Mixture
         near = alive[distances.argsort(axis=1, kind="stable")[:, : min(_N_NEAR, len(alive) - 1)]]
         pairs = np.sort([changed.repeat(near.shape[1]), near.ravel()], axis=0)
         a, b = np.divmod(np.unique(pairs[0] * len(costs) + pairs[1]), len(costs))
-        unions = _unions(parts, a, b, covariance_type)
-        costs[a, b] = _losses(unions, prior) - losses[a] - losses[b]
+        for first in range(0, len(a), at_once):
+            i, j = a[first : first + at_once], b[first : first + at_once]
+            unions = _unions(parts, i, j, covariance_type)
+            costs[i, j] = _losses(unions, prior) - losses[i] - losses[j]
 
         a, b = np.divmod([costs.argmin()], len(costs))
         losses[a] += losses[b] + costs[a, b]
@@ -61,5 +64,5 @@ def _unions(parts: Mixture, a: NDArray, b: NDArray, covariance_type: str) -> Mix
 
 
 def _losses(parts: Mixture, prior: NDArray) -> NDArray:
-    factors, _ = inverse_factors(with_ridge(parts.covariances + prior, 0))
+    factors, _ = inverse_factors(parts.covariances, 0, prior, _POOLING)
     return -parts.weights * (np.log(diagonals(factors)).sum(axis=1) + np.log(parts.weights))

@@ -58,6 +58,10 @@ class Statistics(NamedTuple):
     moments: NDArray
 
 
+def has_matrices(covariance_type: str) -> bool:
+    return covariance_type in ("full", "tied")
+
+
 def diagonals(matrices: NDArray) -> NDArray:
     """A view that can be written to."""
     return matrices if matrices.ndim == 2 else np.einsum("kii->ki", matrices)

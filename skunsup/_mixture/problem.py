@@ -1,32 +1,35 @@
 """What one fit holds constant, and EM's two steps on it."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import Rows
-from skunsup._mixture.cholesky import inverse_factors
 from skunsup._mixture.columns import Columns
 from skunsup._mixture.expectation import expect, split_weights
 from skunsup._mixture.maximisation import Regulariser, maximise
-from skunsup._mixture.model import Gaussians, Mixture, Statistics, diagonals
+from skunsup._mixture.model import Gaussians, Mixture, Statistics, has_matrices
 
 _SHARP = 1e4  # Normal densities with this inverse deviation give each row to the nearest mean.
 _TABLES = 40  # Of the covariances' size, at a fit's peak.
 
 
 def check_room_for_components(n_components: int, d: int, covariance_type: str) -> None:
-    has_matrices = covariance_type in ("full", "tied")
+    is_square = has_matrices(covariance_type)
     check_room(
-        8.0 * _TABLES * n_components * d * (d if has_matrices else 2),
+        8.0 * _TABLES * n_components * d * (d if is_square else 2),
         f"A mixture of {n_components:,} components in {d:,} columns",
         "Lower n_components, or first reduce the columns, for instance with DeflationPCA."
-        + " covariance_type='diag' needs far less." * has_matrices,
+        + " covariance_type='diag' needs far less." * is_square,
     )
 
 
 class Problem:
     """Mixtures are of the standardised rows, and their covariances are not yet regularised."""
+
+    regulariser: Regulariser  # The first call of `around` sets it, which saves a pass.
 
     def __init__(
         self,
@@ -37,10 +40,9 @@ class Problem:
         reg_covar: float,
     ) -> None:
         self.rows, self.weights = rows.in_large_blocks().held(), weights
-        self.columns, self.covariance_type = columns, covariance_type
+        self.columns, self.covariance_type, self.reg_covar = columns, covariance_type, reg_covar
         self._weights = split_weights(self.rows, weights)
-        self.single = self._cells(np.zeros((1, rows.shape[1])), 1.0)
-        self.regulariser = Regulariser.for_table(self.single.covariances[0], reg_covar)
+        self._height = rows.shape[1] + 1 if has_matrices(covariance_type) else 2
 
     @property
     def log_unit(self) -> float:
@@ -49,30 +51,42 @@ class Problem:
 
     def around(self, centres: NDArray) -> Mixture:
         """A component for the rows nearest to each centre."""
-        return self._cells(centres.astype(np.float64), _SHARP)
+        gaussians = self._sharp(centres)
+        cells = self.maximise(gaussians, self.expect(gaussians))
+        if not hasattr(self, "regulariser"):
+            self.regulariser = Regulariser.for_table(cells, self.reg_covar)
+        return cells
+
+    def means_around(self, centres: NDArray) -> NDArray:
+        """One of Lloyd's steps."""
+        moments = expect(self.rows, self._weights, self._sharp(centres), 2).moments
+        return maximise(centres, moments, "diag").means
 
     def densities(self, mixture: Mixture, collapsed: NDArray) -> Gaussians | None:
         """None if the parameters are not those of a mixture, as after an extrapolation."""
-        factors, is_definite = inverse_factors(
-            self.regulariser.apply(mixture.covariances, collapsed)
-        )
+        factors, is_definite = self.regulariser.factors(mixture.covariances, collapsed)
         if not (is_definite.all() and mixture.weights.min() > 0):
             return None
         return self._gaussians(mixture.weights, mixture.means, factors)
 
     def expect(self, gaussians: Gaussians) -> Statistics:
-        return expect(self.rows, self._weights, gaussians)
+        return expect(self.rows, self._weights, gaussians, self._height)
 
     def maximise(self, gaussians: Gaussians, statistics: Statistics) -> Mixture:
         return maximise(gaussians.means, statistics.moments, self.covariance_type)
 
-    def _cells(self, centres: NDArray, sharpness: float) -> Mixture:
-        n_cells, d = centres.shape
-        shapes = {"full": (n_cells, d, d), "tied": (1, d, d)}
-        factors = np.zeros(shapes.get(self.covariance_type, (n_cells, d)))
-        diagonals(factors)[:] = sharpness
-        gaussians = self._gaussians(np.full(n_cells, 1 / n_cells), centres, factors)
-        return self.maximise(gaussians, self.expect(gaussians))
+    def hard_log_likelihood(self, gaussians: Gaussians) -> float:
+        """Of the partition whose moments these are, with each row in its own component alone.
+
+        Its mean squared distance is the number of columns, unless some values are missing.
+        """
+        if self.rows.value_range.has_missing:
+            return -math.inf
+        return gaussians.weights @ gaussians.log_norms() - self.rows.shape[1] / 2
+
+    def _sharp(self, centres: NDArray) -> Gaussians:
+        weights, factors = np.full(len(centres), 1 / len(centres)), np.full(centres.shape, _SHARP)
+        return self._gaussians(weights, centres.astype(np.float64), factors)
 
     def _gaussians(self, weights: NDArray, means: NDArray, factors: NDArray) -> Gaussians:
         return Gaussians(self.columns.centre, 1 / self.columns.spread, weights, means, factors)

@@ -1,7 +1,5 @@
 """Where EM starts: at clusters that k-means finds in the standardised rows."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,15 +15,32 @@ from skunsup._mixture.problem import Problem
 _FARTHEST = 1e15  # Its square fits in float32.
 
 
-def starts(problem: Problem, n_components: int, rng: np.random.RandomState) -> Iterator[Mixture]:
-    """k-means itself suits round groups. Twice as many clusters, merged, suit long ones."""
+def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:
     if n_components == 1:
-        yield problem.single
-        return
-    rows = standardised(problem.rows, problem.columns).held()
-    for n_cells in n_components, min(2 * n_components, rows.shape[0]):
-        centres = default_centres(rows, problem.weights, n_cells, rng, refine=False)
-        yield merged(problem.around(centres), n_components, problem.covariance_type)
+        return problem.around(np.zeros((1, problem.rows.shape[1])))
+    rows = standardised(problem.rows, problem.columns)
+    return problem.around(default_centres(rows, problem.weights, n_components, rng, refine=True))
+
+
+def split_and_merged(problem: Problem, mixture: Mixture, rng: np.random.RandomState) -> Mixture:
+    """Halve each component, and merge the halves anew. This finds long groups that k-means cuts."""
+    halves = problem.around(_halves(problem, mixture, rng))
+    return merged(halves, len(mixture.weights), problem.covariance_type)
+
+
+def _halves(problem: Problem, cells: Mixture, rng: np.random.RandomState) -> NDArray:
+    """Two centres for each cell. They start on its long axis, and take a few of Lloyd's steps."""
+    axes, C = rng.standard_normal(cells.means.shape), cells.covariances
+    if C.ndim == 3:
+        C = np.tril(C) + np.tril(C, -1).swapaxes(1, 2)
+    for _ in range(4):  # The power method.
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True) + 1e-100
+        axes = (C @ axes[:, :, None])[:, :, 0] if C.ndim == 3 else C * axes
+    axes /= np.sqrt(np.linalg.norm(axes, axis=1, keepdims=True)) + 1e-100  # One deviation long.
+    centres = np.vstack([cells.means + 0.8 * axes, cells.means - 0.8 * axes])
+    for _ in range(2):
+        centres = problem.means_around(centres)
+    return centres
 
 
 def standardised(rows: Rows, columns: Columns) -> Rows:

@@ -66,6 +66,12 @@ def test_reg_covar_is_a_share_of_each_variance(make_groups):
     assert_allclose(fit(X, 1, reg_covar=0.1).covariances_[0], C + 0.1 * np.diag(np.diag(C)))
 
 
+def test_values_that_differ_by_rounding_do_not_shrink_a_columns_spread(rng):
+    ninths = rng.integers(0, 4, (300, 1)) / 9
+    X = np.where(rng.random((300, 1)) < 0.5, ninths, ninths.astype(np.float32))
+    assert_allclose(fit(X, 1, reg_covar=1).covariances_.item(), 2 * X.var())
+
+
 def test_units_and_offsets_do_not_matter(make_groups, kind):
     X, _ = make_groups(apart=1.5)
     X[::9, 1] = np.nan
@@ -180,9 +186,10 @@ def test_dask_with_weights_and_gaps_gives_the_local_fit(make_groups, rng):
     assert_array_equal(model.labels_.compute(), local.labels_)
 
 
-def test_more_starts_are_no_worse(rng):
-    X = rng.random((300, 3))
-    assert fit(X, 6, n_init=5).lower_bound_ > fit(X, 6).lower_bound_
+def test_the_likeliest_of_several_fits_is_kept(rng):
+    X, stream = rng.random((300, 3)), np.random.RandomState(0)
+    bounds = [MixtureClustering(6, random_state=stream).fit(X).lower_bound_ for _ in range(4)]
+    assert fit(X, 6, n_init=4).lower_bound_ == max(bounds) > min(bounds)
 
 
 def test_a_new_covariance_type_waits_for_the_next_fit(make_groups):
@@ -202,7 +209,7 @@ def test_errors_name_the_cause(make_groups):
     with pytest.raises(MemoryError, match=r"300,000 columns needs .* GB.*'diag'"):
         fit(np.zeros((3, 300_000)))
     with pytest.warns(ConvergenceWarning, match="max_iter=1 "):
-        model = fit(X, max_iter=1)
+        model = fit(make_groups(apart=1)[0], max_iter=1)
     assert (model.n_iter_, model.converged_) == (1, False)
     model.means_ = model.means_[:2]
     with pytest.raises(ValueError, match=r"weights_ of shape \(3,\) does not fit"):

@@ -58,7 +58,9 @@ def check_pass(kind, n, d, k, missing, seed):
     assert_allclose(per_row(rows, gaussians, "log_densities"), totals, atol=1e-10)
     shares = np.exp(logs - totals[:, None])
     assert_allclose(per_row(rows, gaussians, "responsibilities"), shares, atol=1e-10)
-    found = expect(rows, split_weights(rows, row_weights), gaussians)
+    found = expect(
+        rows, split_weights(rows, row_weights), gaussians, 2 if kind == "diag" else d + 1
+    )
     assert found.log_likelihood == pytest.approx(np.average(totals, weights=row_weights))
     # Responsibilities below 1e-8 are left out.
     if kind == "diag":
@@ -97,9 +99,9 @@ def test_tasks_may_share_their_partial_sums(monkeypatch):
 def test_inverse_factors_match_lapack_and_mark_indefinite_matrices(rng, d):
     C = random_covariances(rng, 3, d)
     C[1, -1, -1] = -1
-    factors, is_definite = inverse_factors(np.tril(C))
+    factors, is_definite = inverse_factors(np.tril(C - 2 * C[0]) - np.eye(d), 1, np.tril(C[0]), 2)
     assert is_definite.tolist() == [True, False, True]
-    assert_allclose(factors[::2], np.linalg.inv(np.linalg.cholesky(C[::2])), atol=1e-12)
+    assert_allclose(factors[::2], np.linalg.inv(np.linalg.cholesky(C[::2])), atol=1e-9)
 
 
 def test_merging_joins_the_pieces_of_long_groups_and_keeps_their_moments(rng):

@@ -1,0 +1,130 @@
+"""The number of components, by the cluster index.
+
+BIC would choose a good density, in which a skewed group or a uniform cloud takes several
+components. The index asks instead whether the components' rows are groups.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.base.progress import Advance
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.library import Metric
+from skunsup._core.selection.index import Index
+from skunsup._core.selection.result import Selection
+from skunsup._core.selection.sample import draw_sample
+from skunsup._core.selection.search import _LADDER, Search
+from skunsup._mixture.columns import Columns, measure_columns
+from skunsup._mixture.copula import has_two_components
+from skunsup._mixture.driver import begin, em
+from skunsup._mixture.expectation import per_row
+from skunsup._mixture.merging import merged
+from skunsup._mixture.model import Mixture, has_matrices
+from skunsup._mixture.problem import Problem, check_room_for_components
+from skunsup._mixture.start import kmeans_start, standardised
+
+_MOST = 128
+_STEPS, _TOL = 4, 1e-2  # Of EM, for each candidate.
+_EUCLIDEAN = Metric("euclidean", {})
+
+
+def choose(
+    problem: Problem, rng: np.random.RandomState, advance: Advance
+) -> tuple[Selection, Mixture]:
+    """The record of the choice, and the chosen mixture as a start for EM on all the rows."""
+    single = kmeans_start(problem, 1, rng)
+    sample = _sample_of(problem)
+    index = _MixtureIndex(sample, rng)
+    search, most = Search(index), _most_components(index.n_rows, sample)
+    search.rate_one_cluster()
+    if most > 1:
+        check_room_for_components(most, sample.rows.shape[1], sample.covariance_type)
+        candidates = _Candidates(sample, index, most, rng, advance)
+        search.rate_sizes(lambda size: candidates.best_of_size(size).labels, most)
+    selection = search.selection()
+    sizes = [params["n_clusters"] for params in selection.params]
+    selection = replace(selection, params=[{"n_components": size} for size in sizes])
+    if (size := sizes[selection.best_index]) == 1:
+        return selection, single
+    chosen = candidates.best_of_size(size).mixture
+    return selection, _restandardised(chosen, sample.columns, problem.columns)
+
+
+class _MixtureIndex(Index):
+    """The index of the standardised rows. It also counts groups that overlap."""
+
+    def __init__(self, problem: Problem, rng: np.random.RandomState) -> None:
+        points, weights = standardised(problem.rows, problem.columns), problem.weights
+        # Filled gaps line rows up as if they were groups, so complete rows serve if they can.
+        is_complete = ~np.isnan(problem.rows.table).any(axis=1)
+        if is_complete.mean() > 1 / 3:
+            weights = weights * is_complete
+        super().__init__(points, _EUCLIDEAN, weights)
+        distinct = np.unique(self.sample.indices, return_index=True)[1]
+        self._has_groups = self.has_groups() or has_two_components(self.sample.table[distinct], rng)
+
+
+class _Candidate(NamedTuple):
+    mixture: Mixture
+    labels: NDArray  # Of the index's sample.
+
+
+class _Candidates:
+    """Two mixtures of each size, each after a few steps of EM. One starts from k-means, and the
+    other by merging the next larger one on a path down from many small cells."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        index: Index,
+        most: int,
+        rng: np.random.RandomState,
+        advance: Advance,
+    ) -> None:
+        self._problem, self._index, self._rng, self._advance = problem, index, rng, advance
+        self._best: dict[int, _Candidate] = {}
+        self._path = {2 * most: kmeans_start(problem, 2 * most, rng)}
+        for size in reversed([*(size for size in _LADDER if size < most), most]):
+            self.best_of_size(size)
+
+    def best_of_size(self, size: int) -> _Candidate:
+        if size not in self._best:
+            parent = self._path[min(known for known in self._path if known > size)]
+            on_path = self._refined(merged(parent, size, self._problem.covariance_type))
+            fresh = self._refined(kmeans_start(self._problem, size, self._rng))
+            self._path[size] = on_path.mixture
+            self._best[size] = max(on_path, fresh, key=lambda each: self._index.score(each.labels))
+        return self._best[size]
+
+    def _refined(self, start: Mixture) -> _Candidate:
+        problem = self._problem
+        run = em(problem, begin(problem, start), _STEPS, _TOL, self._advance)
+        gaussians = problem.densities(run.mixture, run.collapsed)
+        assert gaussians is not None
+        labels = per_row(problem.rows, gaussians, "labels")
+        return _Candidate(run.mixture, labels[self._index.sample.indices])
+
+
+def _sample_of(problem: Problem) -> Problem:
+    """Nothing in it depends on the order of the rows, not even by rounding."""
+    sample = draw_sample(problem.rows, _EUCLIDEAN, problem.weights)
+    rows, kind = LocalRows(sample.table), problem.covariance_type
+    columns = measure_columns(rows, sample.counts, share_unit=kind == "spherical")
+    columns = Columns(*np.where(np.isnan(columns.spread), problem.columns, columns))
+    return Problem(rows, sample.counts, columns, kind, problem.reg_covar)
+
+
+def _most_components(n_rows: int, problem: Problem) -> int:
+    """Each needs four rows, and with a covariance matrix a row for every five columns."""
+    least = problem.rows.shape[1] / 5 if has_matrices(problem.covariance_type) else 0
+    return min(_MOST, int(n_rows / max(4, least)))
+
+
+def _restandardised(mixture: Mixture, old: Columns, new: Columns) -> Mixture:
+    ratio = old.spread / new.spread
+    means = (old.centre - new.centre) / new.spread + ratio * mixture.means
+    squares = np.outer(ratio, ratio) if mixture.covariances.ndim == 3 else ratio**2
+    return Mixture(mixture.weights, means, mixture.covariances * squares)
