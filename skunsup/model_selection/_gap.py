@@ -12,10 +12,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
 from skunsup._core.base.randomness import Seed
+from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.tables import to_table
-from skunsup._core.linalg.signs import signs
+from skunsup._core.parallel.threads import own_threads
+from skunsup._core.selection.index import Index
 from skunsup._steps import fit_through, metric_of, takes_pairs
-from skunsup.model_selection._indices import dispersion
+from skunsup.model_selection._indices import EUCLIDEAN, dispersion
+from skunsup.model_selection._references import Box, Cloud, bounding_box, single_cloud
 from skunsup.model_selection._refit import (
     draw_seeds,
     partitions,
@@ -26,9 +29,10 @@ from skunsup.model_selection._refit import (
 
 MAX_SPARSE_ENTRIES = 20_000_000
 OVERRULING_MARGIN = 5  # In standard errors.
-TIE = 1e-4  # Singular values this close, relatively, may differ by float32's rounding alone.
+REFERENCES = {"unimodal": single_cloud, "uniform": bounding_box}
 DISCRETE_METRICS = (
     "dice",
+    "gower",
     "hamming",
     "jaccard",
     "rogerstanimoto",
@@ -52,7 +56,8 @@ class GapResult(NamedTuple):
     best_n_clusters : int
         The smallest number whose gap is at least the next one's, less that one's standard error,
         and is not beaten by five standard errors further on. 1 means no evidence of clusters. If
-        the gap rises throughout, it is the largest tried.
+        the gap rises throughout, it is the largest tried. With the default references it is also 1
+        whenever the rows fail the test for groups of :ref:`choosing`.
     """
 
     n_clusters: NDArray
@@ -61,21 +66,13 @@ class GapResult(NamedTuple):
     best_n_clusters: int
 
 
-class Box(NamedTuple):
-    """The smallest box around the rows whose edges follow their principal axes."""
-
-    center: NDArray
-    axes: NDArray
-    low: NDArray
-    high: NDArray
-
-
 def gap_statistic(
     estimator: BaseEstimator,
     X: ArrayLike,
     n_clusters: Iterable[int] = range(1, 11),
     n_references: int = 20,
     *,
+    reference: str = "unimodal",
     n_jobs: int | None = None,
     random_state: Seed = None,
     verbose: bool = False,
@@ -83,7 +80,7 @@ def gap_statistic(
     """Find whether there are clusters at all, and how many.
 
     For each number of clusters, compare how tight the data's clusters are with how tight they
-    come out on references: uniform noise in a box along the data's principal axes. Tightness is
+    come out on references: tables that are like the data, but have no groups. Tightness is
     the sum of squared Euclidean distances to the cluster means. It ignores what the clusterer's
     metric does: the rows' lengths under the cosine, for instance, or the columns' units under
     ``"seuclidean"``. Metrics for sets and categories are refused.
@@ -101,6 +98,10 @@ def gap_statistic(
         The numbers of clusters to try. Include 1 to allow the answer "none".
     n_references : int, default=20
         How many references to draw; at least 2.
+    reference : {"unimodal", "uniform"}, default="unimodal"
+        ``"unimodal"`` keeps the rank correlations of the columns, and each column's distribution
+        smoothed to a single peak. ``"uniform"`` is noise in a box along the principal axes, as in
+        the paper and R's ``clusGap``. Against that, one skewed cloud passes for several clusters.
     n_jobs : int, default=None
         How many references to cluster at once, as in joblib. The result does not depend on it.
     random_state : int, RandomState, Generator or None, default=None
@@ -128,6 +129,8 @@ def gap_statistic(
     1
     """
     check_scalar(n_references, "n_references", Integral, min_val=2)
+    if not isinstance(reference, str) or reference not in REFERENCES:
+        raise ValueError(f"reference={reference!r} is not known. Use 'unimodal' or 'uniform'.")
     sizes = checked_sizes(n_clusters)
     seed, *reference_seeds = draw_seeds(random_state, 1 + n_references)
     *earlier, clusterer = seeded_steps(estimator, seed)
@@ -135,16 +138,23 @@ def gap_statistic(
     rows = apply_metric(clusterer, checked_rows(fit_through(earlier, X), sizes))
 
     observed = log_dispersions(clusterer, rows, sizes)
-    box = bounding_box(normalize_for_metric(rows, clusterer))
-    jobs = [(clusterer, box, len(rows), rows.dtype, sizes, seed) for seed in reference_seeds]
+    source = REFERENCES[reference](normalize_for_metric(rows, clusterer))
+    jobs = [(clusterer, source, len(rows), rows.dtype, sizes, seed) for seed in reference_seeds]
     expected = run_jobs(cluster_reference, jobs, n_jobs=n_jobs, verbose=verbose, label="References")
 
     # gap(K) = mean log W_K(reference) - log W_K(X)
     gap = np.mean(expected, axis=0) - observed
     std_error = np.std(expected, axis=0, ddof=1) * math.sqrt(1 + 1 / n_references)
-    return GapResult(
-        np.array(sizes), gap, std_error, sizes[one_standard_error_rule(gap, std_error)]
-    )
+    best = sizes[one_standard_error_rule(gap, std_error)]
+    # A cloud that is skewed across the columns' axes is tighter than its references too.
+    if reference == "unimodal" and sizes[0] == 1 and not has_groups(rows, clusterer):
+        best = 1
+    return GapResult(np.array(sizes), gap, std_error, best)
+
+
+def has_groups(X: NDArray, clusterer: BaseEstimator) -> bool:
+    with own_threads():
+        return Index(LocalRows(normalize_for_metric(X, clusterer)), EUCLIDEAN).has_groups()
 
 
 def one_standard_error_rule(gap: NDArray, std_error: NDArray) -> int:
@@ -207,35 +217,15 @@ def normalize_for_metric(X: NDArray, clusterer: BaseEstimator) -> NDArray:
     return X
 
 
-def bounding_box(X: NDArray) -> Box:
-    center = X.mean(axis=0)
-    centered = X - center
-    axes = principal_axes(centered)
-    scores = centered @ axes.T
-    return Box(center, axes, scores.min(axis=0), scores.max(axis=0))
-
-
-def principal_axes(centered: NDArray) -> NDArray:
-    """The right singular vectors as rows, with no sign or rotation left to rounding.
-
-    Where singular values tie, as all do in whitened data, any rotation of their axes is valid. The
-    one taken diagonalises a fixed weighting of the columns, so it follows the columns if it can.
-    """
-    _, singular_values, axes = linalg.svd(centered, full_matrices=False)
-    is_lower = singular_values[1:] < (1 - TIE) * singular_values[:-1]
-    column_weights = np.sqrt(np.arange(centered.shape[1]))
-    for tied in np.split(axes, 1 + np.flatnonzero(is_lower)):
-        if len(tied) > 1:
-            tied[:] = linalg.eigh(tied * column_weights @ tied.T)[1].T @ tied
-    return axes * signs(axes)[:, None]
-
-
 def cluster_reference(
-    clusterer: BaseEstimator, box: Box, n_rows: int, dtype: np.dtype, sizes: list[int], seed: int
+    clusterer: BaseEstimator,
+    source: Box | Cloud,
+    n_rows: int,
+    dtype: np.dtype,
+    sizes: list[int],
+    seed: int,
 ) -> NDArray:
-    scores = np.random.default_rng(seed).uniform(box.low, box.high, (n_rows, len(box.axes)))
-    # Turned back, because a metric such as the Manhattan distance depends on the axes.
-    reference = (scores @ box.axes + box.center).astype(dtype, copy=False)
+    reference = source.draw(n_rows, np.random.default_rng(seed)).astype(dtype, copy=False)
     if getattr(clusterer, "metric", None) == "jensenshannon":
         reference = reference.clip(min=0)
     return log_dispersions(clusterer, reference, sizes)
