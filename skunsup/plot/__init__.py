@@ -16,6 +16,7 @@ from skunsup.plot._gap import GapDisplay
 from skunsup.plot._heatmap import HeatmapDisplay
 from skunsup.plot._profile import ProfileDisplay
 from skunsup.plot._scree import ScreeDisplay
+from skunsup.plot._selection import SelectionDisplay
 from skunsup.plot._sensitivity import SensitivityDisplay
 from skunsup.plot._signals import SignalsDisplay
 from skunsup.plot._silhouette import SilhouetteDisplay
@@ -29,6 +30,7 @@ __all__ = [
     "HeatmapDisplay",
     "ProfileDisplay",
     "ScreeDisplay",
+    "SelectionDisplay",
     "SensitivityDisplay",
     "SignalsDisplay",
     "SilhouetteDisplay",
