@@ -3,6 +3,7 @@
 =========================== ================================ ==================================
 Case                        Clusters are held as             Algorithm
 =========================== ================================ ==================================
+The graph linkage           lists of edges                   nearest-neighbour chain
 A connectivity graph        its edges, and centres or costs  closest pair first
 Density linkage             -                                minimum spanning tree
 Few rows                    the whole matrix                 nearest-neighbour chain (*)
@@ -39,8 +40,17 @@ from skunsup._linkage.clusters import Clusters
 from skunsup._linkage.connectivity import graph_edges
 from skunsup._linkage.filling import holds_squares, whole_matrix
 from skunsup._linkage.graph import hold_graph
+from skunsup._linkage.graph_tree import merge_neighbours
 from skunsup._linkage.kd_centres import KDCentres, hold_in_kd_tree
-from skunsup._linkage.linkages import COMPLETE, DENSITY, GEOMETRIC, INVERTING, LINKAGES, SINGLE
+from skunsup._linkage.linkages import (
+    COMPLETE,
+    DENSITY,
+    GEOMETRIC,
+    GRAPH,
+    INVERTING,
+    LINKAGES,
+    SINGLE,
+)
 from skunsup._linkage.listed_centres import ListedCentres
 from skunsup._linkage.rounds import merge_in_rounds
 from skunsup._linkage.row_cache import SMALL, merge_on_cached_rows
@@ -66,24 +76,23 @@ def build_tree(
 
     Each row stands for `counts` copies. The density linkage is single linkage with `min_samples`.
     """
-    code = SINGLE if linkage == DENSITY else LINKAGES.index(linkage)
     pairs = pairs_of(X, Metric(metric, params))
     counts = np.ones(pairs.n_rows) if counts is None else counts
     with progress_bar(verbose, "LinkageClustering", int(np.count_nonzero(counts)) - 1) as advance:
         if counts.all():
-            merges = _merges(code, pairs, graph, counts, min_samples, advance)
+            merges = _merges(linkage, pairs, graph, counts, min_samples, advance)
             return linkage_matrix(merges, settle_ties=min_samples > 1)
         # A row that counts for nothing hangs from the nearest that does count.
         present, absent = np.flatnonzero(counts), np.flatnonzero(counts == 0)
         hanging = Edges(nearest_in(pairs, absent, present), absent, np.zeros(len(absent)))
         graph = None if graph is None else graph[present][:, present]
-        merges = _merges(code, pairs.take(present), graph, counts[present], min_samples, advance)
+        merges = _merges(linkage, pairs.take(present), graph, counts[present], min_samples, advance)
         merges = concatenate_edges([hanging, merges.renamed(present)])
         return linkage_matrix(merges, settle_ties=min_samples > 1)
 
 
 def _merges(
-    code: int,
+    linkage: str,
     pairs: Pairs,
     graph: sparse.csr_array | None,
     counts: NDArray,
@@ -93,6 +102,9 @@ def _merges(
     """In their final order."""
     if pairs.n_rows == 1:
         return empty_edges(0)
+    if linkage == GRAPH:
+        return merge_neighbours(pairs, counts, advance)
+    code = SINGLE if linkage == DENSITY else LINKAGES.index(linkage)
     if graph is not None:
         return _along_graph(code, pairs, graph, counts, min_samples, advance)
     if min_samples > 1:

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cache, partial
 from numbers import Integral, Real
 from os import PathLike, fspath
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from joblib import Memory
@@ -15,18 +16,20 @@ from sklearn.utils.validation import check_memory
 
 from skunsup._core.base.estimator import fitted, fitting, public
 from skunsup._core.base.metric_clusterer import MetricClusterer
-from skunsup._core.base.nearest_members import mean_separation, nearest_cluster
-from skunsup._core.data.blocks import as_table
+from skunsup._core.base.nearest_members import nearest_cluster
+from skunsup._core.data.blocks import Table, as_table
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.pairs import Pairs, pairs_of
 from skunsup._core.metrics.params import ALLOW_MISSING, METRIC_CONSTRAINTS
 from skunsup._core.neighbors.equal_rows import find_equal, row_keys
+from skunsup._core.selection.index import Index, cluster_score
 from skunsup._core.sklearn_private import HasMethods, Interval, StrOptions
 from skunsup._linkage import checks
+from skunsup._linkage.automatic import Recipe, choose_cut, recipes
 from skunsup._linkage.connectivity import checked_graph, connected_components
 from skunsup._linkage.cuts import Cut, cut_labels
 from skunsup._linkage.driver import build_tree
-from skunsup._linkage.linkages import DENSITY, LINKAGES
+from skunsup._linkage.linkages import DENSITY, GRAPH, LINKAGES
 
 _MIN_SAMPLES = 5  # Of the density linkage, as in DensityClustering.
 
@@ -39,8 +42,10 @@ class LinkageClustering(MetricClusterer):
 
     Parameters
     ----------
-    n_clusters : int, default=None
+    n_clusters : int or "auto", default=None
         How many clusters the cut leaves. With neither this nor `distance_threshold`, it leaves 2.
+        "auto" takes the number with the highest :meth:`score`, which is 1 where there are no
+        groups. See :ref:`choosing`.
 
     linkage : str, default="ward"
         The distance between two clusters.
@@ -50,11 +55,14 @@ class LinkageClustering(MetricClusterer):
         - "density": as "single", but two rows are no nearer than either is to its m-th nearest
           row, counting itself, where m is `min_cluster_size`, or else 5. This is the tree of
           :class:`DensityClustering`.
+        - "graph": the mean weight of the edges between them, in a graph of nearest neighbours.
         - "ward": the root of twice the rise in the sum of squares that merging them would cause.
         - "centroid": the distance between their means.
         - "median": the distance between their centres, each midway between those of its parts.
 
-        The last three take Euclidean distances only, measured or precomputed.
+        The last three take Euclidean distances only, measured or precomputed. "auto" takes the
+        best of "ward" (or, under another metric, "average"), "graph", "density" and "single", by
+        :meth:`score`. Unless `min_cluster_size` is given, it chooses that too.
 
     metric : str or callable, default="euclidean"
         Any name that :func:`scipy.spatial.distance.pdist` or
@@ -93,6 +101,15 @@ default=None
 
     n_clusters_ : int
         How many clusters the cut left.
+
+    linkage_ : str
+        The linkage of the tree.
+
+    min_cluster_size_ : int or None
+        The least size of the cut.
+
+    selection_ : :class:`~skunsup.model_selection.Selection`
+        What "auto" compared, and the scores. Other fits do not have it.
 
     linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
         The tree, in the format of :func:`scipy.cluster.hierarchy.linkage`.
@@ -150,8 +167,8 @@ default=None
     """
 
     _parameter_constraints = {
-        "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
-        "linkage": [StrOptions({*LINKAGES, DENSITY})],
+        "n_clusters": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"}), None],
+        "linkage": [StrOptions({*LINKAGES, DENSITY, GRAPH, "auto"})],
         **METRIC_CONSTRAINTS,
         "distance_threshold": [Interval(Real, 0, np.inf, closed="both"), None],
         "min_cluster_size": [Interval(Integral, 1, None, closed="left"), None],
@@ -162,7 +179,7 @@ default=None
 
     def __init__(
         self,
-        n_clusters: int | None = None,
+        n_clusters: int | Literal["auto"] | None = None,
         *,
         linkage: str = "ward",
         metric: str | Callable[..., Any] = "euclidean",
@@ -204,27 +221,27 @@ default=None
         self : LinkageClustering
             The fitted estimator.
         """
-        min_rows = 2 if self.distance_threshold is None and self.n_clusters != 1 else 1
+        min_rows = (
+            2 if self.distance_threshold is None and self.n_clusters not in (1, "auto") else 1
+        )
         rows, counts = self._checked_training_rows(X, min_rows, counts)
         table, n, metric = rows.table, rows.shape[0], self._fitted_metric
         n_present = n if counts is None else int(np.count_nonzero(counts))
         checks.check_cut(self.n_clusters, self.distance_threshold, "distance_threshold", n_present)
         checks.check_metric_suits(self.linkage, metric, self.metric)
+        checks.check_linkage_suits(self.linkage, self.distance_threshold, self.connectivity)
         graph = self._checked_graph(X, n)
 
-        build = build_tree
-        if self.memory is not None:
-            memory = fspath(self.memory) if isinstance(self.memory, PathLike) else self.memory
-            build = check_memory(memory).cache(build_tree, ignore=["verbose"])
-        min_samples = self.min_cluster_size or _MIN_SAMPLES if self.linkage == DENSITY else 1
-        Z = build(table, self.linkage, *metric, graph, self.verbose, counts, min_samples)
-        self.linkage_matrix_ = np.array(Z)
+        tree_of = cache(partial(self._build, table, graph, counts))
+        recipe, n_clusters = self._choose(rows, counts, tree_of)
+        self.linkage_, self.min_cluster_size_ = recipe
+        self.linkage_matrix_ = np.array(tree_of(recipe))
         self.children_ = self.linkage_matrix_[:, :2].astype(np.intp)
         self.distances_ = self.linkage_matrix_[:, 2].copy()
         self.n_leaves_, self._is_constrained = n, graph is not None
         self._counts = None if counts is None else counts.copy()
 
-        cut = Cut(self.n_clusters or 2, self.distance_threshold, self.min_cluster_size)
+        cut = Cut(n_clusters, self.distance_threshold, self.min_cluster_size_)
         self.labels_ = self._labels(cut, lambda: pairs_of(table, metric))
         self.n_clusters_ = int(self.labels_.max()) + 1
         self._cut = cut.n_clusters, cut.height, cut.min_size  # Pickles name no private class.
@@ -300,20 +317,14 @@ default=None
         limit = np.inf if max_distance is None else max_distance
         if np.isnan(check_scalar(limit, "max_distance", Real, min_val=0)):
             raise ValueError("max_distance is NaN. Give a number of at least 0.")
-        rows = self._checked_rows(X)
-        labels = nearest_cluster(*self._against_clusters(rows), limit)
-        if self.effective_metric_ in ALLOW_MISSING:  # A row with gaps is at 0 from many others too.
-            equal = find_equal(row_keys(rows), row_keys(LocalRows(self._training_rows, np.float64)))
-            own = np.r_[self._member_labels, -1][equal]
-            labels[own >= 0] = own[own >= 0]
-        return labels
+        return self._nearest(self._checked_rows(X), limit)
 
     @fitted
     def score(self, X: ArrayLike, y: None = None) -> float:
-        """Rate how much nearer rows are to their predicted cluster than to the others.
+        """Rate how well the predicted clusters follow the groups in these rows.
 
-        This is a silhouette of held-out rows, from their mean distances to each cluster's members,
-        and capped so that splitting off a few outliers does not score well.
+        It is the conductance index of :ref:`choosing`, which all our clusterers share, and sees
+        groups of any shape. It looks at no more than 5,000 distinct rows.
 
         Parameters
         ----------
@@ -326,9 +337,52 @@ default=None
         Returns
         -------
         score : float
-            From -1 to 1, and higher is better. A single cluster scores 0.
+            From -1 to 1, and higher is better. One cluster scores 0, and more score below 0 where
+            the rows show no groups.
         """
-        return mean_separation(*self._against_clusters(self._checked_rows(X)))
+        counts, is_member = self._counts, self._member_labels >= 0
+        sizes = np.bincount(
+            self._member_labels[is_member], counts if counts is None else counts[is_member]
+        )
+        rows, metric = self._checked_rows(X), self._fitted_metric
+        return cluster_score(rows, metric, lambda table: self._nearest(LocalRows(table)), sizes)
+
+    def _nearest(self, rows: LocalRows, limit: float = np.inf) -> NDArray:
+        labels = nearest_cluster(*self._against_clusters(rows), limit)
+        if self.effective_metric_ in ALLOW_MISSING:  # A row with gaps is at 0 from many others too.
+            equal = find_equal(row_keys(rows), row_keys(LocalRows(self._training_rows, np.float64)))
+            own = np.r_[self._member_labels, -1][equal]
+            labels[own >= 0] = own[own >= 0]
+        return labels
+
+    def _choose(
+        self, rows: LocalRows, counts: NDArray | None, tree_of: Callable[[Recipe], NDArray]
+    ) -> tuple[Recipe, int]:
+        """The tree and the number of clusters: as given, or the best."""
+        vars(self).pop("selection_", None)
+        given, n_clusters = Recipe(self.linkage, self.min_cluster_size), self.n_clusters or 2
+        if self.linkage != "auto" and not isinstance(n_clusters, str):
+            return given, n_clusters
+        index, candidates = Index(rows, self._fitted_metric, counts), [given]
+        if self.linkage == "auto":
+            n_rows = rows.shape[0] if counts is None else counts.sum()
+            is_constrained = self.connectivity is not None
+            candidates = recipes(
+                index, self._fitted_metric, n_rows, self.min_cluster_size, is_constrained
+            )
+        self.selection_ = choose_cut(index, candidates, tree_of, n_clusters, counts)
+        best = candidates[0]._asdict() | self.selection_.params[self.selection_.best_index]
+        return Recipe(best["linkage"], best["min_cluster_size"]), best["n_clusters"]
+
+    def _build(
+        self, table: Table, graph: sparse.csr_array | None, counts: NDArray | None, recipe: Recipe
+    ) -> NDArray:
+        build, (linkage, min_size) = build_tree, recipe
+        if self.memory is not None:
+            memory = fspath(self.memory) if isinstance(self.memory, PathLike) else self.memory
+            build = check_memory(memory).cache(build_tree, ignore=["verbose"])
+        min_samples = min_size or _MIN_SAMPLES if linkage == DENSITY else 1
+        return build(table, linkage, *self._fitted_metric, graph, self.verbose, counts, min_samples)
 
     def _checked_graph(self, X: ArrayLike, n: int) -> sparse.csr_array | None:
         self.n_connected_components_ = 1
@@ -362,4 +416,5 @@ default=None
         """Version 0.1.0 had no counts, and no least size."""
         if "n_clusters_" in state:
             state = {"_counts": None, "_cut": (state["n_clusters_"], None, None)} | state
+            state = {"linkage_": state["linkage"], "min_cluster_size_": None} | state
         super().__setstate__(state)

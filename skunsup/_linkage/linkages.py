@@ -22,6 +22,7 @@ GEOMETRIC = WARD, CENTROID, MEDIAN  # Their costs are squared heights.
 # reciprocal nearest neighbours is no nearer to any cluster than the nearer of the two was.
 INVERTING = CENTROID, MEDIAN
 DENSITY = "density"  # Single linkage, on other distances.
+GRAPH = "graph"  # Average linkage, on the weights of a neighbour graph.
 
 
 @inline

@@ -140,20 +140,6 @@ def test_distances_passed_as_rows_warn(rng):
         LinkageClustering().fit(cdist(X, X))
 
 
-def test_score_is_the_capped_silhouette_of_the_predicted_cluster(rng):
-    X, new = rng.normal(size=(60, 3)), rng.normal(size=(250, 3))
-    model, D = LinkageClustering(4).fit(X), cdist(new, X)
-    terms = []
-    for means, own, m in zip(
-        by_cluster(D, model.labels_, np.mean), model.predict(new), D.mean(axis=1), strict=True
-    ):
-        a = means[own]
-        b = min(np.delete(means, own).min(), a + (m - a) * 4 / 3)
-        terms.append((b - a) / max(a, b))
-    assert model.score(new) == pytest.approx(np.mean(terms))
-    assert LinkageClustering(1).fit(X).score(new) == 0
-
-
 def test_precomputed_distances_serve_new_rows_too(rng):
     X, new = rng.normal(size=(60, 3)), rng.normal(size=(25, 3))
     given = LinkageClustering(4, metric="precomputed").fit(cdist(X, X))

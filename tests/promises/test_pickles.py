@@ -40,6 +40,8 @@ def test_a_released_pickle_gives_its_recorded_outputs(path):
         # Their score was a silhouette then. It is now what a fresh fit with their clusters gives.
         start = {"init": recorded["cluster_centers_"]} if "cluster_centers_" in recorded else {}
         recorded["score"] = clone(model).set_params(**start).fit(training_table()[:60]).score(X)
+    if path.parent.name == "0.1.0" and path.stem in ("NNMF", "SparseDictionary"):
+        del recorded["score"]  # It was minus the mean loss. Their own tests check the new one.
     for name, expected in recorded.items():
         # Iterative answers depend on the CPU's rounding.
         assert_allclose(

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from skunsup._core.base.cluster_score import separation
 from skunsup._core.data.blocks import Block, as_dense, as_table, read_only
 from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
@@ -60,10 +59,6 @@ def nearest_cluster(rows: Rows, clustering: Clustering, limit: float = np.inf) -
     return _cut(rows, clustering).fill(_scan_labels, clustering, limit, tail=(), dtype=np.int64)
 
 
-def mean_separation(rows: Rows, clustering: Clustering) -> float:
-    return float(_cut(rows, clustering).sum(_scan_separation, clustering) / rows.shape[0])
-
-
 def _suits_search(rows: Rows, members: Points, n_searches: int) -> bool:
     n_entries = members.n_rows / n_searches * (rows.shape[1] + 64)
     is_large = rows.shape[0] >= _SEARCH_ROWS and n_entries >= _SEARCH_ENTRIES
@@ -93,39 +88,34 @@ def like_members(block: Block, members: Points) -> Points:
 
 def _cut(rows: Rows, clustering: Clustering) -> Rows:
     if clustering.members and Measured(clustering.members).is_dense_sum:
-        return rows.in_large_blocks(row_entries=rows.shape[1] + 2 * len(clustering.sizes))
+        return rows.in_large_blocks(row_entries=rows.shape[1] + len(clustering.sizes))
     return rows.recut(_BLOCK_ROWS)
 
 
 def _scan_distances(block: Block, out: NDArray, clustering: Clustering) -> None:
-    out[:] = _scan(block, clustering, with_sums=False)[0].T
+    out[:] = _scan(block, clustering).T
 
 
 def _scan_labels(block: Block, out: NDArray, clustering: Clustering, limit: float) -> None:
-    least = _scan(block, clustering, with_sums=False)[0]
+    least = _scan(block, clustering)
     out[:] = np.where(least.min(axis=0) > limit, -1, least.argmin(axis=0))
 
 
-def _scan_separation(block: Block, clustering: Clustering) -> float:
-    (least, sums), sizes = _scan(block, clustering, with_sums=True), clustering.sizes
-    return separation(sums.T / sizes, sizes, least.argmin(axis=0)).sum()
-
-
-def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArray, NDArray]:
-    """For each cluster and row: the least distance to a member, and the sum of all."""
+def _scan(block: Block, clustering: Clustering) -> NDArray:
+    """For each cluster and row: the least distance to a member."""
     members, labels, shape = (
         clustering.members,
         clustering.labels,
         (len(clustering.sizes), block.shape[0]),
     )
-    least, sums = np.full(shape, np.inf), np.zeros(shape if with_sums else (0, 0))
+    least = np.full(shape, np.inf)
     labels, step = read_only(labels), _BLOCK_PAIRS // max(16, block.shape[0])
     if members is None:
         check_new_distances(block, np.unique(labels, return_index=True)[1])
         for i in range(0, len(labels), step):
             distances = np.maximum(block[:, i : i + step].T, 0, dtype=np.float64, order="C")
-            _reduce_block(distances, labels[i : i + step], False, least, sums)
-        return least, sums
+            _reduce_block(distances, labels[i : i + step], least)
+        return least
 
     pairs, queries = Measured(members), like_members(block, members)
     if pairs.is_dense_sum and Measured(queries).is_dense_sum:
@@ -133,26 +123,22 @@ def _scan(block: Block, clustering: Clustering, with_sums: bool) -> tuple[NDArra
         tasks = plan(len(Y), MULTIPLY_ADD * len(X) * (X.shape[1] + 8), multiple=width)
         panels = aligned_zeros((n_threads_for(tasks), _PANELS_TOGETHER, X.shape[1], width), float)
         factor = 0.5 if members.metric.name in ANGULAR else 1.0
-        _measure_and_reduce(
-            tasks, Y, X, panels, pairs.kind, factor, labels, pairs.is_squared, least, sums
-        )
+        _measure_and_reduce(tasks, Y, X, panels, pairs.kind, factor, labels, least)
     else:
         # A function of a table also measures the members against each other.
         targets, step = queries.packed(), _BLOCK_ROWS if takes_table(members.metric) else step
         for i in range(0, len(labels), step):
             costs = pairs.block(members.take(slice(i, i + step)), targets)
-            _reduce_block(costs, labels[i : i + step], pairs.is_squared, least, sums)
-    return np.sqrt(least, out=least) if pairs.is_squared else least, sums
+            _reduce_block(costs, labels[i : i + step], least)
+    return np.sqrt(least, out=least) if pairs.is_squared else least
 
 
 @kernel
-def _reduce_block(
-    costs: NDArray, labels: NDArray, is_squared: bool, least: NDArray, sums: NDArray
-) -> None:
+def _reduce_block(costs: NDArray, labels: NDArray, least: NDArray) -> None:
     for i in range(len(labels)):
         for j in range(0, costs.shape[1], v.lanes(costs)):
             cost = v.load_first(costs, (i, j), costs.shape[1] - j)
-            _reduce(cost, labels[i], j, is_squared, least, sums)
+            _reduce(cost, labels[i], j, least)
 
 
 @parallel_kernel
@@ -166,9 +152,7 @@ def _measure_and_reduce(
     kind: Kind,
     factor: float,
     labels: NDArray,
-    is_squared: bool,
     least: NDArray,
-    sums: NDArray,
 ) -> None:
     """For new rows Y, which lie across the lanes, and members X."""
     panels, width = all_panels[thread], all_panels.shape[3]
@@ -183,14 +167,11 @@ def _measure_and_reduce(
                 tile = distance_tile(X, tile_rows(top, len(X)), panels[p], kind)
                 for r in range(min(TILE_ROWS, len(X) - top)):
                     row = first + p * width
-                    _reduce(tile[r] * factor, labels[top + r], row, is_squared, least, sums)
+                    _reduce(tile[r] * factor, labels[top + r], row, least)
 
 
 @inline
-def _reduce(cost: Vector, k: int, j: int, is_squared: bool, least: NDArray, sums: NDArray) -> None:
+def _reduce(cost: Vector, k: int, j: int, least: NDArray) -> None:
     """Count a member of cluster k for the rows from j on."""
     left = least.shape[1] - j
     v.store_first(least, (k, j), left, v.minimum(cost, v.load_first(least, (k, j), left, cost)))
-    if len(sums):
-        distance = v.sqrt(cost) if is_squared else cost
-        v.store_first(sums, (k, j), left, distance + v.load_first(sums, (k, j), left, cost))

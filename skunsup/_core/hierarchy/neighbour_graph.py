@@ -13,10 +13,7 @@ from scipy import sparse
 
 from skunsup._core.hierarchy.edges import Edges, empty_edges
 from skunsup._core.hierarchy.union_find import find
-from skunsup._core.metrics.pairs import Measured, Pairs
-from skunsup._core.neighbors.brute_force import search_matrix
 from skunsup._core.neighbors.lists import Neighbours
-from skunsup._core.neighbors.search import nearest_others
 from skunsup._core.parallel.planner import SCALAR, steps_per_interrupt
 from skunsup._core.simd.jit import inline, kernel
 
@@ -26,13 +23,6 @@ _QUANTUM = 2.0**-30  # Sums of its multiples are exact, so w(A, B) equals w(B, A
 def n_neighbours(n_rows: int) -> int:
     """A cloud's graph stays connected if this grows as the logarithm."""
     return min(n_rows - 1, 1 + round(math.log2(n_rows)))
-
-
-def find_neighbours(pairs: Pairs, rows: NDArray, k: int) -> Neighbours:
-    """Among these rows, by their positions. A tie goes to the earlier position."""
-    if isinstance(pairs, Measured):
-        return nearest_others(pairs.points.take(rows), k)
-    return search_matrix(pairs.D, rows, rows, k, np.arange(len(rows)))
 
 
 def neighbour_graph(found: Neighbours, counts: NDArray) -> sparse.csr_array:
@@ -68,7 +58,7 @@ class _Lists(NamedTuple):
 def merge_on_graph(graph: sparse.csr_array, counts: NDArray) -> tuple[Edges, NDArray]:
     """The merges, at the heights -log(similarity), and each row's connected component.
 
-    A component is named by one of its rows. No merge joins two components.
+    A component is named by one of its rows. No merge joins two components. No height is negative.
     """
     n, starts = len(counts), graph.indptr.astype(np.int64)
     following, tails = np.arange(1, graph.nnz + 1), starts[1:] - 1
@@ -83,7 +73,8 @@ def merge_on_graph(graph: sparse.csr_array, counts: NDArray) -> tuple[Edges, NDA
     while ((above := components[components]) != components).any():
         components = above
     merges = merges.take(slice(n_merges))
-    return merges._replace(costs=-np.log(merges.costs)).by_cost(), components
+    heights = -np.log(np.minimum(merges.costs * (counts.min() / counts.mean()), 1))
+    return merges._replace(costs=heights + 0.0).by_cost(), components
 
 
 @kernel

@@ -1,7 +1,7 @@
 """How weakly each cluster is joined to the others, and how weakly to itself, in a neighbour graph.
 
-The conductance of two sets of rows is the weight of the edges between them, over the lesser of
-their volumes. A set's volume is the weight of all its rows' edges.
+A conductance is the weight of the edges between two sets of rows, over the volume of one of them.
+A set's volume is the weight of all its rows' edges.
 """
 
 from typing import NamedTuple
@@ -29,8 +29,8 @@ class Graph(NamedTuple):
 
 
 class Conductances(NamedTuple):
-    inner: NDArray  # The least between a branch of the tree, within the cluster, and the rest.
-    outer: NDArray  # The greatest between the cluster and any one other.
+    inner: NDArray  # The least between a branch of the tree and the cluster's other rows.
+    outer: NDArray  # The greatest from the cluster to any one other.
     kept: NDArray  # The share of its volume that stays within it.
     links: NDArray  # The weight between each two clusters.
 
@@ -69,9 +69,7 @@ def conductances(graph: Graph, labels: NDArray, members: NDArray, bounds: NDArra
     volumes = links.sum(axis=1)
     inside = links.diagonal().copy()
     np.fill_diagonal(links, 0)
-    slack = _SLACK * volumes / sizes
-    lesser = np.minimum(volumes[:, None], np.r_[volumes, np.inf])
-    outer = ((links + slack[:, None]) / np.where(links > 0, lesser, volumes[:, None])).max(axis=1)
+    outer = links.max(axis=1) / volumes + _SLACK / np.minimum(sizes, len(labels) - sizes)
     return Conductances(inner, outer, inside / volumes, links)
 
 

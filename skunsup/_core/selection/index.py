@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.rows import Rows
 from skunsup._core.hierarchy.branches import Branches
-from skunsup._core.hierarchy.neighbour_graph import find_neighbours, n_neighbours
+from skunsup._core.hierarchy.neighbour_graph import n_neighbours
 from skunsup._core.metrics.library import Metric
+from skunsup._core.neighbors.search import nearest_in, nearest_others_in
 from skunsup._core.selection.conductance import conductances, make_graph
 from skunsup._core.selection.sample import draw_sample, pairs_in, with_copies
 from skunsup._core.selection.valleys import coordinates, valley_depths
@@ -44,7 +45,7 @@ class Index:
         self.n_rows = n = len(self.counts)
         if n > 1:
             self.pairs = pairs_in(self.sample, metric)
-            self.neighbours = find_neighbours(self.pairs, np.arange(n), n_neighbours(n))
+            self.neighbours = nearest_others_in(self.pairs, n_neighbours(n))
             self.graph, self.tree = make_graph(self.neighbours, self.counts)
             radii = self.neighbours.distances.mean(axis=1)
             self.points = coordinates(self.pairs, np.argsort(radii, kind="stable"))
@@ -55,10 +56,10 @@ class Index:
         if len(np.unique(labels[labels >= 0])) < 2:
             return 0.0
         shares, separations, valleys, modularities = self.measure(labels)
-        information = 1 - np.log(shares) / 3
-        sharpness = np.tanh((separations + valleys / 4 - 0.7) / 3)
+        information = 1 - np.log(shares) / 4
+        sharpness = np.tanh((separations + valleys / 5 - 0.4) / 4.5)
         # In many dimensions all boundaries leak, and modularity tells the better ones apart.
-        terms = information * sharpness + 0.45 * np.log(self.dimension / 1.5) * modularities
+        terms = information * sharpness + np.log(self.dimension / 2) / 2 * modularities
         score = float(np.tanh(shares @ terms))
         return score if self._has_groups else (score - 1) / 2
 
@@ -94,9 +95,7 @@ class Index:
         around, joined = labels[self.neighbours.indices[noise]], labels.copy()
         joined[noise] = around[np.arange(len(noise)), (around >= 0).argmax(axis=1)]
         if len(far := np.flatnonzero(joined < 0)):
-            members = np.flatnonzero(labels >= 0)
-            block = self.pairs.block(self.pairs.sources(members), self.pairs.targets(far))
-            joined[far] = labels[members[block.argmin(axis=0)]]
+            joined[far] = labels[nearest_in(self.pairs, far, np.flatnonzero(labels >= 0))]
         return joined
 
     def reweighted(self, factors: NDArray) -> Self:

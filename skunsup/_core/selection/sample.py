@@ -29,17 +29,17 @@ class Sample(NamedTuple):
 def draw_sample(
     rows: Rows, metric: Metric, weights: NDArray | None = None, most: int = MOST_ROWS
 ) -> Sample:
-    indices, counts = rank_rows(rows, metric, weights, most)
+    indices, counts = rank_rows(rows, metric.name == "precomputed", weights, most)
     order = np.argsort(indices)  # A table on disk is read in order.
     table = as_table(rows.take(indices[order]).whole())
     return Sample(indices, counts, table[np.argsort(order)])
 
 
 def rank_rows(
-    rows: Rows, metric: Metric, weights: NDArray | None, most: int
+    rows: Rows, is_given: bool, weights: NDArray | None, most: int
 ) -> tuple[NDArray, NDArray]:
-    """The `indices` and `counts` of a sample. Rows of weight 0 are absent."""
-    is_given, blocks = metric.name == "precomputed", rows.in_large_blocks(row_entries=4)
+    """The `indices` and `counts` of a sample, of features or given distances. Weight 0 is absence."""
+    blocks = rows.in_large_blocks(row_entries=4)
     split = None if weights is None else blocks.split(weights / max(weights.max() / _HEAVIEST, 1))
     parts = blocks.collect(_rank_block, blocks.starts(), split, is_given, most)
     ranks, keys, indices, counts = map(np.concatenate, zip(*parts, strict=True))
