@@ -69,8 +69,9 @@ def size_parameter(clusterer: BaseEstimator) -> str | None:
 def partitions(clusterer: BaseEstimator, X: ArrayLike, sizes: Iterable[int]) -> Iterator[NDArray]:
     """The labels of X for each number of clusters."""
     clusterer = clone(clusterer)
-    if hasattr(clusterer, "cut"):
-        yield from map(clusterer.fit(X).cut, sizes)
+    if hasattr(clusterer, "cut") and clusterer.linkage != "auto":
+        clusterer.set_params(n_clusters=1).fit(X)
+        yield from (clusterer.cut(size, X=X) for size in sizes)
     elif hasattr(clusterer, "compute_full_tree"):
         with TemporaryDirectory() as cache:
             clusterer.set_params(memory=cache, compute_full_tree=True)

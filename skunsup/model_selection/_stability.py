@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_scalar
+from sklearn.utils import _safe_indexing, check_scalar
 
 from skunsup._core.base.randomness import Seed
 from skunsup._core.data.blocks import Table
@@ -95,7 +95,8 @@ def cluster_stability(
     labels = np.asarray(clusterer.fit_predict(X))
 
     unseeded = clone(steps_of(estimator)[-1])  # So that each resample has another start.
-    table = to_table(X)
+    is_mixed = getattr(clusterer, "metric", None) == "gower"  # Its columns need not be numbers.
+    table = X if is_mixed else to_table(X)
     jobs = [(unseeded, table, labels, seed) for seed in resample_seeds]
     matches = run_jobs(match_in_resample, jobs, n_jobs=n_jobs, verbose=verbose, label="Resamples")
     n_drawn = np.isfinite(matches).sum(axis=0)
@@ -111,7 +112,7 @@ def match_in_resample(clusterer: BaseEstimator, X: Table, labels: NDArray, seed:
         clusterer.set_params(connectivity=sparse.csr_array(connectivity)[pairs])
     if (name := size_parameter(clusterer)) and isinstance(size := getattr(clusterer, name), int):
         clusterer.set_params(**{name: min(size, len(rows))})
-    found = clusterer.fit_predict(X[pairs] if takes_pairs(clusterer) else X[rows])
+    found = clusterer.fit_predict(X[pairs] if takes_pairs(clusterer) else _safe_indexing(X, rows))
     return best_jaccard(labels[rows], np.asarray(found), n_clusters=max(labels.max() + 1, 0))
 
 

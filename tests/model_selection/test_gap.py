@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skunsup import LinkageClustering, LloydKMeans
 from skunsup.model_selection import gap_statistic
+from skunsup.model_selection._references import single_cloud
 
 
 def gap(clusterer, X, **options):
@@ -21,7 +22,8 @@ def gap(clusterer, X, **options):
 
 def test_agrees_with_r(scaled_arrests, oracles):
     r = pd.read_csv(oracles / "usarrests_clusgap.csv").query("spaceH0=='scaledPCA' & d_power==2")
-    result = gap(LloydKMeans(n_init=3), scaled_arrests, n_clusters=range(1, 9), n_references=60)
+    options = {"n_clusters": range(1, 9), "n_references": 60, "reference": "uniform"}
+    result = gap(LloydKMeans(n_init=3), scaled_arrests, **options)
     # Both are simulations: the mean of 60 references has a standard error of about 0.01.
     assert_allclose(result.gap, r["gap"], atol=0.035)
     assert_allclose(result.std_error, r["SE.sim"], atol=0.025)
@@ -56,6 +58,26 @@ def test_evenly_spread_clusters_are_not_taken_for_none(rng):
 def test_a_slanted_streak_is_one_cluster(rng):
     X = rng.uniform(size=(200, 1)) + 0.02 * rng.normal(size=(200, 3))
     assert gap(LloydKMeans(), X, n_references=20).best_n_clusters == 1
+
+
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_a_skewed_cloud_is_one_cluster_unless_the_reference_is_uniform(is_turned, rng):
+    X = rng.exponential(size=(400, 4))
+    X = X @ np.linalg.qr(rng.normal(size=(4, 4))).Q if is_turned else X
+    result = gap(LloydKMeans(), X)
+    assert result.best_n_clusters == 1
+    assert is_turned or np.abs(result.gap).max() < 0.15
+    assert gap(LloydKMeans(), X, reference="uniform").gap.min() > 0.5
+
+
+def test_a_reference_keeps_skew_spread_and_correlation_but_one_peak(rng):
+    skewed = rng.gamma(2, size=3000)
+    X = np.c_[skewed, skewed + rng.normal(size=3000), rng.normal(np.arange(3000) % 2 * 8)]
+    drawn = single_cloud(X).draw(3000, rng)
+    assert_allclose(np.quantile(drawn[:, 0], [0.1, 0.5, 0.9]), [0.53, 1.68, 3.89], rtol=0.1)
+    assert_allclose(np.cov(drawn.T), np.cov(X.T), rtol=0.12, atol=0.3)
+    counts, _ = np.histogram(drawn[:, 2], [-1, 1, 3, 5, 7, 9])
+    assert counts[2] > 0.8 * min(counts[0], counts[4])
 
 
 def test_cosine_ignores_the_rows_lengths(blobs, rng):
@@ -104,6 +126,7 @@ def test_repeated_rows_give_a_finite_gap():
         (KMeans(), {"n_clusters": 5}, "n_clusters=5 is not a list"),
         (KMeans(), {"n_clusters": [0, 1]}, "positive integers"),
         (KMeans(), {"n_clusters": [120]}, "only 120 rows"),
+        (KMeans(), {"reference": "box"}, "reference='box' is not known"),
         (KMeans(), {"n_references": 1}, "n_references == 1"),
     ],
 )

@@ -31,6 +31,7 @@ class Graph(NamedTuple):
 class Conductances(NamedTuple):
     inner: NDArray  # The least between a branch of the tree and the cluster's other rows.
     outer: NDArray  # The greatest from the cluster to any one other.
+    mutual: NDArray  # The same, over the lesser of the two volumes.
     kept: NDArray  # The share of its volume that stays within it.
     links: NDArray  # The weight between each two clusters.
 
@@ -69,8 +70,10 @@ def conductances(graph: Graph, labels: NDArray, members: NDArray, bounds: NDArra
     volumes = links.sum(axis=1)
     inside = links.diagonal().copy()
     np.fill_diagonal(links, 0)
-    outer = links.max(axis=1) / volumes + _SLACK / np.minimum(sizes, len(labels) - sizes)
-    return Conductances(inner, outer, inside / volumes, links)
+    slack = _SLACK / np.minimum(sizes, len(labels) - sizes)
+    lesser = np.minimum(volumes[:, None], np.append(volumes, np.inf))
+    outer, mutual = links.max(axis=1) / volumes + slack, (links / lesser).max(axis=1) + slack
+    return Conductances(inner, outer, mutual, inside / volumes, links)
 
 
 @kernel

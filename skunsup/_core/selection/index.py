@@ -32,6 +32,7 @@ class Measures(NamedTuple):
 
     shares: NDArray
     separations: NDArray
+    mutual_separations: NDArray  # No small neighbour can flatter these.
     valleys: NDArray
     modularities: NDArray
 
@@ -55,11 +56,11 @@ class Index:
         """From -1 to 1. Negative labels are noise."""
         if len(np.unique(labels[labels >= 0])) < 2:
             return 0.0
-        shares, separations, valleys, modularities = self.measure(labels)
-        information = 1 - np.log(shares) / 4
-        sharpness = np.tanh((separations + valleys / 5 - 0.4) / 4.5)
+        shares, separations, _, valleys, modularities = self.measure(labels)
+        information = 1 - np.log(shares) / 3
+        sharpness = np.tanh((separations + valleys / 4 - 0.6) / 4.5)
         # In many dimensions all boundaries leak, and modularity tells the better ones apart.
-        terms = information * sharpness + np.log(self.dimension / 2) / 2 * modularities
+        terms = information * sharpness + 0.4 * np.log(self.dimension / 2) * modularities
         score = float(np.tanh(shares @ terms))
         return score if self._has_groups else (score - 1) / 2
 
@@ -74,7 +75,9 @@ class Index:
         branches = Branches(self.tree, SMALLEST_GROUP)
         cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)
         measured = (self.measure(self.joined(labels)) for labels in cuts)
-        return any((m.separations + 0.8 * m.valleys).max() > _BEYOND_CHANCE for m in measured)
+        return any(
+            (m.mutual_separations + 0.8 * m.valleys).max() > _BEYOND_CHANCE for m in measured
+        )
 
     def measure(self, labels: NDArray) -> Measures:
         clusters = np.flatnonzero(np.bincount(np.maximum(labels, -1) + 1)[1:])
@@ -82,12 +85,13 @@ class Index:
         sizes = np.bincount(codes, minlength=len(clusters) + 1)
         members = np.argsort(codes.astype(np.int16), kind="stable")
         bounds, sizes = np.concatenate([[0], sizes.cumsum()]), sizes[:-1]
-        inner, outer, kept, links = conductances(self.graph, codes, members, bounds)
+        inner, outer, mutual, kept, links = conductances(self.graph, codes, members, bounds)
         depths = valley_depths(self.points, self.counts, members, bounds, links)
         shares = np.bincount(codes, self.counts)[: len(clusters)] / self.n_rows
         # By chance alone, the ratio is higher for few rows among many, and in few dimensions.
         chance = np.sqrt(self.n_rows**0.5 / (sizes * self.dimension))
-        return Measures(shares, np.log(inner / outer / chance), depths.clip(0, 4), kept - shares)
+        separations, mutual_separations = np.log(inner / chance / [outer, mutual])
+        return Measures(shares, separations, mutual_separations, depths.clip(0, 4), kept - shares)
 
     def joined(self, labels: NDArray) -> NDArray:
         """With each row of noise in the cluster of the nearest row that has one."""

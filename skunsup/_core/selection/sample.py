@@ -38,7 +38,7 @@ def draw_sample(
 def rank_rows(
     rows: Rows, is_given: bool, weights: NDArray | None, most: int
 ) -> tuple[NDArray, NDArray]:
-    """The `indices` and `counts` of a sample, of features or given distances. Weight 0 is absence."""
+    """A sample's `indices` and `counts`, from features or given distances. Weight 0 is absence."""
     blocks = rows.in_large_blocks(row_entries=4)
     split = None if weights is None else blocks.split(weights / max(weights.max() / _HEAVIEST, 1))
     parts = blocks.collect(_rank_block, blocks.starts(), split, is_given, most)

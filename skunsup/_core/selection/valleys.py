@@ -35,8 +35,13 @@ def coordinates(pairs: Pairs, order: NDArray) -> NDArray:
 def valley_depths(
     points: NDArray, counts: NDArray, members: NDArray, bounds: NDArray, links: NDArray
 ) -> NDArray:
-    """Each cluster's shallowest valley towards a cluster that it `links` to, or to empty space."""
+    """Each cluster's shallowest valley towards a cluster that it `links` to, or to empty space.
+
+    The `counts` have the mean 1.
+    """
     centres, depths = np.zeros((len(links), points.shape[1])), np.empty(len(links))
+    if points.shape[1] == 1:  # On a line, chance alone often breaks the graph.
+        links = np.ones_like(links)
     _measure(points, counts, members, bounds, links, centres, depths)
     return depths
 
@@ -57,7 +62,7 @@ def _measure(
             total += counts[i]
             for j in range(points.shape[1]):
                 centres[c, j] += (points[i, j] - centres[c, j]) * counts[i] / total
-        depths[c] = _depth(total / 2, 0.0)
+        depths[c] = _depth(max(min(total, len(points) - total), 0.0) / 2, 0.0)
     for a in range(len(depths)):
         for b in range(a):
             if links[a, b]:

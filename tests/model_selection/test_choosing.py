@@ -1,0 +1,251 @@
+"""The conductance index, and the automatic choices that rest on it."""
+
+import pickle
+import pickletools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import cdist, squareform
+from sklearn.base import clone
+from sklearn.cluster import DBSCAN, KMeans
+from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import scale
+
+from skunsup import DeflationPCA, LinkageClustering, LloydKMeans
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.library import Metric
+from skunsup._core.selection.conductance import conductances
+from skunsup._core.selection.index import Index
+from skunsup.model_selection import cluster_sensitivity, cluster_stability, make_cluster_scorer
+
+FOLDS = KFold(5, shuffle=True, random_state=0)
+AUTOMATIC = [LloydKMeans("auto", random_state=0), LinkageClustering("auto", linkage="auto")]
+
+
+@pytest.fixture(params=AUTOMATIC, ids=["kmeans", "linkage"])
+def automatic(request):
+    return clone(request.param)
+
+
+def index_of(X):
+    return Index(LocalRows(X), Metric("euclidean", {}))
+
+
+def edge_weights(X):
+    D, k = cdist(X, X), 1 + round(np.log2(len(X)))
+    rank = D.argsort(axis=1).argsort(axis=1)
+    is_neighbour = (rank > 0) & (rank <= k)
+    scales = (D * is_neighbour).sum(axis=1) / k
+    W = is_neighbour * np.exp(-((D / np.minimum.outer(scales, scales)) ** 2))
+    return (W + W.T) / 2
+
+
+def test_the_graph_linkage_is_average_linkage_on_the_weights(rng):
+    X = rng.uniform(size=(150, 3))
+    Z = LinkageClustering(linkage="graph").fit(X).linkage_matrix_
+    expected = hierarchy.linkage(squareform(1 - edge_weights(X), checks=False), "average")
+    assert_allclose(np.exp(-hierarchy.cophenet(Z)), 1 - hierarchy.cophenet(expected), atol=1e-8)
+
+
+def test_parts_of_the_graph_merge_nearest_first_and_copies_at_once(blobs):
+    model = LinkageClustering(2, linkage="graph").fit(X := np.vstack([blobs, blobs[:7]]))
+    assert adjusted_rand_score(X[:, 0] > 15, model.labels_) == 1
+    assert np.count_nonzero(model.distances_ == 0) == 7
+    assert hierarchy.is_valid_linkage(model.linkage_matrix_)
+    assert hierarchy.is_monotonic(model.linkage_matrix_)
+    counted = clone(model).fit(blobs, counts=1 + (np.arange(120) < 7))
+    assert_allclose(counted.distances_, model.distances_[7:])
+
+
+def test_conductances_match_a_search_of_the_whole_matrix(rng):
+    index, labels = index_of(rng.uniform(size=(90, 2))), rng.integers(4, size=90)
+    W, (_, nodes) = edge_weights(index.sample.table), hierarchy.to_tree(index.tree, rd=True)
+    bounds = np.r_[0, np.bincount(labels).cumsum()]
+    found = conductances(index.graph, labels, labels.argsort(), bounds)  # 3 is noise.
+    for c in range(3):
+        own, degrees = labels == c, W.sum(axis=1)
+        branches = [own & np.isin(range(90), node.pre_order()) for node in nodes]
+        inner = min(
+            (W[part][:, own & ~part].sum() + 0.2 * degrees[own].mean())
+            / min(degrees[part].sum(), degrees[own & ~part].sum())
+            for part in branches
+            if 0 < part.sum() < own.sum()
+        )
+        link = max(W[own][:, labels == other].sum() for other in range(4) if other != c)
+        assert found.inner[c] == pytest.approx(inner, rel=1e-5)
+        assert found.outer[c] == pytest.approx(link / degrees[own].sum() + 0.2 / own.sum())
+
+
+def test_one_partition_gets_one_score(blobs):
+    expected, scorer = LloydKMeans(3).fit(blobs).score(blobs), make_cluster_scorer()
+    D = cdist(blobs, blobs)
+    given = LinkageClustering(3, linkage="single", metric="precomputed").fit(D)
+    scores = [LinkageClustering(3).fit(blobs).score(blobs), given.score(D), scorer(given, D)]
+    scores += [scorer(model.fit(blobs), blobs) for model in (KMeans(3), DBSCAN(2))]
+    assert_allclose(scores, expected)
+    assert LloydKMeans(1).fit(blobs).score(blobs) == 0 < expected < 1
+
+
+def test_noise_earns_nothing(blobs):
+    scorer = make_cluster_scorer()
+    whole, cores, none = (scorer(DBSCAN(eps).fit(blobs), blobs) for eps in (2, 0.4, 1e-3))
+    assert whole > cores
+    assert none == 0
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 99), st.integers(1, 60), st.integers(1, 4), st.sampled_from([2, 5, 50]))
+def test_ties_and_copies_do_not_let_the_order_of_the_rows_count(seed, n_rows, n_columns, n_values):
+    rng = np.random.default_rng(seed)
+    X, counts = rng.integers(n_values, size=(n_rows, n_columns)), rng.integers(1, 4, n_rows)
+    copies = rng.permutation(np.repeat(X, counts, axis=0))
+    model = LloydKMeans("auto", random_state=0).fit(X, sample_weight=counts)
+    assert_allclose(clone(model).fit(copies).selection_.scores, model.selection_.scores)
+    assert model.score(copies) == pytest.approx(model.score(X, sample_weight=counts))
+    tree = LinkageClustering("auto", linkage="graph")
+    expected = tree.fit(X, counts=counts).selection_.scores
+    assert_allclose(tree.fit(copies).selection_.scores, expected)
+
+
+def test_finds_the_groups_and_repeats_as_an_explicit_fit(automatic):
+    X, y = make_blobs(700, 4, centers=13, cluster_std=0.5, shuffle=False, random_state=0)
+    selection = automatic.fit(X).selection_
+    assert automatic.n_clusters_ == 13
+    assert adjusted_rand_score(y, automatic.labels_) == 1
+    assert selection.scores[selection.best_index] == pytest.approx(automatic.score(X))
+    assert selection.best_index == selection.scores.argmax()
+    assert selection.best_index in selection.close
+    assert {selection.params[i]["n_clusters"] for i in selection.close} <= {12, 13, 14}
+    labels = automatic.labels_
+    automatic.set_params(**selection.params[selection.best_index]).fit(X)
+    assert_array_equal(automatic.labels_, labels)
+    assert not hasattr(automatic, "selection_")
+
+
+def test_finds_a_hundred_and_three_groups_in_a_sample_of_the_rows(automatic):
+    X, _ = make_blobs(6000, 6, centers=103, cluster_std=0.2, random_state=0)
+    assert automatic.fit(X).n_clusters_ == 103
+
+
+@pytest.mark.parametrize("shape", [(400, 2), (500, 6), (300, 40)])
+def test_a_single_cloud_is_one_cluster(automatic, shape, rng):
+    for X in rng.gamma(2, size=shape), rng.normal(size=shape) * np.linspace(4, 1, shape[1]):
+        assert automatic.fit(X).n_clusters_ == 1
+        assert LloydKMeans(3, random_state=0).fit(X).score(X) < 0
+
+
+@pytest.mark.parametrize("n_clusters", [2, "auto"])
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        make_moons(400, noise=0.06, random_state=0),
+        make_circles(600, noise=0.04, factor=0.4, random_state=0),
+    ],
+    ids=["moons", "rings"],
+)
+def test_linkage_finds_curved_groups(X, y, n_clusters):
+    model = LinkageClustering(n_clusters, linkage="auto").fit(X)
+    assert adjusted_rand_score(y, model.labels_) == 1
+    assert model.linkage_ != "ward"
+    assert_array_equal(model.cut(), model.labels_)
+
+
+def test_few_rows_and_few_distinct_rows(automatic):
+    for X in [[1.0, 2]], [[0.0], [1]], np.ones((30, 2)), np.eye(5):
+        assert automatic.fit(X).n_clusters_ == 1
+    assert automatic.fit(np.repeat([[0, 0], [5, 1], [9, 9]], 30, axis=0)).n_clusters_ == 3
+
+
+def test_ratings_and_sparse_text(automatic, rng):
+    y = rng.integers(3, size=400)
+    ratings = np.clip(
+        np.round(1.5 + 3 * np.eye(3)[y].repeat(2, 1) + rng.normal(0, 0.7, (400, 6))), 1, 5
+    )
+    assert automatic.fit(ratings).n_clusters_ == 3
+    counts = rng.poisson(0.02 + 0.15 * np.eye(3)[y].repeat(100, axis=1))
+    counts[0] = 0
+    text = TfidfTransformer().fit_transform(sparse.csr_array(counts))
+    assert adjusted_rand_score(y, automatic.set_params(metric="cosine").fit_predict(text)) > 0.9
+
+
+def test_other_metrics_choose_alike_whether_measured_or_given(blobs):
+    model = LinkageClustering("auto", linkage="average", metric="cityblock").fit(blobs)
+    D = cdist(blobs, blobs, "cityblock")
+    given = clone(model).set_params(metric="precomputed").fit(D)
+    assert_allclose(given.selection_.scores, model.selection_.scores)
+    search = GridSearchCV(given, {"n_clusters": range(1, 6)}, cv=FOLDS).fit(D)
+    assert search.best_params_ == {"n_clusters": 3}
+
+
+def test_the_tools_take_mixed_frames(rng):
+    frame = pd.DataFrame({"kind": ["a", "b"] * 30, "size": np.r_[np.nan, rng.normal(size=59)]})
+    model = LinkageClustering(2, linkage="average", metric="gower").fit(frame)
+    assert make_cluster_scorer()(model, frame) == pytest.approx(model.score(frame))
+    assert_array_equal(cluster_stability(model, frame, 3, random_state=0).jaccard, 1)
+
+
+def test_each_size_of_a_sensitivity_grid_chooses_its_own_linkage(blobs):
+    result = cluster_sensitivity(LinkageClustering(linkage="auto"), blobs, {"n_clusters": [2, 7]})
+    assert_array_equal(result.labels[1], LinkageClustering(7, linkage="auto").fit_predict(blobs))
+
+
+def test_a_choice_pickles_under_public_names(automatic, blobs):
+    data = pickle.dumps(automatic.fit(blobs))
+    names = {text for _, text, _ in pickletools.genops(data) if "skunsup" in str(text)}
+    assert names == {"skunsup", "skunsup.model_selection"}
+    assert pickle.loads(data).selection_.params == automatic.selection_.params
+
+
+def test_a_stream_keeps_the_size_of_its_first_batch(blobs):
+    assert LloydKMeans("auto").partial_fit(blobs).partial_fit(blobs[:2]).n_clusters_ == 3
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (LloydKMeans("auto", init=np.eye(2)), "init is an array"),
+        (LinkageClustering("auto", distance_threshold=1), "each say where to cut"),
+        (LinkageClustering(linkage="auto", distance_threshold=1), "Name the linkage"),
+        (LinkageClustering(linkage="graph", connectivity=np.eye(120)), "its own graph"),
+        (LinkageClustering(9, linkage="auto", min_cluster_size=30), "cannot give n_clusters=9"),
+    ],
+)
+def test_refuses_settings_that_conflict(model, message, blobs):
+    with pytest.raises(ValueError, match=message):
+        model.fit(blobs)
+
+
+def test_a_search_prefers_single_linkage_on_rings_and_one_cluster_on_noise(rng):
+    X, _ = make_circles(800, noise=0.03, factor=0.3, random_state=0)
+    grid = {"n_clusters": range(1, 6), "linkage": ["ward", "single"]}
+    search = GridSearchCV(LinkageClustering(), grid, cv=FOLDS)
+    assert search.fit(X).best_params_ == {"linkage": "single", "n_clusters": 2}
+    assert search.fit(rng.gamma(2, size=(500, 6))).best_params_["n_clusters"] == 1
+
+
+@pytest.mark.parametrize("scoring", [None, make_cluster_scorer()])
+@pytest.mark.parametrize("model", [LloydKMeans(4, random_state=0), LinkageClustering(4)])
+def test_folds_in_row_order_are_noticed(model, scoring, recwarn):
+    X, _ = make_blobs(300, centers=4, shuffle=False, random_state=1)
+    cross_val_score(model, X, cv=FOLDS, scoring=scoring)
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"row order.*shuffle=True"):
+        cross_val_score(model, X, scoring=scoring)
+
+
+def test_a_search_over_an_earlier_step_does_not_reward_throwing_data_away():
+    model = Pipeline([("pca", DeflationPCA()), ("cluster", LloydKMeans(3, random_state=0))])
+    grid, fair = {"pca__n_components": [1, 2, 3, 5]}, make_cluster_scorer(space="input")
+    for scoring in None, fair:
+        search = GridSearchCV(model, grid, cv=FOLDS, scoring=scoring).fit(scale(load_wine().data))
+        assert search.best_params_["pca__n_components"] > 1
