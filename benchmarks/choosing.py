@@ -12,14 +12,16 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.cluster import HDBSCAN, KMeans
-from sklearn.metrics import silhouette_score
+from sklearn.metrics import pairwise_distances_argmin, silhouette_score
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import KFold
 
-import skunsup
-from skunsup import LinkageClustering, LloydKMeans
+from skunsup import LinkageClustering, LloydKMeans, MixtureClustering
+from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.library import Metric
+from skunsup._core.selection.index import Index
 
 from .labelled import all_tables
 
@@ -27,11 +29,21 @@ SIZES = [*range(1, 21), 22, 25, 28, 31, 35, 40, 45, 50]
 LINKAGES = ["ward", "average", "complete", "single"]
 
 
-def search(model: BaseEstimator, X: NDArray, **grid: list) -> NDArray:
-    folds = KFold(5, shuffle=True, random_state=0)
-    return (
-        GridSearchCV(model, {"n_clusters": SIZES, **grid}, cv=folds).fit(X).best_estimator_.labels_
-    )
+def search(models: list[BaseEstimator], X: NDArray) -> NDArray:
+    """What `GridSearchCV` picks on shuffled folds. To be quick, candidates share graphs."""
+    scores = np.zeros((len(models), len(SIZES)))
+    for train, test in KFold(5, shuffle=True, random_state=0).split(X):
+        index = Index(LocalRows(X[test]), Metric("euclidean", {}))
+        new = index.sample.table
+        nearest = pairwise_distances_argmin(new, X[train])
+        for totals, model in zip(scores, models, strict=True):
+            if isinstance(model, LinkageClustering):
+                labels = [cut[nearest] for cut in map(model.fit(X[train]).cut, SIZES)]
+            else:
+                labels = [model.set_params(n_clusters=k).fit(X[train]).predict(new) for k in SIZES]
+            totals += [index.score(each) for each in labels]
+    best, size = np.unravel_index(scores.argmax(), scores.shape)
+    return clone(models[best]).set_params(n_clusters=SIZES[size]).fit_predict(X)
 
 
 def by_silhouette(X: NDArray) -> NDArray:
@@ -48,9 +60,9 @@ CHOOSERS: dict[str, Callable[[NDArray], NDArray]] = {
     "auto linkage": lambda X: LinkageClustering("auto", linkage="auto").fit_predict(X),
     "auto Ward": lambda X: LinkageClustering("auto").fit_predict(X),
     "auto k-means": lambda X: LloydKMeans("auto", random_state=0).fit_predict(X),
-    "auto mixture": lambda X: skunsup.MixtureClustering("auto", random_state=0).fit_predict(X),
-    "search linkage": partial(search, LinkageClustering(), linkage=LINKAGES),
-    "search k-means": partial(search, LloydKMeans(random_state=0)),
+    "auto mixture": lambda X: MixtureClustering("auto", random_state=0).fit_predict(X),
+    "search linkage": partial(search, [LinkageClustering(linkage=name) for name in LINKAGES]),
+    "search k-means": partial(search, [LloydKMeans(random_state=0)]),
     "peer silhouette": by_silhouette,
     "peer BIC": by_bic,
     "peer HDBSCAN": lambda X: HDBSCAN(max(len(X) // 100, 5), copy=True).fit_predict(X),

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from numbers import Real
+from textwrap import fill
 from typing import Any, Self
 
 import numpy as np
@@ -150,7 +151,7 @@ class SelectionDisplay:
         if len(curves) > 1:
             add_legend(ax, list(curves), np.array(colors))
         ax.set_ylabel(self.score_name, **AS_TYPED)
-        ax.set_title(f"Best: {describe(params[best], varied)}", size=10, wrap=True, **AS_TYPED)
+        ax.set_title(fill(f"Best: {describe(params[best], varied)}", 70), size=10, **AS_TYPED)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

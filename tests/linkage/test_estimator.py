@@ -144,8 +144,10 @@ def test_precomputed_distances_serve_new_rows_too(rng):
     X, new = rng.normal(size=(60, 3)), rng.normal(size=(25, 3))
     given = LinkageClustering(4, metric="precomputed").fit(cdist(X, X))
     measured = LinkageClustering(4).fit(X)
-    for method in "transform", "predict", "score":
+    for method in "transform", "predict":
         assert_allclose(getattr(given, method)(cdist(new, X)), getattr(measured, method)(new))
+    # A score needs the distances among its rows, which are known only for training rows.
+    assert given.score(cdist(X[::2], X)) == pytest.approx(measured.score(X[::2]))
     with pytest.raises(ValueError, match="Negative values"):
         given.predict(-cdist(new, X))
 

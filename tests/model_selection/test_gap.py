@@ -50,9 +50,10 @@ def test_finds_groups_and_none_in_noise(clusterer, blobs, rng):
 def test_evenly_spread_clusters_are_not_taken_for_none(rng):
     corners = np.vstack([np.eye(3), -np.eye(3)])
     X = np.repeat(corners, 30, axis=0) + rng.normal(0, 0.1, (180, 3))
-    result = gap(LloydKMeans(), X, n_clusters=range(1, 9))
+    result = gap(LloydKMeans(), X, n_clusters=range(1, 9), reference="uniform")
     assert result.gap[0] > result.gap[1] - result.std_error[1]  # One step ahead, 1 looks enough.
     assert result.best_n_clusters == 6
+    assert gap(LloydKMeans(), X, n_clusters=range(1, 9)).best_n_clusters == 6
 
 
 def test_a_slanted_streak_is_one_cluster(rng):
