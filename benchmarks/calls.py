@@ -70,6 +70,20 @@ PLANS = {
         ],
         shapes=[(4_000, 1_000, 5, "float32"), (300, 20_000, 5, "float64")],
     ),
+    "density": Plan(
+        fit_rows=10_000,
+        call_rows=100_000,
+        methods=CLUSTERER,
+        options=[{"metric": "manhattan"}, {"cluster_selection_method": "leaf"}],
+        shapes=[(3_000, 384, 10, "float32"), (30_000, 2, 20, "float64")],
+    ),
+    "mixture": Plan(
+        fit_rows=30_000,
+        call_rows=300_000,
+        methods=["predict", "predict_proba", "score"],
+        options=[{"covariance_type": kind} for kind in ("tied", "diag", "spherical")],
+        shapes=[(5_000, 200, 4, "float32"), (100_000, 2, 10, "float64")],
+    ),
     "nmf": Plan(
         fit_rows=30_000,
         call_rows=1_000_000,
@@ -214,7 +228,7 @@ TOOLS = {
 
 def cases(name: str) -> Iterator[Case]:
     subject, plan = SUBJECTS[name], PLANS[name]
-    forms = [form for form in FORMS if (name, form) != ("ica", "sparse")]
+    forms = [form for form in FORMS if form != "sparse" or name not in ("ica", "mixture")]
     some_rows = max(plan.fit_rows // 10, 500)
 
     def case(label: str, prepare: Callable, *args: Any, peer: Model = subject.peer) -> Case:
@@ -241,7 +255,7 @@ def cases(name: str) -> Iterator[Case]:
 
     yield case(f"Pipeline {some_rows}", pipeline, some_rows)
     for n_jobs in 1, 2:
-        if name != "tsne":  # scikit-learn's cannot place held-out rows, so cannot be searched.
+        if name not in ("tsne", "density"):  # scikit-learn's cannot place held-out rows.
             yield case(f"GridSearchCV {some_rows} n_jobs={n_jobs}", grid_search, some_rows, n_jobs)
     if subject.size == "n_clusters":
         for tool, n in product(TOOLS, {1_000, max(1_000, some_rows // 5)}):

@@ -25,6 +25,8 @@ QUERIES = {  # Training rows, query rows, columns and K, and the methods.
     "pca": (20_000, 400_000, 256, 32, "transform score"),
     "kmeans": (20_000, 400_000, 256, 64, "predict transform score"),
     "linkage": (5_000, 50_000, 32, 8, "predict transform score"),
+    "density": (5_000, 50_000, 32, 20, "predict"),
+    "mixture": (20_000, 400_000, 32, 16, "predict_proba score"),
     "nmf": (5_000, 100_000, 128, 16, "transform score"),
     "dictionary": (5_000, 50_000, 64, 64, "transform score"),
     "ica": (20_000, 400_000, 128, 12, "transform score"),

@@ -33,6 +33,8 @@ LIMITS = {
             for metric in ("euclidean", "cosine", "manhattan")
         ],
     ),
+    "density": Limits(10_000, 3e5, 50, [{}]),
+    "mixture": Limits(100_000, 2e5, 20, [{}, {}, {"covariance_type": "diag"}]),
     "nmf": Limits(500_000, 8e5, 50, [{}, {}, {"beta_loss": "kullback-leibler"}]),
     "dictionary": Limits(1_000, 1e5, 50, [{}]),
     "ica": Limits(500_000, 1.5e6, 40, [{}, {}, {"algorithm": "deflation"}]),
@@ -60,7 +62,7 @@ def draw(name: str, seed: int) -> Draw:
         logs = rng.uniform(np.log([150, 2, 2]), np.log([limits.n_rows, 5_000, limits.k]))
         n_rows, n_columns, k = np.exp(logs).astype(int).tolist()
         stored = WORDS_IN_A_ROW if form == "text" else n_columns
-        fits = k < n_rows / 3 and (k < n_columns or SUBJECTS[name].size == "n_clusters")
+        fits = k < n_rows / 3 and (k < n_columns or hasattr(SUBJECTS[name].ours(), "fit_predict"))
         if fits and n_rows * stored <= limits.n_entries and stored <= n_columns:
             option = int(rng.integers(len(limits.options)))
             return Draw(n_rows, n_columns, k, form, "words" if form == "text" else contents, option)

@@ -89,3 +89,15 @@ def opentsne_embedding(X: NDArray) -> NDArray:
     import openTSNE
 
     return np.array(openTSNE.TSNE(n_jobs=cpu_count(), random_state=0).fit(X))
+
+
+def mixture_parameters(X: NDArray, estimator: str, k: int) -> tuple[NDArray, ...]:
+    model = resolve_name(estimator)(k, random_state=0).fit(X)
+    return model.weights_, model.means_, model.covariances_
+
+
+def equal_sizes(
+    X: NDArray, estimator: str, k: int, bounds: tuple[str, str], **params: Any
+) -> NDArray:
+    sizes = dict(zip(bounds, (len(X) // k, -(-len(X) // k)), strict=True))
+    return fitted(X, estimator, "labels_", n_clusters=k, random_state=0, **sizes, **params)

@@ -19,6 +19,8 @@ CASES = {
     "linkage-ward": ("linkage", Shape(5_000, 20, 8), {}),
     "linkage-single": ("linkage", Shape(5_000, 20, 8), {"linkage": "single"}),
     "linkage-average": ("linkage", Shape(2_000, 20, 8), {"linkage": "average"}),
+    "density": ("density", Shape(5_000, 20, 8), {}),
+    "mixture": ("mixture", Shape(20_000, 10, 5), {}),
     "nmf": ("nmf", Shape(10_000, 100, 5), {}),
     "dictionary": ("dictionary", Shape(10_000, 40, 20), {}),
     "ica": ("ica", Shape(20_000, 60, 5), {}),

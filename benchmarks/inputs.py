@@ -173,3 +173,17 @@ def mixture() -> NDArray:
     shape = 500_000, 32
     sources = np.hstack([rng.laplace(size=shape), rng.uniform(-1, 1, size=shape)])
     return sources @ rng.standard_normal((64, 64))
+
+
+def fashion_30() -> NDArray:
+    return fashion_50_double()[:, :30].copy()
+
+
+def fashion_30_20k() -> NDArray:
+    return fashion_30()[:20_000].copy()
+
+
+def noisy_astronaut() -> NDArray:
+    """Uniform noise of one grey level, so that no component can collapse onto one colour."""
+    pixels = read("natural_images", "astronaut").reshape(-1, 3)
+    return (pixels + np.random.default_rng(0).uniform(-0.5, 0.5, pixels.shape)) / 255

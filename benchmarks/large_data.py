@@ -13,7 +13,7 @@ from .subjects import SUBJECTS, Model, synthetic
 
 N_COLUMNS, CHUNK_ROWS = 256, 2**17
 BUDGET = 5  # Seconds in which repeats of a fit may start.
-FIVE = "pca", "kmeans", "nmf", "dictionary", "ica"
+METHODS = "pca", "kmeans", "nmf", "dictionary", "ica"
 DASK_ML = {"pca": Model("dask_ml.decomposition:PCA"), "kmeans": Model("dask_ml.cluster:KMeans")}
 
 
@@ -79,7 +79,7 @@ def main() -> None:
         path = Path(folder) / "table.npy"
         write_table(path, args.gigabytes)
         jobs = {}
-        for name in FIVE:
+        for name in METHODS:
             jobs[f"{name} in memory"] = in_memory, name, path
             jobs[f"{name} mapped"] = mapped, name, path, int(args.cap * 1e9)
             jobs[f"{name} threads"] = with_dask, name, SUBJECTS[name].ours, path

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import kl_div
-from sklearn.metrics import pairwise_distances_argmin_min
+from scipy.special import kl_div, logsumexp
+from scipy.stats import multivariate_normal
+from sklearn.metrics import adjusted_rand_score, pairwise_distances_argmin_min
 from sklearn.neighbors import NearestNeighbors
 
 GAUSSIAN_LOG_COSH = 0.374567207491438
@@ -79,3 +80,25 @@ def neighbours_lost(X: NDArray, embedding: NDArray) -> float:
 
     kept = neighbours(X)[:, :, None] == neighbours(embedding)[:, None, :]
     return 1 - kept.any(axis=2).mean()
+
+
+def likelihood_per_value(X: NDArray, parameters: tuple[NDArray, ...]) -> float:
+    """exp(mean log-likelihood / columns), so 1% of it is 0.01 a column in the log-likelihood."""
+    components = zip(*parameters, strict=True)
+    logs = [
+        np.log(weight) + multivariate_normal.logpdf(X, mean, C) for weight, mean, C in components
+    ]
+    return np.exp(logsumexp(logs, axis=0).mean() / X.shape[1])
+
+
+def disagreement(reference: NDArray, labels: NDArray) -> float:
+    """One plus what the adjusted Rand index lacks of 1."""
+    return 2 - adjusted_rand_score(reference, labels)
+
+
+def inertia_of_equal_sizes(X: NDArray, labels: NDArray, k: int) -> float:
+    """About the clusters' own means. Infinite, if their sizes differ by more than a row."""
+    if np.ptp(np.bincount(labels, minlength=k)) > 1:
+        return np.inf
+    clusters = (X[labels == c].astype(np.float64) for c in range(k))
+    return sum(len(rows) * rows.var(axis=0).sum() for rows in clusters)

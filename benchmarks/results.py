@@ -15,7 +15,7 @@ from .rows import OURS, Row
 PACKAGES = {
     *("skunsup", "numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu"),
     *("fastcluster", "quitefastmst", "spams-bin", "python-picard", "opentsne", "tsne-h2pack"),
-    *("manifolds-rs", "superkmeans"),
+    *("manifolds-rs", "superkmeans", "hdbscan-rs", "fast-hdbscan", "k-means-constrained"),
 }
 
 

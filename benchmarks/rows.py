@@ -43,7 +43,7 @@ class Row:
 
 
 class TreeRow(Row):
-    """A row judged by the merge heights of its first peer, kept on disk.
+    """A row judged by the merge heights or the labels of its first peer, kept on disk.
 
     Where distances tie, as in worms_2, other heights can be just as right.
     """
@@ -142,6 +142,40 @@ def linkage(
     return TreeRow(job, load, ours, {n: peers[n] for n in names}, quality.height_ratio, 1e-6, goal)
 
 
+def mixture(name: str, load: Callable, k: int, goal: float) -> Row:
+    fit = partial(partial, entrants.mixture_parameters, k=k)
+    peers: dict[str, Callable] = {"scikit-learn": fit(estimator="sklearn.mixture:GaussianMixture")}
+    job, ours = f"Mixture of {name}, K = {k}", fit(estimator="skunsup:MixtureClustering")
+    return Row(
+        job, load, ours, peers, quality.likelihood_per_value, 0.01, goal, higher_is_better=True
+    )
+
+
+def density(name: str, load: Callable, size: int, goal: float) -> Row:
+    """Judged by the labels of the first peer."""
+    fit = partial(partial, entrants.fitted, attribute="labels_", min_cluster_size=size)
+    peers: dict[str, Callable] = {
+        "hdbscan-rs": fit(estimator="hdbscan_rs:HDBSCAN"),
+        # It does not count the row itself.
+        "fast-hdbscan": fit(estimator="fast_hdbscan:HDBSCAN", min_samples=size - 1),
+    }
+    job, ours = f"HDBSCAN of {name}, at least {size}", fit(estimator="skunsup:DensityClustering")
+    return TreeRow(job, load, ours, peers, quality.disagreement, 0.01, goal, warm_up_rows=3000)
+
+
+def equal_sizes(name: str, load: Callable, k: int, goal: float) -> Row:
+    fit = partial(partial, entrants.equal_sizes, k=k)
+    peer = fit(
+        estimator="k_means_constrained:KMeansConstrained", bounds=("size_min", "size_max"), n_init=1
+    )
+    ours = fit(estimator="skunsup:LloydKMeans", bounds=("min_size", "max_size"))
+    job, measure = (
+        f"k-means of {name}, K = {k}, equal sizes",
+        partial(quality.inertia_of_equal_sizes, k=k),
+    )
+    return Row(job, load, ours, {"k-means-constrained": peer}, measure, 0.01, goal)
+
+
 def nmf(name: str, load: Callable, k: int, goal: float, loss: str = "frobenius") -> Row:
     solver, measure = {
         "frobenius": ("cd", quality.frobenius_loss),
@@ -211,6 +245,7 @@ ROWS = {
     "kmeans-news": kmeans("newsgroups", inputs.news, 20, 3),
     "codebook-fashion": codebook("Fashion", inputs.fashion, 1024, 2),
     "codebook-news-256": codebook("news-256", inputs.news_256, 512, 2),
+    "bounded-mnist": equal_sizes("MNIST-50", inputs.mnist_50, 20, 20),
     "lloyd-news-256": lloyd("news-256", inputs.news_256, 64, 2.5),
     "lloyd-birch1": lloyd("birch1", inputs.birch1, 100, 6),
     "lloyd-fashion-50": lloyd("Fashion-50", inputs.fashion_50_double, 100, 4),
@@ -229,6 +264,10 @@ ROWS = {
     ),
     "linkage-ward-blobs": linkage(*BLOBS_32, "ward", 6, BLAS, MATRIX, VECTOR),
     "linkage-weighted-blobs": linkage(*BLOBS_14, "weighted", 4, MATRIX, metric="cityblock"),
+    "density-worms": density("worms_2", inputs.worms, 50, 2),
+    "density-fashion": density("20,000 of Fashion-30", inputs.fashion_30_20k, 15, 2),
+    "mixture-fashion": mixture("Fashion-30", inputs.fashion_30, 20, 15),
+    "mixture-astronaut": mixture("a photo's pixels", inputs.noisy_astronaut, 16, 30),
     "nmf-digits": nmf("digits", inputs.digits, 16, 5),
     "nmf-faces": nmf("faces", inputs.faces, 40, 8),
     "nmf-news": nmf("newsgroups", inputs.news, 20, 5),

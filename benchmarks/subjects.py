@@ -74,6 +74,14 @@ SUBJECTS = {
         Model("sklearn.cluster:AgglomerativeClustering", {}),
         size="n_clusters",
     ),
+    "density": Subject(
+        Model("skunsup:DensityClustering", {}),
+        Model("sklearn.cluster:HDBSCAN", {}),
+        size="min_cluster_size",
+    ),
+    "mixture": Subject(
+        Model("skunsup:MixtureClustering"), Model("sklearn.mixture:GaussianMixture")
+    ),
     "nmf": Subject(
         Model("skunsup:NNMF"),
         Model(DECOMPOSITION + "NMF"),

@@ -5,8 +5,8 @@ import warnings
 
 import numpy as np
 from scipy.signal import sawtooth
-from sklearn import cluster, decomposition
-from sklearn.datasets import load_digits, load_wine
+from sklearn import cluster, decomposition, manifold, mixture
+from sklearn.datasets import load_digits, load_wine, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score, silhouette_score
 from sklearn.model_selection import GridSearchCV, KFold
@@ -67,6 +67,43 @@ def linkage():
     )
 
 
+def density():
+    X, moons = make_moons(10_000, noise=0.07, random_state=0)
+    models = skunsup.DensityClustering(50), cluster.HDBSCAN(50, copy=True)
+    ours, _ = race("DensityClustering of two simulated moons", *models, X)
+    print(f"  Agreement with the true moons: {adjusted_rand_score(moons, ours.labels_):.2f}.")
+
+
+def gaussian_mixture():
+    X = skunsup.DeflationPCA(15).fit_transform(digits)
+    models = (
+        skunsup.MixtureClustering(10, random_state=0),
+        mixture.GaussianMixture(10, random_state=0),
+    )
+    ours, theirs = race("MixtureClustering of the digits' first 15 scores", *models, X)
+    print(f"  Log-likelihood {ours.score(X):.2f}; scikit-learn {theirs.score(X):.2f}.")
+
+
+def tsne():
+    models = skunsup.TSNEEmbedding(random_state=0), manifold.TSNE(random_state=0)
+    ours, _ = race("TSNEEmbedding of 600 digits", *models, digits[:600])
+    print(f"  Trustworthiness {manifold.trustworthiness(digits[:600], ours.embedding_):.3f}.")
+
+
+def automatic():
+    print("\nThe automatic choice of the number of clusters and the linkage")
+    for name, (X, truth) in {
+        "Two simulated moons": make_moons(1000, noise=0.07, random_state=0),
+        "The digits": (digits, digit_labels),
+        "Uniform noise": (np.random.default_rng(0).random((1000, 5)), np.zeros(1000)),
+    }.items():
+        model = skunsup.LinkageClustering("auto", linkage="auto").fit(X)
+        agreement = adjusted_rand_score(truth, model.labels_)
+        print(
+            f"  {name}: {model.n_clusters_} by {model.linkage_} linkage; agreement {agreement:.2f}."
+        )
+
+
 def nmf():
     models = skunsup.NNMF(16, random_state=0), decomposition.NMF(16, random_state=0)
     ours, theirs = race("NNMF of the digits into 16 strokes", *models, digits)
@@ -125,5 +162,6 @@ def search():
 
 if __name__ == "__main__":
     print("The first run compiles each estimator, which takes a few seconds.")
-    for job in pca, kmeans, linkage, nmf, dictionary, ica, search:
+    clusterers = kmeans, linkage, density, gaussian_mixture
+    for job in pca, *clusterers, nmf, dictionary, ica, tsne, automatic, search:
         job()

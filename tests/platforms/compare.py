@@ -20,6 +20,8 @@ ESTIMATORS = [
     skunsup.LloydKMeans(4, random_state=0),
     skunsup.LinkageClustering(4),
     skunsup.LinkageClustering(4, linkage="average"),
+    skunsup.DensityClustering(30),
+    skunsup.MixtureClustering(4, random_state=0),
     skunsup.NNMF(4, random_state=0),
     skunsup.SparseDictionary(4, random_state=0),
     skunsup.FastICAEstimator(4, random_state=0),
