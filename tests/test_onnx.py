@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -99,7 +100,10 @@ def test_the_rows_may_have_another_type_than_the_fit(model):
 
 def test_tight_clusters_far_apart_are_told_apart():
     X = np.vstack([table(), table() + 1e9])
-    assert_serves(fit(LloydKMeans(6), X), X)
+    kmeans = fit(LloydKMeans(6), X)
+    assert_serves(kmeans, X)
+    # A row's own rounding error is 1e-7.
+    assert_allclose(serve(kmeans, X)["scores"], cdist(X, kmeans.cluster_centers_), atol=1e-5)
     # The estimator subtracts one mean from all the rows, and so rounds them once more.
     assert_serves(fit(MixtureClustering(6, reg_covar=0), X), X, roundings=1e10)
 
@@ -116,6 +120,16 @@ def test_size_bounds_change_the_label_and_not_the_distances(metric):
 def test_a_tiny_row_has_a_direction_and_a_row_of_zeros_has_none(max_size):
     model = fit(LloydKMeans(4, metric="cosine", max_size=max_size), table())
     assert_serves(model, np.vstack([np.zeros(5), table(5), table(5) * 1e-200]))
+
+
+@pytest.mark.parametrize("n_clusters", [1, 30, 4097])
+def test_a_tie_goes_to_the_first_centre(rng, n_clusters):
+    X, centres = (rng.integers(4, size=(n, 5)) + 1e6 for n in (100, n_clusters))
+    model = fit(LloydKMeans(1), X)
+    model.cluster_centers_ = centres
+    label, scores = serve(model, X).values()
+    assert_array_equal(label, cdist(X, centres).argmin(axis=1))
+    assert_allclose(scores, cdist(X, centres), rtol=1e-15)
 
 
 def test_constant_columns_and_null_components():

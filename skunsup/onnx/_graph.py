@@ -47,11 +47,10 @@ class Graph:
         is_finite = self.node("Less", self._zero_if_finite(costs, keepdims=0), 1.0)
         return self.node("Where", is_finite, self.node("ArgMin", costs, axis=1, keepdims=0), -1)
 
-    def squared_distances(self, X: str, centres: NDArray, factors: NDArray) -> str:
+    def scan_centres(self, X: str, centres: NDArray, factors: NDArray) -> str:
         """|(x - centre) @ factor|^2 for each row and centre. A factor may be only its diagonal.
 
-        The graph loops over the centres. One matrix product for all of them would cancel wherever
-        they lie far apart, and all their differences at once would take too much memory.
+        The graph loops over the centres, since all the differences would take too much memory.
         """
         names = "rows", "centre", "factor", "same_rows", "differences", "z", "ones", "z2", "sums"
         rows, centre, factor, same_rows, differences, z, ones, z2, sums = map(self._name, names)
