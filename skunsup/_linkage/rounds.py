@@ -125,7 +125,8 @@ def _take_pairs(known: Neighbours, searched: Edges, sizes: NDArray, pairs: Edges
         b, cost = slots[a], costs[a]
         if b < 0 or has_merged[b]:
             continue
-        if cost <= costs[b] and count < len(pairs.costs):
+        # The cost from b to a can differ in its last bit.
+        if (cost <= costs[b] or slots[b] == a) and count < len(pairs.costs):
             small, large = (a, b) if sizes[a] <= sizes[b] else (b, a)
             pairs.first[count], pairs.second[count], pairs.costs[count] = small, large, cost
             slots[small], slots[large], costs[large] = _EMPTY, _STALE, cost

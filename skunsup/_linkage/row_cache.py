@@ -11,11 +11,20 @@ from numpy.typing import NDArray
 
 from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
 from skunsup._core.linalg.products import TILE_ROWS
-from skunsup._core.metrics.pairs import Pairs
+from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._linkage.chain import follow_chain
-from skunsup._linkage.filling import check_entries, make_filler, weigh_for_ward
+from skunsup._linkage.dense_filling import DenseFiller, measure_of
+from skunsup._linkage.filling import (
+    MIRRORED_COST,
+    BlockFiller,
+    check_entries,
+    holds_squares,
+    make_filler,
+    weigh_for_ward,
+)
+from skunsup._linkage.first_merges import merge_neighbours, repays_lists
 from skunsup._linkage.linkages import WARD
 from skunsup._linkage.matrix import ABSENT, N_UNIONS, hold_matrix
 from skunsup._linkage.rounds import Budget, merge_in_rounds
@@ -25,13 +34,35 @@ _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
 _USUAL = 0.24  # Of n ** 2 entries. Only unions may touch more of the buffer.
 _ROUND = 1 / 96, 1 / 32  # Of the rows: the searches for which there is always room, and the most.
 _MOST_FETCHED = 48  # Rows that the chain measures together.
+_TOGETHER = 32  # Rows that are read side by side, to mirror them.
 _PAGE, _HUGE_PAGE, _PAGES_AHEAD = 2**9, 2**18, 16  # The first two are in entries.
 
 
 def merge_on_cached_rows(linkage: int, pairs: Pairs, counts: NDArray, advance: Advance) -> Edges:
-    cache, parts = RowCache(linkage, pairs, counts), []
+    check_entries(linkage, pairs.n_rows, _most_entries(pairs.n_rows))
     # Ties leave few reciprocal pairs, and the chain breaks them as SciPy does.
-    in_rounds = not _has_many_ties(pairs)
+    filler, in_rounds = make_filler(linkage, pairs), not _has_many_ties(pairs)
+    if not (in_rounds and isinstance(pairs, Measured) and repays_lists(pairs)):
+        return _merge_all(RowCache(linkage, pairs, counts, filler), in_rounds, advance)
+    measure = measure_of(pairs, holds_squares(linkage, pairs))
+    first, groups, sizes = merge_neighbours(linkage, pairs, measure, counts, advance)
+    cache = RowCache(linkage, pairs, sizes, DenseFiller(linkage, measure, groups))
+    rest = _merge_all(cache, in_rounds, advance).renamed(groups.members[groups.starts[:-1]])
+    return concatenate_edges([first, rest])
+
+
+def _usual_entries(n_rows: int) -> int:
+    return max(int(_USUAL * n_rows**2), min(n_rows, SMALL) ** 2)
+
+
+def _most_entries(n_rows: int) -> int:
+    """At most half the rows are in live unions, and by then the columns have shrunk once."""
+    n_held = math.ceil(_SHRINK * (0.5 + _ROUND[0]) * n_rows) + _MOST_FETCHED
+    return max(n_held * n_rows, _usual_entries(n_rows))
+
+
+def _merge_all(cache: "RowCache", in_rounds: bool, advance: Advance) -> Edges:
+    parts = []
     while (width := len(cache.sizes)) > 1:
         is_last = width <= (SMALL // 2 if in_rounds else cache.usual_rows)
         n_merges = width - (1 if is_last else max(int(_SHRINK * width), 1))
@@ -53,17 +84,16 @@ def _has_many_ties(pairs: Pairs) -> bool:
 
 
 class RowCache:
-    """A `Matrix` whose absent rows are measured on demand."""
+    """A `Matrix` whose absent rows are measured on demand. A *single* has not merged in it."""
 
-    def __init__(self, linkage: int, pairs: Pairs, counts: NDArray) -> None:
-        n, self.pairs = pairs.n_rows, pairs
+    def __init__(
+        self, linkage: int, pairs: Pairs, counts: NDArray, filler: BlockFiller | DenseFiller
+    ) -> None:
+        n, self.pairs, self.filler = len(counts), pairs, filler
+        self.cost = pairs.cost * (pairs.n_rows / n) ** 2  # Of measuring one entry.
         self.is_weighed = linkage == WARD and (counts != 1).any()
-        # At most half the rows are in live unions, and by then the columns have shrunk once.
-        n_rows = math.ceil(_SHRINK * (0.5 + _ROUND[0]) * n) + _MOST_FETCHED
-        self.usual_entries = max(int(_USUAL * n**2), min(n, SMALL) ** 2)
-        check_entries(linkage, n, n_entries := max(n_rows * n, self.usual_entries))
-        self.buffer, self.filler = np.empty(n_entries), make_filler(linkage, pairs)
-        self.n_mapped = 0
+        self.buffer = np.empty(min(_most_entries(pairs.n_rows), n * (n + _MOST_FETCHED)))
+        self.usual_entries, self.n_mapped = min(_usual_entries(pairs.n_rows), len(self.buffer)), 0
         self.matrix = hold_matrix(linkage, self._as_rows(n), counts.copy(), np.full(n, ABSENT))
         self._set_columns(np.arange(n))
 
@@ -78,7 +108,7 @@ class RowCache:
         present = np.flatnonzero(matrix.row_of != ABSENT)
         self.slot_in[matrix.row_of[present]] = present
         if len(singles := np.flatnonzero(self._singles())):  # A union's entries come from its row.
-            measured, cost = names[: singles[-1] + 1], _MOST_FETCHED * self.pairs.cost
+            measured, cost = names[: singles[-1] + 1], _MOST_FETCHED * self.cost
             self.filler.set_columns(
                 measured, plan(len(measured), cost, overhead=4 * PYTHON_CALL).size
             )
@@ -96,7 +126,8 @@ class RowCache:
         return Budget(least=min(size, width // 16 + 1), most=size, per_merge=10)
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
-        self._load(queries, queries[0])
+        if len(queries):
+            self._load(queries, queries[0])
         return self.matrix.search(queries)
 
     def merged(self, pairs: Edges) -> "RowCache":
@@ -110,7 +141,7 @@ class RowCache:
         absent = np.flatnonzero((self.matrix.row_of == ABSENT) & (self.sizes > 0))
         n_free = len(self._free_rows(0))
         # Reading long rows takes as long as to measure many against them.
-        fewest = min(max(int(self.pairs.cost / (1.5 * SCALAR)), 2), _MOST_FETCHED // 2)
+        fewest = min(max(int(self.cost / (1.5 * SCALAR)), 2), _MOST_FETCHED // 2)
         count = min(n_free if n_free >= len(absent) else max(n_free // 16, fewest), _MOST_FETCHED)
         count -= count % TILE_ROWS if count > TILE_ROWS else 0  # A part of a tile costs a whole.
         if len(absent) > count:
@@ -131,9 +162,15 @@ class RowCache:
             free = self._free_rows(len(slots))
         rows = free[: len(absent)]
         self._map_pages((rows[-1] + 1) * matrix.costs.shape[1])
-        self.filler.fill(self._names[absent], matrix.costs, rows)
+        # Singles come mostly in order, so the first columns are known from those slots' own rows.
+        is_absent = (matrix.row_of == ABSENT) & (self.sizes > 0)
+        skip = int(is_absent.argmax()) if self.cost > MIRRORED_COST else 0
+        self.filler.fill(self._names[absent], matrix.costs, rows, skip=skip)
         if self.is_weighed:
             weigh_for_ward(matrix.costs, rows, absent, self.sizes)
+        if len(known := np.flatnonzero(self._singles()[:skip])):
+            tasks = plan(len(known), 2 * SCALAR * len(absent), multiple=_TOGETHER)
+            _mirror(tasks, matrix.costs, matrix.row_of[known], known, rows, absent)
         matrix.costs[rows, absent] = np.inf
         matrix.row_of[absent], matrix.refreshed_at[absent], self.slot_in[rows] = rows, 0, absent
 
@@ -191,6 +228,24 @@ class RowCache:
 def _touch(start: int, stop: int, thread: int, memory: NDArray) -> None:
     for i in range(start, stop, _PAGE):
         memory[i] = 0.0
+
+
+@parallel_kernel
+def _mirror(
+    start: int,
+    stop: int,
+    thread: int,
+    costs: NDArray,
+    old_rows: NDArray,
+    old_slots: NDArray,
+    new_rows: NDArray,
+    new_slots: NDArray,
+) -> None:
+    for first in range(start, stop, _TOGETHER):
+        for i in range(len(new_rows)):
+            row, column = costs[new_rows[i]], np.uint64(new_slots[i])
+            for k in range(first, min(first + _TOGETHER, stop)):
+                row[np.uint64(old_slots[k])] = costs[np.uint64(old_rows[k]), column]
 
 
 def _move_rows(old: NDArray, rows: NDArray, columns: NDArray, new: NDArray) -> None:
