@@ -1,5 +1,6 @@
 """Euclidean and Manhattan costs between dense rows, or groups of them, written to a matrix."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -118,6 +119,8 @@ class DenseFiller:
     def _sources(self, rows: NDArray, places: NDArray, size: int) -> Sources:
         lengths = self.lengths[rows]
         ends = lengths.cumsum()
+        if ends[-1] % size:  # A short last block would wait for memory.
+            size = TILE_ROWS * math.ceil(ends[-1] / max(ends[-1] // size, 1) / TILE_ROWS)
         at = (self.groups.starts[rows + 1] - ends).repeat(lengths) + np.arange(ends[-1])
         is_last = np.append(ends[:-1] // size > (ends - lengths)[:-1] // size, True)
         members, shares = self.groups.members[at], self.groups.shares[at]

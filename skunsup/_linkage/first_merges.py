@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
 from skunsup._core.metrics.pairs import Measured
 from skunsup._core.neighbors.lists import Neighbours, insert
+from skunsup._core.neighbors.manhattan import nearest_by_manhattan
 from skunsup._core.neighbors.search import nearest_others
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
@@ -60,7 +61,11 @@ def merge_neighbours(
     linkage: int, pairs: Measured, measure: Measure, counts: NDArray, advance: Advance
 ) -> tuple[Edges, Groups, NDArray]:
     """For complete, average and weighted linkage. Return the clusters left, and their sizes."""
-    n, candidates = pairs.n_rows, nearest_others(pairs.points, _LENGTH)
+    n = pairs.n_rows
+    if measure.is_absolute:
+        candidates = nearest_by_manhattan(measure.X, _LENGTH)
+    else:
+        candidates = nearest_others(pairs.points, _LENGTH)
     if pairs.is_squared and not measure.takes_root:
         np.square(candidates.distances, out=candidates.distances)
     rows, parts = np.arange(n), []

@@ -204,7 +204,7 @@ class RowCache:
         """The rows move towards the start of the same buffer."""
         old, kept = self.matrix, np.flatnonzero(self.sizes > 0)
         if singles_first:
-            kept = kept[np.argsort(old.merged_at[kept] > 0, kind="stable")]
+            kept = kept[np.lexsort((old.row_of[kept] == ABSENT, old.merged_at[kept] > 0))]
         costs, row_of = self._as_rows(len(kept)), old.row_of[kept]
         present = np.flatnonzero(row_of != ABSENT)
         present = present[np.argsort(row_of[present])]
