@@ -88,7 +88,7 @@ class DenseFiller:
         self.groups = groups or Groups(np.arange(n + 1), np.arange(n), np.ones(n))
         self.lengths, self.kind = np.diff(self.groups.starts), measure.is_absolute or SQUARED
         self.norms = np.empty(n) if _suits_products(measure) else None
-        self.space = np.empty(0)
+        self.space = np.empty((0, 0, 0))
 
     def set_columns(self, rows: NDArray, band: int) -> None:
         X, width = self.measure.X, panel_width(np.float64)

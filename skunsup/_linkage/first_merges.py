@@ -68,7 +68,7 @@ def merge_neighbours(
         candidates = nearest_others(pairs.points, _LENGTH)
     if pairs.is_squared and not measure.takes_root:
         np.square(candidates.distances, out=candidates.distances)
-    rows, parts = np.arange(n), []
+    rows, parts = np.arange(n), list[Edges]()
     members = Members(linkage, measure, counts.copy(), rows.copy(), np.full(n, -1), np.ones(n))
     lists = Lists(candidates, candidates.distances[:, -1].copy(), rows.copy(), np.empty(n))
     queries, nearest, search_cost = (

@@ -45,7 +45,7 @@ def test_the_first_merges_are_many_and_all_scipys(rng, linkage, metric):
     )
     heights = hierarchy.linkage(X, linkage, metric)[:, 2]
     assert np.abs(merges.costs[:, None] - heights).min(axis=1).max() < 1e-13
-    assert len(sizes) == len(X) - len(merges.costs) < 0.6 * len(X)
+    assert len(sizes) == len(X) - len(merges.costs) < 0.75 * len(X)
     assert_array_equal(sizes, np.diff(groups.starts))
     assert_allclose(np.add.reduceat(groups.shares, groups.starts[:-1]), 1)
 

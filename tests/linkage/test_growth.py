@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
 from skunsup._core.data import memory
-from skunsup._linkage import chain, closest_first, rounds, row_cache
+from skunsup._linkage import chain, closest_first, first_merges, rounds, row_cache
 from skunsup._linkage.linkages import LINKAGES
 
 N = 6000
@@ -91,6 +91,7 @@ def searches(monkeypatch):
         monkeypatch.setattr(module, "steps_per_interrupt", lambda cost: 10)
         count(module, step, lambda result: 10)
     count(rounds, "_most_urgent", len)
+    count(first_merges, "_merge", len)
     return counts
 
 
