@@ -2,7 +2,7 @@
 
 Along an axis v, shuffled columns have the variance sum(v^2 * their variances). The true variance
 over that is a Rayleigh quotient of the correlation matrix, so in a shuffled table it stays below
-`shuffled_edge`, however unequal the columns are.
+`Shuffled.edges`, however unequal the columns are.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from skunsup._core.selection.result import Selection
 from skunsup._pca.fitting import Fit
 from skunsup._pca.loadings import score_squares
 from skunsup._pca.route import choose_route
-from skunsup._pca.shuffled import falling_eigenvalues, shuffled_edge
+from skunsup._pca.shuffled import Shuffled, falling_eigenvalues
 from skunsup._pca.weights import Counts
 
 _LOOK_AHEAD = 8  # Noisy columns may take a few components before the next one that stands out.
@@ -28,9 +28,9 @@ def select_size(rows: Rows, counts: Counts, fit_with: Callable[[int], Fit], most
     if choose_route(rows, min(count, most), "auto").solver == "gram":  # More cost little more.
         count = max(count, min(rows.shape) // 5)
     fit = fit_with(min(count, most))
-    edge = shuffled_edge(rows, fit.axes.columns, counts)
+    shuffled = Shuffled(rows, fit.axes.columns, counts)
     while True:
-        scores = np.log(_quotients(fit, edge)).cumsum()
+        scores = np.log(_quotients(fit, shuffled)).cumsum()
         best = _first_peak(scores)
         if best + _LOOK_AHEAD < len(scores) or count >= most or fit.axes.rank < count:
             break
@@ -42,7 +42,7 @@ def select_size(rows: Rows, counts: Counts, fit_with: Callable[[int], Fit], most
     return Selection(params, scores, best, np.flatnonzero(scores >= scores[best] - 2 * error))
 
 
-def _quotients(fit: Fit, edge: float) -> NDArray:
+def _quotients(fit: Fit, shuffled: Shuffled) -> NDArray:
     """Each component's variance, over the most that shuffled columns would give it.
 
     That is the larger of two bounds. Horn's is the shuffled eigenvalue of the same rank. It is too
@@ -50,7 +50,7 @@ def _quotients(fit: Fit, edge: float) -> NDArray:
     """
     axes, columns = fit.axes, fit.axes.columns
     if not axes.rank:
-        return np.array([1 / edge])
+        return 1 / shuffled.edges(np.zeros(1))
     squares, shares = score_squares(*fit)[: axes.rank], axes.components[: axes.rank] ** 2
     n, p, earlier = (
         columns.freedom,
@@ -60,7 +60,7 @@ def _quotients(fit: Fit, edge: float) -> NDArray:
     whole, explained = shares @ columns.spreads**2, np.triu(shares @ shares.T, 1)
     dimensions_left = np.maximum(1 - earlier / n, 1 / n) * np.maximum(1 - earlier / p, 1 / p)
     left = np.minimum((whole - squares @ explained) / dimensions_left, whole)
-    bounds = edge * np.maximum(whole * falling_eigenvalues(n, p, axes.rank), left)
+    bounds = shuffled.edges(whole) * np.maximum(whole * falling_eigenvalues(n, p, axes.rank), left)
     return np.maximum(squares / np.where(bounds > 0, bounds, np.inf), columns.eps)
 
 

@@ -21,7 +21,7 @@ from skunsup._pca.weights import Counts, by_block, count_zeros, of_entries
 _TRACY_WIDOM = 2.02  # Its 99% point.
 # An extreme entry is so many standard deviations out, and has this share of its column's squares.
 _DEVIATIONS, _SHARE = 4, 1 / 200
-_SHUFFLED_ENTRIES, _FEWEST_SHUFFLES, _MOST_SHUFFLES = 2**21, 3, 20
+_SHUFFLED_ENTRIES, _FEWEST_SHUFFLES, _MOST_SHUFFLES = 2**18, 3, 20
 _MOST_ROWS = 2**22
 
 
@@ -29,25 +29,54 @@ class _Tails(NamedTuple):
     """Of the standardised entries z. Those of several blocks add up."""
 
     n_observed: float
-    fourth_powers: float  # In which an extreme z counts as z^2 times the least extreme square.
+    fourth_powers: NDArray  # By column. An extreme z counts as z^2 times the least extreme square.
     extreme: list[NDArray]  # Each has a row of columns, a row of z, and a row of counts.
 
 
-def shuffled_edge(rows: Rows, columns: Columns, counts: Counts) -> float:
-    """What that eigenvalue rarely exceeds."""
-    varies, n = columns.spreads > columns.rounding, columns.n_rows
-    p = max(int(varies.sum()), 1)
-    factors = n**0.5 / np.where(varies, columns.spreads * columns.scale, np.inf)
-    overhead = 2 * PYTHON_CALL + 10 * SCALAR * rows.shape[1]
-    blocks = rows.planned(2 * SCALAR * rows.entries_per_row, block_cost=overhead)
-    frame = columns.moments.mean, factors, max(_DEVIATIONS, (_SHARE * n) ** 0.5)
-    tails = blocks.sum(_tails, by_block(blocks, counts), *frame)
+class Shuffled:
+    """A table's columns, each in a random order."""
 
-    n_pairs = n * (tails.n_observed / (n * rows.shape[1])) ** 2  # Rows that have two given columns.
-    kurtosis = max(tails.fourth_powers / (n * p) - 3, 0)
-    edge = _ordinary_edge(max(n_pairs - 1, 1), p, kurtosis)
-    extreme = np.hstack(tails.extreme)
-    return max(edge, _extreme_edge(extreme, n, p)) if extreme.size else edge
+    def __init__(self, rows: Rows, columns: Columns, counts: Counts) -> None:
+        self.n = n = columns.n_rows
+        spreads = columns.spreads * (columns.spreads > columns.rounding)
+        self._squares, self._least = spreads**2, max(_DEVIATIONS, (_SHARE * n) ** 0.5)
+        factors = n**0.5 / np.where(spreads > 0, spreads * columns.scale, np.inf)
+        overhead = 2 * PYTHON_CALL + 10 * SCALAR * rows.shape[1]
+        blocks = rows.planned(2 * SCALAR * rows.entries_per_row, block_cost=overhead)
+        frame = columns.moments.mean, factors, self._least
+        tails = blocks.sum(_tails, by_block(blocks, counts), *frame)
+
+        self._n_pairs = n * (tails.n_observed / (n * rows.shape[1])) ** 2  # Rows with two columns.
+        self._excess_kurtosis = tails.fourth_powers / n - 3
+        extreme = np.hstack(tails.extreme)
+        indices, z, copies = extreme[:, np.lexsort(extreme[1::-1])]
+        copies = np.diff(copies.cumsum().round(), prepend=0).astype(int)
+        self._indices, self._z = indices.astype(int).repeat(copies), z.repeat(copies)
+        self._edges: dict[int, float] = {}
+
+    def edges(self, squares: NDArray) -> NDArray:
+        """What that eigenvalue rarely exceeds, for axes along which the columns have these squares.
+
+        Fainter columns, such as rare words, can add little to an axis, so they count in proportion.
+        """
+        largest = self._squares.max()
+        ratios = np.maximum(largest / np.where(squares > 0, squares, np.inf), 1)
+        levels = np.ceil(np.log2(ratios) - 0.01).astype(int).tolist()  # Axes share their shuffles.
+        for level in set(levels) - set(self._edges):
+            self._edges[level] = self._edge(
+                np.minimum(self._squares / (largest or 1) * 2.0**level, 1)
+            )
+        return np.array([self._edges[level] for level in levels])
+
+    def _edge(self, variances: NDArray) -> float:
+        """For columns of these variances, which are at most 1."""
+        p = max(variances.sum(), 1)
+        kurtosis = max(variances**2 @ self._excess_kurtosis / p, 0)
+        edge = _ordinary_edge(max(self._n_pairs - 1, 1), p, kurtosis)
+        z = self._z * np.sqrt(variances)[self._indices]
+        if (is_extreme := np.abs(z) > self._least).any():
+            return max(edge, _extreme_edge(self._indices[is_extreme], z[is_extreme], self.n, p))
+        return edge
 
 
 def falling_eigenvalues(n: float, p: int, count: int) -> NDArray:
@@ -58,23 +87,16 @@ def falling_eigenvalues(n: float, p: int, count: int) -> NDArray:
     return np.interp(np.arange(count), ranks / ranks[-1] * min(n, p), values / values[0])
 
 
-def _ordinary_edge(n: float, p: int, excess_kurtosis: float) -> float:
+def _ordinary_edge(n: float, p: float, excess_kurtosis: float) -> float:
     """Johnstone's (2001) centre and scale, and the shift that rows of unequal length add."""
     a, b = (n - 0.5) ** 0.5, (p - 0.5) ** 0.5
     centre, scale = (a + b) ** 2, (a + b) * (1 / a + 1 / b) ** (1 / 3)
     return (centre + _TRACY_WIDOM * scale + excess_kurtosis * (2 + b / a)) / n
 
 
-def _extreme_edge(extreme: NDArray, n: float, p: int) -> float:
+def _extreme_edge(columns: NDArray, z: NDArray, n: float, p: float) -> float:
     """The largest eigenvalue of the extreme entries in a few shuffles, as the others raise it."""
-    columns, z, counts = extreme[:, np.lexsort(extreme[1::-1])]
-    copies = np.diff(counts.cumsum().round(), prepend=0).astype(int)
-    columns, z = (
-        np.unique(columns, return_inverse=True)[1].repeat(copies),
-        z.repeat(copies) / n**0.5,
-    )
-    if not len(z):
-        return 0.0
+    columns, z = np.unique(columns, return_inverse=True)[1], z / n**0.5
     shape, rng, tops = (min(int(n), _MOST_ROWS), columns[-1] + 1), np.random.default_rng(0), []
     for _ in range(np.clip(_SHUFFLED_ENTRIES // len(z), _FEWEST_SHUFFLES, _MOST_SHUFFLES)):
         table = sparse.csr_array((z, (rng.integers(shape[0], size=len(z)), columns)), shape)
@@ -96,11 +118,12 @@ def _tails(block: Block, counts: Counts, mean: NDArray, factors: NDArray, least:
         counts = np.append(of_entries(block, counts), count_zeros(block, counts))
         z = (np.append(block.data, np.zeros(len(mean))) - mean[columns]) * factors[columns]
         extreme = np.stack([values[np.abs(z) > least] for values in (columns, z, counts)])
-        return _Tails(n_entries, counts @ (z * z * np.minimum(z * z, least**2)), [extreme])
+        fourth_powers = counts * z * z * np.minimum(z * z, least**2)
+        return _Tails(n_entries, np.bincount(columns, fourth_powers), [extreme])
     z = standardised(block, mean, factors, np.float64)
     squares, missing = z * z, np.isnan(block)
     if missing.any():
         squares[missing], n_entries = 0, n_entries - counts @ missing.sum(axis=1)
     i, j = np.divmod(np.flatnonzero(squares > least**2), z.shape[1])
-    fourth_powers = counts @ np.einsum("ij,ij->i", squares, np.minimum(squares, least**2))
+    fourth_powers = counts @ np.multiply(squares, np.minimum(squares, least**2), out=squares)
     return _Tails(n_entries, fourth_powers, [np.stack([j, z[i, j], counts[i]])])

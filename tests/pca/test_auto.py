@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from skunsup import DeflationPCA
 from skunsup._core.data.rows import LocalRows
 from skunsup._pca.driver import principal_axes
-from skunsup._pca.shuffled import shuffled_edge
+from skunsup._pca.shuffled import Shuffled
 
 
 def planted(rng, n_rows, n_features, rank):
@@ -58,9 +58,20 @@ def test_the_edge_is_near_the_top_of_real_shuffles(rng, shape, kind):
         X *= rng.random(shape) < np.geomspace(0.005, 0.2, shape[1])
         X = X[:, X.any(axis=0)]
     rows, Z = LocalRows(X), (X - X.mean(axis=0)) / X.std(axis=0)
-    edge = shuffled_edge(rows, principal_axes(rows, 1, rng=0).columns, None)
+    columns = principal_axes(rows, 1, scale=True, rng=0).columns
+    (edge,) = Shuffled(rows, columns, None).edges(np.array([len(X) - 1.0]))
     tops = [np.linalg.norm(rng.permuted(Z, axis=0), 2) ** 2 / len(X) for _ in range(20)]
     assert np.quantile(tops, 0.8) < edge < 1.2 * max(tops)
+
+
+@pytest.mark.parametrize("n_topics", [1, 6])
+def test_rare_words_do_not_hide_topics(rng, n_topics):
+    common = np.geomspace(1, 0.1, 60) * (1 + 3 * (np.arange(60) % 6 == np.c_[:n_topics]))
+    rates = np.c_[common, np.full((n_topics, 2000), 0.002)]
+    X = sparse.csr_array(rng.poisson(rates[rng.integers(n_topics, size=1000)]).astype(float))
+    pca = DeflationPCA("auto", random_state=0).fit(X)
+    assert (pca.selection_.scores.max() > 0) == (n_topics > 1)
+    assert pca.n_components_ == max(n_topics - 1, 1)
 
 
 def test_neither_order_nor_container_nor_solver_matters(rng):
