@@ -27,6 +27,10 @@ MODELS = [
     DeflationPCA(3, scale=True),
     DeflationPCA(3, whiten=True),
     DeflationPCA(scale=True, whiten=True),
+    DeflationPCA(3, center=False),
+    DeflationPCA(3, center=False, scale=True, whiten=True),
+    DeflationPCA(3, rotation="varimax"),
+    DeflationPCA(3, rotation="varimax", scale=True, whiten=True),
     FastICAEstimator(3),
     FastICAEstimator(3, whiten="arbitrary-variance"),
     LloydKMeans(3),
@@ -85,9 +89,9 @@ def assert_serves(model, X, roundings=300, **options):
 def test_the_graph_gives_what_the_estimator_does(model, units, dtype):
     scale, offset = UNITS[units]
     X, new = ((table(seed=seed) * scale + offset).astype(dtype) for seed in (0, 1))
-    # The estimator rounds unit rows, which under the offset differ only by 1e-5.
-    is_rounded = units == "offset" and getattr(model, "metric", None) == "cosine"
-    assert_serves(fit(model, X), new, roundings=1e5 if is_rounded else 300)
+    # These models cannot subtract the offset, so their own results are only good to its rounding.
+    keeps_offset = getattr(model, "metric", None) == "cosine" or not getattr(model, "center", True)
+    assert_serves(fit(model, X), new, 1e5 if keeps_offset and units == "offset" else 300)
 
 
 @pytest.mark.parametrize("model", ONE_OF_EACH, ids=str)

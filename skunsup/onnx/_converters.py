@@ -27,8 +27,7 @@ def pca(graph: Graph, X: str, model: DeflationPCA) -> Results:
     """`transform` is (x - mean_) @ M, so about a mean of 0 it maps the identity matrix to M."""
     centred = copy.copy(model)
     centred.mean_ = np.zeros(model.n_features_in_)
-    vars(centred).pop("feature_names_in_", None)
-    vars(centred).pop("_sklearn_output_config", None)
+    centred.__dict__.pop("feature_names_in_", None)
     matrix = np.asarray(centred.transform(sparse.eye_array(model.n_features_in_, format="csr")))
     return _linear_map(graph, X, model._model().mean, matrix)
 
