@@ -53,7 +53,8 @@ def hdbscan(rows: LocalRows, metric: Metric, settings: Settings, verbose: int) -
     keys = row_keys(rows)
     distinct, groups = group_equal(keys)
     if len(distinct) < n:  # Only a tie can have parted equal rows.
-        owners, exits = owners[distinct][groups], exits[distinct][groups]
+        originals = distinct[groups]
+        owners, exits = owners[originals], exits[originals]
     labels = number_in_order(owners)
     chosen = np.empty(labels.max() + 2, np.int64)
     chosen[labels] = owners

@@ -40,6 +40,23 @@ def test_a_new_row_is_in_the_cluster_that_it_reaches_before_that_merges(moons, r
     assert_array_equal(model.predict(new), np.where(costs.min(axis=1) < birth, joined, -1))
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "precomputed"])
+def test_a_new_row_with_too_few_rows_around_it_is_noise(rng, metric):
+    X, new = rng.normal(size=(300, 2)), rng.normal(size=(200, 2))
+    D, to_new = (
+        cdist(A, X, "cityblock" if metric == "cityblock" else "euclidean") for A in (X, new)
+    )
+    reach = np.median(np.sort(D)[:, 89])  # Half the rows hold together.
+    options = {"cluster_selection_epsilon": reach, "allow_single_cluster": True, "metric": metric}
+    model = DensityClustering(90, **options).fit(D if metric == "precomputed" else X)
+    is_dense = np.sort(to_new)[:, 88] <= reach
+    labels = model.predict(to_new if metric == "precomputed" else new)
+    assert 0.3 < is_dense.mean() < 0.8
+    assert (labels[~is_dense] == -1).all()
+    assert (labels[is_dense] == 0).mean() > 0.9  # The others hang from a row of noise.
+
+
 @pytest.mark.parametrize("form", ["dense", "sparse", "precomputed"])
 def test_every_form_of_input_gives_the_same_answers(moons, rng, form):
     X, new = moons[0], rng.uniform(-1, 2, (90, 2))

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 from sklearn.metrics import silhouette_samples
+from sklearn.preprocessing import minmax_scale
 
 from skunsup import DensityClustering, LinkageClustering, plot
 from skunsup.inspection import top_features
@@ -32,11 +33,7 @@ def frame(rng):
 )
 def test_displays_take_a_mixed_frame(frame, model):
     labels = model.fit_predict(frame)
-    scaled = (
-        (frame[["size", "x"]] - frame.min(numeric_only=True)).div(
-            frame[["size", "x"]].agg(lambda c: c.max() - c.min())
-        )
-    ).to_numpy()
+    scaled = minmax_scale(frame[["size", "x"]])
     table = np.c_[frame.kind == "a", frame.kind == "b", scaled]
     D = np.nanmean(abs(table[:, None, 1:] - table[:, 1:]), axis=2)
     silhouettes = plot.SilhouetteDisplay.from_estimator(model, frame).silhouettes
@@ -46,6 +43,11 @@ def test_displays_take_a_mixed_frame(frame, model):
     assert_allclose(heatmap.data, table)
     first_axis = plot.EmbeddingDisplay.from_estimator(model, frame).embedding[:, 0]
     assert abs(np.corrcoef(first_axis, labels)[0, 1]) > 0.99
+
+
+def test_stability_takes_a_mixed_frame(frame):
+    model = LinkageClustering(linkage="average", metric="gower")
+    assert_array_equal(cluster_stability(model, frame, 3, random_state=0).jaccard, [1, 1])
 
 
 def test_the_tools_leave_noise_out():

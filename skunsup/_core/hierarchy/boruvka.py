@@ -70,9 +70,11 @@ class _KDSearch:
         self.order, terms = order, make_terms(np.arange(len(X)))
         self.tree = make_kd_tree(copy_rows(X, np.float64, order), terms, splits)
         self.kind = SQUARED_DISTANCE if min_samples == 1 else REACHABILITY
-        if min_samples > 1 and (counts == counts.round()).all() and counts.sum() >= min_samples:
+        if min_samples > 1 and counts.sum() > min_samples + 1:
             self.core_costs = np.empty(len(X))
-            self.core_costs[order] = squared_cores_in_tree(self.tree, min_samples, counts[order])
+            self.core_costs[order] = squared_cores_in_tree(
+                self.tree, self.tree.points, min_samples, counts[order]
+            )
         else:
             self.core_costs = _squared_cores(X, min_samples, counts)
         terms[:, OFFSET] = self.core_costs[order]

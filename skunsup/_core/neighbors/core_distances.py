@@ -6,25 +6,32 @@ The row itself is one of them, and each row counts `counts` times.
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.data.copies import copy_rows
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.metrics.kernels import SQUARED, distance_tile
 from skunsup._core.metrics.pairs import Pairs
-from skunsup._core.neighbors.kd_search import backtrack, descend, panel_to_box
-from skunsup._core.neighbors.kd_tree import KDTree
-from skunsup._core.neighbors.search import nearest_others_in
+from skunsup._core.metrics.pairwise import Points
+from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
+from skunsup._core.neighbors.kd_search import backtrack, descend, panel_to_box, splits_that_prune
+from skunsup._core.neighbors.kd_tree import KDTree, make_kd_tree, split_at_medians
+from skunsup._core.neighbors.search import nearest, nearest_others_in
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
+from skunsup._core.simd.uninitialised import aligned_empty
+
+_ROUGH_PASSES = 4  # Of a bisection that only has to tighten the walk's bound.
+_FINITE = np.finfo(np.float64).max
 
 
 def core_distances(pairs: Pairs, min_samples: int, counts: NDArray) -> NDArray:
     """Under any metric. If there are too few rows, it is the distance to the farthest."""
     if min_samples == 1:
         return np.zeros(pairs.n_rows)
-    k = int(np.clip(np.sort(counts).cumsum().searchsorted(min_samples), 1, pairs.n_rows - 1))
+    k = int(np.clip(_most_rows_needed(min_samples, counts) - 1, 1, pairs.n_rows - 1))
     indices, distances = nearest_others_in(pairs, k)
     if (counts == 1).all():
         return distances[:, -1].copy()
@@ -33,13 +40,37 @@ def core_distances(pairs: Pairs, min_samples: int, counts: NDArray) -> NDArray:
     return np.where(counts >= min_samples, 0, cores)
 
 
-def squared_cores_in_tree(tree: KDTree, min_samples: int, counts: NDArray) -> NDArray:
-    """For the tree's own points, with whole `counts` that add up to at least `min_samples`."""
+def _most_rows_needed(min_samples: int, counts: NDArray) -> int:
+    return 1 + int(np.sort(counts).cumsum().searchsorted(min_samples))
+
+
+def kth_distances(queries: Points, reference: Points, k: int) -> NDArray:
+    """To each query's k-th nearest reference row. In a k-d tree, the time is only linear in k."""
+    if has_coordinates(queries) and has_coordinates(reference):
+        X, Y = coordinates(queries, reference)
+        if in_tree := splits_that_prune(Y):
+            points, order = copy_rows(Y, np.float64, in_tree[0]), split_at_medians(X)[0]
+            tree, squares = make_kd_tree(points, points, in_tree[1]), np.empty(len(X))
+            X = copy_rows(X, np.float64, order)
+            squares[order] = squared_cores_in_tree(tree, X, k, np.ones(len(Y)))
+            restore_distances(squares, reference)
+            return squares
+    return nearest(queries, reference, k).distances[:, -1]
+
+
+def squared_cores_in_tree(tree: KDTree, X: NDArray, min_samples: int, counts: NDArray) -> NDArray:
+    """Around each row of X, among points whose `counts` add up to `min_samples` at least.
+
+    It is fastest when consecutive rows are close.
+    """
     (n, d), width = tree.points.shape, panel_width(np.float64)
-    tasks = plan(n, SCALAR * (min_samples + 16) * (min_samples / 8 + 2 * d), multiple=width)
+    k = _most_rows_needed(min_samples, counts)
+    tasks = plan(len(X), SCALAR * (k + 16) * (4 + 2 * d), multiple=width)
     panels = aligned_zeros((n_threads_for(tasks), d, width), np.float64)
-    lists = aligned_zeros((n_threads_for(tasks), min_samples + 1, width), np.float64)
-    _walk(tasks, tree, counts.astype(np.int64), panels, lists, squares := np.empty(n))
+    # Each lane keeps fewer than k candidates, and the rest is room for new ones.
+    shape = len(panels), min(n, 2 * width * k) + np.diff(tree.starts).max()
+    scratch = aligned_empty((*shape, width), np.float64), np.empty(shape)
+    _walk(tasks, tree, X, counts, min_samples, k, panels, *scratch, squares := np.empty(len(X)))
     return squares
 
 
@@ -49,25 +80,27 @@ def _walk(
     stop: int,
     thread: int,
     tree: KDTree,
+    X: NDArray,
     counts: NDArray,
+    min_samples: int,
+    k: int,
     panels: NDArray,
-    lists: NDArray,
+    all_candidates: NDArray,
+    all_weights: NDArray,
     squares: NDArray,
 ) -> None:
-    """A vector of neighbouring points walks together. Each lane keeps its least squares, sorted."""
-    panel, least, like = panels[thread], lists[thread], v.wide(panels)
-    n_leaves, k = len(tree.axes), len(least) - 1
+    """A vector of neighbouring points walks together, and lists the squares below its bounds."""
+    panel, candidates, weights = panels[thread], all_candidates[thread], all_weights[thread]
+    n_leaves, like = len(tree.axes), v.wide(panels)
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)
         for lane in range(v.lanes(like)):
             for j in range(len(panel)):
-                panel[j, lane] = tree.points[first + min(lane, count - 1), j]
-        kth, n_listed, middle = v.splat(like, np.inf), 0, tree.points[first + (count >> 1)]
-        for rank in range(1, k + 1):
-            v.store(least, (rank, 0), kth)
-        node = trail = 1
+                panel[j, lane] = X[first + min(lane, count - 1), j]
+        bound, middle = v.splat(like, np.inf), X[first + (count >> 1)]
+        n_listed, due, node, trail = 0, k, 1, 1
         while node:
-            if v.bits(panel_to_box(tree.boxes[node], panel) < kth):
+            if v.bits(panel_to_box(tree.boxes[node], panel) < bound):
                 if node < n_leaves:
                     node, trail = descend(tree, node, trail, middle)
                     continue
@@ -75,22 +108,48 @@ def _walk(
                 for top in range(tree.starts[node - n_leaves], end, TILE_ROWS):
                     tile = distance_tile(tree.points, tile_rows(top, end), panel, SQUARED)
                     for r in range(min(TILE_ROWS, end - top)):
-                        n_copies = counts[top + r]
-                        while n_copies and v.bits(tile[r] < kth):
-                            n_copies, n_listed = n_copies - 1, min(n_listed + 1, k)
-                            _insert(least, n_listed, tile[r])
-                            kth = v.load(least, (k, 0), like)
+                        v.store(candidates, (n_listed, 0), tile[r])
+                        weights[n_listed] = counts[top + r]
+                        n_listed += v.bits(tile[r] < bound) != 0
             node, trail = backtrack(node, trail)
-        v.store_first(squares, first, count, kth)
+            if n_listed >= due or not node:
+                is_exact = not node or n_listed > v.lanes(like) * k
+                n_passes = -1 if is_exact else _ROUGH_PASSES
+                bound = _bisect(candidates, weights[:n_listed], min_samples, bound, n_passes)
+                n_listed = _keep_below(candidates, weights[:n_listed], bound)
+                due = min(n_listed + max(k, n_listed // 2), 2 * v.lanes(like) * k)
+        v.store_first(squares, first, count, bound)
 
 
 @inline
-def _insert(least: NDArray, rank: int, value: Vector) -> None:
-    """Into `least[1 : rank + 1]`, whose last value drops out. The 0 in `least[0]` ends the loop."""
-    old = v.load(least, (rank, 0), value)
-    while True:
-        before = v.load(least, (rank - 1, 0), value)
-        v.store(least, (rank, 0), v.minimum(v.maximum(value, before), old))
-        if not v.bits(value < before):
-            return
-        rank, old = rank - 1, before
+def _bisect(
+    candidates: NDArray, weights: NDArray, min_samples: int, high: Vector, n_passes: int
+) -> Vector:
+    """Lower `high` towards the least candidate with a weight of `min_samples` at or below it.
+
+    With `n_passes=-1` it gets there. Each end of the interval moves onto a candidate.
+    """
+    low = zero = v.splat(high, 0.0)
+    while n_passes and v.bits(low < high):
+        pivot = v.minimum((low + high) * 0.5, _FINITE)
+        pivot, total, below, above = v.where(pivot < high, pivot, low), zero, zero, high
+        for i in range(len(weights)):
+            value = v.load(candidates, (i, 0), high)
+            is_within = value <= pivot
+            total = v.where(is_within, total + weights[i], total)
+            below = v.where(is_within, v.maximum(value, below), below)
+            above = v.where(is_within, above, v.minimum(value, above))
+        is_enough, n_passes = total >= min_samples, n_passes - 1
+        low, high = v.where(is_enough, low, above), v.where(is_enough, below, high)
+    return high
+
+
+@inline
+def _keep_below(candidates: NDArray, weights: NDArray, bound: Vector) -> int:
+    n_kept = 0
+    for i in range(len(weights)):
+        value = v.load(candidates, (i, 0), bound)
+        v.store(candidates, (n_kept, 0), value)
+        weights[n_kept] = weights[i]
+        n_kept += v.bits(value < bound) != 0
+    return n_kept

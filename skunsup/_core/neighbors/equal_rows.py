@@ -34,11 +34,16 @@ def row_keys(rows: LocalRows, zeros_count: bool = False) -> NDArray:
 def group_equal(keys: NDArray) -> Groups:
     """The groups of equal `row_keys`, or of any other integers."""
     ordered, rows = np.sort(keys), np.arange(len(keys))
-    if (ordered[1:] != ordered[:-1]).all():
+    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         return Groups(rows, rows.copy())
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    is_first = first[inverse] == rows
-    return Groups(rows[is_first], (is_first.cumsum() - 1)[first][inverse])
+    # A stable sort is slow, so it gets only the keys whose low bits are those of a repeated one.
+    is_suspect = np.zeros(2**16, bool)
+    is_suspect[repeated.astype(np.uint16)] = True
+    suspects, originals = np.flatnonzero(is_suspect[keys.astype(np.uint16)]), rows.copy()
+    _, first, inverse = np.unique(keys[suspects], return_index=True, return_inverse=True)
+    originals[suspects] = suspects[first][inverse]
+    is_first = originals == rows
+    return Groups(rows[is_first], (is_first.cumsum() - 1)[originals])
 
 
 def find_equal(keys: NDArray, known: NDArray) -> NDArray:
