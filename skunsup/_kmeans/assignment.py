@@ -7,6 +7,7 @@ written to. All distances here are float32, in the centres' frame.
 """
 
 import math
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.nearest import measure_close_calls, two_least
 from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.threads import scratch
+from skunsup._core.parallel.threads import allowed_threads
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
@@ -65,31 +66,48 @@ def no_bounds(block: Block, n_groups: int) -> Bounds:
     return Bounds(np.full(floats.shape[1], -1, np.int32), floats[0], floats[1:])
 
 
-def assign(
-    block: Block, bounds: Bounds, weights: NDArray, centres: Centres, anchors: NDArray
-) -> NDArray | None:
-    """Update the labels and bounds. Return the change in the clusters' sums, if there is any."""
-    screen = s.make_screen(centres.points, block, centres.frame)
-    tasks = s.plan_rows(block, len(centres.points), share=_SHARE_SEARCHED)
-    n_threads, size = n_threads_for(tasks), centres.group_size
-    workspaces = s.make_workspaces(block, screen, n_threads, size, tasks.size)
-    searches = _searches(n_threads, tasks.size + TILE)
-    previous, counts = np.empty_like(bounds.labels), np.zeros(n_threads, np.int64)
-    groups = centres.numbers, size, centres.drift
-    _assign(tasks, block, bounds, screen, *groups, workspaces, searches, previous, counts)
-    n_changed = int(counts.sum())
-    return tally(block, bounds.labels, weights, anchors, previous, n_changed) if n_changed else None
+class Assigner(threading.local):
+    """The assignment step for centres that move in place. It plans and allocates only once.
 
+    What it keeps is laid out for this processor and thread, so a pickle leaves that out.
+    """
 
-@scratch
-def _searches(n_threads: int, size: int) -> _Search:
-    return _Search(
-        np.empty((n_threads, size), np.uint32),
-        np.empty((n_threads, size), np.int32),
-        np.empty((n_threads, 4, size), np.float32),
-        aligned_zeros((n_threads, 4, TILE), np.float32),
-        aligned_zeros((n_threads, TILE), np.int32),
-    )
+    def __init__(self, centres: Centres) -> None:
+        self._centres, self._prepared_for = centres, tuple[object, ...]()
+
+    def __reduce__(self) -> tuple[type, tuple[Centres]]:
+        return Assigner, (self._centres,)
+
+    def __call__(
+        self, block: Block, bounds: Bounds, weights: NDArray, anchors: NDArray
+    ) -> NDArray | None:
+        """Update the labels and bounds. Return the change in the clusters' sums, if any."""
+        if self._prepared_for != (sizes := (block.shape, allowed_threads())):
+            self._prepare(block, len(bounds.labels))
+            self._prepared_for = sizes
+        self._fill_screen()
+        s.forget_rows(self._workspaces)
+        counts, previous = np.zeros(len(self._workspaces.slots), np.int64), self._previous
+        _assign(self._tasks, block, bounds, *self._arguments, previous, counts)
+        if n_changed := sum(counts.tolist()):
+            return tally(block, bounds.labels, weights, anchors, previous, n_changed)
+        return None
+
+    def _prepare(self, block: Block, n_labels: int) -> None:
+        points, numbers, frame, group_size, drift = self._centres
+        screen, self._fill_screen = s.blank_screen(points, block, frame)
+        self._tasks = tasks = s.plan_rows(block, len(points), share=_SHARE_SEARCHED)
+        n_threads, size = n_threads_for(tasks), tasks.size + TILE
+        self._workspaces = s.make_workspaces(block, screen, n_threads, group_size, tasks.size)
+        searches = _Search(
+            np.empty((n_threads, size), np.uint32),
+            np.empty((n_threads, size), np.int32),
+            np.empty((n_threads, 4, size), np.float32),
+            aligned_zeros((n_threads, 4, TILE), np.float32),
+            aligned_zeros((n_threads, TILE), np.int32),
+        )
+        self._arguments = screen, numbers, group_size, drift, self._workspaces, searches
+        self._previous = np.empty(n_labels, np.int32)
 
 
 @inline

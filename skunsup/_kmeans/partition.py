@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block
 from skunsup._core.parallel.planner import STREAMED, plan
-from skunsup._kmeans.assignment import ROUND_UP, Bounds, assign, no_bounds
+from skunsup._kmeans.assignment import ROUND_UP, Assigner, Bounds, no_bounds
 from skunsup._kmeans.centres import group_centres, move_centres, update_means
 from skunsup._kmeans.sums import N_ARRIVALS, ClusterSums, anchors_at, measure, table_shape
 from skunsup._kmeans.weighted_rows import WeightedRows, is_zero_row
@@ -34,12 +34,13 @@ class Partition:
         self._is_first_step, self._tasks = True, plan(len(start), 8 * STREAMED * shape[1])
         self._group_starts = np.arange(0, len(start), self.centres.group_size)
         self._form = data.spherical, data.dtype == np.float32
+        self._assigner = Assigner(self.centres)
         self.assign()
 
     def assign(self) -> int:
         """The assignment step: label(x) = argmin_k |x - c_k|. Return how many rows changed."""
         rows, weights = self.data.rows, self.data.weights
-        change = rows.update(assign, self.bounds, weights, self.centres, self.anchors)
+        change = rows.update(self._assigner, self.bounds, weights, self.anchors)
         self.needs_exact_pass = False
         if self.needs_recount:
             self.recount()
@@ -87,7 +88,7 @@ class Partition:
 
     def loosen_bounds(self, steps: NDArray) -> None:
         """By the triangle inequality, for these steps of the centres and then of the groups."""
-        self.centres.drift[:] = (self.centres.drift + steps) * ROUND_UP
+        np.multiply(self.centres.drift + steps, ROUND_UP, out=self.centres.drift)
 
     def _move(self, targets: NDArray, momentum: float, drift_share: float) -> float:
         squared_steps, self.norms = self._place(targets, momentum, self.points)

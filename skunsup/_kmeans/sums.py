@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block, Csr, add_row, is_dense, read_only, stored_values
 from skunsup._core.data.value_range import power_of_two_above
 from skunsup._core.neighbors.nearest import exact_square
-from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import by_type, inline
@@ -110,7 +110,7 @@ def _table(
     moves = np.empty((n_threads_for(tasks), 512), np.int64)
     inputs = block, labels, previous, weights, anchors, norms
     _add_rows(tasks, *sizes, *inputs, squares, moves, parts)
-    return parts[0] if len(parts) == 1 else sum_of_parts(parts).copy()  # A view would keep all.
+    return parts[0] if len(parts) == 1 else np.add.reduce(parts)
 
 
 @functools.lru_cache(maxsize=64)

@@ -119,17 +119,26 @@ def make_screen(
 
     A `precise` screen has unrounded products in X's own type. It is for distances, not for bounds.
     """
+    screen, fill = blank_screen(points, X, frame, precise=precise)
+    fill()
+    return screen
+
+
+def blank_screen(
+    points: NDArray, X: Block, frame: Frame | None = None, *, precise: bool = False
+) -> tuple[Screen, Callable[[], None]]:
+    """A screen, and the function that fills it, which C-ordered points that move can call again."""
     points, is_sparse = read_only(points, float_type(points.dtype)), isinstance(X, Csr)
     frame, dtype = frame or frame_around(points, X.dtype, is_sparse), X.dtype if precise else "f4"
     (n_points, n_features), padded = points.shape, len(points) + -len(points) % PANEL_MULTIPLE
     steps, framed_norms = np.zeros((2, padded), dtype)
     norms, displacement = np.empty(0), 0.0
     if is_sparse:
-        factors, norms = _by_columns(points, frame.scale, padded, dtype)
-        framed_norms[:n_points] = norms * frame.scale * frame.scale
+        factors, norms = aligned_empty((n_features, padded), dtype), np.empty(n_points)
+        fill = functools.partial(_fill_sparse, points, frame.scale, factors, norms, framed_norms)
     elif precise or not _is_long(n_features, n_points):
         factors, tasks = np.empty(points.shape, dtype), plan(n_points, SCALAR * n_features)
-        _fill_rows(tasks, points, frame, factors, framed_norms)
+        fill = functools.partial(_fill_rows, tasks, points, frame, factors, framed_norms)
     else:
         depth, displacement = quantised.n_words(n_features), quantised.displacement(n_features)
         factors = aligned_empty((-(-n_points // TILE), depth, TILE), quantised.WORD)
@@ -137,8 +146,9 @@ def make_screen(
         spare = np.empty((n_threads_for(tasks), n_features + TILE), np.float32)
         words = np.empty((len(spare), TILE // 2, n_features + TILE), factors.dtype)
         exact_frame = Frame(frame.origin.astype(np.float64), frame.scale)
-        _fill_panels(tasks, points, exact_frame, spare, words, factors, steps, framed_norms)
-    return Screen(points, norms, frame, factors, steps, framed_norms, displacement)
+        outputs = factors, steps, framed_norms
+        fill = functools.partial(_fill_panels, tasks, points, exact_frame, spare, words, *outputs)
+    return Screen(points, norms, frame, factors, steps, framed_norms, displacement), fill
 
 
 @parallel_kernel
@@ -187,15 +197,14 @@ def _fill_panels(
             v.store_rows(panels[first // TILE], (j, first % TILE), square)
 
 
-def _by_columns(
-    points: NDArray, scale: float, width: int, dtype: DTypeLike
-) -> tuple[NDArray, NDArray]:
+def _fill_sparse(
+    points: NDArray, scale: float, columns: NDArray, norms: NDArray, framed_norms: NDArray
+) -> None:
     """-2 times the scaled points as columns, and the points' squared lengths."""
     tasks = plan(points.shape[1], SCALAR * len(points), multiple=PANEL_MULTIPLE)
-    columns = aligned_empty((points.shape[1], width), dtype)
     parts = np.zeros((tasks.n_tasks, len(points)))
     _fill_columns(tasks, tasks.size, points, -2 * scale, columns, parts)
-    return columns, parts.sum(axis=0)
+    framed_norms[: len(points)] = parts.sum(axis=0, out=norms) * scale * scale
 
 
 @parallel_kernel
@@ -227,18 +236,7 @@ def _fill_columns(
 
 def plan_rows(X: Block, n_points: int, *, share: float = 1, cost: float = 0) -> Tasks:
     """Tasks for rows that are screened against a `share` of so many points, and `cost` besides."""
-    return _plan_rows(X.shape, stored_values(X).size, isinstance(X, Csr), n_points, share, cost)
-
-
-@functools.lru_cache(maxsize=64)
-def _plan_rows(
-    shape: tuple[int, int],
-    n_entries: int,
-    is_sparse: bool,
-    n_points: int,
-    share: float,
-    cost: float,
-) -> Tasks:
+    shape, n_entries, is_sparse = X.shape, stored_values(X).size, isinstance(X, Csr)
     is_long, entries = not is_sparse and _is_long(shape[1], n_points), n_entries / max(shape[0], 1)
     products = n_points * (STREAMED + entries * MULTIPLY_ADD * (1 + is_sparse))
     # Each task's last tile is half empty.
@@ -259,8 +257,13 @@ def make_workspaces(
     depth = 0 if is_long or isinstance(X, Csr) else cached_depth(X.shape[1])
     n_slots, n_features = (1 << (n_rows - 1).bit_length(), X.shape[1]) if is_long else (0, 0)
     workspaces = _workspaces(n_threads, depth, n_points, dtype, n_slots, n_features)
-    workspaces.slots[..., 0] = -1
+    forget_rows(workspaces)
     return workspaces
+
+
+def forget_rows(workspaces: Workspace) -> None:
+    """Before they serve other rows, or another frame."""
+    workspaces.slots[..., 0] = -1
 
 
 @scratch
