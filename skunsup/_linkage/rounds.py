@@ -138,9 +138,22 @@ def _take_pairs(known: Neighbours, searched: Edges, sizes: NDArray, pairs: Edges
 
 
 def _without_empty_slots(known: Neighbours) -> Neighbours:
-    kept, n = np.flatnonzero(known.slots != _EMPTY), len(known.slots)
-    new_slots = np.empty(n + 2, np.int64)
-    new_slots[kept], new_slots[[_STALE, _UNSEEN]] = np.arange(len(kept)), [_STALE, _UNSEEN]
-    new_slots[np.flatnonzero(known.has_merged)] = _STALE
-    slots = new_slots[known.slots[kept]]
-    return Neighbours(slots, known.costs[kept], np.zeros(len(kept) + 3, bool))
+    """In the same memory."""
+    n = _drop_empty_slots(known, np.empty(len(known.slots) + 3, np.int64))
+    return Neighbours(known.slots[:n], known.costs[:n], np.zeros(n + 3, bool))
+
+
+@kernel
+def _drop_empty_slots(known: Neighbours, new_slots: NDArray) -> int:
+    """`new_slots` is scratch. Slot a's entry is at a + 3, after those of the codes."""
+    (slots, costs, has_merged), count = known, 0
+    new_slots[0], new_slots[1], new_slots[2] = _EMPTY, _UNSEEN, _STALE
+    for a in range(len(slots)):
+        new_slots[a + 3] = count + has_merged[a] * (_STALE - count)
+        count += slots[a] != _EMPTY
+    count = 0
+    for a in range(len(slots)):
+        b, at = slots[a], np.uint64(count)
+        slots[at], costs[at] = new_slots[np.uint64(b + 3)], costs[a]
+        count += b != _EMPTY
+    return count

@@ -34,6 +34,7 @@ _FEW_ROWS = 4000  # Whose whole matrix, of 128 MB, is worth holding if its entri
 _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
 _USUAL = 0.24  # Of n ** 2 entries. Only unions may touch more of the buffer.
 _ROUND = 1 / 96, 1 / 32  # Of the rows: the searches for which there is always room, and the most.
+_WORTH_A_ROUND = 768  # Searches, beside which a round's serial part is small on many cores.
 _MOST_FETCHED = 48  # Rows that the chain measures together.
 _TOGETHER = 32  # Rows that are read side by side, to mirror them.
 _PAGE, _HUGE_PAGE, _PAGES_AHEAD = 2**9, 2**18, 16  # The first two are in entries.
@@ -136,8 +137,10 @@ class RowCache:
     def budget(self) -> Budget:
         n, width = self.pairs.n_rows, len(self.sizes)
         room = (self.usual_rows - int(self.matrix.counts[N_UNIONS])) // 4
-        size = int(max(min(room, _ROUND[1] * n), _ROUND[0] * n, _MOST_FETCHED // 4))
-        return Budget(least=min(size, width // 16 + 1), most=size, per_merge=10)
+        size = int(
+            max(min(room, max(_ROUND[1] * n, _WORTH_A_ROUND)), _ROUND[0] * n, _MOST_FETCHED // 4)
+        )
+        return Budget(least=min(size, width // 8 + 1), most=size, per_merge=10)
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         if len(queries):
@@ -177,13 +180,14 @@ class RowCache:
         rows = free[: len(absent)]
         self._map_pages((rows[-1] + 1) * matrix.costs.shape[1])
         # Singles come mostly in order, so the first columns are known from those slots' own rows.
-        is_absent = (matrix.row_of == ABSENT) & (self.sizes > 0)
-        skip = int(is_absent.argmax()) if self.cost > MIRRORED_COST else 0
+        skip = 0
+        if self.cost > MIRRORED_COST:
+            skip = int(((matrix.row_of == ABSENT) & (self.sizes > 0)).argmax())
         self.filler.fill(self._names[absent], matrix.costs, rows, skip=skip)
         if self.is_weighed:
             weigh_for_ward(matrix.costs, rows, absent, self.sizes)
-        if len(known := np.flatnonzero(self._singles()[:skip])):
-            tasks = plan(len(known), 2 * SCALAR * len(absent), multiple=_TOGETHER)
+        if skip and len(known := np.flatnonzero(self._singles()[:skip])):
+            tasks = plan(len(absent), 4 * SCALAR * len(known), multiple=8)
             _mirror(tasks, matrix.costs, matrix.row_of[known], known, rows, absent)
         matrix.costs[rows, absent] = np.inf
         matrix.row_of[absent], matrix.refreshed_at[absent], self.slot_in[rows] = rows, 0, absent
@@ -255,10 +259,10 @@ def _mirror(
     new_rows: NDArray,
     new_slots: NDArray,
 ) -> None:
-    for first in range(start, stop, _TOGETHER):
-        for i in range(len(new_rows)):
+    for first in range(0, len(old_rows), _TOGETHER):
+        for i in range(start, stop):
             row, column = costs[new_rows[i]], np.uint64(new_slots[i])
-            for k in range(first, min(first + _TOGETHER, stop)):
+            for k in range(first, min(first + _TOGETHER, len(old_rows))):
                 row[np.uint64(old_slots[k])] = costs[np.uint64(old_rows[k]), column]
 
 

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist
+from threadpoolctl import threadpool_limits
 
 from skunsup import LinkageClustering
 from skunsup._core.metrics.pairs import pairs_of
@@ -83,3 +84,20 @@ def test_cached_rows_of_products_give_scipys_tree(rng, monkeypatch, linkage, n_c
     X = rng.normal(size=(900, n_columns)) + rng.integers(3, size=(900, 1))
     model = LinkageClustering(linkage=linkage).fit(X)
     assert_allclose(model.linkage_matrix_, hierarchy.linkage(X, linkage), rtol=1e-12)
+
+
+@pytest.mark.parametrize(("n_columns", "metric"), [(40, "euclidean"), (9, "cityblock")])
+def test_no_bit_depends_on_the_threads(rng, n_columns, metric):
+    X, trees = rng.normal(size=(3000, n_columns)), []
+    for n_threads in 1, 3:
+        with threadpool_limits(n_threads):
+            trees.append(LinkageClustering(linkage="average", metric=metric).fit(X).linkage_matrix_)
+    assert_array_equal(*trees)
+
+
+def test_few_long_rows_are_all_measured_in_order(rng, monkeypatch):
+    monkeypatch.setattr(driver, "SMALL", 0)
+    X = rng.normal(size=(500, 480))
+    for metric in "euclidean", "chebyshev":
+        model = LinkageClustering(linkage="average", metric=metric).fit(X)
+        assert_allclose(model.linkage_matrix_, hierarchy.linkage(X, "average", metric), rtol=1e-12)
