@@ -324,8 +324,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         )
 
     def _choose_size(self, rows: Rows, weights: NDArray | None) -> int:
-        if hasattr(self, "selection_"):
-            del self.selection_
+        self.__dict__.pop("selection_", None)
         if self.n_clusters != "auto":
             return self.n_clusters
         self._refuse_bounds("n_clusters='auto' compares fits with none", "Give n_clusters a number")
