@@ -96,17 +96,15 @@ def _multiply_dense_cell(
 ) -> None:
     (top, bottom, left, right), like = cell, v.wide(B)
     n_panels = (right - left + v.lanes(like) - 1) // v.lanes(like)
-    for k in range(len(B)):
-        for panel in range(n_panels):
-            j = left + panel * v.lanes(like)
+    for panel in range(n_panels):
+        j = left + panel * v.lanes(like)
+        for k in range(len(B)):
             v.store(panels, (panel, k, 0), v.load_first(B, (k, j), right - j, like))
     for first in range(top, bottom, TILE_ROWS):
         for panel in range(n_panels):
             j = left + panel * v.lanes(like)
             sums = _deep_product_tile(A, first, bottom, panels[panel])
-            for r in range(TILE_ROWS):
-                if first + r < bottom:
-                    _write(sums[r], affine, out, first + r, j, right - j)
+            _write_tile(sums, affine, out, first, bottom, j, right - j)
 
 
 @inline
@@ -120,6 +118,21 @@ def _deep_product_tile(A: NDArray, first: int, bottom: int, panel: NDArray) -> A
         t = product_tile(A[:, begin:end], tile_rows(first, bottom), panel[begin:], 0)
         s0, s1, s2, s3, s4, s5 = s0 + t[0], s1 + t[1], s2 + t[2], s3 + t[3], s4 + t[4], s5 + t[5]
     return s0, s1, s2, s3, s4, s5
+
+
+@inline
+def _write_tile(
+    sums: Any, affine: Affine, out: NDArray, first: int, bottom: int, j: int, count: int
+) -> None:
+    """`_write` for each row. What the rows share is loaded once."""
+    (scale, offset), zeros = affine, v.splat(sums[0], 0.0)
+    factors = v.load_first(scale, (0, j), count, zeros) if len(scale) else zeros + 1
+    shifts = v.load_first(offset, (0, j), count, zeros) if len(offset) == 1 else zeros
+    for r in range(TILE_ROWS):
+        if first + r < bottom:
+            if len(offset) > 1:
+                shifts = v.load_first(offset, (first + r, j), count, zeros)
+            v.store_first(out, (first + r, j), count, v.fma(sums[r], factors, shifts))
 
 
 def _multiply_sparse_cell(
