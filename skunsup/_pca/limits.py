@@ -109,7 +109,9 @@ def _q_limit(residual: PowerSums, m: float, level: float) -> float:
     """A shifted chi-squared has Q's first three moments. As its scale is estimated, it is an F."""
     first, second, third = residual
     freedom, varying = second**3 / third**2, second**2 / third
-    return first - varying + varying * special.fdtri(freedom, freedom * m, level)
+    # Its shape is estimated too, unless it has one term. In simulations that doubles the error.
+    of_estimate = freedom * m / (2 - 1 / freedom)
+    return first - varying + varying * special.fdtri(freedom, of_estimate, level)
 
 
 def _t2_limit(shrinkages: NDArray, n: float, level: float) -> float:
