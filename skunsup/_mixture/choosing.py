@@ -16,7 +16,7 @@ from skunsup._core.metrics.library import Metric
 from skunsup._core.selection.index import Index
 from skunsup._core.selection.result import Selection
 from skunsup._core.selection.sample import draw_sample
-from skunsup._core.selection.search import _LADDER, Search
+from skunsup._core.selection.search import LADDER, Search
 from skunsup._mixture.columns import Columns, measure_columns
 from skunsup._mixture.copula import has_two_components
 from skunsup._mixture.driver import begin, em
@@ -87,7 +87,7 @@ class _Candidates:
         self._problem, self._index, self._rng, self._advance = problem, index, rng, advance
         self._best: dict[int, _Candidate] = {}
         self._path = {2 * most: kmeans_start(problem, 2 * most, rng)}
-        for size in reversed([*(size for size in _LADDER if size < most), most]):
+        for size in reversed([*(size for size in LADDER if size < most), most]):
             self.best_of_size(size)
 
     def best_of_size(self, size: int) -> _Candidate:

@@ -81,9 +81,12 @@ def test_conductances_match_a_search_of_the_whole_matrix(rng):
             for part in branches
             if 0 < part.sum() < own.sum()
         )
-        link = max(W[own][:, labels == other].sum() for other in range(4) if other != c)
+        volumes = np.append(np.bincount(labels, degrees)[:3], np.inf)
+        links = np.bincount(labels, W[own].sum(axis=0)) * (np.arange(4) != c)
+        lesser, slack = np.minimum(volumes, volumes[c]), 0.2 / own.sum()
         assert found.inner[c] == pytest.approx(inner, rel=1e-5)
-        assert found.outer[c] == pytest.approx(link / degrees[own].sum() + 0.2 / own.sum())
+        assert found.mutual[c] == pytest.approx(max(links / lesser) + slack)
+        assert found.outer[c] == pytest.approx(max(links / np.sqrt(lesser * volumes[c])) + slack)
 
 
 def test_one_partition_gets_one_score(blobs):

@@ -30,8 +30,8 @@ class Graph(NamedTuple):
 
 class Conductances(NamedTuple):
     inner: NDArray  # The least between a branch of the tree and the cluster's other rows.
-    outer: NDArray  # The greatest from the cluster to any one other.
-    mutual: NDArray  # The same, over the lesser of the two volumes.
+    mutual: NDArray  # The greatest to any one other cluster, over the lesser of the two volumes.
+    outer: NDArray  # The same, over the geometric mean of that volume and its own.
     kept: NDArray  # The share of its volume that stays within it.
     links: NDArray  # The weight between each two clusters.
 
@@ -72,8 +72,9 @@ def conductances(graph: Graph, labels: NDArray, members: NDArray, bounds: NDArra
     np.fill_diagonal(links, 0)
     slack = _SLACK / np.minimum(sizes, len(labels) - sizes)
     lesser = np.minimum(volumes[:, None], np.append(volumes, np.inf))
-    outer, mutual = links.max(axis=1) / volumes + slack, (links / lesser).max(axis=1) + slack
-    return Conductances(inner, outer, mutual, inside / volumes, links)
+    outer = (links / np.sqrt(lesser * volumes[:, None])).max(axis=1) + slack
+    mutual = (links / lesser).max(axis=1) + slack
+    return Conductances(inner, mutual, outer, inside / volumes, links)
 
 
 @kernel

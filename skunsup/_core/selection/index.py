@@ -24,17 +24,19 @@ from skunsup._core.selection.valleys import coordinates, valley_depths
 
 SMALLEST_GROUP = 5
 _TESTED_CUTS = 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90
-_BEYOND_CHANCE = 3.5  # About one single cloud in fifteen reaches it, and most of those are flat.
+_BEYOND_CHANCE = 3.5  # About one single cloud in twelve reaches it.
 
 
 class Measures(NamedTuple):
     """Of each cluster."""
 
+    sizes: NDArray  # In distinct rows.
     shares: NDArray
-    separations: NDArray
-    mutual_separations: NDArray  # No small neighbour can flatter these.
     valleys: NDArray
-    modularities: NDArray
+    inner: NDArray  # These four are as in `Conductances`.
+    mutual: NDArray
+    outer: NDArray
+    kept: NDArray
 
 
 class Index:
@@ -51,17 +53,20 @@ class Index:
             radii = self.neighbours.distances.mean(axis=1)
             self.points = coordinates(self.pairs, np.argsort(radii, kind="stable"))
             self.dimension = intrinsic_dimension(self.neighbours.distances)
+            # Chance alone gives a higher ratio of conductances among many rows, in few dimensions.
+            self._contrast = np.sqrt(self.dimension / np.sqrt(n))
 
     def score(self, labels: NDArray) -> float:
         """From -1 to 1. Negative labels are noise."""
         if len(np.unique(labels[labels >= 0])) < 2:
             return 0.0
-        shares, separations, _, valleys, modularities = self.measure(labels)
-        information = 1 - np.log(shares) / 3
-        sharpness = np.tanh((separations + valleys / 4 - 0.6) / 4.5)
+        m = self.measure(labels)
+        separations = np.log(m.inner / m.outer * m.sizes**0.3 * self._contrast)
+        sharpness = np.tanh((separations + m.valleys / 3 + 0.35) / 4.8)
         # In many dimensions all boundaries leak, and modularity tells the better ones apart.
-        terms = information * sharpness + 0.4 * np.log(self.dimension / 2) * modularities
-        score = float(np.tanh(shares @ terms))
+        modularities = np.log(self.dimension / 2) / 8 * (m.kept - m.shares)
+        terms = (1 - np.log(m.shares) / 4) * sharpness + modularities
+        score = float(np.tanh(m.shares @ terms))
         return score if self._has_groups else (score - 1) / 2
 
     def has_groups(self) -> bool:
@@ -74,10 +79,11 @@ class Index:
             return False
         branches = Branches(self.tree, SMALLEST_GROUP)
         cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)
-        measured = (self.measure(self.joined(labels)) for labels in cuts)
-        return any(
-            (m.mutual_separations + 0.8 * m.valleys).max() > _BEYOND_CHANCE for m in measured
-        )
+        for m in (self.measure(self.joined(labels)) for labels in cuts):
+            separations = np.log(m.inner / m.mutual * np.sqrt(m.sizes) * self._contrast)
+            if (separations + 0.8 * m.valleys).max() > _BEYOND_CHANCE:
+                return True
+        return False
 
     def measure(self, labels: NDArray) -> Measures:
         clusters = np.flatnonzero(np.bincount(np.maximum(labels, -1) + 1)[1:])
@@ -85,13 +91,10 @@ class Index:
         sizes = np.bincount(codes, minlength=len(clusters) + 1)
         members = np.argsort(codes.astype(np.int16), kind="stable")
         bounds, sizes = np.concatenate([[0], sizes.cumsum()]), sizes[:-1]
-        inner, outer, mutual, kept, links = conductances(self.graph, codes, members, bounds)
+        *found, links = conductances(self.graph, codes, members, bounds)
         depths = valley_depths(self.points, self.counts, members, bounds, links)
         shares = np.bincount(codes, self.counts)[: len(clusters)] / self.n_rows
-        # By chance alone, the ratio is higher for few rows among many, and in few dimensions.
-        chance = np.sqrt(self.n_rows**0.5 / (sizes * self.dimension))
-        separations, mutual_separations = np.log(inner / chance / [outer, mutual])
-        return Measures(shares, separations, mutual_separations, depths.clip(0, 4), kept - shares)
+        return Measures(sizes, shares, depths.clip(0, 4), *found)
 
     def joined(self, labels: NDArray) -> NDArray:
         """With each row of noise in the cluster of the nearest row that has one."""

@@ -10,7 +10,7 @@ from skunsup._core.selection.index import Index
 from skunsup._core.selection.result import Selection
 
 # Every size up to 12, and then steps of a fifth.
-_LADDER = [*range(2, 12), *np.round(12 * 1.2 ** np.arange(26)).astype(int).tolist()]
+LADDER = [*range(2, 12), *np.round(12 * 1.2 ** np.arange(26)).astype(int).tolist()]
 _ALWAYS_TRIED = 128  # Larger sizes are tried for as long as the score rises.
 _ROWS_PER_CLUSTER = 4  # At the least, on average.
 _N_RIVALS, _N_REWEIGHTINGS = 10, 6
@@ -45,7 +45,7 @@ class Search:
             if size not in scores and size > 1:
                 scores[size] = self.rate(partition(size), n_clusters=size, **params)
 
-        for size in _LADDER:
+        for size in LADDER:
             if size > _ALWAYS_TRIED and max(scores.values()) > scores[max(scores)]:
                 break
             try_size(min(size, most))
