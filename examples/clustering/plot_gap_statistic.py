@@ -2,10 +2,10 @@
 Are there clusters at all?
 ==========================
 
-k-means cuts uniform noise into tidy pieces as readily as it finds real groups. The gap statistic
-asks whether the pieces are tighter than they would be on noise.
+k-means cuts one skewed cloud into tidy pieces as readily as it finds real groups. The gap statistic
+asks whether the pieces are tighter than they would be in a like table with no groups.
 
-**What to look for.** Both scatters look clustered once they are coloured. For the noise the gap
+**What to look for.** Both scatters look clustered once they are coloured. For the cloud the gap
 stays near zero, and the answer is one cluster, which means none. For the real groups it jumps at
 three, by many times its error bars.
 """
@@ -18,7 +18,7 @@ from skunsup import LloydKMeans
 from skunsup.plot import EmbeddingDisplay, GapDisplay
 
 tables = {
-    "Uniform noise": np.random.default_rng(0).uniform(size=(300, 2)) * [12, 7],
+    "One skewed cloud": np.random.default_rng(0).gamma(2, size=(300, 2)) * [1.5, 1],
     "Three groups": make_blobs(300, centers=[[0, 0], [9, 1], [3, 5]], random_state=0)[0],
 }
 

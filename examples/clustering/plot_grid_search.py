@@ -2,41 +2,27 @@
 Which number of clusters, and which linkage?
 ============================================
 
-Our clusterers score held-out rows, so a plain grid search can choose among them. The data is five
-groups and three stray rows. It is sorted by group, so the folds must be shuffled.
+With ``"auto"`` the fit chooses both. The data is two rings, two round groups and three stray rows.
 
-**What to look for.** Read the whole curves, not only the winner. Ward reaches a plateau at five,
-and what it adds after that are clusters of one stray row: so there are five groups. The other
-linkages first spend clusters on the strays, and peak only at seven or eight. Their early splits,
-of a stray row against all the rest, rightly score near zero.
+**What to look for.** Read the whole curves, not only the winner. The linkages that follow shapes
+agree on four clusters. Ward's cuts the rings into pieces, and never scores as high. Filled
+markers are the candidates that the data cannot tell from the best.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.datasets import make_blobs
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.datasets import make_blobs, make_circles
 
 from skunsup import LinkageClustering
-from skunsup.plot import EmbeddingDisplay
+from skunsup.plot import EmbeddingDisplay, SelectionDisplay
 
-centres = [[0, 0], [7, 0], [0, 7], [7, 7], [13, 3]]
-X, _ = make_blobs(400, centers=centres, cluster_std=0.8, shuffle=False, random_state=0)
-X = np.vstack([X, [[-9, 15], [22, 14], [4, -12]]])
+rings, _ = make_circles(700, noise=0.05, factor=0.4, random_state=0)
+blobs, _ = make_blobs(300, centers=[[2.2, 0.7], [2.2, -0.7]], cluster_std=0.18, random_state=0)
+X = np.vstack([rings, blobs, [[-1.8, 1.6], [3.6, 1.5], [1, -1.9]]])
 
-sizes, linkages = range(1, 13), ["ward", "complete", "average", "single"]
-search = GridSearchCV(
-    LinkageClustering(),
-    {"linkage": linkages, "n_clusters": sizes},
-    cv=KFold(5, shuffle=True, random_state=0),
-).fit(X)
+model = LinkageClustering("auto", linkage="auto").fit(X)
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4.2), layout="constrained")
-curves = search.cv_results_["mean_test_score"].reshape(len(linkages), len(sizes))
-colours = ["#0072B2", "#E69F00", "#009E73", "#CC79A7"]
-for linkage, curve, marker, colour in zip(linkages, curves, "os^x", colours, strict=True):
-    left.plot(sizes, curve, marker=marker, markersize=4, color=colour, label=linkage)
-left.set(xlabel="Number of clusters", ylabel="Score on held-out rows", xticks=sizes)
-left.legend(frameon=False)
-EmbeddingDisplay.from_estimator(search, X, ax=right)
-right.set_title("The winner: {linkage} linkage, K = {n_clusters}".format(**search.best_params_))
+figure, (left, right) = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
+SelectionDisplay.from_estimator(model, ax=left)
+EmbeddingDisplay.from_estimator(model, X, ax=right)
 plt.show()

@@ -61,13 +61,14 @@ class Index:
         if len(np.unique(labels[labels >= 0])) < 2:
             return 0.0
         m = self.measure(labels)
-        separations = np.log(m.inner / m.outer * m.sizes**0.3 * self._contrast)
-        sharpness = np.tanh((separations + m.valleys / 3 + 0.35) / 4.8)
+        separations = np.log(m.inner / m.outer * m.sizes**0.4 * self._contrast)
+        sharpness = np.tanh((separations + m.valleys / 3 - 0.1) / 4.8)
         # In many dimensions all boundaries leak, and modularity tells the better ones apart.
-        modularities = np.log(self.dimension / 2) / 8 * (m.kept - m.shares)
+        modularities = np.log(self.dimension / 2) / 4 * (m.kept - m.shares)
         terms = (1 - np.log(m.shares) / 4) * sharpness + modularities
         score = float(np.tanh(m.shares @ terms))
-        return score if self._has_groups else (score - 1) / 2
+        # Only just below 0, so that in a search one fold that shows groups outweighs the others.
+        return score if self._has_groups else (score - 1) / 16
 
     def has_groups(self) -> bool:
         """Whether some branch of the graph's own tree stands apart more than chance allows."""
