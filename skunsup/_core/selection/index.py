@@ -82,7 +82,7 @@ class Index:
         cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)
         for m in (self.measure(self.joined(labels)) for labels in cuts):
             separations = np.log(m.inner / m.mutual * np.sqrt(m.sizes) * self._contrast)
-            if (separations + 0.8 * m.valleys).max() > _BEYOND_CHANCE:
+            if (separations + 0.8 * m.valleys.clip(max=4)).max() > _BEYOND_CHANCE:
                 return True
         return False
 
@@ -95,7 +95,7 @@ class Index:
         *found, links = conductances(self.graph, codes, members, bounds)
         depths = valley_depths(self.points, self.counts, members, bounds, links)
         shares = np.bincount(codes, self.counts)[: len(clusters)] / self.n_rows
-        return Measures(sizes, shares, depths.clip(0, 4), *found)
+        return Measures(sizes, shares, depths, *found)
 
     def joined(self, labels: NDArray) -> NDArray:
         """With each row of noise in the cluster of the nearest row that has one."""

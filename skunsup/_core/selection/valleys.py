@@ -43,7 +43,8 @@ def valley_depths(
     if points.shape[1] == 1:  # On a line, chance alone often breaks the graph.
         links = np.ones_like(links)
     _measure(points, counts, members, bounds, links, centres, depths)
-    return depths
+    # A valley that was measured counts for more than a break in the graph, which chance can make.
+    return depths.clip(0, np.where(links.any(axis=1), 12, 4))
 
 
 @kernel
