@@ -26,4 +26,5 @@ DendrogramDisplay.from_estimator(tree, scaled, ax=axes["C"])
 axes["A"].set_title("PCA of arrests in the US states")
 axes["B"].set_title("t-SNE of handwritten digits")
 axes["C"].set_title("The states under complete linkage, cut into four clusters")
-figure.savefig(Path(__file__).parent / "_static" / "overview.png", dpi=100)
+if __name__ == "__main__":  # The tests import this file.
+    figure.savefig(Path(__file__).parent / "_static" / "overview.png", dpi=100)

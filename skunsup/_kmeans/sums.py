@@ -121,13 +121,13 @@ def _plan(
     entry_cost = 3 * SCALAR if is_sparse else 3 * STREAMED
     # A row that changes cluster is added twice, and is far from the last one in memory.
     row_cost = min(4 * share, 1) * (8 * SCALAR + entry_cost * n_entries / n_rows)
-    slabs = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * SCALAR)
-    most_slabs = max(_PARTS_ENTRIES // (n_clusters * width), 1)
-    slabs = slabs._replace(size=max(slabs.size, -(-n_rows // most_slabs)))
-    cluster_cost = row_cost * slabs.size / n_clusters + width * STREAMED
-    ranges = plan(n_clusters, cluster_cost, overhead=slabs.size * STREAMED / 4)
-    tasks = plan(slabs.n_tasks * ranges.n_tasks, ranges.size * cluster_cost)
-    return tasks, (slabs.size, ranges.size)
+    parts = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * SCALAR)
+    most_parts = max(_PARTS_ENTRIES // (n_clusters * width), 1)
+    parts = parts._replace(size=max(parts.size, -(-n_rows // most_parts)))
+    cluster_cost = row_cost * parts.size / n_clusters + width * STREAMED
+    ranges = plan(n_clusters, cluster_cost, overhead=parts.size * STREAMED / 4)
+    tasks = plan(parts.n_tasks * ranges.n_tasks, ranges.size * cluster_cost)
+    return tasks, (parts.size, ranges.size)
 
 
 @parallel_kernel
@@ -135,7 +135,7 @@ def _add_rows(
     start: int,
     stop: int,
     thread: int,
-    slab_size: int,
+    part_size: int,
     range_size: int,
     X: Block,
     labels: NDArray,
@@ -147,14 +147,14 @@ def _add_rows(
     moves: NDArray,
     parts: NDArray,
 ) -> None:
-    """An item is a slab of rows and a range of clusters. One weight stands for equal ones."""
+    """An item is a range of rows and a range of clusters. One weight stands for equal ones."""
     for item in range(start, stop):
-        slab, first = item % len(parts), item // len(parts) * range_size
-        table, last = parts[slab], min(first + range_size, len(anchors))
+        part, first = item % len(parts), item // len(parts) * range_size
+        table, last = parts[part], min(first + range_size, len(anchors))
         for cluster in range(first, last):
             for j in range(0, table.shape[1], v.lanes(table)):
                 v.store(table, (cluster, j), v.splat(table, 0.0))
-        top, end = slab * slab_size, min((slab + 1) * slab_size, X.shape[0])
+        top, end = part * part_size, min((part + 1) * part_size, X.shape[0])
         while top < end:
             n_moves, top = _list_moves(labels, previous, first, last, top, end, moves[thread])
             for position in range(n_moves):

@@ -10,7 +10,7 @@ Few rows                    the whole matrix                 nearest-neighbour c
 Centres give the costs      centres                          rounds of reciprocal pairs (*)
 Single linkage              -                                minimum spanning tree
 Few distinct rows           their whole matrix               nearest-neighbour chain
-Any other                   some rows of the matrix          rounds of reciprocal pairs
+Any other                   neighbours, then matrix rows     rounds of reciprocal pairs
 =========================== ================================ ==================================
 
 (*) Centroid and median linkage are not reducible, and always merge the closest pair first.

@@ -359,7 +359,7 @@ default=None
         self, rows: LocalRows, counts: NDArray | None, tree_of: Callable[[Recipe], NDArray]
     ) -> tuple[Recipe, int]:
         """The tree and the number of clusters: as given, or the best."""
-        vars(self).pop("selection_", None)
+        self.__dict__.pop("selection_", None)
         given, n_clusters = Recipe(self.linkage, self.min_cluster_size), self.n_clusters or 2
         if self.linkage != "auto" and not isinstance(n_clusters, str):
             return given, n_clusters

@@ -39,6 +39,8 @@ def choose(
     sample = _sample_of(problem)
     index = _MixtureIndex(sample, rng)
     search, most = Search(index), _most_components(index.n_rows, sample)
+    if not index.has_valleys:  # The test for overlapping groups can vouch only for two.
+        most = min(most, 2)
     search.rate_one_cluster()
     if most > 1:
         check_room_for_components(most, sample.rows.shape[1], sample.covariance_type)
@@ -64,7 +66,8 @@ class _MixtureIndex(Index):
             weights = weights * is_complete
         super().__init__(points, _EUCLIDEAN, weights)
         distinct = np.unique(self.sample.indices, return_index=True)[1]
-        self._has_groups = self.has_groups() or has_two_components(self.sample.table[distinct], rng)
+        self.has_valleys = self.has_groups()
+        self._has_groups = self.has_valleys or has_two_components(self.sample.table[distinct], rng)
 
 
 class _Candidate(NamedTuple):

@@ -14,7 +14,15 @@ from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import kernel
 
 pytestmark = pytest.mark.kernels
-SHAPES = [(1, 1, 1), (5, 2, 3), (49, 8, 31), (97, 31, 33), (70, 48, 25), (300, 77, 65), (40, 700, 9)]
+SHAPES = [
+    (1, 1, 1),
+    (5, 2, 3),
+    (49, 8, 31),
+    (97, 31, 33),
+    (70, 48, 25),
+    (300, 77, 65),
+    (40, 700, 9),
+]
 
 
 @pytest.fixture(

@@ -300,9 +300,9 @@ def test_several_starts_keep_the_lowest_objective(rng, plain_loss, beta, alpha):
         W, H = nmf.transform(X), nmf.components_
         return plain_loss(X, W @ H, beta) + alpha * (30 * W.sum() + 60 * H.sum())
 
-    inits = [None] + 9 * ["random"]
+    inits = [None] + 29 * ["random"]
     singles = [NNMF(6, init=init, random_state=seeds, **parameters).fit(X) for init in inits]
-    best, nmf = min(singles, key=objective), NNMF(6, n_init=10, random_state=0, **parameters)
+    best, nmf = min(singles, key=objective), NNMF(6, n_init=30, random_state=0, **parameters)
     assert best is not singles[0]
     assert nmf.fit_transform(X) == pytest.approx(best.transform(X))
     assert np.array_equal(nmf.components_, best.components_)

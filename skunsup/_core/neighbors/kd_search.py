@@ -153,7 +153,7 @@ def nearest_other(tree: KDTree, a: int, kind: CostKind) -> tuple[int, float]:
     offset, weight = tree.terms[a, OFFSET], tree.terms[a, WEIGHT]
     nearest, best, node, trail = a, np.inf, 1, 1
     while node:
-        box, d2 = tree.term_boxes[node], _point_to_box(tree.boxes[node], point)
+        box, d2 = tree.term_boxes[node], point_to_box(tree.boxes[node], point)
         if cost_to(kind, d2, offset, weight, (box[LOW, OFFSET], box[HIGH, WEIGHT])) < best:
             if node < n_leaves:
                 node, trail = descend(tree, node, trail, point)
@@ -192,7 +192,7 @@ def panel_to_box(box: NDArray, panel: NDArray) -> Vector:
 
 
 @inline
-def _point_to_box(box: NDArray, point: NDArray) -> float:
+def point_to_box(box: NDArray, point: NDArray) -> float:
     n, squares = len(point), v.splat(point, 0.0)
     for j in range(0, n, v.lanes(point)):
         x, low = v.load_first(point, j, n - j), v.load_first(box, (LOW, j), n - j)

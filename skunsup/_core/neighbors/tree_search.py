@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.neighbors.brute_force import Advance
-from skunsup._core.neighbors.kd_search import _point_to_box, backtrack, descend
+from skunsup._core.neighbors.kd_search import backtrack, descend, point_to_box
 from skunsup._core.neighbors.kd_tree import KDTree, bounding_boxes, split_at_medians
 from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
 from skunsup._core.parallel.kernels import parallel_kernel
@@ -55,7 +55,7 @@ def _search(
             found.indices[i, rank], found.distances[i, rank] = 0, np.inf
         node = trail = 1
         while node:
-            if _point_to_box(tree.boxes[node], query) <= limit:
+            if point_to_box(tree.boxes[node], query) <= limit:
                 if node < n_leaves:
                     node, trail = descend(tree, node, trail, query)
                     continue

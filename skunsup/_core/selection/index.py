@@ -63,8 +63,8 @@ class Index:
         m = self.measure(labels)
         separations = np.log(m.inner / m.outer * m.sizes**0.4 * self._contrast)
         sharpness = np.tanh((separations + m.valleys / 3 - 0.1) / 4.8)
-        # In many dimensions all boundaries leak, and modularity tells the better ones apart.
-        modularities = np.log(self.dimension / 2) / 4 * (m.kept - m.shares)
+        # In many dimensions many edges cross any boundary, and modularity ranks them better.
+        modularities = np.log(self.dimension / 1.5) / 2 * (m.kept - m.shares)
         terms = (1 - np.log(m.shares) / 4) * sharpness + modularities
         score = float(np.tanh(m.shares @ terms))
         # Only just below 0, so that in a search one fold that shows groups outweighs the others.

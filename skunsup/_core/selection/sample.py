@@ -37,7 +37,7 @@ def draw_sample(
 
 def rank_rows(
     rows: Rows, is_given: bool, weights: NDArray | None, most: int
-) -> tuple[NDArray, NDArray]:
+) -> tuple[NDArray, ...]:
     """A sample's `indices` and `counts`, from features or given distances. Weight 0 is absence."""
     blocks = rows.in_large_blocks(row_entries=4)
     split = None if weights is None else blocks.split(weights / max(weights.max() / _HEAVIEST, 1))
