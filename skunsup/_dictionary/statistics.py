@@ -14,8 +14,8 @@ from skunsup._core.parallel.kernels import parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import add
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import by_type, inline
-from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._dictionary.batches import Part, rows_within
 from skunsup._dictionary.coder import Coder
 

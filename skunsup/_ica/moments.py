@@ -12,9 +12,9 @@ from skunsup._core.linalg.products import TILE_ROWS, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.elementary import exp, tanh
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._ica.powers import POWERS, add_powers
 from skunsup._ica.signals import PADDING, SignalBlock
 

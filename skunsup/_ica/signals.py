@@ -13,7 +13,7 @@ from skunsup._core.data.rows import LocalRows, Rows, Step
 from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import sum_over_ranges
-from skunsup._core.simd.uninitialised import aligned_empty
+from skunsup._core.simd.aligned import aligned_empty
 
 PADDING = 32  # Samples that make whole vectors on any processor.
 _SPAN_ENTRIES = 2**20

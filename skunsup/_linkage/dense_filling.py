@@ -17,9 +17,9 @@ from skunsup._core.metrics.pairs import Measured
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import by_type, inline
-from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._linkage.linkages import COMPLETE
 
 _BAND = 144  # Rows that are mirrored together: whole panels, and whole blocks of rows.

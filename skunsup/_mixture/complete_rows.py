@@ -19,9 +19,9 @@ from skunsup._core.linalg.products import (
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.elementary import exp, log
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._mixture.model import LARGEST_SQUARE, NEGLIGIBLE, Gaussians, Outputs, Statistics
 from skunsup._mixture.partial_sums import launches, plan_parts
 

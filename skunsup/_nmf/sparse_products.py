@@ -8,9 +8,8 @@ from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 
 def column_index(block: Block, values_change: bool) -> Csr | None:

@@ -18,7 +18,7 @@ from skunsup._core.linalg.orthogonal import (
 from skunsup._core.linalg.transposed_matmul import transposed_product
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, plan
 from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._core.simd.uninitialised import aligned_empty
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._pca.rounding import EPS
 from skunsup._pca.spectrum import Budget, Goal, Pairs, SlowConvergence, Spectrum, leading_pairs
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from skunsup._core.base.per_row import checked_weights
 from skunsup._labels import aligned, check_one_each, factorize, index_of, is_whole
 from skunsup.inspection._columns import split_columns
 from skunsup.inspection._ranking import cluster_importance, is_sparse_non_negative
@@ -123,8 +124,8 @@ def describe_clusters(
     labels = aligned(labels, index_of(X), "labels")
     check_one_each(labels, "labels", columns.n_rows)
     clusters, codes = factorize(labels)
-    weights = checked_weights(aligned(sample_weight, index_of(X), "sample_weight"), len(codes))
-    weights = np.where(codes >= 0, weights, 0)
+    given = checked_weights(sample_weight, X, len(codes))
+    weights = np.where(codes >= 0, 1.0 if given is None else given, 0)
     if not weights.any():
         raise ValueError(
             "Every row has a missing label or a weight of 0, so none can be described."
@@ -168,18 +169,6 @@ def compare_with_other_rows(sums: ClusterSums) -> tuple[NDArray, NDArray, NDArra
         effects = (inside - outside) / np.sqrt(sums.squares / weight - overall**2)
     effects[~np.isfinite(effects)] = 0
     return sums.origin + inside, sums.origin + overall, effects
-
-
-def checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> NDArray:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = np.asarray(sample_weight, dtype=np.float64)
-    check_one_each(weights, "sample_weight", n_rows)
-    if not (is_valid := np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(
-            f"sample_weight holds {weights[~is_valid][0]}. Weights must be finite and not negative."
-        )
-    return weights
 
 
 def as_array(clusters: list) -> NDArray:

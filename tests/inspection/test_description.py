@@ -123,7 +123,7 @@ def test_any_column_types_and_names():
     ("X", "labels", "weights", "message"),
     [
         ([[0], [1]], [0], None, r"labels has shape \(1,\), but there are 2 rows"),
-        ([[0], [1]], [0, 1], [1, -1], "sample_weight holds -1"),
+        ([[0], [1]], [0, 1], [1, -1], "Negative values in sample_weight, such as -1"),
         (pd.DataFrame({"tags": [[1], []]}), [0, 1], None, "Column 'tags' of X holds neither"),
         ([[0], [1]], [None, None], None, "Every row has a missing label"),
         ([[0, 0], [1, np.inf]], [0, 1], None, "Column 'x1' of X holds infinity"),

@@ -42,11 +42,11 @@ def test_a_released_pickle_gives_its_recorded_outputs(path):
         recorded["score"] = clone(model).set_params(**start).fit(training_table()[:60]).score(X)
     if path.parent.name == "0.1.0" and path.stem in ("NNMF", "SparseDictionary"):
         del recorded["score"]  # It was minus the mean loss. Their own tests check the new one.
+    # Iterative answers depend on the CPU's rounding. On AVX-512, t-SNE's reciprocals have 14 bits.
+    tolerance = 5e-4 if path.parts[-2:] == ("0.2.0", "TSNEEmbedding.pickle") else 1e-4
     for name, expected in recorded.items():
-        # Iterative answers depend on the CPU's rounding.
-        assert_allclose(
-            found[name], expected, atol=1e-4 * np.abs(1.0 * expected).max(initial=0), err_msg=name
-        )
+        largest = np.abs(1.0 * expected).max(initial=0)
+        assert_allclose(found[name], expected, atol=tolerance * largest, err_msg=name)
 
 
 def test_a_parameter_newer_than_the_pickle_gets_its_default(estimator, X):

@@ -13,9 +13,8 @@ from skunsup._core.linalg.lasso_active_set import CODE, N_VECTORS, STRIDE, solve
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan, steps_per_interrupt
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline, kernel
-from skunsup._core.simd.uninitialised import aligned_empty
 
 _TYPICAL_SIZE = 12  # Of a code, for planning only.
 _UNSOLVED = -1

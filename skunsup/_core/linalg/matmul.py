@@ -17,8 +17,8 @@ from skunsup._core.linalg.products import (
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import by_type, inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 _BAND_ROWS = 20 * TILE_ROWS  # Rows that share one copy of some panels.
 _CACHED_DEPTH = 192  # Of all those panels together, so that they stay in the first cache.

@@ -17,8 +17,8 @@ from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, 
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 from skunsup._core.simd.vectors import Vector
 
 _TOLERANCES = {4: 5e-7, 8: 1e-12}  # On the gradient, by the bytes of a float.

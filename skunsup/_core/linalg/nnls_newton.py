@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 LEAST_PIVOT = 1e-8  # Of its diagonal entry. A variable that depends on others stays as it is.
 

@@ -15,8 +15,8 @@ from skunsup._core.linalg.products import (
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 _DEPTH = 32  # Rows whose products are summed before they are added in float64.
 _AHEAD = 32  # Columns. The hardware does not prefetch so many rows at once.

@@ -30,9 +30,8 @@ from skunsup._core.neighbors.screen import TILE
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 _LENGTH = 16  # Of a list.
 _TIE = 1 + 2.0**-46  # Costs that differ by less are equal, but for float64's rounding.

@@ -18,10 +18,9 @@ from skunsup._core.neighbors.search import nearest, nearest_others_in
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 _ROUGH_PASSES = 4  # Of a bisection that only has to tighten the walk's bound.
 _FINITE = np.finfo(np.float64).max

@@ -29,10 +29,9 @@ from skunsup._core.neighbors.screen import TILE
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import by_type, inline
 from skunsup._core.simd.pairs import add_pair_products
-from skunsup._core.simd.uninitialised import aligned_empty
 
 STEP, ADDEND = range(2)
 FLOAT32_SLACK = 1 + 2.0**-20  # Covers the rounding of a few operations.

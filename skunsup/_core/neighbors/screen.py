@@ -43,10 +43,9 @@ from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, Tasks, plan
 from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import by_type, inline
-from skunsup._core.simd.uninitialised import aligned_empty
 
 TILE = panel_width(np.float32)  # Rows that are screened together.
 PANEL_MULTIPLE = 32  # Whole panels on every processor.
