@@ -73,7 +73,7 @@ def main() -> None:
     names = select({name: None for row in ROWS.values() for name in row.entrants}, args.only)
     if args.list:
         for key, row in rows.items():
-            print(f"{key:22}{row.job} (goal {row.goal:g}): {', '.join(row.peers)}")
+            print(f"{key:24}{row.job} (goal {row.goal:g}): {', '.join(row.peers)}")
         return
 
     saved = results.read(args.json) if args.json and args.json.exists() else {"rows": {}}
@@ -95,7 +95,7 @@ def main() -> None:
 
     print("\nSummary")
     for key, row in rows.items():
-        print(f"  {key:22}{format_verdict(row, saved['rows'][key])}")
+        print(f"  {key:24}{format_verdict(row, saved['rows'][key])}")
 
 
 if __name__ == "__main__":

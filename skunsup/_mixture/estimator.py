@@ -66,8 +66,8 @@ class MixtureClustering(DensityMixin, Estimator):
     means_ : ndarray of shape (n_components_, n_features)
         The components' means.
     covariances_ : ndarray
-        Of shape (n_components_, n_features, n_features) if "full", (n_features, n_features) if
-        "tied", (n_components_, n_features) if "diag", and (n_components_,) if "spherical".
+        Of shape (n_components, n_features, n_features) if "full", (n_features, n_features) if
+        "tied", (n_components, n_features) if "diag", and (n_components,) if "spherical".
     precisions_ : ndarray
         Their inverses, in the same shape.
     precisions_cholesky_ : ndarray
