@@ -105,6 +105,22 @@ def test_workers_take_part_in_a_parallel_kernel():
         assert time.monotonic() < deadline
 
 
+@parallel_kernel
+def note_order(start, stop, thread, n_run, turns):
+    turns[thread, start] = n_run[thread] = n_run[thread] + 1
+
+
+def test_a_thread_begins_with_its_own_share_and_then_takes_the_others_from_the_end():
+    n_run, turns = np.zeros(4, np.int64), np.zeros((4, 4000), np.int64)
+    with own_threads(4):
+        note_order(Tasks(4000, 1, 4000), n_run, turns)
+    for thread, by_share in enumerate(turns.reshape(4, 4, 1000)):
+        own = by_share[thread]
+        n_own = np.count_nonzero(own)
+        assert own[:n_own].tolist() == list(range(1, n_own + 1))
+        assert all((np.diff(row[row > 0]) < 0).all() for row in np.delete(by_share, thread, 0))
+
+
 def test_callers_with_different_limits_share_the_board():
     def all_once(n_threads):
         return all(

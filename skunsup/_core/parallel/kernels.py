@@ -5,11 +5,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from skunsup._core.parallel.board import run_tasks
+from skunsup._core.parallel.board import MOST_TASKS, MOST_THREADS, run_tasks
 from skunsup._core.parallel.planner import STREAMED, Tasks, plan
 from skunsup._core.parallel.threads import allowed_threads, pool
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.atomics import bind_task
+from skunsup._core.simd.atomics import address_of, task_address
 from skunsup._core.simd.jit import inline, kernel
 
 
@@ -25,8 +25,8 @@ class parallel_kernel:
         task = inline(function)
 
         def launch(board: NDArray, first: int, stop: int, size: int, n: int, *args: Any) -> bool:
-            code, arguments = bind_task(task, args)
-            return run_tasks(board, code, arguments, first, stop, size, n)
+            code = task_address(task, args)
+            return run_tasks(board, code, address_of(args), first, stop, size, n)
 
         # numba names machine code after these, and cached kernels must not share a name.
         launch.__qualname__, launch.__module__ = (
@@ -39,7 +39,7 @@ class parallel_kernel:
     def __call__(self, tasks: Tasks, *args: Any) -> None:
         n_items, size, per_interrupt = tasks
         n_threads, workers = n_threads_for(tasks), pool()
-        step = size * per_interrupt * n_threads
+        step = size * min(per_interrupt * n_threads, MOST_TASKS)
         for first in range(0, n_items, step):
             if n_threads > 1:
                 workers.wake(n_threads - 1)
@@ -53,7 +53,7 @@ class parallel_kernel:
 
 
 def n_threads_for(tasks: Tasks) -> int:
-    return min(allowed_threads(), tasks.n_tasks) if tasks.n_items > tasks.size else 1
+    return min(allowed_threads(), tasks.n_tasks, MOST_THREADS) if tasks.n_items > tasks.size else 1
 
 
 def sum_of_parts(parts: NDArray) -> NDArray:

@@ -14,7 +14,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from skunsup._core.parallel.board import N_PYTHON_JOBS, new_board, serve, wait_briefly
+from skunsup._core.parallel.board import (
+    N_PYTHON_JOBS,
+    new_board,
+    open_to_workers,
+    serve,
+    wait_briefly,
+)
 
 Item = TypeVar("Item")
 
@@ -87,6 +93,7 @@ class Pool:
         return True
 
     def _start(self, n_workers: int) -> None:
+        open_to_workers(self.board)
         # Compiled here, as a forked child would hang if a worker had been left compiling.
         serve(self.board, 1, -1, np.zeros(1, np.int64))
         # No thread can start once Python is exiting, or beyond the system's limit.

@@ -17,14 +17,15 @@ def _entry(e: Emitter) -> Any:
 
 @returns(lambda array, index: types.int64)
 def atomic_load(e: Emitter) -> Any:
-    """atomic_load(array, index), of an int64 array. All of these are sequentially consistent."""
+    """atomic_load(array, index), of an int64 array. Later reads and writes stay after it."""
     return e.builder.load_atomic(_entry(e), "seq_cst", 8)
 
 
-@returns(lambda array, index, value: types.int64)
+@returns(lambda array, index, value: types.none)
 def atomic_store(e: Emitter) -> Any:
-    """atomic_store(array, index, value): it returns the old value."""
-    return e.builder.atomic_rmw("xchg", _entry(e), e.cast(2, types.int64), "seq_cst")
+    """atomic_store(array, index, value). Earlier reads and writes stay before it."""
+    e.builder.store_atomic(e.cast(2, types.int64), _entry(e), "release", 8)
+    return e.context.get_dummy_value()
 
 
 @returns(lambda array, index, value: types.int64)
@@ -40,12 +41,15 @@ def compare_and_swap(e: Emitter) -> Any:
     return e.builder.extract_value(e.builder.cmpxchg(_entry(e), old, new, "seq_cst"), 1)
 
 
-@returns(lambda function, args: types.UniTuple(types.int64, 2))
-def bind_task(e: Emitter) -> Any:
-    """bind_task(function, args): the addresses for `call_task`, valid until the caller returns.
+@returns(lambda args: types.int64)
+def address_of(e: Emitter) -> Any:
+    """address_of(args): of a copy of a tuple, which lasts until the caller returns."""
+    return e.builder.ptrtoint(cgutils.alloca_once_value(e.builder, e.values[0]), INT64)
 
-    The task is `function(start, stop, thread, *args)`.
-    """
+
+@returns(lambda function, args: types.int64)
+def task_address(e: Emitter) -> Any:
+    """task_address(function, args): of `function(start, stop, thread, *args)`, for these types."""
     context, (function_type, args_type) = e.context, e.types
     call = function_type.get_call_type(context.typing_context, (*_TASK.args[1:], *args_type), {})
     task = ir.Function(e.builder.module, _task_type(e), e.builder.module.get_unique_name("task"))
@@ -57,13 +61,12 @@ def bind_task(e: Emitter) -> Any:
         builder, [*limits, *cgutils.unpack_tuple(builder, args)]
     )
     builder.ret(task.ftype.return_type(0))
-    pointers = task, cgutils.alloca_once_value(e.builder, e.values[1])
-    return context.make_tuple(e.builder, e.result, [e.builder.ptrtoint(p, INT64) for p in pointers])
+    return e.builder.ptrtoint(task, INT64)
 
 
 @returns(lambda code, args, start, stop, thread: types.boolean)
 def call_task(e: Emitter) -> Any:
-    """call_task(code, args, start, stop, thread): whether the task raised an error."""
+    """call_task(code, args, start, stop, thread), by addresses: whether it raised an error."""
     code, *values = (e.cast(position, types.int64) for position in range(5))
     task = e.builder.inttoptr(code, _task_type(e).as_pointer())
     # numba's functions first take the places for their result and their error, and return a code.
