@@ -6,7 +6,9 @@ from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_polars_series, is_pyarrow_chunked_array
 from numpy.typing import NDArray
 
 from skunsup._core.base.per_row import aligned as aligned
@@ -67,10 +69,7 @@ def categories_of(labels: object) -> list | None:
 
 def as_numbers(labels: Any) -> NDArray | None:
     """An array of numbers, dates or durations, with NaN or NaT for gaps. None for other values."""
-    if getattr(getattr(labels, "dtype", None), "tz", None):  # The time on the local clock.
-        labels = getattr(labels, "dt", labels).tz_localize(None)
-    if np.ma.is_masked(labels):
-        labels = labels.tolist()  # With None for what is masked.
+    labels = _with_numpy_type(labels)
     kind = getattr(getattr(labels, "dtype", None), "kind", "O")
     if kind in "biufmM" and (array := np.asarray(labels)).dtype.kind != "O":
         return array
@@ -89,6 +88,19 @@ def as_numbers(labels: Any) -> NDArray | None:
             array = np.array(rows, dtype)
             return array.astype(np.float64) if array.dtype.kind == "O" else array
     return None
+
+
+def _with_numpy_type(labels: Any) -> Any:
+    """Or as a list, with None for gaps. Times are those on the local clock."""
+    if getattr(getattr(labels, "dtype", None), "tz", None):
+        return getattr(labels, "dt", labels).tz_localize(None)
+    if is_polars_series(labels) or is_pyarrow_chunked_array(labels):
+        series = nw.from_native(labels, series_only=True)
+        if getattr(series.dtype, "time_zone", None):
+            series = series.dt.replace_time_zone(None)
+        if series.dtype.is_numeric() or series.dtype in (nw.Datetime, nw.Date, nw.Duration):
+            return series.to_numpy()
+    return as_list(labels) if np.ma.is_masked(labels) or hasattr(labels, "to_pylist") else labels
 
 
 def as_list(values: Any) -> list:

@@ -62,6 +62,15 @@ def takes_pairs(clusterer: BaseEstimator) -> bool:
     return any(isinstance(value, str) and value.startswith("precomputed") for value in settings)
 
 
+def ignores_units(step: BaseEstimator) -> bool:
+    """Whether it scales each column itself, so that raw columns are not what it sees."""
+    return (
+        getattr(step, "scale", False) is True
+        or getattr(step, "covariance_type", "spherical") != "spherical"
+        or getattr(step, "effective_metric_", None) in ("gower", "mahalanobis", "seuclidean")
+    )
+
+
 def metric_of(clusterer: BaseEstimator, X: ArrayLike) -> Metric:
     """The clusterer's distance. What it estimates from data comes from its fit, or else from X."""
     if hasattr(clusterer, "effective_metric_params_"):

@@ -1,14 +1,19 @@
 """Split a frame into its numbers and its categories."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Table
+from skunsup._core.data.frames import is_frame
 from skunsup._core.data.tables import to_table
+from skunsup._core.metrics.gower import NOMINAL
 from skunsup._labels import as_numbers, categories_of, factorize, label_text
-from skunsup.inspection._names import frame_names, numbered_features
+from skunsup.inspection._names import checked_names, frame_names, numbered_features
+
+MOST_SINGLE_CATEGORIES = 100
 
 
 class Columns(NamedTuple):
@@ -19,37 +24,74 @@ class Columns(NamedTuple):
     positions: NDArray  # The column of X that each feature comes from.
 
 
-def split_columns(X: Any) -> Columns:
-    names = frame_names(X)
-    if names is None or all(map(is_numeric_type, getattr(X, "dtypes", [None]))):
-        table = to_table(X)
-        names = numbered_features(table.shape[1]) if names is None else names
-        return Columns(table.shape[0], table, [], names, np.arange(len(names)))
+class Column(NamedTuple):
+    name: str
+    values: Any  # Numbers, in NumPy's array or pandas' sparse one, or each row's category or -1.
+    levels: list | None = None
 
+
+def split_columns(X: Any, given_names: Iterable | None) -> Columns:
+    is_mixed = is_frame(X) and not all(map(is_numeric_type, getattr(X, "dtypes", [None])))
+    table = X if is_mixed else to_table(X)
+    names = frame_names(X) if given_names is None else given_names
+    names = numbered_features(table.shape[1]) if names is None else names
+    names = checked_names(names, table.shape[1], "feature_names")
+    if is_mixed:
+        return joined(list(map(read_column, names, columns_of(X))), type(X))
+    return Columns(table.shape[0], table, [], names, np.arange(len(names)))
+
+
+def decoded_columns(table: Table, names: NDArray, params: dict[str, Any]) -> Columns:
+    """Of the rows that a clusterer keeps, whose categories Gower's `params` have numbered."""
+    if "levels" not in params:
+        return split_columns(table, names)
+    columns = [
+        Column(name, np.nan_to_num(values, nan=-1).astype(np.intp), levels)
+        if kind == NOMINAL
+        else Column(name, values)
+        for name, values, kind, levels in zip(
+            names, table.T, params["kinds"], params["levels"], strict=True
+        )
+    ]
+    return joined(columns, np.ndarray)
+
+
+def joined(columns: list[Column], frame_type: type) -> Columns:
     numbers, categories, number_features, category_features = [], [], [], []
-    for position, (name, column) in enumerate(zip(names, columns_of(X), strict=True)):
-        values = as_numbers(column) if categories_of(column) is None else None
-        if values is None:
-            levels, codes = checked_categories(column, name)
-            categories.append((codes, len(levels)))
+    for position, (name, values, levels) in enumerate(columns):
+        if levels is None:
+            numbers.append(values)
+            number_features.append((name, position))
+        elif levels and not is_identifier(len(levels), np.count_nonzero(values >= 0)):
+            categories.append((values, len(levels)))
             category_features += [(f"{name}={label_text(level)}", position) for level in levels]
-        else:
-            unit = {"M": " (days since 1970)", "m": " (days)"}.get(values.dtype.kind, "")
-            values = column.array if hasattr(column, "sparse") else values
-            numbers.append(in_days(values) if unit else values)
-            number_features.append((name + unit, position))
-    features = np.array(number_features + category_features, dtype=object).reshape(-1, 2)
-    table = side_by_side(numbers, type(X)) if numbers else None
-    return Columns(X.shape[0], table, categories, features[:, 0], features[:, 1].astype(int))
+    if not numbers and not categories:
+        raise ValueError(
+            "Every column of X is empty or names the rows. Pass numbers or categories."
+        )
+    names, positions = np.array(number_features + category_features, dtype=object).T
+    table = side_by_side(numbers, frame_type) if numbers else None
+    return Columns(len(columns[0].values), table, categories, names, positions.astype(int))
 
 
-def checked_categories(column: ArrayLike, name: str) -> tuple[list, NDArray]:
+def is_identifier(n_categories: int, n_rows: int) -> bool:
+    return n_categories > max(MOST_SINGLE_CATEGORIES, n_rows / 2)
+
+
+def read_column(name: str, column: Any) -> Column:
+    values = as_numbers(column) if categories_of(column) is None else None
+    if values is not None and values.dtype.kind in "mM":
+        unit = "days since 1970" if values.dtype.kind == "M" else "days"
+        return Column(f"{name} ({unit})", in_days(values))
+    if values is not None:
+        return Column(name, column.array if hasattr(column, "sparse") else values)
     try:
-        return factorize(column)
+        levels, codes = factorize(column)
     except TypeError as error:
         raise ValueError(
             f"Column {name!r} of X holds neither numbers nor categories ({error}). Drop it."
         ) from error
+    return Column(name, codes, levels)
 
 
 def side_by_side(columns: list, frame_type: type) -> Table:

@@ -1,22 +1,27 @@
 """What sets each cluster apart from the other rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from skunsup._core.base.per_row import checked_weights
-from skunsup._labels import aligned, check_one_each, factorize, index_of, is_whole
-from skunsup.inspection._columns import split_columns
-from skunsup.inspection._ranking import cluster_importance, is_sparse_non_negative
+from skunsup._labels import aligned, check_one_each, factorize, index_of, is_whole, label_text
+from skunsup.inspection._columns import Columns, split_columns
+from skunsup.inspection._ranking import (
+    category_discounts,
+    cluster_importance,
+    is_sparse_non_negative,
+)
 from skunsup.inspection._sums import ClusterSums, category_sums, numeric_sums
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ClusterDescription:
     """The result of :func:`describe_clusters`.
 
@@ -33,13 +38,14 @@ class ClusterDescription:
     effects : ndarray of shape (n_clusters, n_features)
         The cluster's mean minus that of the other rows, in standard deviations of all the rows.
         0 for a constant feature, and where either mean is unknown.
-    overall_means : ndarray of shape (n_features,)
-        The means of all the rows.
+    overall_means, overall_stds : ndarray of shape (n_features,)
+        The means and the standard deviations of all the rows.
     is_share : ndarray of bool of shape (n_features,)
         Which features are categories.
     importance : ndarray of shape (n_clusters, n_features)
         What features are ranked by: the absolute effect, or the signed one where X is sparse or
-        mostly zero, and never negative.
+        mostly zero, and never negative. A category with under 5% of the rows counts for less, and
+        of just two categories only the one that the cluster has more of counts.
     """
 
     clusters: NDArray
@@ -47,9 +53,20 @@ class ClusterDescription:
     features: NDArray
     means: NDArray
     effects: NDArray
-    overall_means: NDArray = field(repr=False)
-    is_share: NDArray = field(repr=False)
-    importance: NDArray = field(repr=False)
+    overall_means: NDArray
+    overall_stds: NDArray
+    is_share: NDArray
+    importance: NDArray
+
+    def __repr__(self) -> str:
+        lines = ["ClusterDescription, with each cluster's size and strongest effects:"]
+        for cluster, size, effects, importance in zip(
+            self.clusters, self.sizes, self.effects, self.importance, strict=True
+        ):
+            strongest = np.argsort(-importance, kind="stable")[:3]
+            marks = ", ".join(f"{self.features[j]} {effects[j]:+.1f}" for j in strongest)
+            lines.append(f"  {label_text(cluster)} ({size:,.7g}): {marks}")
+        return "\n".join(lines)
 
     def to_frame(self, n: int | None = None) -> "pd.DataFrame":
         """Make a pandas table with a row for each cluster and feature, strongest features first.
@@ -82,7 +99,11 @@ class ClusterDescription:
 
 
 def describe_clusters(
-    X: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike | None = None
+    X: ArrayLike,
+    labels: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+    *,
+    feature_names: Iterable | None = None,
 ) -> ClusterDescription:
     """Find what sets each cluster apart, in the table's own columns and units.
 
@@ -94,11 +115,15 @@ def describe_clusters(
     X : array-like, DataFrame or sparse matrix of shape (n_samples, n_features)
         The raw table, which may have columns that the clusterer never saw. In a frame, text and
         categoricals become shares, and dates and durations become days. Missing values are skipped.
+        So are identifiers: columns with over 100 categories, and more than one for every two rows.
     labels : array-like of shape (n_samples,)
         Each row's cluster, of any type. A row with a missing label is left out. A Series is
         matched to a frame by its index.
     sample_weight : array-like of shape (n_samples,), default=None
         A weight of 2 counts as two copies of the row. A Series is matched as ``labels`` is.
+    feature_names : sequence of str, default=None
+        A name for each column of X, such as ``adata.var_names``. By default a frame's, or else
+        ``x0``, ``x1``, and so on.
 
     Returns
     -------
@@ -120,12 +145,17 @@ def describe_clusters(
     1  Chinstrap    68       island=Dream    1.0           0.4     1.7
     2     Gentoo   124  flipper_length_mm  217.2         200.9     1.8
     """
-    columns = split_columns(X)
+    columns = split_columns(X, feature_names)
     labels = aligned(labels, index_of(X), "labels")
     check_one_each(labels, "labels", columns.n_rows)
+    return description_of(columns, labels, checked_weights(sample_weight, X, columns.n_rows))
+
+
+def description_of(
+    columns: Columns, labels: ArrayLike, sample_weight: NDArray | None = None
+) -> ClusterDescription:
     clusters, codes = factorize(labels)
-    given = checked_weights(sample_weight, X, len(codes))
-    weights = np.where(codes >= 0, 1.0 if given is None else given, 0)
+    weights = np.where(codes >= 0, 1.0 if sample_weight is None else sample_weight, 0)
     if not weights.any():
         raise ValueError(
             "Every row has a missing label or a weight of 0, so none can be described."
@@ -147,7 +177,10 @@ def describe_clusters(
             "square. Replace them with NaN, or rescale the column."
         )
 
-    means, overall_means, effects = compare_with_other_rows(sums)
+    means, overall_means, stds, effects = compare_with_other_rows(sums)
+    is_share, importance = order >= n_numbers, cluster_importance(effects, by_excess=by_excess)
+    column = columns.positions[order][is_share]
+    importance[:, is_share] *= category_discounts(effects[:, is_share], stds[is_share], column)
     return ClusterDescription(
         clusters=as_array(clusters),
         sizes=sizes.astype(np.int64) if sample_weight is None else sizes,
@@ -155,20 +188,22 @@ def describe_clusters(
         means=means,
         effects=effects,
         overall_means=overall_means,
-        is_share=order >= n_numbers,
-        importance=cluster_importance(effects, by_excess=by_excess),
+        overall_stds=stds,
+        is_share=is_share,
+        importance=importance,
     )
 
 
-def compare_with_other_rows(sums: ClusterSums) -> tuple[NDArray, NDArray, NDArray]:
-    """The clusters' means, the overall mean, and effect = (mean inside - mean outside) / sd."""
+def compare_with_other_rows(sums: ClusterSums) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The clusters' means, the overall mean and sd, and effect = (inside - outside) / sd."""
     weight, deviation = sums.weights.sum(axis=0), sums.deviations.sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         overall, inside = deviation / weight, sums.deviations / sums.weights
         outside = (deviation - sums.deviations) / (weight - sums.weights)
-        effects = (inside - outside) / np.sqrt(sums.squares / weight - overall**2)
+        stds = np.sqrt((sums.squares / weight - overall**2).clip(min=0))
+        effects = (inside - outside) / stds
     effects[~np.isfinite(effects)] = 0
-    return sums.origin + inside, sums.origin + overall, effects
+    return sums.origin + inside, sums.origin + overall, stds, effects
 
 
 def as_array(clusters: list) -> NDArray:

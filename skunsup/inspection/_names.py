@@ -79,5 +79,12 @@ def as_text(names: Iterable) -> NDArray:
     return np.array([n if type(n) is str else name_text(n) for n in names], dtype=object)
 
 
+def checked_names(names: Iterable, count: int, parameter: str) -> NDArray:
+    texts = as_text(names)
+    if len(texts) != count:
+        raise ValueError(f"{parameter} has {len(texts)} entries. Give one for each of {count}.")
+    return texts
+
+
 def numbered_features(count: int) -> NDArray:
     return np.array([f"x{column}" for column in range(count)], dtype=object)

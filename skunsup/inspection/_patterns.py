@@ -1,7 +1,6 @@
 """A fitted model's components or clusters, traced back to features that a reader knows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +11,15 @@ from skunsup._steps import (
     check_clusterer,
     fitted_rows,
     fitted_steps,
+    ignores_units,
     is_clusterer,
     labels_from,
     takes_pairs,
     transform_through,
 )
-from skunsup.inspection._description import ClusterDescription, describe_clusters
-from skunsup.inspection._names import as_text, names_entering
+from skunsup.inspection._columns import decoded_columns
+from skunsup.inspection._description import ClusterDescription, describe_clusters, description_of
+from skunsup.inspection._names import names_entering, numbered_features
 from skunsup.inspection._ranking import (
     cluster_importance,
     component_importance,
@@ -31,17 +32,20 @@ class Patterns(NamedTuple):
     mean: NDArray | None  # What clusters' weights are measured from. None for components.
     names: NDArray | None
     importance: NDArray
+    scale: NDArray | None = None  # Of each feature, if their units mean nothing to the model.
 
 
 def patterns_of(estimator: BaseEstimator, feature_names: Iterable | None) -> Patterns:
     steps = fitted_steps(estimator)
     model, first = steps[-1], first_reduction(steps)
+    if is_clusterer(model) and ignores_units(model) and first == len(steps) - 1:
+        return scaled_patterns(model, names_entering(steps, feature_names))
     # The maps back are affine, so a direction is mapped as the difference of two points.
     points = mean_and_centers(model) if is_clusterer(model) else zero_and_directions(model)
     for step in reversed(steps[first:-1]):
         if hasattr(step, "inverse_transform"):
             points = np.asarray(step.inverse_transform(points), dtype=np.float64)
-    if first < len(steps) - 1 and getattr(steps[first], "scale", False):
+    if first < len(steps) - 1 and ignores_units(steps[first]):
         points = (points - steps[first].mean_) / steps[first].scale_
     weights, names = points[1:] - points[0], names_entering(steps[: first + 1], feature_names)
     if is_clusterer(model):
@@ -50,6 +54,24 @@ def patterns_of(estimator: BaseEstimator, feature_names: Iterable | None) -> Pat
     is_signed = hasattr(model, "mixing_") or hasattr(model, "explained_variance_")
     importance = np.abs(weights) if is_signed else component_importance(weights)
     return Patterns(weights, None, names, importance)
+
+
+def scaled_patterns(model: BaseEstimator, names: NDArray | None) -> Patterns:
+    """Clusters of a model that scales the columns itself, ranked in standard deviations."""
+    if hasattr(model, "means_"):
+        mean, *centers = mean_and_centers(model)
+        weights, within = np.array(centers) - mean, model.covariances_
+        within = within if model.covariance_type == "diag" else np.einsum("...ii->...i", within)
+        scale = np.sqrt(model.weights_ @ (within + weights**2))
+        importance = cluster_importance(weights / scale, by_excess=False)
+        return Patterns(weights, mean, names, importance, scale)
+    names = numbered_features(model.n_features_in_) if names is None else names
+    columns = decoded_columns(model._training_rows, names, model.effective_metric_params_)
+    found = description_of(columns, model.labels_)
+    kept, mean = found.clusters >= 0, np.nan_to_num(found.overall_means)
+    weights = np.nan_to_num(found.means[kept] - mean)
+    scale = np.where(found.overall_stds > 0, found.overall_stds, 1)
+    return Patterns(weights, mean, found.features, found.importance[kept], scale)
 
 
 def takes_counts(steps: Sequence[BaseEstimator]) -> bool:
@@ -67,8 +89,9 @@ def mean_and_centers(model: BaseEstimator) -> NDArray:
     elif hasattr(model, "means_"):
         centers, sizes = model.means_, model.weights_
     elif (rows := getattr(model, "_training_rows", None)) is not None:
-        description = describe_clusters(rows, model.labels_)
-        return np.vstack([description.overall_means, description.means[description.clusters >= 0]])
+        found = describe_clusters(rows, model.labels_)
+        points = np.vstack([found.overall_means, found.means[found.clusters >= 0]])
+        return np.nan_to_num(np.where(np.isnan(points), points[0], points))
     else:
         raise TypeError(
             f"{type(model).__name__} has neither components nor cluster centres, and keeps no "
@@ -120,12 +143,4 @@ def describe_fit(
         first = first_reduction(steps)
         feature_names = names_entering(steps[: first + 1], feature_names)
         X = transform_through(steps[:first], X)
-    description = describe_clusters(X, labels)
-    if feature_names is None:
-        return description
-    if len(names := as_text(feature_names)) != len(description.features):
-        raise ValueError(
-            f"feature_names has {len(names)} names, but X has {len(description.features)} "
-            "features. Give one name for each."
-        )
-    return replace(description, features=names)
+    return describe_clusters(X, labels, feature_names=feature_names)

@@ -1,11 +1,14 @@
 """The order in which features describe a cluster or a component."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Table
+
+RARE = 0.05  # A share of the rows.
 
 
 class TopFeatures(NamedTuple):
@@ -33,6 +36,16 @@ def cluster_importance(effects: NDArray, *, by_excess: bool) -> NDArray:
     # Of two effects that are opposite up to rounding, as of two categories, the positive leads.
     importance = effects if by_excess else np.abs(effects) + 1e-9 * effects
     return np.nan_to_num(importance, nan=-np.inf)
+
+
+def category_discounts(effects: NDArray, stds: NDArray, columns: NDArray) -> NDArray:
+    """Factors on the importance of categories, given the column that each comes from.
+
+    A rare category has so small a standard deviation that two or three rows would lead a cluster.
+    And of a pair, that a cluster has fewer of one only repeats that it has more of the other.
+    """
+    is_repeat = (np.bincount(columns)[columns] == 2) & (effects < 0)
+    return np.where(is_repeat, 0, np.fmin(stds / math.sqrt(RARE * (1 - RARE)), 1))
 
 
 def component_importance(components: NDArray) -> NDArray:

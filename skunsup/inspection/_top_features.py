@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from numbers import Integral
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
@@ -28,7 +29,8 @@ def top_features(
 
     A cluster is marked by the features in which its centre is farthest from the mean of all the
     rows, above or below. On sparse non-negative data, such as counts of words or genes, only those
-    above count. Read more in the :doc:`manual </interpreting>`.
+    above count. If the model scales the columns itself, as a mixture and Gower's distance do, that
+    is judged in standard deviations. Read more in the :doc:`manual </interpreting>`.
 
     Parameters
     ----------
@@ -49,7 +51,8 @@ def top_features(
     Returns
     -------
     top : TopFeatures
-        ``names`` and ``weights``, each of shape (n_components, n). Noise has no row.
+        ``names`` and ``weights``, each of shape (n_components, n). Noise has no row, and a
+        cluster that has no row in X has weights of NaN.
 
     Examples
     --------
@@ -67,8 +70,12 @@ def top_features(
     if X is not None and is_clusterer(steps[-1]):
         found = describe_fit(estimator, X, feature_names)
         kept = found.clusters >= 0
-        return top_of(found.effects[kept], found.importance[kept], found.features, n)
-    weights, _, names, importance = patterns_of(
+        # Row k is cluster k, even if X has no row of an earlier one.
+        effects, importance = np.full((2, found.clusters.max() + 1, len(found.features)), np.nan)
+        effects[found.clusters[kept]] = found.effects[kept]
+        importance[found.clusters[kept]] = found.importance[kept]
+        return top_of(effects, importance, found.features, n)
+    weights, _, names, importance, _ = patterns_of(
         estimator, column_names_of(X, feature_names, steps[0])
     )
     names = numbered_features(weights.shape[1]) if names is None else names

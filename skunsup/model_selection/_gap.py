@@ -185,11 +185,7 @@ def apply_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
     A metric that is Euclidean after a linear map becomes Euclidean, and X is mapped instead.
     """
     name, params = metric_of(clusterer, X)
-    if name in DISCRETE_METRICS:
-        raise ValueError(
-            f"metric={name!r} compares sets or categories, but the gap statistic's references are "
-            "real numbers. Use another metric, or judge the clusters with cluster_stability."
-        )
+    refuse_discrete_metric(name)
     if name == "mahalanobis":
         scale = np.sqrt(params["VI"].diagonal().clip(min=np.finfo(float).tiny))
         values, axes = linalg.eigh(params["VI"] / scale / scale[:, None])
@@ -203,6 +199,14 @@ def apply_metric(clusterer: BaseEstimator, X: NDArray) -> NDArray:
     settings = {"metric": name, "metric_params": params or None}
     clusterer.set_params(**{key: settings[key] for key in settings.keys() & clusterer.get_params()})
     return X
+
+
+def refuse_discrete_metric(name: object) -> None:
+    if name in DISCRETE_METRICS:
+        raise ValueError(
+            f"metric={name!r} compares sets or categories, but the gap statistic's references are "
+            "real numbers. Use another metric, or judge the clusters with cluster_stability."
+        )
 
 
 def normalize_for_metric(X: NDArray, clusterer: BaseEstimator) -> NDArray:
@@ -254,6 +258,7 @@ def prepare_for_references(clusterer: BaseEstimator) -> None:
             f"The gap statistic draws its references among the features, but this {name} takes "
             "a precomputed matrix. Pass the features, and name the metric."
         )
+    refuse_discrete_metric(parameters.get("metric"))  # Before a text column is refused for itself.
     connectivity = parameters.get("connectivity")
     if connectivity is not None and not callable(connectivity):
         raise ValueError(

@@ -66,6 +66,11 @@ class ClusterScorer:
         if self.index == "silhouette":
             metric = EUCLIDEAN if as_input else metric_of(clusterer, rows)
             return float(silhouettes(rows, labels, metric).mean())
+        if not as_input and has_gaps_or_categories(rows, clusterer):
+            raise ValueError(
+                f"index={self.index!r} needs a complete table of numbers, but X has categories or "
+                "missing values. Use index='conductance' or 'silhouette'."
+            )
         # Scaled by the share of rows kept, or a search would label all but the densest as noise.
         kept = labels >= 0
         if self.index == "calinski_harabasz":
@@ -110,6 +115,11 @@ def conductance_score(clusterer: BaseEstimator, X: ArrayLike, rows: Table, metri
             sizes = np.bincount(fitted[fitted >= 0], minlength=labels.max() + 1)
             warn_of_ordered_folds(labels, index.sample.counts, sizes)
         return index.score(labels)
+
+
+def has_gaps_or_categories(rows: Table, clusterer: BaseEstimator) -> bool:
+    levels = getattr(clusterer, "effective_metric_params_", {}).get("levels", [])
+    return any(levels) or bool(np.isnan(rows.sum()))
 
 
 def labels_of(clusterer: BaseEstimator, X: ArrayLike) -> NDArray:

@@ -15,7 +15,12 @@ from sklearn.utils import check_scalar
 
 from skunsup._labels import aligned, index_of
 from skunsup._steps import fitted_steps, is_clusterer, labels_from, transform_through
-from skunsup.inspection._names import column_names_of, names_entering, numbered_features
+from skunsup.inspection._names import (
+    checked_names,
+    column_names_of,
+    names_entering,
+    numbered_features,
+)
 from skunsup.inspection._patterns import directions_of
 from skunsup.plot._canvas import INK, FullTicks, axes_for
 from skunsup.plot._coloring import CLUSTER, coloring_of
@@ -24,7 +29,6 @@ from skunsup.plot._inputs import (
     RowNames,
     aligned_options,
     as_floats,
-    checked_names,
     chosen_pair,
     component_names,
     last_reduction,

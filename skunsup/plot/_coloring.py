@@ -17,6 +17,7 @@ from skunsup.plot._canvas import LEGEND_ROWS, FullTicks, add_legend, longest_inc
 from skunsup.plot._groups import GREY, PALETTE, Groups, groups_of
 
 MAX_LEGEND_ENTRIES = 3 * LEGEND_ROWS
+BAR_LENGTH, LEGEND_LINE = 1.3, 0.175  # In inches.
 CLUSTER = "Cluster"  # The title of labels that come from a clusterer. They are always groups.
 
 
@@ -55,6 +56,13 @@ class Coloring(NamedTuple):
             entries = math.ceil(len(names) / LEGEND_ROWS) * (0.5 + longest_inches(names, 9))
             return max(entries, 0.3 + longest_inches([self.title or ""], 10))
         return 0 if self.scale is None else 0.9
+
+    def key_height(self) -> float:
+        """In inches, with its title."""
+        if self.groups is None:
+            return BAR_LENGTH + 0.2
+        count = len(self.groups.names)
+        return (count <= MAX_LEGEND_ENTRIES) * (0.5 + LEGEND_LINE * min(count, LEGEND_ROWS))
 
     def add_key(self, ax: Axes, max_entries: int = MAX_LEGEND_ENTRIES) -> None:
         if self.groups is not None and len(self.groups.names) <= max_entries:

@@ -13,7 +13,7 @@ from sklearn.utils import check_scalar
 
 from skunsup._labels import index_of
 from skunsup._steps import fitted_steps
-from skunsup.inspection._names import as_text, column_names_of, numbered_features
+from skunsup.inspection._names import as_text, checked_names, column_names_of, numbered_features
 from skunsup.inspection._patterns import patterns_of
 from skunsup.inspection._ranking import (
     cluster_importance,
@@ -25,7 +25,7 @@ from skunsup.plot._bars import draw_bars
 from skunsup.plot._curves import limits_of, stack_curves
 from skunsup.plot._groups import color_at
 from skunsup.plot._images import as_images, draw_images
-from skunsup.plot._inputs import as_floats, checked_names, chosen, component_names
+from skunsup.plot._inputs import as_floats, chosen, component_names
 from skunsup.plot._maps import checked_sites, draw_maps
 
 MOST_BY_DEFAULT = {"images": 400, "curves": 40, "maps": 40, "bars": 20}
@@ -52,6 +52,8 @@ class ComponentsDisplay:
         from it, and bars and curves take the clusters' colours.
     importance : array-like of shape (n_components, n_features), default=None
         What bars are chosen and ordered by; by default, as in ``top_features``.
+    scale : array-like of shape (n_features,), default=None
+        The features' standard deviations, if bars are to be drawn in them.
 
     Attributes
     ----------
@@ -80,6 +82,7 @@ class ComponentsDisplay:
     feature_names: Iterable | None = None
     mean: ArrayLike | None = None
     importance: ArrayLike | None = None
+    scale: ArrayLike | None = None
 
     @classmethod
     def from_estimator(
@@ -116,7 +119,7 @@ class ComponentsDisplay:
         display : ComponentsDisplay
         """
         steps = fitted_steps(estimator)
-        weights, mean, features, importance = patterns_of(
+        weights, mean, features, importance, scale = patterns_of(
             estimator, column_names_of(X, feature_names, steps[0])
         )
         return cls(
@@ -125,6 +128,7 @@ class ComponentsDisplay:
             feature_names=features,
             mean=mean,
             importance=importance,
+            scale=scale,
         ).plot(ax, **options)
 
     def plot(
@@ -195,8 +199,10 @@ class ComponentsDisplay:
             sites = checked_sites(positions, rows.shape[1])
             ax, self.axes_ = draw_maps(ax, sites, weights[shown], names, are_centers=are_centers)
         else:
-            top = top_of(weights[shown], self._importance(weights)[shown], features, n_features)
             title = "Difference from the mean" if are_centers else "Weight"
+            if self.scale is not None:
+                weights, title = weights / np.asarray(self.scale), "Standard deviations"
+            top = top_of(weights[shown], self._importance(weights)[shown], features, n_features)
             ax, self.axes_ = draw_bars(ax, top, names, colors, title)
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -177,7 +177,7 @@ class DendrogramDisplay:
         along = max(4, 0.14 * len(names) + 0.8) if names else 8
         across = 3.8 + longest_inches(names)
         width, height = (along, across) if upright else (across + 0.7, along)
-        ax = axes_for(ax, width + key.key_inches(), height)
+        ax = axes_for(ax, width + key.key_inches(), max(height, key.key_height() + 0.3))
         branches, nodes = branches_above(merges, leaves, range(len(leaves)))
         self.lines_ = LineCollection(
             list(branches if upright else branches[..., ::-1]),

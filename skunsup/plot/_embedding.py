@@ -14,6 +14,7 @@ from skunsup._labels import aligned, index_of
 from skunsup._steps import (
     fitted_rows,
     fitted_steps,
+    ignores_units,
     is_clusterer,
     labels_from,
     takes_pairs,
@@ -115,7 +116,8 @@ class EmbeddingDisplay:
             A transformer gives the coordinates. A clusterer gives the colours, and the coordinates
             are then its input: along the principal axes, if that has more than two columns and
             does not come straight from a reduction. Under Gower's distance, numbers are scaled to
-            their ranges and categories become columns of 0 and 1.
+            their ranges and categories become columns of 0 and 1. The columns of a mixture are
+            standardised.
         X : array-like or sparse matrix of shape (n_samples, n_features), default=None
             The rows to draw. By default, those of the model's ``embedding_``.
         ax : matplotlib Axes, default=None
@@ -226,5 +228,6 @@ def view_of_input(
     if width <= n_axes:
         titles = names or names_entering(steps, columns)
         return rows, list(numbered_features(width) if titles is None else titles)
-    pca = DeflationPCA(n_axes, random_state=0)
+    scale = ignores_units(steps[-1]) and not uses_gower(steps[-1])
+    pca = DeflationPCA(n_axes, scale=scale, random_state=0)
     return np.asarray(pca.fit_transform(rows)), component_names(pca, n_axes)

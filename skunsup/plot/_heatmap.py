@@ -21,18 +21,19 @@ from skunsup._steps import (
     check_clusterer,
     fitted_rows,
     fitted_steps,
+    ignores_units,
     labels_from,
     takes_pairs,
     transform_through,
 )
 from skunsup.inspection._columns import columns_of
-from skunsup.inspection._names import column_names_of, frame_names, names_entering
+from skunsup.inspection._names import checked_names, column_names_of, frame_names, names_entering
 from skunsup.inspection._patterns import first_reduction
 from skunsup.plot._canvas import DIVERGING
 from skunsup.plot._coloring import CLUSTER, Coloring, coloring_of
 from skunsup.plot._groups import GREY
 from skunsup.plot._heatmap_layout import Side, add_keys, lay_out
-from skunsup.plot._inputs import RowNames, as_floats, as_names, checked_names, row_names_of
+from skunsup.plot._inputs import RowNames, as_floats, as_names, row_names_of
 from skunsup.plot._mixed import on_one_scale, uses_gower
 from skunsup.plot._ordering import Ordering, cell_means, order_by_tree
 from skunsup.plot._tree import checked_linkage, has_a_tree, linkage_of
@@ -114,7 +115,7 @@ class HeatmapDisplay:
         row_names: RowNames = None,
         feature_names: Iterable | None = None,
         column_linkage: ArrayLike | str | None = "ward",
-        scale: str | None = None,
+        scale: str | None = "auto",
         order_leaves: bool = True,
         **imshow_kwargs: Any,
     ) -> Self:
@@ -130,8 +131,11 @@ class HeatmapDisplay:
             The training rows. For a precomputed metric, any table with those rows.
         ax : matplotlib Axes, default=None
             Where to draw; by default, in a new figure.
-        labels, column_labels, row_names, feature_names, column_linkage, scale, order_leaves
+        labels, column_labels, row_names, feature_names, column_linkage, order_leaves
             See :class:`HeatmapDisplay`.
+        scale : {"auto", "columns", "rows"} or None, default="auto"
+            ``"auto"`` standardises the columns of a dense table if the model did so itself, as a
+            mixture and ``DeflationPCA(scale=True)`` do.
         **imshow_kwargs
             See :meth:`plot`.
 
@@ -153,6 +157,8 @@ class HeatmapDisplay:
         if uses_gower(model) and first >= len(steps) - 1:
             table, names = on_one_scale(model, table)
             feature_names = names if feature_names is None or first > 0 else feature_names
+        elif scale == "auto" and ignores_units(steps[first]) and not sparse.issparse(table):
+            scale = "columns"
         return cls(
             table,
             row_linkage=linkage_of(model) if has_tree else None,
@@ -161,7 +167,7 @@ class HeatmapDisplay:
             column_labels=strips_of(column_labels, column_index(X, table), "column_labels"),
             row_names=False if row_names is False else row_names_of(X, row_names),
             feature_names=feature_names,
-            scale=scale,
+            scale=None if scale == "auto" else scale,
             order_leaves=order_leaves,
         ).plot(ax, **imshow_kwargs)
 

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from skunsup.plot._canvas import (
     AS_TYPED,
     INK,
-    LEGEND_ROWS,
     NAME_SIZE,
     FullTicks,
     add_legend,
@@ -24,10 +23,10 @@ from skunsup.plot._canvas import (
     points_across,
     size_to_fit,
 )
-from skunsup.plot._coloring import MAX_LEGEND_ENTRIES, Coloring
+from skunsup.plot._coloring import BAR_LENGTH, Coloring
 
 TREE, STRIP, SPACE = 0.9, 0.16, 0.05
-BAR_WIDTH, BAR_LENGTH, LEGEND_LINE = 0.12, 1.3, 0.175
+BAR_WIDTH = 0.12
 MOST_MARGIN = 0.75  # Of the frame. In small axes the margins shrink too.
 MAX_STRIP_CELLS = 4_000
 
@@ -73,7 +72,7 @@ def lay_out(ax: Axes | None, rows: Side, columns: Side) -> tuple[Axes, dict[str,
     """Draw the trees, strips and names, and leave panels for the cells and the colour bar."""
     strips = [*rows.strips, *columns.strips]
     keys_width = max([0.9, *(strip.key_inches() for strip in strips)])
-    keys_height = BAR_LENGTH + 0.2 + sum(map(key_height, strips))
+    keys_height = BAR_LENGTH + 0.2 + sum(map(Coloring.key_height, strips))
     left, right = rows.depth, 0.25 + longest_inches([*rows.names, *columns.titles]) + keys_width
     top, bottom = columns.depth, 0.12 + longest_inches([*columns.names, *rows.titles])
     margins = np.array([left + right, top + bottom])
@@ -144,13 +143,6 @@ def draw_strips(panel: Axes, side: Side, *, upright: bool) -> None:
     panel.spines[:].set_visible(False)
 
 
-def key_height(strip: Coloring) -> float:
-    if strip.groups is None:
-        return BAR_LENGTH + 0.2
-    count = len(strip.groups.names)
-    return (count <= MAX_LEGEND_ENTRIES) * (0.5 + LEGEND_LINE * min(count, LEGEND_ROWS))
-
-
 def add_keys(panel: Axes, image: AxesImage, title: str, strips: list[Coloring]) -> None:
     """The cells' colour bar in this panel, and below it a key for each strip."""
     cells = np.ma.asarray(image.get_array())
@@ -168,8 +160,8 @@ def add_keys(panel: Axes, image: AxesImage, title: str, strips: list[Coloring]) 
             strip.scale.label(panel.figure.colorbar(strip.scale.mappable, cax=key), strip.title)
             key.tick_params(labelsize=NAME_SIZE)
             key.yaxis.label.set_fontsize(NAME_SIZE)
-        elif strip.groups is not None and key_height(strip):
+        elif strip.groups is not None and strip.key_height():
             key = panel.inset_axes((-2, top - 0.01, 1, 0.01))
             key.set_axis_off()
             add_legend(key, strip.groups.names, strip.groups.colors, strip.title)
-        top -= key_height(strip) / BAR_LENGTH
+        top -= strip.key_height() / BAR_LENGTH

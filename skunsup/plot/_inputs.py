@@ -1,6 +1,6 @@
 """Read from estimators and frames what the displays need."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,19 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from skunsup._core.data.frames import is_frame
 from skunsup._core.data.tables import to_table
 from skunsup._labels import aligned, check_one_each, index_of
 from skunsup._steps import is_clusterer
-from skunsup.inspection._names import as_text
 
 MAX_ROW_NAMES = 100
 RowNames = ArrayLike | bool | None
 
 
 def as_floats(values: object, name: str, **options: object) -> Any:
-    """scikit-learn's `check_array`, for frames with any column names too."""
-    table = to_table(values) if is_frame(values) else values
+    """scikit-learn's `check_array`, for every container that the estimators take."""
+    table = (
+        values if getattr(values, "ndim", 2) == 1 or isinstance(values, list) else to_table(values)
+    )
     return check_array(table, dtype=[np.float64, np.float32], input_name=name, **options)
 
 
@@ -46,13 +46,6 @@ def as_names(names: Any, n_rows: int) -> NDArray:
     """An array of objects, which `name_text` turns into text only if they are drawn."""
     check_one_each(names, "row_names", n_rows)
     return np.fromiter(names, dtype=object, count=n_rows)
-
-
-def checked_names(names: Iterable, count: int, parameter: str) -> NDArray:
-    texts = as_text(names)
-    if len(texts) != count:
-        raise ValueError(f"{parameter} has {len(texts)} entries. Give one for each of {count}.")
-    return texts
 
 
 def last_reduction(steps: Sequence[BaseEstimator], attribute: str) -> int:

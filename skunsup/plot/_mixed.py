@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from skunsup._core.metrics.gower import NOMINAL
 from skunsup._core.metrics.mixed_columns import encode_columns
 from skunsup._labels import label_text
+from skunsup.inspection._columns import is_identifier
 from skunsup.inspection._names import frame_names, numbered_features
 from skunsup.plot._inputs import as_floats
 
@@ -36,6 +37,8 @@ def on_one_scale(model: BaseEstimator, X: Any) -> tuple[NDArray, list[str]]:
             continue
         levels = params["levels"][k]
         sizes = np.bincount(values[is_known].astype(np.intp), minlength=len(levels))[: len(levels)]
+        if is_identifier(len(levels), is_known.sum()):
+            continue
         for code in np.sort(np.argsort(-sizes, kind="stable")[:MOST_LEVELS]):
             columns.append(np.where(is_known, values == code, np.nan))
             titles.append(f"{name}={label_text(levels[code])}")

@@ -105,6 +105,7 @@ class ProfileDisplay:
         ax: Axes | None = None,
         *,
         sample_weight: ArrayLike | None = None,
+        feature_names: Iterable | None = None,
         n_features: int = 25,
     ) -> Self:
         """Describe groups with labels from anywhere, and draw them.
@@ -117,6 +118,8 @@ class ProfileDisplay:
             Where to draw; by default, in a new figure.
         sample_weight : array-like of shape (n_samples,), default=None
             The rows' weights.
+        feature_names : sequence of str, default=None
+            A name for each column; by default, those of a frame.
         n_features : int, default=25
             See :meth:`plot`.
 
@@ -124,7 +127,8 @@ class ProfileDisplay:
         -------
         display : ProfileDisplay
         """
-        return cls(describe_clusters(X, labels, sample_weight)).plot(ax, n_features=n_features)
+        found = describe_clusters(X, labels, sample_weight, feature_names=feature_names)
+        return cls(found).plot(ax, n_features=n_features)
 
     def plot(self, ax: Axes | None = None, *, n_features: int = 25) -> Self:
         """Draw the display.

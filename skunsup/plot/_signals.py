@@ -14,10 +14,10 @@ from sklearn.utils import check_scalar
 
 from skunsup._labels import aligned, as_numbers, check_one_each, index_of
 from skunsup._steps import fitted_steps, transform_through
-from skunsup.inspection._names import frame_names
+from skunsup.inspection._names import checked_names, frame_names
 from skunsup.plot._curves import limits_of, stack_curves
 from skunsup.plot._groups import PALETTE
-from skunsup.plot._inputs import as_floats, checked_names, chosen, component_names
+from skunsup.plot._inputs import as_floats, chosen, component_names
 
 
 @dataclass(eq=False, repr=False)

@@ -3,6 +3,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -74,7 +75,7 @@ def test_a_huge_sparse_table_stays_sparse():
 
 def test_sparse_columns_beside_text_stay_sparse():
     frame = pd.get_dummies(np.arange(600) % 200, sparse=True).assign(town=["Ely", "Rye"] * 300)
-    assert sparse.issparse(split_columns(frame).numbers)
+    assert sparse.issparse(split_columns(frame, None).numbers)
     labels = np.ma.masked_equal(np.arange(600) % 4, 3)
     found = describe_clusters(frame, labels)
     assert_allclose(found.means[:, [0, 1, 200]], [[0.02, 0, 1], [0, 0.02, 0], [0, 0, 1]])
@@ -132,3 +133,45 @@ def test_any_column_types_and_names():
 def test_errors_name_the_cause(X, labels, weights, message):
     with pytest.raises(ValueError, match=message):
         describe_clusters(X, labels, weights)
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])
+def test_polars_and_arrow_are_described_as_pandas_is(convert):
+    X, species = load_penguins(return_X_y=True)
+    seen = pd.Series(pd.date_range("2020-01-01", periods=344, freq="7h", tz="Asia/Tokyo"))
+    X = X.assign(seen=seen, day=seen.dt.date, wait=seen.diff(), is_large=X["body_mass_g"] > 4000)
+    table = convert(X.assign(code=pd.factorize(species, sort=True)[0]))
+    expected = describe_clusters(X, species)
+    found = describe_clusters(table.select(list(X)), table["code"])
+    assert_array_equal(found.features, expected.features)
+    assert_allclose(found.means, expected.means)
+
+
+def test_a_small_cluster_is_not_named_after_identifiers_or_its_rare_categories(rng):
+    labels = np.arange(2000) < 10
+    towns = [f"T{i // 3}" for i in range(2000)]
+    frame = pd.DataFrame({"id": map(str, range(2000)), "town": towns, "age": rng.normal(size=2000)})
+    frame["age"] += 2 * labels
+    found = describe_clusters(frame, labels)
+    assert not any(name.startswith("id=") for name in found.features)
+    assert found.effects[1, 0] > found.effects[1, -1]
+    assert found.to_frame(n=1)["feature"][1] == "age"
+
+
+def test_a_pair_of_categories_is_named_once():
+    frame = pd.DataFrame({"paid": [*"nnnyyy"], "age": [1, 2, 4, 3, 5, 6]})
+    found = describe_clusters(frame, [*"aaabbb"])
+    assert repr(found).splitlines()[1:] == [
+        "  a (3): paid=n +2.0, age -1.4, paid=y -2.0",
+        "  b (3): paid=y +2.0, age +1.4, paid=n -2.0",
+    ]
+
+
+def test_feature_names_name_the_columns():
+    found = describe_clusters(sparse.eye_array(2), [0, 1], feature_names=pd.Index(["CD4", "CD8"]))
+    assert found.to_frame(n=1)["feature"].tolist() == ["CD4", "CD8"]
+    frame = pd.DataFrame([["f", 1], ["m", 2]])
+    found = describe_clusters(frame, [0, 1], feature_names=["sex", "age"])
+    assert found.features.tolist() == ["sex=f", "sex=m", "age"]
+    with pytest.raises(ValueError, match="feature_names has 1 entries"):
+        describe_clusters(frame, [0, 1], feature_names=["sex"])

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
-from skunsup import NNMF, DeflationPCA, LinkageClustering, LloydKMeans
+from skunsup import NNMF, DeflationPCA, LinkageClustering, LloydKMeans, MixtureClustering
 from skunsup.inspection import describe_clusters, top_features
 
 
@@ -213,3 +213,34 @@ def test_a_tree_describes_its_clusters_from_the_rows_that_it_keeps(cells, counts
         assert dict(zip(row_names, row, strict=True)) == pytest.approx(expected)
     names = top_features(LinkageClustering(3).fit(counts), n=5).names
     assert marked_types(names) == [(0,), (1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    "clusterer",
+    [
+        *(
+            MixtureClustering(3, covariance_type=t, random_state=0)
+            for t in ("full", "tied", "diag")
+        ),
+        *(LinkageClustering(3, linkage="average", metric=m) for m in ("seuclidean", "gower")),
+    ],
+)
+def test_a_large_unit_does_not_lead_where_the_model_ignores_units(clusterer, cells):
+    X = cells.assign(common=1e6 * (np.arange(100) % 9))
+    labels = clusterer.fit_predict(X)[[0, 20, 50]]
+    names, weights = top_features(clusterer, n=1)
+    assert names[labels, 0].tolist() == [*"abc"]
+    assert_allclose(weights[labels, 0], [4, 3.5, 2.5], atol=0.2)
+
+
+def test_gowers_categories_are_named(cells):
+    X = cells.assign(organ=np.repeat(["lung", "gut", None, "skin"], [20, 30, 5, 45]))
+    model = LinkageClustering(3, linkage="average", metric="gower").fit(X)
+    assert "organ=gut" in top_features(model, n=2).names[1]
+    assert_array_equal(top_features(model, n=3).names, top_features(model, n=3, X=X).names)
+
+
+def test_rows_keep_their_cluster_numbers_if_x_lacks_a_cluster(cells):
+    names, weights = top_features(LinkageClustering(3).fit(cells), n=2, X=cells[20:])
+    assert np.isnan(weights[0]).all()
+    assert names[[1, 2], weights[1:].argmax(axis=1)].tolist() == ["b", "c"]

@@ -198,3 +198,8 @@ def test_a_generator_seeds_as_a_number_does(blobs):
     )
     assert_array_equal(first, again)
     assert (first != other).all()
+
+
+def test_a_mixed_frame_is_refused_for_its_metric_and_not_for_its_text():
+    with pytest.raises(ValueError, match="'gower' compares sets or categories"):
+        gap(LinkageClustering(linkage="average", metric="gower"), pd.DataFrame([*"abcdefg"]))

@@ -236,3 +236,12 @@ def test_a_step_that_works_in_place_leaves_the_input_space_alone(blobs):
     expected = metrics.silhouette_score(X, model[-1].labels_)
     assert make_cluster_scorer("silhouette", "input")(model, X) == pytest.approx(expected)
     assert (blobs == X).all()
+
+
+@pytest.mark.parametrize("index", ["calinski_harabasz", "davies_bouldin"])
+@pytest.mark.parametrize("column", [[*"abcabc"], [np.nan, 1, 2, 3, 4, 5]])
+def test_indices_of_means_refuse_categories_and_gaps(index, column):
+    X = pd.DataFrame({"a": range(6), "b": column})
+    model = LinkageClustering(2, linkage="average", metric="gower").fit(X)
+    with pytest.raises(ValueError, match="needs a complete table of numbers"):
+        make_cluster_scorer(index)(model, X)

@@ -9,8 +9,9 @@ from matplotlib.colors import to_hex
 from matplotlib.dates import date2num
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chi2
+from sklearn.pipeline import make_pipeline
 
-from skunsup import DeflationPCA, LinkageClustering, LloydKMeans, plot
+from skunsup import DeflationPCA, LinkageClustering, LloydKMeans, MixtureClustering, plot
 from skunsup.model_selection import cluster_stability
 from skunsup.plot import BiplotDisplay, ComponentsDisplay, DendrogramDisplay, EmbeddingDisplay
 
@@ -183,3 +184,28 @@ def test_a_map_passes_through_its_sites_with_zero_in_the_middle():
         display.plot(positions=np.ones((12, 3)))
     with pytest.raises(ValueError, match="lie on one line"):
         display.plot(positions=weights[[0, 0]].T)
+
+
+def test_a_model_that_ignores_units_is_drawn_without_them(arrests):
+    X = arrests * [1, 1e6, 1, 1]
+    standard = (X - X.mean()) / X.std(ddof=0)
+    mixture = MixtureClustering(2, random_state=0).fit(X)
+    for model in mixture, make_pipeline(DeflationPCA(2, scale=True), LloydKMeans(2)).fit(X):
+        assert_allclose(
+            np.abs(plot.HeatmapDisplay.from_estimator(model, X).image_.get_array()).max(),
+            standard.abs().max(axis=None),
+        )
+    assert EmbeddingDisplay.from_estimator(mixture, X).ax_.get_xlabel() == "PC1 (62.0%)"
+    bars = ComponentsDisplay.from_estimator(mixture).axes_[0].patches
+    expected = np.average(standard, axis=0, weights=mixture.predict_proba(X)[:, 0])
+    assert_allclose(sorted(bar.get_width() for bar in bars), np.sort(expected), atol=0.02)
+
+
+def test_a_dendrogram_has_room_for_a_long_key(arrests, assert_legible):
+    display = DendrogramDisplay.from_estimator(LinkageClustering(20).fit(arrests))
+    assert_legible(display, display.ax_.get_legend().get_texts())
+
+
+def test_what_is_no_table_gets_the_estimators_advice():
+    with pytest.raises(ValueError, match="X is of type dict"):
+        plot.HeatmapDisplay({"a": [1, 2]}).plot()

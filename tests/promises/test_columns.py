@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency
 
-from skunsup import LloydKMeans
+from skunsup import LinkageClustering, LloydKMeans
 from skunsup._core.data import frames
 from skunsup._core.data.tables import to_table
 
@@ -112,3 +112,12 @@ def test_only_zeros_are_left_out_of_sparse_columns(X):
     assert_array_equal(to_table(frame).toarray(), frame.to_numpy(float))
     frame["gaps"] = pd.arrays.SparseArray(np.where(X[:, 2] > 9, np.nan, 0))
     assert_array_equal(to_table(frame), frame.to_numpy(float))
+
+
+def test_a_mixed_frame_is_sent_to_gowers_distance_and_matched_by_its_labels():
+    X = pd.DataFrame({"town": [*"abab"], "age": [1, 2, 3, 4]})
+    with pytest.raises(ValueError, match=r"Column 'town' of X .* metric='gower'"):
+        LinkageClustering(2).fit(X)
+    model = LinkageClustering(2, linkage="average", metric="gower").fit(X)
+    with pytest.raises(ValueError, match="must be in the same order"):
+        model.predict(X[["age", "town"]])

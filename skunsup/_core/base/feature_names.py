@@ -26,11 +26,18 @@ def record_columns(estimator: BaseEstimator, labels: Labels, n_features: int) ->
         estimator._column_labels = _as_text(labels)
 
 
-def check_columns(estimator: BaseEstimator, labels: Labels, n_features: int) -> None:
-    name, names = type(estimator).__name__, getattr(estimator, "feature_names_in_", None)
+def check_labels(estimator: BaseEstimator, labels: Labels) -> list[str]:
+    """Refuse other labels than those of the fit, or another order. Return those of the fit."""
+    names = getattr(estimator, "feature_names_in_", None)
     fitted = getattr(estimator, "_column_labels", []) if names is None else names.tolist()
     if fitted and labels and labels != fitted:
         _compare(fitted, _as_text(labels))
+    return fitted
+
+
+def check_columns(estimator: BaseEstimator, labels: Labels, n_features: int) -> None:
+    name, names = type(estimator).__name__, getattr(estimator, "feature_names_in_", None)
+    fitted = check_labels(estimator, labels)
     if names is None and _are_text(labels) and labels != fitted:
         message = f"X has feature names, but {name} was fitted without feature names"
         warnings.warn(message, stacklevel=2)

@@ -5,8 +5,10 @@ from typing import Any, cast
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 
+from skunsup._core.base.feature_names import check_labels
 from skunsup._core.base.per_row import checked_weights
 from skunsup._core.base.validation import query_rows, training_rows
+from skunsup._core.data.frames import column_labels
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.library import Metric
 from skunsup._core.metrics.mixed_columns import describe_columns, encode_columns
@@ -35,6 +37,7 @@ def training_rows_and_metric(
 
 def query_rows_for_metric(estimator: BaseEstimator, X: Any, metric: Metric) -> LocalRows:
     if metric.name == "gower":
+        check_labels(estimator, column_labels(X))  # Or a column would be read as another's kind.
         X = encode_columns(X, metric.params)
     rows = query_rows(estimator, X, allow_dask=False, allow_nan=metric.name in ALLOW_MISSING)
     return cast(LocalRows, rows)

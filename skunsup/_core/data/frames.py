@@ -79,7 +79,10 @@ def _column_values(label: Hashable, column: nw.Series) -> Any:
         missing = np.asarray(column.is_null().to_native(), bool)
         if all(issubclass(t, Real | Decimal | np.bool_) for t in set(map(type, values[~missing]))):
             return np.where(missing, np.nan, values).astype(np.float64)
-    remedy = "Drop it, or convert it to numbers, for instance in a ColumnTransformer."
+    remedy = (
+        "Drop it, or convert it to numbers, for instance in a ColumnTransformer. With "
+        "metric='gower', LinkageClustering, DensityClustering and TSNEEmbedding take it as it is."
+    )
     if isinstance(values[0], np.ndarray | list):
         remedy = f"If each row holds a vector, pass that column alone: X[{label!r}]."
     dtype = native.type if hasattr(type(native), "type") else native.dtype

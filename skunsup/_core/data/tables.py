@@ -41,6 +41,11 @@ def to_table(X: Any) -> Table:
         table = _as_array(X)
     if table.ndim == 2 and 0 not in table.shape and table.dtype.kind in "biuf":
         return table
+    if table.ndim == 1 and table.size:  # scikit-learn's message would list them all.
+        raise ValueError(
+            f"Expected 2D array, got 1D array of {table.size:,} values instead. Reshape your data: "
+            "np.reshape(X, (1, -1)) for one row, or np.reshape(X, (-1, 1)) for one column."
+        )
     check_array(table, accept_sparse=True, ensure_all_finite=False, input_name="X")  # Its messages.
     raise ValueError(f"X holds {table.dtype}, not numbers. Convert it to numbers first.")
 

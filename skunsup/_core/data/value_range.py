@@ -89,7 +89,8 @@ def checked_block(block: Block, requirements: Requirements) -> Block:
         raise ValueError(
             f"Input X contains NaN, in {_column(block, np.isnan(values), requirements)}. "
             f"{requirements.estimator} does not take missing values here: impute them, for "
-            "instance with sklearn.impute.SimpleImputer, or drop those rows."
+            "instance with sklearn.impute.SimpleImputer, or drop those rows. In a dense table, "
+            "MixtureClustering and metric='gower' take them, and DeflationPCA fills them in."
         )
     if (magnitude := found.magnitude) > LARGEST:
         column = _column(block, np.abs(values) == magnitude, requirements)
