@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from skunsup._kmeans.convergence import Convergence
 from skunsup._kmeans.partition import Partition
 
-_MOMENTUM = 0.8
+MOMENTUM = 0.8
 _FEW = 32  # With no more clusters or columns, searching a row costs little more than reading it.
 _LEAST_SHARE, _LARGE_CLUSTER = 0.2, 1600
 
@@ -21,7 +21,7 @@ def choose_momentum(partition: Partition, convergence: Convergence, n_iter: int)
         return 0.0
     shift, agreement = partition.step_products.sum(axis=1)
     is_worthwhile = shift > convergence.small_shift and agreement > 0 and partition.is_full()
-    return _MOMENTUM if is_worthwhile else 0.0
+    return MOMENTUM if is_worthwhile else 0.0
 
 
 @contextlib.contextmanager

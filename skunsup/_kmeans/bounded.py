@@ -1,6 +1,5 @@
 """Lloyd's algorithm with bounds on the number of rows in each cluster."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +9,18 @@ from skunsup._core.base.progress import Advance, silent
 from skunsup._core.data.blocks import Block, as_block, as_table
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.neighbors.screen import frame_around
+from skunsup._core.neighbors.nearest import write_nearest
+from skunsup._core.neighbors.screen import frame_around, make_screen
 from skunsup._core.parallel.threads import allowed_threads
+from skunsup._kmeans.acceleration import MOMENTUM
 from skunsup._kmeans.convergence import Stopping
 from skunsup._kmeans.partition import as_published
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure
 from skunsup._kmeans.transfers import bytes_for_transfers
-from skunsup._kmeans.transport import SizeBounds, Transport
+from skunsup._kmeans.transport import THINNING, SizeBounds, Transport
 from skunsup._kmeans.weighted_rows import WeightedRows
 
-_THINNING = 4  # Each sample has this many times fewer rows than the next.
-_LEAST_SAMPLE = 50  # Rows for each cluster.
+_LEAST_SAMPLE = 6  # Rows for each cluster.
 
 
 class BoundedRun(NamedTuple):
@@ -59,7 +59,7 @@ def checked_bounds(
     is_ready = isinstance(table, np.ndarray) and table.flags.c_contiguous
     is_copied = not (is_ready and table.dtype == rows.dtype and metric == "euclidean")
     check_room(
-        (is_copied + 1 / (_THINNING - 1)) * rows.n_entries * rows.dtype.itemsize
+        (is_copied + 1 / (THINNING - 1)) * rows.n_entries * rows.dtype.itemsize
         + bytes_for_transfers(n_rows, n_clusters)
         + (40.0 + 4 * allowed_threads()) * n_clusters**2,
         f"Bounding the sizes of {n_clusters:,} clusters of {n_rows:,} rows",
@@ -83,23 +83,49 @@ def bounded_lloyd(
 
     Weights act on the means only, so that a row's cluster depends on nothing but its values.
     """
-    centres, prices = _warm_start(X, weights, data, start, bounds, stopping, accelerate)
+    centres, prices = as_published(start, data), np.zeros(len(start))
+    if accelerate:
+        centres, prices = _start_on_a_sample(X, weights, data, centres, bounds, stopping)
     frame = frame_around(centres, X.dtype, data.rows.is_sparse, data.magnitude)
+    forecast, means = _PriceForecast(centres, bounds), centres
     shift, n_iter, seen = np.inf, 0, set[int]()
     while True:
         transport = Transport(X, centres, frame, prices, bounds)
         sums = ClusterSums(measure(X, transport.labels, weights, centres))
         # Weighted steps can go round in a circle, so any earlier labelling ends the run.
         labelling = hash(transport.labels.tobytes())
-        converged = labelling in seen or shift <= _small_shift(stopping, sums, X.shape[1])
+        small_shift = _small_shift(stopping, sums, X.shape[1])
+        converged = labelling in seen or shift <= small_shift
         if converged or n_iter == stopping.max_iter:
             return BoundedRun(centres, transport, sums, n_iter, bool(converged))
         seen.add(labelling)
 
-        means = as_published(sums.means(anchors_at(centres, data.rows.is_sparse), centres), data)
+        earlier, means = means, sums.means(anchors_at(centres, data.rows.is_sparse), centres)
+        means = as_published(means, data)
         shift, n_iter = np.square(means - centres).sum(), n_iter + 1
-        centres, prices = means, transport.prices
+        keeps_moving = shift > small_shift and np.vdot(means - centres, means - earlier) > 0
+        centres = means
+        if accelerate and keeps_moving and 1 < n_iter < stopping.max_iter / 2:
+            centres, seen = as_published(means + MOMENTUM * (means - earlier), data), set()
+        prices = forecast.for_centres(centres, transport.prices)
         advance()
+
+
+class _PriceForecast:
+    """As far as the centres repeat their last step, so do the prices. It only saves paths."""
+
+    def __init__(self, centres: NDArray, bounds: SizeBounds) -> None:
+        self._centres, self._step, self._prices = centres, np.zeros_like(centres), np.zeros(1)
+        self._keeps_signs = bounds.least < bounds.most  # A sign then says which bound holds.
+
+    def for_centres(self, centres: NDArray, last_prices: NDArray) -> NDArray:
+        step = centres - self._centres
+        repeated = np.vdot(step, self._step) / (np.vdot(self._step, self._step) or 1.0)
+        prices = last_prices + np.clip(repeated, 0, 1) * (last_prices - self._prices)
+        if self._keeps_signs:
+            prices[np.sign(prices) != np.sign(last_prices)] = 0
+        self._centres, self._step, self._prices = centres, step, last_prices
+        return prices
 
 
 def _small_shift(stopping: Stopping, sums: ClusterSums, n_features: int) -> float:
@@ -107,22 +133,25 @@ def _small_shift(stopping: Stopping, sums: ClusterSums, n_features: int) -> floa
     return stopping.tol / n_features * stopping.variance_beside(within)
 
 
-def _warm_start(
+def _start_on_a_sample(
     X: Block,
     weights: NDArray,
     data: WeightedRows,
     start: NDArray,
     bounds: SizeBounds,
     stopping: Stopping,
-    accelerate: bool,
 ) -> tuple[NDArray, NDArray]:
-    """A sample's prices, as each misplaced row costs a path. To `accelerate`, its centres too."""
-    n_rows = X.shape[0] // _THINNING
-    if n_rows < _LEAST_SAMPLE * len(start):
-        return as_published(start, data), np.zeros(len(start))
+    """The centres and prices of a fit to a sample, unless the start is already as good.
+
+    In a sample of m rows for each cluster, chance puts about 1 / sqrt(m) of them out of bounds.
+    """
+    n_rows, labels = X.shape[0] // THINNING, np.empty(X.shape[0], np.int32)
+    write_nearest(X, make_screen(start, X), labels)
+    sizes, m = np.bincount(labels, minlength=len(start)), n_rows / len(start)
+    out_of_bounds = abs(sizes - sizes.clip(*bounds)).sum() / len(labels)
+    if m < _LEAST_SAMPLE or out_of_bounds**2 * m < 2:
+        return start, np.zeros(len(start))
     some = np.sort(np.random.default_rng(0).choice(X.shape[0], n_rows, replace=False))
-    sample, share = as_block(as_table(X)[some]), n_rows / X.shape[0]
-    bounds = SizeBounds(max(math.floor(bounds.least * share), 1), math.ceil(bounds.most * share))
-    stopping = stopping if accelerate else stopping._replace(max_iter=0)
-    run = bounded_lloyd(sample, weights[some], data, start, bounds, stopping, accelerate=accelerate)
+    sample, bounds = as_block(as_table(X)[some]), bounds.scaled(n_rows / X.shape[0])
+    run = bounded_lloyd(sample, weights[some], data, start, bounds, stopping, accelerate=True)
     return run.centres, run.transport.prices

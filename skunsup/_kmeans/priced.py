@@ -44,9 +44,9 @@ def _search(
     rounded = (framed + np.outer([-_ROUNDING, _ROUNDING], abs(framed))).astype(np.float32)
     workspaces = s.make_workspaces(X, screen, n_threads, len(prices))
     of_rows, totals = np.empty(len(out), np.float32), np.zeros(n_threads)
-    of_pairs = np.full((n_threads, side * side), np.inf, np.float32)
+    of_pairs = np.full((n_threads, side, side + -side % s.PANEL_MULTIPLE), np.inf, np.float32)
     _write_cheapest(tasks, X, screen, prices, rounded, workspaces, out, of_rows, of_pairs, totals)
-    return totals.sum(), Margins(of_rows, of_pairs.min(axis=0).reshape(side, side))
+    return totals.sum(), Margins(of_rows, of_pairs.min(axis=0)[:, :side])
 
 
 @parallel_kernel
@@ -83,15 +83,23 @@ def _write_cheapest(
                     cost = exact_square(X, top + r, screen.points, screen.norms, k) + prices[k]
                     if cost < least:
                         out[top + r], least = k, cost
-        own = v.load_first(out, top, n_rows, cheapest) * n_points
-        for k in range(n_points if len(pairs) else 0):
-            margins = v.maximum(v.load(lows, (k, 0), high) - high, 0.0)
-            smaller = v.bits((margins < v.gather(pairs, own + k)) & is_row)
-            while smaller:
-                r = v.lowest_bit(smaller)
-                smaller &= smaller - 1
-                pair = out[top + r] * n_points + k
-                pairs[pair] = min(pairs[pair], v.lane(margins, r))
+        if len(pairs):
+            v.store(work.lanes, (0, 0), high)
+            _lower_pair_margins(lows, work.lanes[0], out[top : top + n_rows], pairs)
+
+
+@inline
+def _lower_pair_margins(lows: NDArray, highs: NDArray, labels: NDArray, pairs: NDArray) -> None:
+    """pairs[label of row r, k] = min(itself, lows[k, r] - highs[r])"""
+    side = v.lanes(lows)
+    for top in range(0, len(labels), side):
+        for k in range(0, len(pairs), side):
+            by_row = v.load_transposed(lows, (k, top))
+            for r in range(side):
+                if top + r < len(labels):
+                    at = labels[top + r], k
+                    margins = v.maximum(by_row[r] - highs[top + r], 0.0)
+                    v.store(pairs, at, v.minimum(margins, v.load(pairs, at)))
 
 
 @inline

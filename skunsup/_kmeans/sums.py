@@ -18,7 +18,7 @@ from skunsup._core.simd.jit import by_type, inline
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
 _PARTS_ENTRIES = 2**18  # Of all the partial tables together.
-_AHEAD = 4  # Rows that are being fetched. Those of a few clusters lie far apart.
+_AHEAD = 256  # Entries that are being fetched. The rows of a few clusters lie far apart.
 _NO_LABELS, _NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
 
@@ -148,6 +148,7 @@ def _add_rows(
     parts: NDArray,
 ) -> None:
     """An item is a range of rows and a range of clusters. One weight stands for equal ones."""
+    n_ahead = 3 + _AHEAD // parts.shape[2]
     for item in range(start, stop):
         part, first = item % len(parts), item // len(parts) * range_size
         table, last = parts[part], min(first + range_size, len(anchors))
@@ -158,7 +159,7 @@ def _add_rows(
         while top < end:
             n_moves, top = _list_moves(labels, previous, first, last, top, end, moves[thread])
             for position in range(n_moves):
-                _prefetch_row(X, moves[thread, min(position + _AHEAD, n_moves - 1)] >> 1)
+                _prefetch_row(X, moves[thread, min(position + n_ahead, n_moves - 1)] >> 1)
                 i, leaves = np.uint64(moves[thread, position] >> 1), moves[thread, position] & 1
                 weight = weights[min(i, np.uint64(len(weights) - 1))]
                 if weight > 0:

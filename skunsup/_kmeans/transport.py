@@ -7,6 +7,7 @@ it is negative. An edge between clusters transfers a row, and an edge to or from
 quota. When all sizes equal their quotas, the prices prove that the assignment is optimal.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from skunsup._core.data.blocks import Block
+from skunsup._core.data.blocks import Block, as_block, as_table
 from skunsup._core.metrics.euclidean import Frame
-from skunsup._core.neighbors.screen import make_screen
+from skunsup._core.neighbors.screen import Screen, make_screen
 from skunsup._core.parallel.planner import SCALAR, STREAMED, steps_per_interrupt
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline, kernel
@@ -25,11 +26,18 @@ from skunsup._kmeans.transfers import Transfers, cheapest_transfer, make_transfe
 
 _PADDING = 8  # Whole vectors of float64 on every processor.
 _REACH = 1e-3
+THINNING = 4  # Each sample has this many times fewer rows than the next.
+# A sample's prices leave about so many paths for each cluster, and cost a pass over the rows.
+_FEW_PATHS, _ROWS_PER_PATH = 24, 256
 
 
 class SizeBounds(NamedTuple):
     least: int
     most: int
+
+    def scaled(self, share: float) -> "SizeBounds":
+        """For a sample that has this share of the rows."""
+        return SizeBounds(max(math.floor(self.least * share), 1), math.ceil(self.most * share))
 
 
 class _Network(NamedTuple):
@@ -52,15 +60,25 @@ class Transport:
     def __init__(
         self, X: Block, centres: NDArray, frame: Frame, prices: NDArray, bounds: SizeBounds
     ) -> None:
-        screen = make_screen(centres, X, frame)
-        self.labels, margins = cheapest_with_margins(X, screen, prices)
-        self._X, self._bounds = X, bounds
-        self._transfers = make_transfers(screen, prices, self.labels, margins)
-        self._network = _make_network(self._transfers, bounds)
+        self._X, self._bounds, screen = X, bounds, make_screen(centres, X, frame)
+        self._start_at(screen, prices)
+        n_paths = min(self._network.excess.clip(0).sum(), X.shape[0])
+        if n_paths > max(_FEW_PATHS * len(centres), X.shape[0] / _ROWS_PER_PATH):
+            # Capacity scaling: one row of a sample stands for several. The members are in order of
+            # cluster and margin, so the sample needs nearly the same change of prices.
+            some = np.sort(self._transfers.members[THINNING // 2 :: THINNING])
+            sample, scaled = as_block(as_table(X)[some]), bounds.scaled(len(some) / X.shape[0])
+            del self._transfers, self._network
+            self._start_at(screen, Transport(sample, centres, frame, prices, scaled).prices)
         path_cost = len(centres) * (SCALAR * X.shape[1] + STREAMED * len(centres)) + 1000 * SCALAR
         while self._network.excess.any():
             _augment(X, self._transfers, self._network, *bounds, steps_per_interrupt(path_cost))
         self.prices = self._prices_after(self._network.rises)
+
+    def _start_at(self, screen: Screen, prices: NDArray) -> None:
+        self.labels, margins = cheapest_with_margins(self._X, screen, prices)
+        self._transfers = make_transfers(screen, prices, self.labels, margins)
+        self._network = _make_network(self._transfers, self._bounds)
 
     def central_prices(self) -> NDArray:
         """Other optimal prices, at which a row is tied only if it is at all of them.

@@ -15,6 +15,7 @@ from sklearn.preprocessing import normalize
 from skunsup import LloydKMeans
 from skunsup._core.data.blocks import as_block
 from skunsup._core.neighbors.screen import frame_around
+from skunsup._kmeans import transport as flow
 from skunsup._kmeans.transport import SizeBounds, Transport
 
 
@@ -99,9 +100,27 @@ def test_weights_move_the_centres_and_sizes_count_rows(uneven):
     assert_allclose(model.cluster_centers_, means)
 
 
-def test_bounds_that_do_not_bind_change_nothing(uneven):
-    free = LloydKMeans(4, random_state=0).fit(uneven)
-    loose = LloydKMeans(4, min_size=2, max_size=399, random_state=0).fit(uneven)
+def test_a_far_start_takes_fewer_paths_than_it_misplaces_rows(monkeypatch):
+    X, paths, augment = np.random.default_rng(0).exponential(size=(20_000, 2)), [], flow._augment
+
+    def counted(X, transfers, network, *args):
+        paths.append(network.excess.clip(0).sum())
+        augment(X, transfers, network, *args)
+
+    monkeypatch.setattr(flow, "_augment", counted)
+    frame = frame_around(X[:10], X.dtype, False, X.max())
+    found = Transport(as_block(X), X[:10], frame, np.zeros(10), SizeBounds(2000, 2000))
+    costs = cdist(X, X[:10], "sqeuclidean")
+    assert sum(paths) < (np.bincount(costs.argmin(axis=1)) - 2000).clip(0).sum() / 5
+    assert_array_equal(np.bincount(found.labels), 2000)
+    costs += found.prices
+    assert_allclose(costs[np.arange(len(X)), found.labels], costs.min(axis=1), atol=1e-12)
+
+
+def test_bounds_that_do_not_bind_change_nothing():
+    X = np.random.default_rng(0).random((2000, 3))  # It has many local minima.
+    free = LloydKMeans(9, tol=0, random_state=0).fit(X)
+    loose = LloydKMeans(9, min_size=2, max_size=1999, tol=0, random_state=0).fit(X)
     assert_array_equal(loose.labels_, free.labels_)
     assert_array_equal(loose.prices_, 0)
 
