@@ -72,7 +72,8 @@ def fitting(method: Method) -> Method:
 
 
 def require_fit(estimator: Estimator) -> None:
-    check_is_fitted(estimator, "n_features_in_")
+    if not hasattr(estimator, "n_features_in_"):
+        check_is_fitted(estimator, "n_features_in_")  # For its error.
 
 
 def fitted(method: Method) -> Method:

@@ -7,8 +7,12 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_into_dataframe as is_frame
-from narwhals.dependencies import is_pandas_like_dataframe, is_polars_dataframe, is_pyarrow_table
+from narwhals.dependencies import (
+    is_into_dataframe,
+    is_pandas_like_dataframe,
+    is_polars_dataframe,
+    is_pyarrow_table,
+)
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -16,9 +20,12 @@ from skunsup._core.data.blocks import Table
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
 
-__all__ = ["column_labels", "frame_values", "is_frame", "with_distinct_labels"]
-
 _TALL = 2**17  # Rows, from which it takes longer to copy a column than to ask narwhals for it.
+
+
+def is_frame(X: object) -> bool:
+    # narwhals takes longer to rule out an array than a small query takes.
+    return not isinstance(X, np.ndarray) and is_into_dataframe(X)
 
 
 def column_labels(X: Any) -> list[Hashable] | None:

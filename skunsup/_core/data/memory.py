@@ -1,6 +1,6 @@
 """The refusal of jobs that cannot fit in memory."""
 
-from collections.abc import Iterator
+import functools
 from pathlib import Path
 
 _USABLE = 0.8  # Of the limit.
@@ -20,21 +20,24 @@ def memory_limit() -> float:
     """In bytes: the least of the machine's memory, `ulimit -v` and the control groups' limits."""
     import psutil  # Only large jobs need it.
 
-    limits = [psutil.virtual_memory().total, *_control_group_limits()]
+    limits = [psutil.virtual_memory().total, *_control_group_limits(_OWN_GROUPS, _ALL_GROUPS)]
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)  # No limit is written as -1.
 
 
-def _control_group_limits() -> Iterator[int]:
+@functools.cache
+def _control_group_limits(own_groups: Path, all_groups: Path) -> list[int]:
     """Containers, Slurm and systemd set them on Linux, on our own group or on one above it."""
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []:
+    limits = []
+    for line in own_groups.read_text().splitlines() if own_groups.exists() else []:
         _, controllers, own = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
         name = "memory.limit_in_bytes" if controllers else "memory.max"  # Version 1, or 2.
         group = Path(own.lstrip("/"))
         for folder in group, *group.parents:
-            path = _ALL_GROUPS / controllers / folder / name
+            path = all_groups / controllers / folder / name
             if path.exists() and (text := path.read_text().strip()).isdigit():
-                yield int(text)
+                limits.append(int(text))
+    return limits
