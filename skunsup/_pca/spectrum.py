@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance
 from skunsup._core.base.randomness import random_generator
-from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues, tridiagonalise
+from skunsup._core.linalg.householder import tridiagonalise
+from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues
 
 Seed = np.random.RandomState | np.random.Generator | int | None
 # The diagonal and off-diagonal of a matrix with all the eigenvalues that a solver has seen.
 Spectrum = tuple[NDArray, NDArray]
 
-_LEAST_TRIDIAGONAL = 32  # For a smaller matrix, all the pairs cost no more than a few.
+_LEAST_TRIDIAGONAL = 32  # For a smaller matrix, LAPACK is as quick.
 
 
 class Pairs(NamedTuple):
@@ -78,24 +79,21 @@ class Budget:
         self._advance()
 
 
-def all_pairs(upper: NDArray) -> Pairs:
-    """Of a symmetric matrix, given by its upper triangle."""
-    values, vectors = np.linalg.eigh(upper.T)
-    return Pairs(values[::-1].copy(), vectors.T[::-1].copy())
-
-
 def spectrum_of(values: NDArray) -> Spectrum:
     return values.copy(), np.zeros(len(values) - 1)
 
 
 def leading_pairs(upper: NDArray, goal: Goal) -> tuple[Pairs, Spectrum]:
-    """Like `all_pairs`, but only the pairs that the goal needs are computed, if they are few."""
-    most = 2 * len(upper) // 3
-    if len(upper) >= _LEAST_TRIDIAGONAL and (goal.total < math.inf or goal.count <= most):
-        T = tridiagonalise(upper)
-        values = largest_eigenvalues(T, min(goal.count, most))
-        count = goal.size(values)
-        if count <= most and (vectors := eigenvectors(T, values[:count])) is not None:
-            return Pairs(values[:count], vectors), (T.diagonal * T.unit, T.off_diagonal * T.unit)
-    pairs = all_pairs(upper)
-    return pairs.first(goal.size(pairs.values)), spectrum_of(pairs.values)
+    """Of a symmetric matrix, given by its upper triangle."""
+    if len(upper) < _LEAST_TRIDIAGONAL:
+        values, vectors = np.linalg.eigh(upper.T)
+        pairs = Pairs(values[::-1].copy(), vectors.T[::-1].copy())
+        return pairs.first(goal.size(pairs.values)), spectrum_of(pairs.values)
+    T = tridiagonalise(upper)
+    values = largest_eigenvalues(T, min(goal.count, len(upper)))
+    values = values[: goal.size(values)]
+    return Pairs(values, eigenvectors(T, values)), (T.diagonal * T.unit, T.off_diagonal * T.unit)
+
+
+def all_pairs(upper: NDArray) -> Pairs:
+    return leading_pairs(upper, Goal(len(upper)))[0]

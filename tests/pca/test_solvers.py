@@ -12,9 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from skunsup import DeflationPCA
 from skunsup._core.base.validation import training_rows
 from skunsup._core.data import memory
+from skunsup._core.linalg.householder import tridiagonalise
 from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._core.linalg.signs import signs
-from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues, tridiagonalise
+from skunsup._core.linalg.tridiagonal import eigenvectors, largest_eigenvalues
 from skunsup._core.parallel.threads import own_threads
 from skunsup._pca.driver import principal_axes
 from skunsup._pca.spectrum import Goal, leading_pairs
@@ -196,10 +197,21 @@ def test_bisection_matches_lapack(rng, kind, scale):
         found = largest_eigenvalues(T, count)
         assert_allclose(found / scale, expected[:count], rtol=0, atol=3e-14)
         vectors = eigenvectors(T, found)
-        assert (vectors is None) == (kind == "zero" and count > 1)
-        if vectors is not None:
-            assert_allclose(vectors @ matrix, expected[:count, None] * vectors, atol=1e-13)
-            assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-14)
+        assert_allclose(vectors @ matrix, expected[:count, None] * vectors, atol=1e-13)
+        assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-14)
+
+
+@pytest.mark.parametrize("size", [32, 37, 41, 725])
+def test_the_tridiagonal_form_on_any_number_of_threads(rng, size):
+    root = rng.standard_normal((size - 5, size)) * (rng.random(size) < 0.9)
+    matrix, results = root.T @ root, []
+    for n_threads in 1, 8:
+        with own_threads(n_threads):
+            T = tridiagonalise(np.triu(matrix) + np.tril(rng.random(matrix.shape), -1))
+            values = largest_eigenvalues(T, size)
+            results.append(eigenvectors(T, values))
+    assert_array_equal(*results)
+    assert_allclose(results[0].T * values @ results[0], matrix, rtol=0, atol=1e-14 * values[0])
 
 
 @pytest.mark.parametrize("solver", ["gram", "deflation"])

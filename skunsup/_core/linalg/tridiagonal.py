@@ -4,61 +4,63 @@ Each pair has a SIMD lane of its own, and threads share the pairs. LAPACK would 
 another, and wait for every division.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack
+from scipy.linalg import eig_banded
 
-from skunsup._core.data.value_range import power_of_two_above
+from skunsup._core.linalg.householder import Tridiagonal
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 
+_N_LANES = 2 * panel_width(float)  # In four registers, which wait for their divisions together.
 _N_HALVINGS = 57  # Past the last bit of the largest eigenvalue.
 _TINY = 1e-140  # In place of a zero that would be divided, or divided by.
 _MOST_OVERLAP = 1e-8  # One correction squares it.
-
-
-class Tridiagonal(NamedTuple):
-    """T / unit, whose entries are below 1, and the Householder reflections whose product is Q."""
-
-    diagonal: NDArray
-    off_diagonal: NDArray
-    unit: float
-    reflectors: NDArray  # Reflection j is I - tau[j] u u.T, for u = (0..., 1, reflectors[j, j+2:]).
-    tau: NDArray
-
-
-def tridiagonalise(upper: NDArray) -> Tridiagonal:
-    """Of a symmetric matrix, given by its upper triangle."""
-    reflectors, diagonal, off, tau, _ = lapack.dsytrd(upper.T, lower=1, lwork=16 * len(upper))
-    unit = power_of_two_above(max(np.abs(diagonal).max(), np.abs(off).max(), np.finfo(float).tiny))
-    return Tridiagonal(diagonal / unit, off / unit, unit, reflectors.T, tau)
+_LEAST_GAP = 2e-9  # Between eigenvalues of T. Closer ones have vectors that overlap by more.
 
 
 def largest_eigenvalues(T: Tridiagonal, count: int) -> NDArray:
     """In falling order."""
     values, cost = np.empty(count), _N_HALVINGS * len(T.diagonal) * SCALAR / 2
-    _bisect(plan(count, cost, multiple=panel_width(float)), T.diagonal, T.off_diagonal, values)
+    _bisect(plan(count, cost, multiple=_N_LANES), T.diagonal, T.off_diagonal, values)
     return values * T.unit
 
 
-def eigenvectors(T: Tridiagonal, values: NDArray) -> NDArray | None:
-    """Those of A, as rows. None if some of the eigenvalues are too close to be told apart."""
-    size, width = len(T.diagonal), panel_width(float)
-    tasks = plan(len(values), size**2 * STREAMED / 4, multiple=width)
-    scratch = aligned_zeros((n_threads_for(tasks), 2, size, width), float)
-    vectors = np.empty((size, len(values)))
-    _find_vectors(tasks, T, values / T.unit, scratch, vectors)
-    # Each vector has errors along its neighbours. V - V (V.T V - I) / 2 removes them.
-    overlaps = vectors.T @ vectors - np.eye(len(values))
-    if not np.abs(overlaps).max() < _MOST_OVERLAP:
-        return None
-    return (np.eye(len(values)) - overlaps / 2) @ vectors.T
+def eigenvectors(T: Tridiagonal, values: NDArray) -> NDArray:
+    """Those of A, as rows, for its largest eigenvalues."""
+    size, count, values = len(T.diagonal), len(values), values / T.unit
+    tasks = plan(count, size**2 * STREAMED / 4, multiple=_N_LANES)
+    scratch = aligned_empty((n_threads_for(tasks), 2, size, _N_LANES), float)
+    vectors = np.empty((size, count))
+    if (values[:-1] - values[1:] > _LEAST_GAP).all():
+        _find_vectors(tasks, T, values, scratch, vectors)
+        if (rows := _orthogonalised(vectors)) is not None:
+            return rows
+    bands = np.stack([T.diagonal, np.append(T.off_diagonal, 0)])
+    vectors[:] = eig_banded(bands, lower=True)[1][:, : -count - 1 : -1]
+    _find_vectors(tasks, T, values[:0], scratch, vectors)
+    return vectors.T.copy()
+
+
+def _orthogonalised(V: NDArray) -> NDArray | None:
+    """Gram-Schmidt to first order, as each column has small errors along its neighbours."""
+    rows = np.empty(V.shape[::-1])
+
+    def correct(a: int, b: int) -> bool:
+        overlaps = V[:, a:b].T @ V[:, :b]
+        overlaps[:, a:] = (overlaps[:, a:] - np.eye(b - a)) / 2  # These share each correction.
+        np.subtract(V[:, a:b].T, overlaps @ V[:, :b].T, out=rows[a:b])
+        return np.abs(overlaps).max() < _MOST_OVERLAP
+
+    tasks = plan(len(rows), 2 * MULTIPLY_ADD * V.size, overhead=PYTHON_CALL + STREAMED * V.size)
+    return rows if all(parallel_ranges(correct, tasks.n_items, tasks.size)) else None
 
 
 @inline
@@ -77,7 +79,7 @@ def _bisect(
     start: int, stop: int, thread: int, diagonal: NDArray, off_diagonal: NDArray, values: NDArray
 ) -> None:
     """T - x has as many negative pivots as T has eigenvalues below x (Barth et al. 1967)."""
-    size, zeros = len(diagonal), v.wide(values)
+    size, zeros = len(diagonal), v.wide(v.wide(values))
     for first in range(start, stop, v.lanes(zeros)):
         ranks = (size - 1 - first) - v.iota(zeros)
         x, step = zeros, 3.0  # Gershgorin's bound.
@@ -102,12 +104,16 @@ def _find_vectors(
     scratch: NDArray,
     out: NDArray,
 ) -> None:
-    z, zeros = scratch[thread, 0], v.wide(values)
+    """Without `values`, the columns of `out` are the eigenvectors of T already."""
+    z, zeros = scratch[thread, 0], v.wide(v.wide(values))
     for first in range(start, stop, v.lanes(zeros)):
-        x = v.load_first(values, first, stop - first, zeros)
-        _solve_twisted(T.diagonal, T.off_diagonal, x, z, scratch[thread, 1])
-        for j in range(len(z) - 2, -1, -1):
-            _reflect(T.reflectors[j], j + 1, T.tau[j], z)
+        if len(values):
+            x = v.load_first(values, first, stop - first, zeros)
+            _solve_twisted(T.diagonal, T.off_diagonal, x, z, scratch[thread, 1])
+        else:
+            for i in range(len(z)):
+                v.store(z, (i, 0), v.load_first(out, (i, first), stop - first, zeros))
+        _reflect(T.reflectors, z, zeros)
         squares = zeros
         for i in range(len(z)):
             squares += v.load(z, (i, 0), zeros) * v.load(z, (i, 0), zeros)
@@ -148,12 +154,12 @@ def _solve_twisted(
 
 
 @inline
-def _reflect(u: NDArray, top: int, tau: float, z: NDArray) -> None:
-    """z -= tau u (u.T z), where u is 1 at `top`, and 0 above."""
-    even, odd = v.load(z, (top, 0), v.wide(z)), v.wide(z)
-    for i in range(top + 1, len(z)):  # Two sums take turns, so that neither is waited for.
-        even, odd = odd, v.fma(u[np.uint64(i)], v.load(z, (i, 0), odd), even)
-    step = (even + odd) * -tau
-    v.store(z, (top, 0), v.load(z, (top, 0), step) + step)
-    for i in range(top + 1, len(z)):
-        v.store(z, (i, 0), v.fma(u[np.uint64(i)], step, v.load(z, (i, 0), step)))
+def _reflect(U: NDArray, z: NDArray, zeros: Any) -> None:
+    """z -= u (u.T z) for each row u of U in turn. One pass also takes the next row's product."""
+    products = zeros
+    for m in range(len(z)):
+        u, next_u, step, products = U[m], U[min(m + 1, len(z) - 1)], -products, zeros
+        for i in range(np.uint64(m + 1)):
+            entries = v.fma(u[i], step, v.load(z, (i, 0), zeros))
+            v.store(z, (i, 0), entries)
+            products = v.fma(next_u[i], entries, products)
