@@ -22,7 +22,6 @@ from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import by_type, inline
 from skunsup._linkage.linkages import COMPLETE
 
-_BAND = 144  # Rows that are mirrored together: whole panels, and whole blocks of rows.
 # Rounded data in few columns is full of ties, which the last bit decides. There the stores take
 # longer than the arithmetic, so distances are rounded step by step as SciPy and R round them.
 FEW_COLUMNS = 8
@@ -81,8 +80,6 @@ class DenseFiller:
     With `groups`, its rows and columns stand for those.
     """
 
-    band = _BAND
-
     def __init__(self, linkage: int, measure: Measure, groups: Groups | None = None) -> None:
         self.measure, self.takes_largest, n = measure, linkage == COMPLETE, len(measure.X)
         self.groups = groups or Groups(np.arange(n + 1), np.arange(n), np.ones(n))
@@ -134,7 +131,7 @@ def _suits_products(measure: Measure) -> bool:
         return False
     sample = measure.X[:: 1 + n // _SAMPLE]
     with np.errstate(all="ignore"):
-        products = np.einsum("ik,jk->ij", sample, sample)
+        products = sample @ sample.T
         norms = products.diagonal() + products.diagonal()[:, None]
         n_cancelled = np.count_nonzero(~(norms - 2 * products > CANCELLED * norms))
     return bool(n_cancelled <= 1.1 * len(sample))  # The diagonal always does.
@@ -192,8 +189,8 @@ def _fill(
         first, last = starts[item // n_panels], starts[item // n_panels + 1]
         p = first_panel + item % n_panels
         column = p * panels.shares.shape[1]
-        if is_upper and column // _BAND < first // _BAND:
-            continue
+        if is_upper:
+            last = min(last, column + panels.shares.shape[1])
         for layer in range(panels.starts[p], panels.starts[p + 1]):
             weights = v.load(panels.shares, (layer, 0), v.wide(costs))
             for top in range(first, last, TILE_ROWS):

@@ -38,7 +38,7 @@ from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.closest_first import merge_closest
 from skunsup._linkage.clusters import Clusters
 from skunsup._linkage.connectivity import graph_edges
-from skunsup._linkage.filling import holds_squares, whole_matrix
+from skunsup._linkage.filling import MIRRORED_COST, holds_squares, whole_matrix
 from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.graph_tree import merge_neighbours
 from skunsup._linkage.kd_centres import KDCentres, hold_in_kd_tree
@@ -58,6 +58,7 @@ from skunsup._linkage.scanned_centres import ScannedCentres, hold_for_scans
 from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 LAST_CENTRES = 256  # Go into a matrix.
+_FEW_ROWS = 4000  # Whose whole matrix, of 128 MB, is worth holding if its entries are dear.
 _N_COPIES = 2  # Of the rows, which centres take.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 
@@ -138,6 +139,9 @@ def _suits_matrix(code: int, pairs: Pairs) -> bool:
     n_stored = pairs.points.rows.size if isinstance(pairs, Measured) else 0
     if has_centres:
         return n <= SMALL or n**2 <= _N_COPIES * n_stored
+    # Cached rows would measure a third more pairs, and take twice as long to merge.
+    if pairs.cost > 2 * MIRRORED_COST and (n <= _FEW_ROWS or n**2 <= 4 * n_stored):
+        return True
     return n <= SMALL or n**2 <= n_stored or code in INVERTING
 
 

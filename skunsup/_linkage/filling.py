@@ -17,6 +17,7 @@ from skunsup._linkage.matrix import Matrix, hold_matrix
 
 MIRRORED_COST = 11 * SCALAR  # Below it, to measure a pair twice is faster than to transpose.
 _BLOCK_PAIRS = 2**18
+_BAND = 64  # Rows that are mirrored together.
 
 
 def check_entries(linkage: int, n_rows: int, n_entries: int) -> None:
@@ -46,10 +47,13 @@ def whole_matrix(linkage: int, pairs: Pairs, sizes: NDArray) -> Matrix:
     filler.fill(rows, costs, rows, is_upper=is_mirrored)
 
     def mirror(start: int, stop: int) -> None:
+        square = costs[start:stop, start:stop]
+        np.copyto(square, square.T, where=is_lower[: len(square), : len(square)])
         costs[stop:, start:stop] = costs[start:stop, stop:].T
 
     if is_mirrored:
-        parallel_ranges(mirror, n, filler.band)
+        is_lower = np.tri(_BAND, dtype=bool)
+        parallel_ranges(mirror, n, _BAND)
     if linkage == WARD and (sizes != 1).any():
         weigh_for_ward(costs, rows, rows, sizes)
     return hold_matrix(linkage, costs, sizes.copy())
@@ -98,7 +102,7 @@ class BlockFiller:
     ) -> None:
         """Write the costs of `rows` to `costs[places]`.
 
-        It may leave out the first `skip` columns and, if `is_upper`, the lower bands.
+        It may leave out the first `skip` columns and, if `is_upper`, the lower triangle.
         """
         size = self.band if is_upper else max(_BLOCK_PAIRS // self.band, 8 * TILE_ROWS)
         sources = parallel_ranges(lambda i, j: self.pairs.sources(rows[i:j]), len(rows), size)

@@ -30,7 +30,6 @@ from skunsup._linkage.matrix import ABSENT, N_UNIONS, hold_matrix
 from skunsup._linkage.rounds import Budget, merge_in_rounds
 
 SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
-_FEW_ROWS = 4000  # Whose whole matrix, of 128 MB, is worth holding if its entries are dear.
 _SHRINK = 0.68  # Emptied columns are dropped when this share is left.
 _USUAL = 0.24  # Of n ** 2 entries. Only unions may touch more of the buffer.
 _ROUND = 1 / 96, 1 / 32  # Of the rows: the searches for which there is always room, and the most.
@@ -61,13 +60,6 @@ def _most_entries(n_rows: int) -> int:
     """At most half the rows are in live unions, and by then the columns have shrunk once."""
     n_held = math.ceil(_SHRINK * (0.5 + _ROUND[0]) * n_rows) + _MOST_FETCHED
     return max(n_held * n_rows, _usual_entries(n_rows))
-
-
-def _suits_whole(pairs: Pairs) -> bool:
-    """Whether to measure all rows at once and in order, which takes a quarter fewer pairs."""
-    if not isinstance(pairs, Measured) or pairs.cost < 4 * MIRRORED_COST:
-        return False
-    return pairs.n_rows <= _FEW_ROWS or pairs.n_rows**2 <= 4 * pairs.points.rows.size
 
 
 def _merge_all(cache: "RowCache", in_rounds: bool, advance: Advance) -> Edges:
@@ -102,15 +94,10 @@ class RowCache:
         self.cost = pairs.cost * (pairs.n_rows / n) ** 2  # Of measuring one entry.
         self.is_weighed = linkage == WARD and (counts != 1).any()
         most, usual = _most_entries(pairs.n_rows), _usual_entries(pairs.n_rows)
-        if is_whole := _suits_whole(pairs):
-            check_entries(linkage, n, n**2)
-            most = usual = n * (n + _MOST_FETCHED)
         self.buffer = np.empty(min(most, n * (n + _MOST_FETCHED)))
         self.usual_entries, self.n_mapped = min(usual, len(self.buffer)), 0
         self.matrix = hold_matrix(linkage, self._as_rows(n), counts.copy(), np.full(n, ABSENT))
         self._set_columns(np.arange(n))
-        for start in range(0, n if is_whole else 0, DenseFiller.band):
-            self._load(np.arange(start, min(start + DenseFiller.band, n)), start)
 
     def _as_rows(self, width: int) -> NDArray:
         n_rows = min(len(self.buffer) // width, width + _MOST_FETCHED)
