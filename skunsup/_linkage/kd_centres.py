@@ -44,9 +44,7 @@ class KDCentres(NamedTuple):
         return Budget(least=128, most=len(self.sizes), per_merge=24)
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
-        return kd_nearest(
-            self.tree, self.tree.points, self.tree.terms, queries, kind=BETWEEN_CENTRES
-        )
+        return kd_nearest(self.tree, queries, BETWEEN_CENTRES)
 
     def merged(self, pairs: Edges) -> "KDCentres":
         self.centres.merge_pairs(pairs)

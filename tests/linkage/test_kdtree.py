@@ -32,7 +32,7 @@ def test_search_matches_numpy(rng, n, d):
     expected[groups == groups[:, None]] = np.inf
     queries, limit = np.arange(1, n), 1.01 * np.median(expected.min(axis=1))
     found, costs = kd_nearest(
-        make_kd_tree(X, terms, splits), X, terms, queries, np.full(n - 1, limit), BETWEEN_CENTRES
+        make_kd_tree(X, terms, splits), queries, BETWEEN_CENTRES, np.full(n, limit)
     )
     least = expected[queries].min(axis=1)
     assert_allclose(costs, np.minimum(least, limit))

@@ -6,9 +6,11 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import read_only
 from skunsup._core.hierarchy.edges import Edges
 from skunsup._core.hierarchy.union_find import find
-from skunsup._core.simd.jit import kernel
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.vectors import prefetch
 
 _MOST_TIED = 8  # Edges that are compared, to settle a tie.
+_AHEAD = 16  # Merges whose rows are on their way from memory.
 _TIE = 1 + 1e-12  # Two searches may round the same distance differently.
 
 
@@ -20,42 +22,45 @@ def linkage_matrix(merges: Edges, *, settle_ties: bool = False) -> NDArray:
     That reorders `merges` in place.
     """
     n = len(merges.costs) + 1
-    Z = np.empty((n - 1, 4))
-    Z[:, 2] = merges.costs
-    most_tied = _MOST_TIED if settle_ties else 1
-    _name_nodes(merges.first, merges.second, most_tied, np.arange(n), np.arange(n), np.ones(n), Z)
+    Z, (parents, nodes) = np.empty((n - 1, 4)), np.tile(np.arange(n, dtype=np.int32), (2, 1))
+    _name_nodes(merges, settle_ties, parents, nodes, np.ones_like(nodes), Z)
     return Z
 
 
 @kernel
 def _name_nodes(
-    first: NDArray,
-    second: NDArray,
-    most_tied: int,
-    parents: NDArray,
-    nodes: NDArray,
-    sizes: NDArray,
-    Z: NDArray,
+    merges: Edges, settle_ties: bool, parents: NDArray, nodes: NDArray, sizes: NDArray, Z: NDArray
 ) -> None:
+    first, second, heights = merges
     for step in range(len(Z)):
-        stop = step + 1
-        while stop < min(step + most_tied, len(Z)) and Z[stop, 2] <= Z[step, 2] * _TIE:
-            stop += 1
-        if stop > step + 1:
-            best, highest = step, (0.0, 0.0, 0)
-            for k in range(step, stop):  # The largest branch takes in the smallest, or the oldest.
-                a, b = find(parents, first[k]), find(parents, second[k])
-                rank = max(sizes[a], sizes[b]), -min(sizes[a], sizes[b]), -nodes[a] - nodes[b]
-                if rank > highest:
-                    best, highest = k, rank
-            first[step], first[best] = first[best], first[step]
-            second[step], second[best] = second[best], second[step]
-        a, b = find(parents, first[step]), find(parents, second[step])
-        if sizes[a] > sizes[b]:
-            a, b = b, a
+        ahead = min(step + _AHEAD, len(Z) - 1)
+        for row in first[ahead], second[ahead]:
+            prefetch(parents, row)
+            prefetch(nodes, row)
+            prefetch(sizes, row)
+        if settle_ties and heights[min(step + 1, len(Z) - 1)] <= heights[step] * _TIE:
+            _settle_tie(merges, step, parents, nodes, sizes)
+        a, b = np.uint64(find(parents, first[step])), np.uint64(find(parents, second[step]))
         Z[step, 0], Z[step, 1] = min(nodes[a], nodes[b]), max(nodes[a], nodes[b])
-        Z[step, 3] = sizes[b] = sizes[a] + sizes[b]
-        parents[a], nodes[b] = b, len(nodes) + step
+        Z[step, 2], Z[step, 3] = heights[step], sizes[a] + sizes[b]
+        root = b if sizes[a] <= sizes[b] else a
+        parents[a] = parents[b] = root
+        nodes[root], sizes[root] = len(nodes) + step, sizes[a] + sizes[b]
+
+
+@inline
+def _settle_tie(merges: Edges, step: int, parents: NDArray, nodes: NDArray, sizes: NDArray) -> None:
+    """Bring forward the merge in which the largest branch takes in the smallest, or the oldest."""
+    (first, second, heights), best, highest = merges, step, (0, 0)
+    for k in range(step, min(step + _MOST_TIED, len(heights))):
+        if heights[k] > heights[step] * _TIE:
+            break
+        a, b = np.uint64(find(parents, first[k])), np.uint64(find(parents, second[k]))
+        rank = (max(sizes[a], sizes[b]) << 32) - min(sizes[a], sizes[b]), -nodes[a] - nodes[b]
+        if rank > highest:
+            best, highest = k, rank
+    first[step], first[best] = first[best], first[step]
+    second[step], second[best] = second[best], second[step]
 
 
 def count_clusters(Z: NDArray, height: float, *, in_order: bool = True) -> int:
@@ -75,7 +80,7 @@ def cut_tree(Z: NDArray, n_clusters: int) -> NDArray:
     if children.size and not 0 <= children.min() <= children.max() < 2 * n - 1:
         raise ValueError("linkage_matrix_ names nodes that are not in the tree. Fit again.")
     labels = np.empty(n, np.int64)
-    _label(children, np.arange(2 * n - 1), np.full(2 * n - 1, -1), labels)
+    _label(children, np.arange(2 * n - 1, dtype=np.int32), np.full(2 * n - 1, -1, np.int32), labels)
     return labels
 
 

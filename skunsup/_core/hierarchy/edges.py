@@ -26,10 +26,15 @@ class Edges(NamedTuple):
 
     def by_cost(self) -> "Edges":
         """In a stable order, so that a merge never precedes its parts."""
-        order, n = np.argsort(self.costs), len(self.costs)
-        is_tied = np.diff(self.costs[order]) == 0
-        if is_tied.any():  # Two of NumPy's unstable sorts are much faster than its stable one.
-            order = np.sort(np.r_[0, np.cumsum(~is_tied)] * n + order) % n
+        # A sort of integers is quickest: each cost's leading bits, and then its position.
+        positions = (1 << len(self.costs).bit_length()) - 1
+        order = (self.costs + 0.0).view(np.int64) & ~positions
+        order |= np.arange(len(order))
+        order.sort()
+        order &= positions
+        costs = self.costs[order]
+        if (costs[1:] < costs[:-1]).any():  # The last bits matter too.
+            order = order[np.argsort(costs, kind="stable")]
         return self.take(order)
 
 

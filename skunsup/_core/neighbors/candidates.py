@@ -33,7 +33,7 @@ from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
 
-_LENGTH = 16  # Of a list.
+LIST_LENGTH = 16
 _TIE = 1 + 2.0**-46  # Costs that differ by less are equal, but for float64's rounding.
 _PANELS_TOGETHER = 4  # Of queries, which share one reading of the points.
 _FEWEST_TASKS, _FEWEST_TARGETS = 64, 512  # Few queries share out the points instead.
@@ -50,9 +50,17 @@ class Candidates(NamedTuple):
 
 def make_candidates(bounded: BoundedPoints) -> Candidates:
     """With empty lists."""
-    lists = empty_lists(n := len(bounded.points), _LENGTH)
+    lists = empty_lists(n := len(bounded.points), LIST_LENGTH)
     lists.distances[:, 0] = np.inf
     return Candidates(bounded, np.arange(n), lists, np.zeros(n), np.zeros(n, bool))
+
+
+def start_lists(state: Candidates, nearest: Neighbours) -> None:
+    """From each point's nearest others and their squared distances, which bound REACHABILITY."""
+    k, offsets = min(nearest.indices.shape[1], LIST_LENGTH), state.bounded.terms[:, OFFSET, None]
+    state.lists.indices[:, :k], state.lists.distances[:, k:] = nearest.indices[:, :k], np.inf
+    np.maximum(nearest.distances[:, :k], offsets, out=state.lists.distances[:, :k])
+    state.radii[:] = state.lists.distances[:, k - 1]
 
 
 def nearest_candidates(state: Candidates, queries: NDArray) -> tuple[NDArray, NDArray]:
@@ -78,8 +86,8 @@ def join_lists(state: Candidates, first: NDArray, second: NDArray) -> None:
     Its radius must already bound the costs of the points that were in neither list.
     """
     state.parents[first], state.has_moved[second] = second, True
-    tasks = plan(len(first), _LENGTH * _measuring_cost(state))
-    _join_lists(tasks, state, first, second, empty_lists(len(first), _LENGTH))
+    tasks = plan(len(first), LIST_LENGTH * _measuring_cost(state))
+    _join_lists(tasks, state, first, second, empty_lists(len(first), LIST_LENGTH))
 
 
 def _measuring_cost(state: Candidates) -> float:
@@ -98,7 +106,7 @@ def _root(state: Candidates, b: int) -> int:
 
 @inline
 def _clear(lists: Neighbours, i: int) -> None:
-    for k in range(_LENGTH):
+    for k in range(LIST_LENGTH):
         lists.distances[i, k] = np.inf
 
 
@@ -120,7 +128,7 @@ def _measure_lists(
         while bounds[0] < best and bounds[0] <= radius:
             b, k = _root(state, np.int64(candidates[0])), 0
             cost = best if b == nearest else exact_cost(state.bounded, a, b)
-            while k + 1 < _LENGTH and bounds[k + 1] < cost:
+            while k + 1 < LIST_LENGTH and bounds[k + 1] < cost:
                 candidates[k], bounds[k], k = candidates[k + 1], bounds[k + 1], k + 1
             candidates[k], bounds[k] = b, cost
             if cost < best:
@@ -143,15 +151,15 @@ def _join_lists(
         union = second[i]
         _clear(joined, i)
         for part in (first[i], union):
-            for k in range(_LENGTH):
+            for k in range(LIST_LENGTH):
                 if lists.distances[part, k] == np.inf:
                     break
                 b, is_new = _root(state, np.int64(lists.indices[part, k])), True
-                for m in range(_LENGTH):
+                for m in range(LIST_LENGTH):
                     is_new &= (joined.indices[i, m] != b) | (joined.distances[i, m] == np.inf)
                 if is_new:
                     insert(joined, i, b, exact_cost(state.bounded, union, b))
-        for k in range(_LENGTH):
+        for k in range(LIST_LENGTH):
             lists.indices[union, k] = joined.indices[i, k]
             lists.distances[union, k] = joined.distances[i, k]
         state.radii[union] = min(state.radii[union], joined.distances[i, -1])
@@ -173,9 +181,9 @@ def _refill(state: Candidates, queries: NDArray, *, is_exact: bool) -> None:
     shape = n_threads_for(tasks), size // TILE
     panels = aligned_empty((*shape, n_words, TILE), quantised.WORD)
     lanes = aligned_zeros((*shape, _BOUND + 1, TILE), np.float32)
-    parts = empty_lists(len(queries) * n_parts, _LENGTH)
+    parts = empty_lists(len(queries) * n_parts, LIST_LENGTH)
     _screen(tasks, state.bounded, queries, targets, n_parts, is_exact, panels, lanes, parts)
-    _merge_parts(plan(len(queries), 8 * SCALAR * _LENGTH * n_parts), state, queries, parts)
+    _merge_parts(plan(len(queries), 8 * SCALAR * LIST_LENGTH * n_parts), state, queries, parts)
 
 
 @parallel_kernel
@@ -228,7 +236,7 @@ def _screen(
                         elif not bounded.are_centres:
                             bound = max(bound, bounded.terms[a, OFFSET], bounded.terms[b, OFFSET])
                         insert(parts, i, rows[r], bound)
-                        radius = parts.distances[i, _LENGTH - 1] * squared_scale * FLOAT32_SLACK
+                        radius = parts.distances[i, LIST_LENGTH - 1] * squared_scale * FLOAT32_SLACK
                         ours[_RADIUS, lane] = radius if radius > 0 else -np.inf
 
 
@@ -255,6 +263,6 @@ def _merge_parts(
     for i in range(start, stop):
         _clear(state.lists, queries[i])
         for part in range(i * n_parts, (i + 1) * n_parts):
-            for k in range(_LENGTH):
+            for k in range(LIST_LENGTH):
                 insert(state.lists, queries[i], parts.indices[part, k], parts.distances[part, k])
-        state.radii[queries[i]] = state.lists.distances[queries[i], _LENGTH - 1]
+        state.radii[queries[i]] = state.lists.distances[queries[i], LIST_LENGTH - 1]

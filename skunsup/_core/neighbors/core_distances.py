@@ -14,6 +14,7 @@ from skunsup._core.metrics.pairwise import Points
 from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
 from skunsup._core.neighbors.kd_search import backtrack, descend, panel_to_box, splits_that_prune
 from skunsup._core.neighbors.kd_tree import KDTree, make_kd_tree, split_at_medians
+from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.search import nearest, nearest_others_in
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
@@ -30,13 +31,20 @@ def core_distances(pairs: Pairs, min_samples: int, counts: NDArray) -> NDArray:
     """Under any metric. If there are too few rows, it is the distance to the farthest."""
     if min_samples == 1:
         return np.zeros(pairs.n_rows)
+    return cores_and_neighbours(pairs, min_samples, counts)[0]
+
+
+def cores_and_neighbours(
+    pairs: Pairs, min_samples: int, counts: NDArray, n_neighbours: int = 1
+) -> tuple[NDArray, Neighbours]:
+    """The core distances, and the lists that gave them. Those have `n_neighbours` at least."""
     k = int(np.clip(_most_rows_needed(min_samples, counts) - 1, 1, pairs.n_rows - 1))
-    indices, distances = nearest_others_in(pairs, k)
+    found = nearest_others_in(pairs, min(max(k, n_neighbours), pairs.n_rows - 1))
     if (counts == 1).all():
-        return distances[:, -1].copy()
-    n_too_few = (counts[:, None] + counts[indices].cumsum(axis=1) < min_samples).sum(axis=1)
-    cores = distances[np.arange(len(counts)), np.minimum(n_too_few, k - 1)]
-    return np.where(counts >= min_samples, 0, cores)
+        return found.distances[:, k - 1].copy(), found
+    within = counts[:, None] + counts[found.indices[:, :k]].cumsum(axis=1)
+    last = np.minimum((within < min_samples).sum(axis=1), k - 1)
+    return np.where(counts >= min_samples, 0, found.distances[np.arange(len(counts)), last]), found
 
 
 def _most_rows_needed(min_samples: int, counts: NDArray) -> int:

@@ -40,22 +40,19 @@ from skunsup._core.simd.jit import inline
 _MOST_COLUMNS, _N_TRIALS = 48, 8
 # What a scan takes for each pair and for each row, where a tree takes 1 for each column of a pair.
 _SCAN_PAIR, _SCAN_ROW = 3, 80_000
+_NO_LIMITS = np.empty(0)
+_LIMIT = 3  # In a panel, it follows the terms.
 
 
 def kd_nearest(
-    tree: KDTree,
-    points: NDArray,
-    terms: NDArray,
-    queries: NDArray,
-    limits: NDArray | None = None,
-    kind: CostKind = SQUARED_DISTANCE,
+    tree: KDTree, queries: NDArray, kind: CostKind, limits: NDArray = _NO_LIMITS
 ) -> tuple[NDArray, NDArray]:
-    """The nearest neighbour of each `points[queries]` and its cost, or else -1 and its limit.
+    """The nearest neighbour of each of these points and its cost, or else -1 and its limit.
 
-    A vector of queries walks together, so it is fastest when consecutive queries are close.
+    There is a limit for each of the tree's points. A vector of queries walks together, so it is
+    fastest when consecutive queries are close.
     """
-    costs = np.full(len(queries), np.inf) if limits is None else limits.copy()
-    return _run_search(tree, points, terms, queries, costs, kind)[0], costs
+    return _run_search(tree, queries, kind, limits)[:2]
 
 
 def splits_that_prune(X: NDArray) -> tuple[NDArray, Splits] | None:
@@ -71,23 +68,23 @@ def splits_that_prune(X: NDArray) -> tuple[NDArray, Splits] | None:
         return order, splits
     tree = make_kd_tree(copy_rows(X, np.float64, order), make_terms(np.arange(n)), splits)
     trials = (np.arange(_N_TRIALS)[:, None] * n // _N_TRIALS + np.arange(width)).ravel() % n
-    costs = np.full(len(trials), np.inf)
-    n_measured = _run_search(tree, tree.points, tree.terms, trials, costs, SQUARED_DISTANCE)[1]
+    n_measured = _run_search(tree, trials, SQUARED_DISTANCE, _NO_LIMITS)[2].sum()
     is_faster = n_measured / _N_TRIALS * (d + 4) < _SCAN_PAIR * n + _SCAN_ROW
     return (order, splits) if is_faster else None
 
 
 def _run_search(
-    tree: KDTree, points: NDArray, terms: NDArray, queries: NDArray, costs: NDArray, kind: CostKind
-) -> tuple[NDArray, int]:
-    """The neighbours, and how many points the vectors of queries have measured in all."""
+    tree: KDTree, queries: NDArray, kind: CostKind, limits: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The last result is how many points each thread's vectors of queries have measured."""
     (n_points, n_features), width = tree.points.shape, panel_width(np.float64)
     n_visited = min(n_points, 256 * math.pow(2, min(n_features, 64) / 2))
     tasks = plan(len(queries), MULTIPLY_ADD * n_visited * (n_features + 8), multiple=width)
-    panels = aligned_zeros((n_threads_for(tasks), n_features + 3, width), np.float64)
-    found, counts = np.empty(len(queries), np.int64), np.zeros(len(panels), np.int64)
-    _search(tasks, tree, points, terms, kind, queries, found, costs, panels, counts)
-    return found, int(counts.sum())
+    panels = aligned_zeros((n_threads_for(tasks), n_features + _LIMIT + 1, width), np.float64)
+    found, costs = np.empty(len(queries), np.int64), np.empty(len(queries))
+    counts = np.zeros(len(panels), np.int64)
+    _search(tasks, tree, kind, queries, limits, found, costs, panels, counts)
+    return found, costs, counts
 
 
 @parallel_kernel
@@ -96,17 +93,16 @@ def _search(
     stop: int,
     thread: int,
     tree: KDTree,
-    points: NDArray,
-    terms: NDArray,
     kind: CostKind,
     queries: NDArray,
+    limits: NDArray,
     found: NDArray,
     costs: NDArray,
     panels: NDArray,
     counts: NDArray,
 ) -> None:
     panel, like, n_measured = panels[thread], v.wide(panels), 0
-    n_leaves, n_features = len(tree.axes), points.shape[1]
+    points, n_leaves, n_features = tree.points, len(tree.axes), tree.points.shape[1]
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)
         for k in range(count):
@@ -114,11 +110,12 @@ def _search(
             for j in range(n_features):
                 panel[j, k] = points[query, j]
             for j in range(3):
-                panel[n_features + j, k] = terms[query, j]
+                panel[n_features + j, k] = tree.terms[query, j]
+            panel[n_features + _LIMIT, k] = limits[query] if len(limits) else np.inf
         offset = v.load(panel, (n_features + OFFSET, 0), like)
         weight = v.load(panel, (n_features + WEIGHT, 0), like)
         group = v.load(panel, (n_features + GROUP, 0), like)
-        best = v.load_first(costs, first, count, like)  # 0 in spare lanes, which then find nothing.
+        best = v.load_first(panel, (n_features + _LIMIT, 0), count, like)  # Spare lanes get 0.
         nearest, middle = v.splat(like, -1.0), points[queries[first + (count >> 1)]]
         node = trail = 1
         while node:
@@ -133,7 +130,7 @@ def _search(
                 n_measured += end - begin
                 for top in range(begin, end, TILE_ROWS):
                     rows = tile_rows(top, end)
-                    squares = distance_tile(tree.points, rows, panel, SQUARED)
+                    squares = distance_tile(points, rows, panel, SQUARED)
                     for r in range(TILE_ROWS):
                         other = tree.terms[np.uint64(rows[r])]
                         cost = cost_to(kind, squares[r], offset, weight, other)

@@ -13,11 +13,12 @@ from skunsup._core.data.blocks import read_only
 from skunsup._core.data.tables import float_type
 from skunsup._core.linalg.products import TILE_ROWS
 from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, plan
+from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.jit import inline, kernel
+from skunsup._core.simd.jit import inline
 
 LOW, HIGH = 0, 1
+_SUBTREES = 256  # Whose boxes are filled side by side.
 _AXIS_SAMPLE = 32  # Rows that choose a node's axis.
 
 
@@ -125,28 +126,47 @@ def make_kd_tree(points: NDArray, terms: NDArray, splits: Splits) -> KDTree:
 
 
 def bounding_boxes(values: NDArray, starts: NDArray) -> NDArray:
-    boxes = np.empty((2 * (len(starts) - 1), 2, values.shape[1]))
-    _fill_boxes(values, starts, boxes, boxes.reshape(-1, values.shape[1]))
+    (n, d), n_leaves = values.shape, len(starts) - 1
+    boxes, n_subtrees = np.empty((2 * n_leaves, 2, d)), min(n_leaves, _SUBTREES)
+    arrays = values, starts, boxes, boxes.reshape(-1, d)
+    tasks = plan(n_subtrees, (3 * SCALAR + STREAMED * d) * n / n_subtrees)
+    _fill_boxes(tasks, n_subtrees, 2 * n_leaves, *arrays)
+    _fill_boxes(plan(1, 0), 1, n_subtrees, *arrays)
     return boxes
 
 
-@kernel
-def _fill_boxes(values: NDArray, starts: NDArray, boxes: NDArray, corners: NDArray) -> None:
-    """A leaf's box holds its points, and an inner node's holds its children's corners."""
-    n_leaves, n_columns = len(starts) - 1, values.shape[1]
-    for node in range(len(boxes) - 1, 0, -1):
-        if node >= n_leaves:
-            lows = highs = values[starts[node - n_leaves] : starts[node - n_leaves + 1]]
-            step = 1
-        else:
-            lows, highs, step = corners[4 * node : 4 * node + 3], corners[4 * node + 1 :], 2
-        for j in range(0, n_columns, v.lanes(values)):
-            low, high = v.splat(values, np.inf), v.splat(values, -np.inf)
-            for i in range(0, len(lows), step):
-                low = v.minimum(v.load_first(lows, (i, j), n_columns - j), low)
-                high = v.maximum(v.load_first(highs, (i, j), n_columns - j), high)
-            v.store_first(boxes, (node, LOW, j), n_columns - j, low)
-            v.store_first(boxes, (node, HIGH, j), n_columns - j, high)
+@parallel_kernel
+def _fill_boxes(
+    start: int,
+    stop: int,
+    thread: int,
+    first_root: int,
+    end: int,
+    values: NDArray,
+    starts: NDArray,
+    boxes: NDArray,
+    corners: NDArray,
+) -> None:
+    """An item is the subtree of node `first_root + item`, as far down as the nodes before `end`.
+
+    A leaf's box holds its points, and an inner node's holds its children's corners.
+    """
+    n_leaves, n_columns, width = len(starts) - 1, values.shape[1], end // (2 * first_root)
+    while width:  # Of a subtree, at this level.
+        for node in range((first_root + start) * width, (first_root + stop) * width):
+            if node >= n_leaves:
+                lows = highs = values[starts[node - n_leaves] : starts[node - n_leaves + 1]]
+                step = 1
+            else:
+                lows, highs, step = corners[4 * node : 4 * node + 3], corners[4 * node + 1 :], 2
+            for j in range(0, n_columns, v.lanes(values)):
+                low, high = v.splat(values, np.inf), v.splat(values, -np.inf)
+                for i in range(0, len(lows), step):
+                    low = v.minimum(v.load_first(lows, (i, j), n_columns - j), low)
+                    high = v.maximum(v.load_first(highs, (i, j), n_columns - j), high)
+                v.store_first(boxes, (node, LOW, j), n_columns - j, low)
+                v.store_first(boxes, (node, HIGH, j), n_columns - j, high)
+        width >>= 1
 
 
 @inline
