@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.linalg.matmul import product
-from skunsup._core.linalg.products import TILE_ROWS, padded_zeros, product_tile, tile_rows
+from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline, kernel
 from skunsup._dictionary.statistics import Statistics
 
@@ -23,7 +24,8 @@ def update_atoms(
     """
     (A, B), D = statistics, atoms.copy()
     curvatures, lowest = A.diagonal() + inertia, 0.0 if positive else -np.inf
-    moves = padded_zeros(min(_GROUP, len(D)), D.shape[1], float)
+    width = D.shape[1] + -D.shape[1] % panel_width(float)
+    moves = aligned_empty((min(_GROUP, len(D)), width), float)
     for first in range(0, len(D), _GROUP):
         group = slice(first, first + _GROUP)
         AD = product(A[group], D)

@@ -25,8 +25,9 @@ class Coder:
             self._scales = 1 / np.where(lengths > 0, lengths, np.inf)
             atoms = atoms * self._scales[:, None]
         transposed = as_block(atoms.T)
-        self.gram, self._transposed = product(atoms, transposed), as_block(transposed, dtype)
-        self._lasso = Lasso(self.gram, atoms.shape[1], problem)
+        self._lasso = Lasso(atoms, transposed, problem)
+        self._transposed = as_block(transposed, dtype)
+        self.gram = self._lasso.gram
         # The values that `solve` makes for each row: its correlations, and room for a full code.
         self.row_entries = len(atoms) + 2 * self._lasso.max_size
 
@@ -36,14 +37,10 @@ class Coder:
 
     def __call__(self, block: Block, out: NDArray | None = None) -> NDArray:
         """The codes, as a dense array."""
-        codes = self.solve(block).matrix
-        out = np.empty(codes.shape) if out is None else out
-        _write_dense(plan(len(out), 2 * STREAMED * out.shape[1]), codes, out)
-        return out
+        return _dense(self.solve(block).matrix, out)
 
     def solve(self, block: Block) -> Codes:
-        correlations = np.empty((block.shape[0], len(self.atoms)))
-        codes, gains = self._lasso.solve(product(block, self._transposed, out=correlations))
+        codes, gains = self._lasso.solve(self._correlations(block))
         if self._scales is not None:
             codes = with_values(codes, codes.data * self._scales[codes.indices])
         return Codes(codes, gains)
@@ -55,11 +52,12 @@ class Coder:
         """
         if not self.problem.alpha:
             return self(block)
-        correlations = product(
-            block, self._transposed, out=np.empty((block.shape[0], len(self.atoms)))
-        )
+        correlations = self._correlations(block)
         explained = product(self._lasso.solve(correlations).matrix, self.gram)
-        return as_table(self._lasso.solve(2 * correlations - explained).matrix).toarray()
+        return _dense(self._lasso.solve(2 * correlations - explained).matrix, explained)
+
+    def _correlations(self, block: Block) -> NDArray:
+        return product(block, self._transposed, out=np.empty((block.shape[0], len(self.atoms))))
 
     def row_cost(self, n_entries: float) -> float:
         return self._lasso.row_cost + MULTIPLY_ADD * n_entries * len(self.atoms)
@@ -81,6 +79,12 @@ def squared_lengths(block: Block) -> NDArray:
 
 def cast(block: Block, dtype: DTypeLike) -> Block:
     return block if block.dtype == dtype else as_block(as_table(block), dtype)
+
+
+def _dense(codes: Csr, out: NDArray | None) -> NDArray:
+    out = np.empty(codes.shape) if out is None else out
+    _write_dense(plan(len(out), 2 * STREAMED * out.shape[1]), codes, out)
+    return out
 
 
 @parallel_kernel

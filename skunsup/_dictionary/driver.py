@@ -78,7 +78,9 @@ def fit_chunk(
     """Go on from the `state` and the moments of the `earlier` rows, if there are any."""
     if state is None:
         in_memory, atoms = _start(rows, options, rng)
-        state = State(atoms, np.zeros(len(atoms)))
+        state = stream.random_start(atoms)
+        if options.dict_init is not None:
+            state = state._replace(n_to_warm_up=0)
     else:
         in_memory = rows_in_memory(rows, len(state.atoms), rng)
         state = state._replace(atoms=unit_rows(state.atoms))

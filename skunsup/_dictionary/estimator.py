@@ -137,6 +137,7 @@ class SparseDictionary(Estimator):
         "random_state": RANDOM_STATE,
         "verbose": ["verbose"],
     }
+    _n_to_warm_up = 0  # Older pickles lack it.
 
     def __init__(
         self,
@@ -222,7 +223,8 @@ class SparseDictionary(Estimator):
             check_unchanged("n_components", self.n_components_, options.n_atoms)
             atoms = self._atoms()
             usage = self._usage if len(self._usage) == len(atoms) else np.zeros(len(atoms))
-            state, dtype = State(atoms, usage, self._n_rows, self.n_steps_), float_type(atoms.dtype)
+            state = State(atoms, usage, self._n_rows, self.n_steps_, self._n_to_warm_up)
+            dtype = float_type(atoms.dtype)
             moments = Moments(*self._moments) if self._moments else None
         rng = self._generator(0 if is_first else self.n_steps_)
         with progress_bar(self.verbose, "SparseDictionary, rows") as advance:
@@ -324,7 +326,7 @@ class SparseDictionary(Estimator):
         return atoms
 
     def _store(self, rows: Rows, fit: driver.Fit, dtype: DTypeLike) -> None:
-        atoms, self._usage, self._n_rows, self.n_steps_ = fit.state
+        atoms, self._usage, self._n_rows, self.n_steps_, self._n_to_warm_up = fit.state
         self.components_, self.n_components_ = atoms.astype(dtype, copy=False), len(atoms)
         self.alpha_, self._n_nonzero, self._positive_code = fit.problem
         self._moments = fit.moments.count, fit.moments.mean, fit.moments.squares

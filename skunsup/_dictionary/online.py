@@ -45,11 +45,9 @@ def learn(
 
 def warm_up(rows: Rows, start: Learned, settings: Settings, max_rows: int) -> Learned:
     """Come down to a small penalty in stages. Its residuals are small, so atoms move slowly."""
-    learned, problem = start, settings.problem
-    for stage in range(_WARM_UP_STAGES if problem.alpha else 1):
-        alpha = settings.automatic_alpha / _WARM_UP_FALL**stage
-        if alpha > 3 * problem.alpha:
-            easier = settings._replace(problem=problem._replace(alpha=alpha, n_nonzero=None))
+    learned = start
+    for stage in range(_WARM_UP_STAGES if settings.problem.alpha else 1):
+        if easier := settings.with_penalty(settings.automatic_alpha / _WARM_UP_FALL**stage):
             learned = _run_rounds(rows, learned, easier, _WARM_UP_TOL, max_rows)
     return learned
 

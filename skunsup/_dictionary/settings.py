@@ -20,5 +20,11 @@ class Settings(NamedTuple):
     automatic_alpha: float  # It follows the spread of an entry.
     dtype: DTypeLike = np.float64  # Of the products with the rows.
 
+    def with_penalty(self, alpha: float) -> "Settings | None":
+        """For a warm-up by the lasso. None if `alpha` is hardly above the problem's own."""
+        if alpha > 3 * self.problem.alpha:
+            return self._replace(problem=Problem(alpha, None, self.problem.positive))
+        return None
+
     def coder(self, atoms: NDArray) -> Coder:
         return Coder(atoms, self.problem, self.dtype)

@@ -27,6 +27,7 @@ _DRIFT = 0.25  # The share of use that must shift between atoms for a batch to c
 _ROWS_PER_ATOM = 4  # So many show how the atoms are used. Without drift, moves are tried as often.
 _ROWS_TO_MOVE = 16  # A smaller batch cannot tell a missing atom from noise.
 _TRIES = 3
+_WARM_UP_ROWS_PER_ATOM = 200
 _ALIKE = 0.6  # The cosine above which a twin takes over from an atom that moves.
 
 
@@ -35,6 +36,12 @@ class State(NamedTuple):
     usage: NDArray  # Each atom's sum of squared codes.
     n_rows: int = 0  # That `usage` is summed over.
     n_steps: int = 0
+    n_to_warm_up: int = 0  # Rows still to be coded with the automatic penalty, if that is larger.
+
+
+def random_start(atoms: NDArray) -> State:
+    """From random atoms, OMP and a small penalty settle in poor optima, so the lasso goes first."""
+    return State(atoms, np.zeros(len(atoms)), n_to_warm_up=_WARM_UP_ROWS_PER_ATOM * len(atoms))
 
 
 def learn_from_chunk(rows: Rows, in_memory: Rows, state: State, settings: Settings) -> State:
@@ -50,6 +57,8 @@ def learn_from_chunk(rows: Rows, in_memory: Rows, state: State, settings: Settin
 
 
 def _step(rows: Rows, batch: NDArray | Part, size: int, state: State, settings: Settings) -> State:
+    if state.n_to_warm_up:
+        settings = settings.with_penalty(settings.automatic_alpha) or settings
     statistics = batch_statistics(rows, batch, settings.coder(state.atoms))
     drifts = _has_drifted(state, statistics.A.diagonal(), size)
     if not isinstance(batch, Part) and _is_relocation_due(state, size, drifts):
@@ -60,7 +69,8 @@ def _step(rows: Rows, batch: NDArray | Part, size: int, state: State, settings: 
     inertia = _inertia(state, used, size, drifts)
     atoms = update_atoms(state.atoms, statistics, settings.positive_dict, inertia)
     settings.advance(size)
-    return State(atoms, state.usage + used, state.n_rows + size, state.n_steps + 1)
+    n_left = max(state.n_to_warm_up - size, 0)
+    return State(atoms, state.usage + used, state.n_rows + size, state.n_steps + 1, n_left)
 
 
 def _has_drifted(state: State, used: NDArray, size: int) -> bool:

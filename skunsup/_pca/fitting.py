@@ -137,7 +137,8 @@ def _unexplained(rows: Rows, counts: Counts, mean: NDArray, axes: Axes, absent: 
     back, square = tall.products(whitening)
     residuals = tall.residual_squares(whitening, np.linalg.lstsq(square, back.T, None)[0]) * unit**2
     # The errors of that measurement in a large column could exceed all that the small ones hold.
-    residuals[residuals < (100 * EPS * columns.lengths) ** 2] = 0
+    offsets = columns.n_rows**0.5 * np.abs(mean) / columns.scale
+    residuals[residuals < (EPS * (100 * columns.lengths + 10 * offsets)) ** 2] = 0
     left = float(residuals.sum())
     outside = np.maximum(1 - (axes.components**2).sum(axis=0), 0) * (residuals > 0)
     return absent + (left if left > outside @ columns.rounding**2 else 0.0)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.memory import check_room
+from skunsup._core.linalg.householder import tridiagonalise
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.orthogonal import (
     normalise,
@@ -16,6 +17,7 @@ from skunsup._core.linalg.orthogonal import (
     project_out_fully,
 )
 from skunsup._core.linalg.transposed_matmul import transposed_product
+from skunsup._core.linalg.tridiagonal import largest_eigenvalues
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd.aligned import aligned_empty
@@ -131,8 +133,8 @@ class Lanczos:
         size, width, most = self.size, self.width, self.budget.most_passes
         if size < wanted + 2 * width or not 2 * self.n_steps <= most < math.inf:
             return
-        values = np.linalg.eigvalsh(self.projected[:size, :size].T)[::-1]
-        last, beyond = values[wanted - 1], values[wanted - 1 + width]
+        values = largest_eigenvalues(tridiagonalise(self.projected[:size, :size]), wanted + width)
+        last, beyond = values[wanted - 1], values[-1]
         if beyond > self.operator.floor + 1e3 * EPS * values[0]:
             rate = math.acosh(2 * last / beyond - 1)
             if -math.log(self.budget.tol) > rate * most:

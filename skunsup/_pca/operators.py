@@ -15,7 +15,7 @@ from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table, 
 from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.linalg.matmul import product
-from skunsup._core.linalg.transposed_matmul import transposed_product
+from skunsup._core.linalg.transposed_matmul import transposed_product, weighted_sum
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges, sum_over_ranges
 from skunsup._pca.kernels import standardised
@@ -67,14 +67,14 @@ class Tall:
         rows, count = self.rows, vectors.shape[1]
         if rows.is_sparse and rows.in_memory and rows.n_entries < _SHORT_COLUMN * self.size:
             by_rows, by_columns, mean = self.sparse_copies
-            scores = product(by_rows, vectors, offset=-(mean @ vectors))
+            scores = product(by_rows, vectors, offset=-weighted_sum(mean, vectors))
             if mean.any():  # Even a mean of mere rounding errors would be multiplied by `mean`.
-                scores -= self.shares @ scores
+                scores = self.centred(scores)
             return product(by_columns, weighed(scores, self.counts))
         if self._centres_blocks:
             return self._sum(self._planned(count), _centred_times, vectors.astype(dtype))
         weighted = np.multiply(vectors, self.weights[:, None], out=np.empty(vectors.shape, dtype))
-        blocks, offset = self._blocks, -(self.mean * self.weights) @ vectors
+        blocks, offset = self._blocks, -weighted_sum(self.mean * self.weights, vectors)
         back, sums = blocks.sum(_times, by_block(blocks, self.counts), weighted, offset)
         back = product(self.mean[:, None], -sums[None], offset=back)
         return np.multiply(back, self.weights[:, None], out=back)
@@ -87,6 +87,14 @@ class Tall:
         """Each column's sum of squares in A - A @ onto @ back."""
         blocks = self.rows.planned(2 * MULTIPLY_ADD * onto.size, row_entries=2 * self.size)
         return self._sum(blocks, _residual_squares, onto, back)
+
+    def centred(self, scores: NDArray) -> NDArray:
+        """Each column less its mean."""
+        return product(self.ones, -weighted_sum(self.shares, scores)[None], offset=scores)
+
+    @cached_property
+    def ones(self) -> NDArray:
+        return np.ones((self.rows.shape[0], 1))
 
     @cached_property
     def shares(self) -> NDArray:
@@ -140,7 +148,7 @@ def _times(
 ) -> tuple[NDArray, NDArray]:
     """block.T @ Y and the sums of Y = counts * (block @ vectors + offset)."""
     scores = weighed(product(block, vectors, offset=offset), counts)
-    return transposed_product(block, scores), np.einsum("ij->j", scores, dtype=np.float64)
+    return transposed_product(block, scores), weighted_sum(np.ones(len(scores)), scores)
 
 
 def _centred_times(
@@ -228,7 +236,7 @@ class SparseWide:
         self.size, self.floor, self.is_sparse = tall.rows.shape[0], tall.floor, True
         self.dtype, self.work, self._centres = tall.dtype, tall.work, bool(tall.mean.any())
         self._by_rows, self._by_columns, _ = tall.sparse_copies
-        self._counts, self._shares = tall.counts, tall.shares
+        self._tall, self._counts = tall, tall.counts
         self._transposed = LocalRows(as_table(self._by_columns))
 
     def gram(self, dtype: DTypeLike) -> Gram:
@@ -251,15 +259,13 @@ class SparseWide:
 
     def _centred(self, vectors: NDArray) -> NDArray:
         """C @ vectors, where A = C @ by_rows."""
-        return weighed(
-            vectors - self._shares @ vectors if self._centres else vectors, self._counts, 0.5
-        )
+        return weighed(self._tall.centred(vectors) if self._centres else vectors, self._counts, 0.5)
 
     def _adjoint(self, vectors: NDArray) -> NDArray:
         """C.T @ vectors."""
         vectors = weighed(vectors, self._counts, 0.5)
-        sums = np.einsum("ij->j", vectors)[None] * self._centres
-        return product(self._shares[:, None], -sums, offset=vectors)
+        sums = transposed_product(self._tall.ones, vectors) * self._centres
+        return product(self._tall.shares[:, None], -sums, offset=vectors)
 
 
 Table = Tall | Wide | SparseWide

@@ -15,9 +15,14 @@ def full_precision(eps: float) -> float:
     return eps**0.75
 
 
+def allowed_error(tol: float) -> float:
+    """For a bound on a value's relative error. It is above `tol`, as bounds are rarely reached."""
+    return tol**0.8
+
+
 def resolved(values: Values, errors: Values, tol: float) -> NDArray:
-    """Whether these bounds on their errors are small enough. The bounds are rarely reached."""
-    return np.less(errors, tol**0.8 * values)
+    """Whether these bounds on their errors are small enough."""
+    return np.less(errors, allowed_error(tol) * values)
 
 
 def rounding_errors(values: NDArray, sizes: NDArray, dtype: DTypeLike) -> NDArray:

@@ -4,16 +4,19 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from skunsup._core.data.memory import check_room, memory_limit
 from skunsup._core.data.rows import Rows
 from skunsup._pca.gram import suits_lanczos
 from skunsup._pca.lanczos import basis_capacity, block_width
 from skunsup._pca.operators import product_work
+from skunsup._pca.rounding import allowed_error
 from skunsup._pca.scatter import n_stored
 
 _LARGEST_GRAM = 6000  # Unless the components themselves are about as large.
 _PASS_WORK = 1.5e7  # What a Lanczos step costs beside its product.
+_SAMPLED = 4  # Rows for each column. Such a sample understates the least variance up to fourfold.
 
 
 class Route(NamedTuple):
@@ -45,7 +48,20 @@ def gram_dtype(rows: Rows, count: int | None, tol: float) -> np.dtype:
     n_rows, size = rows.shape
     chance = 0.05 + ((count or size // 20) / size) ** 2  # Small variances come last.
     is_worth_it = tol < 1e-4 and chance * (n_rows + 30 * size) > n_rows  # 30: LAPACK's share.
-    return np.dtype(np.float64) if is_worth_it else rows.dtype
+    return np.dtype(np.float64) if is_worth_it and not _suits_float32(rows, tol) else rows.dtype
+
+
+def _suits_float32(rows: Rows, tol: float) -> bool:
+    """Whether a sample of a long table shows that float32 resolves even its least variance."""
+    n_rows, size = rows.shape
+    step = n_rows // (_SAMPLED * size)
+    if rows.dtype != np.float32 or rows.is_sparse or not rows.in_memory or step < 8:
+        return False
+    sample = rows.take(np.arange(0, n_rows, step)).whole().astype(np.float64)
+    sample -= sample.mean(axis=0)
+    gram = sample.T @ sample
+    gram[np.diag_indices(size)] *= 1 - float(np.finfo(np.float32).eps) / allowed_error(tol)
+    return not lapack.dpotrf(gram)[1]
 
 
 def _faster_solver(rows: Rows, size: int, count: int) -> tuple[str, float]:

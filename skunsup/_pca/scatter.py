@@ -14,6 +14,7 @@ from skunsup._pca.columns import about_zero
 from skunsup._pca.weights import Counts, by_block, of_entries, weighted_moments
 
 _SAFE_IN_FLOAT32 = 1e-15, 1e15  # Sums of products of such values stay in range.
+_BAND = 64
 
 
 class Gram(NamedTuple):
@@ -25,12 +26,23 @@ class Gram(NamedTuple):
 
     def weighted(self, weights: NDArray) -> "Gram":
         """That of the weighted columns, written over this one."""
-        np.multiply(self.upper, weights, out=self.upper)
-        np.multiply(self.upper, weights[:, None], out=self.upper)
+        for rows, columns in _bands(len(weights)):
+            band = self.upper[rows, columns].T
+            band *= weights[rows]
+            band *= weights[columns, None]
         return Gram(self.upper, self.sizes * weights**2, self.dtype)
+
+    def subtract_outer(self, left: NDArray, right: NDArray) -> None:
+        for rows, columns in _bands(len(left)):
+            self.upper[rows, columns] -= (right[columns, None] * left[rows]).T
 
     def whole(self) -> NDArray:
         return np.where(np.tri(len(self.upper), dtype=bool), self.upper.T, self.upper)
+
+
+def _bands(size: int) -> list[tuple[slice, slice]]:
+    """Pieces that cover the upper triangle. Each stays in the cache, with its temporary arrays."""
+    return [(slice(0, left + _BAND), slice(left, left + _BAND)) for left in range(0, size, _BAND)]
 
 
 def column_moments(rows: Rows, centre: bool, counts: Counts = None) -> Moments:
@@ -55,7 +67,7 @@ def scatter(
     """`column_moments`, and the Gram matrix about the same point, in `dtype` if that is safe."""
     if rows.is_sparse:
         moments, gram = column_moments(rows, centre, counts), sparse_gram(rows, counts)
-        np.subtract(gram.upper, np.outer(moments.count * moments.mean, moments.mean), gram.upper)
+        gram.subtract_outer(moments.count * moments.mean, moments.mean)
         return moments, gram
     if counts is not None:
         return _weighted_scatter(rows, centre, counts)
@@ -112,9 +124,10 @@ def _dense_scatter(rows: Rows, centre: bool, dtype: np.dtype) -> tuple[Moments, 
     """About the mean, it is D.T @ D - outer(s, s) / n, for D = X - origin with column sums s."""
     origin = _origin(rows, centre)
     lower, sums, squares = totals = rows.in_large_blocks().sum(gram_product, origin, dtype)
+    gram = Gram(lower.T, squares, dtype)
     if centre:
-        lower = lower - np.outer(sums / rows.shape[0], sums)
-    return _moments(rows, centre, origin, totals), Gram(lower.T, squares, dtype)
+        gram.subtract_outer(sums, sums / rows.shape[0])
+    return _moments(rows, centre, origin, totals), gram
 
 
 def _origin(rows: Rows, centre: bool) -> NDArray:

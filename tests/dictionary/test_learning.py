@@ -139,6 +139,13 @@ def test_a_stream_recovers_planted_atoms(plant, recovered, size):
     assert recovered(streamed(SparseDictionary(24, random_state=0), X, size), atoms, 0.98) >= 0.95
 
 
+@pytest.mark.parametrize("options", [{"n_nonzero_coefs": 3}, {"alpha": 0.01}])
+def test_a_stream_with_omp_or_a_small_penalty_recovers_planted_atoms(plant, recovered, options):
+    X, atoms = plant(15_000, 20, 50)
+    model = streamed(SparseDictionary(50, random_state=0, **options), X, 500)
+    assert recovered(model, atoms, 0.98) >= 0.98
+
+
 @pytest.mark.parametrize(("n_single_rows", "alpha"), [(0, "auto"), (0, 0.25), (9, "auto")])
 def test_an_early_outlier_does_not_hold_a_stream_back(plant, recovered, n_single_rows, alpha):
     sizes = [1] * n_single_rows + [500] * 30

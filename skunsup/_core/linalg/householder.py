@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import add_row, row_dot
-from skunsup._core.data.value_range import power_of_two_above, range_of
+from skunsup._core.data.value_range import power_of_two_above
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
 from skunsup._core.simd import vectors as v
@@ -25,7 +25,7 @@ from skunsup._core.simd.jit import inline, kernel
 _SIDE = 8  # The squares on the diagonal are kept whole, so that each row is whole vectors.
 _GROUP = 4  # Rows that are swept together.
 _U, _W, _NEXT_U, _P = range(4)  # The rows of `vectors`. From `_P` on, each task has a part of p.
-_NEGLIGIBLE = 1e-280  # A squared length, in a matrix whose largest entry is near 1.
+_TINY = 1e-300  # Its inverse is finite.
 
 
 class Tridiagonal(NamedTuple):
@@ -38,11 +38,11 @@ class Tridiagonal(NamedTuple):
 
 
 def tridiagonalise(upper: NDArray) -> Tridiagonal:
-    """Of a symmetric matrix, given by its upper triangle. The rest must not dwarf that."""
-    n, scale = len(upper), power_of_two_above(max(range_of(upper).magnitude, 1e-300))
+    """Of a symmetric matrix, given by its upper triangle."""
+    n = len(upper)
     padded = (-(-n // _SIDE) | 1) * _SIDE  # An odd number of cache lines.
     A, T = aligned_zeros((padded, padded), float), np.zeros((2, n))
-    np.multiply(upper.T, 1 / scale, out=A[:n, :n])
+    A[:n, :n] = upper.T
     vectors, m = aligned_zeros((_P + _n_parts(n), padded), float), n - 1
     while _sweep_cost(m) > 2 * PYTHON_CALL:  # Shorter sweeps do not repay a launch.
         n_parts = _n_parts(m)
@@ -50,8 +50,8 @@ def tridiagonalise(upper: NDArray) -> Tridiagonal:
         _sweep_parts(plan(n_parts, _sweep_cost(m) / n_parts, most=1), A, m, n_parts, vectors)
         m -= 1
     _reduce_rows(A, m, 0, vectors, T)
-    unit = power_of_two_above(np.abs(T).max())
-    return Tridiagonal(T[0] / unit, T[1, 1:] / unit, unit * scale, A)
+    unit = power_of_two_above(np.abs(T).max(initial=_TINY))
+    return Tridiagonal(T[0] / unit, T[1, 1:] / unit, unit, A)
 
 
 def _sweep_cost(m: int) -> float:
@@ -105,16 +105,26 @@ def _finish_update(A: NDArray, m: int, vectors: NDArray) -> None:
 @inline
 def _find_reflector(A: NDArray, m: int, u: NDArray) -> float:
     """Write row m's u, there too. Return the entry that it leaves beside the diagonal."""
-    squares, entry, factor = row_dot(A[:, :m], m, A[m]), 0.0, 0.0
-    if squares > _NEGLIGIBLE:
-        entry = -math.copysign(math.sqrt(squares), A[m, m - 1])
-        factor = 1 / math.sqrt(squares - entry * A[m, m - 1])
-        A[m, m - 1] -= entry
-    for j in range(0, m + 1, v.lanes(A)):
-        scaled = v.where(v.iota(A) < m - j, v.load(A, (m, j)) * factor, 0.0)
-        v.store(u, j, scaled)
-        v.store(A, (m, j), scaled)
+    largest, entry, factor = v.splat(A, 0.0), 0.0, 0.0
+    for j in range(0, m, v.lanes(A)):
+        largest = v.maximum(abs(v.load_first(A, (m, j), m - j)), largest)
+    size = v.largest(largest)
+    if size > _TINY:
+        _scale(A[m], m, 1 / size, u)  # So that its squares are in range.
+        length = math.copysign(math.sqrt(row_dot(A[:, :m], m, u)), u[m - 1])
+        entry, factor = -length * size, 1 / math.sqrt(length * (length + u[m - 1]))
+        A[m, m - 1] += length
+    _scale(A[m], m, factor, u)
     return entry
+
+
+@inline
+def _scale(row: NDArray, m: int, factor: float, copy: NDArray) -> None:
+    """Of its first m entries. The rest of their last vector is cleared."""
+    for j in range(0, m + 1, v.lanes(row)):
+        scaled = v.load_first(row, j, m - j) * factor
+        v.store(row, j, scaled)
+        v.store(copy, j, scaled)
 
 
 @inline

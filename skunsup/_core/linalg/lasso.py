@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Csr, read_only
 from skunsup._core.linalg.lasso_active_set import CODE, N_VECTORS, STRIDE, solve_row
+from skunsup._core.linalg.matmul import product
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, STREAMED, plan, steps_per_interrupt
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan, steps_per_interrupt
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline, kernel
 
 _TYPICAL_SIZE = 12  # Of a code, for planning only.
 _UNSOLVED = -1
+_BUDGET = 1000 * steps_per_interrupt(1000 * 2 * MULTIPLY_ADD)  # Multiplications, from the cache.
 
 
 class Problem(NamedTuple):
@@ -34,18 +36,19 @@ class Codes(NamedTuple):
 
 
 class Lasso:
-    """From the Gram matrix D @ D.T of atoms that span at most `rank` dimensions.
+    """For atoms D and their transpose, both C-ordered and in float64.
 
     Its layout depends on the processor, so it must not be sent to another.
     """
 
-    def __init__(self, gram: NDArray, rank: int, problem: Problem) -> None:
-        self.problem, self.n_atoms = problem, len(gram)
-        self.max_size = min(len(gram), rank, problem.n_nonzero or rank)
+    def __init__(self, atoms: NDArray, transposed: NDArray, problem: Problem) -> None:
+        (n_atoms, n_features), self.problem = atoms.shape, problem
+        self.max_size = min(n_atoms, n_features, problem.n_nonzero or n_atoms)
         size = min(self.max_size, _TYPICAL_SIZE)
-        self.row_cost = size * (100 * SCALAR + len(gram) * STREAMED * size / 4)
-        self._gram = aligned_empty((len(gram), _padded(len(gram))), float)
-        self._gram[:, : len(gram)], self._gram[:, len(gram) :] = gram, 0
+        self.row_cost = size * (100 * SCALAR + n_atoms * STREAMED * size / 4)
+        self._padded_gram = aligned_empty((n_atoms, _padded(n_atoms)), float)
+        self.gram = product(atoms, transposed, out=self._padded_gram[:, :n_atoms])
+        self._padded_gram[:, n_atoms:] = 0
 
     def solve(self, correlations: NDArray) -> Codes:
         """For the rows X of `correlations = X @ D.T`."""
@@ -53,7 +56,7 @@ class Lasso:
         tasks, width = plan(n_rows, self.row_cost), _padded(self.max_size + 1)
         n_threads, problem = n_threads_for(tasks), (float(alpha), positive, n_nonzero or 0)
         scratch = (
-            aligned_zeros((n_threads, self._gram.shape[1]), float),
+            aligned_zeros((n_threads, self._padded_gram.shape[1]), float),
             aligned_empty((n_threads, self.max_size, width), float),
             aligned_zeros((n_threads, N_VECTORS, width), float),
             aligned_zeros((n_threads, width), np.int32),
@@ -61,12 +64,13 @@ class Lasso:
         data, indices = np.empty(n_rows * self.max_size), np.empty(n_rows * self.max_size, np.int32)
         indptr, gains = np.full(n_rows + 1, _UNSOLVED, np.int64), np.empty(n_rows)
         out = data, indices, indptr[1:], gains
-        while indptr[1:].min() == _UNSOLVED:  # A row's cost is unknown, and Ctrl-C must be seen.
-            budgets = np.full(n_threads, steps_per_interrupt(STREAMED), np.int64)
-            _solve_rows(tasks, correlations, self._gram, *problem, budgets, *scratch, *out)
+        budgets = np.full(n_threads, -1, np.int64)
+        while budgets.min() < 0:  # A row's cost is unknown, and Ctrl-C must be seen.
+            budgets[:] = _BUDGET
+            _solve_rows(tasks, correlations, self._padded_gram, *problem, budgets, *scratch, *out)
         n_stored = _close_gaps(data, indices, indptr, tasks.size, self.max_size)
         parts = read_only(data[:n_stored]), read_only(indices[:n_stored]), read_only(indptr)
-        return Codes(Csr(*parts, (n_rows, self.n_atoms)), gains)
+        return Codes(Csr(*parts, (n_rows, len(self.gram))), gains)
 
 
 def _padded(length: int) -> int:

@@ -39,7 +39,7 @@ def transposed_product(A: Block, W: NDArray) -> NDArray:
     # A task takes one strip of A's columns, and one part of its rows.
     padded = count + -count % panel_width(W.dtype)
     n_strips = 1 << (height * A.itemsize // (2 * _STRIP_BYTES)).bit_length()
-    row_cost = height * (STREAMED + MULTIPLY_ADD * padded)
+    row_cost = (height + TILE_ROWS) * (STREAMED + MULTIPLY_ADD * padded)
     by_rows = plan(n_rows, row_cost, overhead=2 * SCALAR * height * padded)
     tasks = plan(by_rows.n_tasks * n_strips, by_rows.size * row_cost / n_strips)
     parts = aligned_empty((by_rows.n_tasks, height, padded), float)
@@ -48,6 +48,11 @@ def transposed_product(A: Block, W: NDArray) -> NDArray:
         tasks, read_only(whole_rows(A)), read_only(W), by_rows.size, n_strips, scratch, parts
     )
     return sum_of_parts(parts)[:, :count]
+
+
+def weighted_sum(weights: NDArray, W: NDArray) -> NDArray:
+    """weights @ W, as `transposed_product` takes it."""
+    return transposed_product(weights.astype(W.dtype, copy=False)[:, None], W)[0]
 
 
 @parallel_kernel

@@ -23,7 +23,7 @@ _N_LANES = 2 * panel_width(float)  # In four registers, which wait for their div
 _N_HALVINGS = 57  # Past the last bit of the largest eigenvalue.
 _TINY = 1e-140  # In place of a zero that would be divided, or divided by.
 _MOST_OVERLAP = 1e-8  # One correction squares it.
-_LEAST_GAP = 2e-9  # Between eigenvalues of T. Closer ones have vectors that overlap by more.
+_LEAST_GAP = 5e-10  # Between eigenvalues of T. Closer ones have vectors that overlap by more.
 
 
 def largest_eigenvalues(T: Tridiagonal, count: int) -> NDArray:
