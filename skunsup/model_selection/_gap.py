@@ -18,7 +18,13 @@ from skunsup._core.parallel.threads import own_threads
 from skunsup._core.selection.index import Index
 from skunsup._steps import fit_through, metric_of, takes_pairs
 from skunsup.model_selection._indices import EUCLIDEAN, dispersion
-from skunsup.model_selection._references import Box, Cloud, bounding_box, single_cloud
+from skunsup.model_selection._references import (
+    Cloud,
+    Rotated,
+    along_principal_axes,
+    bounding_box,
+    single_cloud,
+)
 from skunsup.model_selection._refit import (
     draw_seeds,
     partitions,
@@ -29,7 +35,9 @@ from skunsup.model_selection._refit import (
 
 MAX_SPARSE_ENTRIES = 20_000_000
 OVERRULING_MARGIN = 5  # In standard errors.
-REFERENCES = {"unimodal": single_cloud, "uniform": bounding_box}
+N_ROTATED = 5  # References along the principal axes, which confirm a choice.
+LEAST_SHARE = 0.25  # Of the gap's rise, which must remain against those.
+REFERENCES = "unimodal", "uniform"
 DISCRETE_METRICS = (
     "dice",
     "gower",
@@ -57,7 +65,8 @@ class GapResult(NamedTuple):
         The smallest number whose gap is at least the next one's, less that one's standard error,
         and is not beaten by five standard errors further on. 1 means no evidence of clusters. If
         the gap rises throughout, it is the largest tried. With the default references it is also 1
-        whenever the rows fail the test for groups of :ref:`choosing`.
+        if the rows fail the test for groups of :ref:`choosing`, or if under a quarter of the gap's
+        rise remains against references that are drawn along the principal axes.
     """
 
     n_clusters: NDArray
@@ -137,24 +146,35 @@ def gap_statistic(
     prepare_for_references(clusterer)
     rows = apply_metric(clusterer, checked_rows(fit_through(earlier, X), sizes))
 
-    observed = log_dispersions(clusterer, rows, sizes)
-    source = REFERENCES[reference](normalize_for_metric(rows, clusterer))
-    jobs = [(clusterer, source, len(rows), rows.dtype, sizes, seed) for seed in reference_seeds]
-    expected = run_jobs(cluster_reference, jobs, n_jobs=n_jobs, verbose=verbose, label="References")
+    observed, points = (
+        log_dispersions(clusterer, rows, sizes),
+        normalize_for_metric(rows, clusterer),
+    )
 
-    # gap(K) = mean log W_K(reference) - log W_K(X)
-    gap = np.mean(expected, axis=0) - observed
-    std_error = np.std(expected, axis=0, ddof=1) * math.sqrt(1 + 1 / n_references)
-    best = sizes[one_standard_error_rule(gap, std_error)]
-    # A cloud that is skewed across the columns' axes is tighter than its references too.
-    if reference == "unimodal" and sizes[0] == 1 and not has_groups(rows, clusterer):
-        best = 1
-    return GapResult(np.array(sizes), gap, std_error, best)
+    def gaps_to(source: Cloud | Rotated, positions: list[int], seeds: list[int]) -> NDArray:
+        """log W_K(reference) - log W_K(X), for each seed and the sizes at these positions."""
+        some = [sizes[i] for i in positions]
+        jobs = [(clusterer, source, len(rows), rows.dtype, some, seed) for seed in seeds]
+        logs = run_jobs(cluster_reference, jobs, n_jobs=n_jobs, verbose=verbose, label="References")
+        return logs - observed[positions]
+
+    is_box = reference == "uniform"
+    source = along_principal_axes(bounding_box, points) if is_box else single_cloud(points)
+    gaps = gaps_to(source, list(range(len(sizes))), reference_seeds)
+    gap, std_error = gaps.mean(axis=0), gaps.std(axis=0, ddof=1) * math.sqrt(1 + 1 / n_references)
+    best = one_standard_error_rule(gap, std_error)
+    if not is_box and sizes[0] == 1 and best > 0:
+        # A cloud that is flat or skewed across the columns' axes is tighter than its references.
+        rotated = along_principal_axes(single_cloud, points)
+        at_one, at_best = gaps_to(rotated, [0, best], reference_seeds[:N_ROTATED]).mean(axis=0)
+        if at_best - at_one < LEAST_SHARE * (gap[best] - gap[0]) or not has_groups(points):
+            best = 0
+    return GapResult(np.array(sizes), gap, std_error, sizes[best])
 
 
-def has_groups(X: NDArray, clusterer: BaseEstimator) -> bool:
+def has_groups(X: NDArray) -> bool:
     with own_threads():
-        return Index(LocalRows(normalize_for_metric(X, clusterer)), EUCLIDEAN).has_groups()
+        return Index(LocalRows(X), EUCLIDEAN).has_groups()
 
 
 def one_standard_error_rule(gap: NDArray, std_error: NDArray) -> int:
@@ -223,7 +243,7 @@ def normalize_for_metric(X: NDArray, clusterer: BaseEstimator) -> NDArray:
 
 def cluster_reference(
     clusterer: BaseEstimator,
-    source: Box | Cloud,
+    source: Cloud | Rotated,
     n_rows: int,
     dtype: np.dtype,
     sizes: list[int],

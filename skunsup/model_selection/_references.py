@@ -1,12 +1,13 @@
 """Tables like a given one, but with no groups."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, special
+from scipy.optimize import isotonic_regression
 from scipy.stats import rankdata
-from sklearn.isotonic import isotonic_regression
 
 from skunsup._core.linalg.signs import signs
 
@@ -14,16 +15,13 @@ TIE = 1e-4  # Singular values this close, relatively, may differ by float32's ro
 
 
 class Box(NamedTuple):
-    """The smallest box around the rows whose edges follow their principal axes."""
+    """Uniform between each column's extremes."""
 
-    center: NDArray
-    axes: NDArray
     low: NDArray
     high: NDArray
 
     def draw(self, n_rows: int, rng: np.random.Generator) -> NDArray:
-        # Turned back, because a metric such as the Manhattan distance depends on the axes.
-        return rng.uniform(self.low, self.high, (n_rows, len(self.axes))) @ self.axes + self.center
+        return rng.uniform(self.low, self.high, (n_rows, len(self.low)))
 
 
 class Cloud(NamedTuple):
@@ -41,12 +39,26 @@ class Cloud(NamedTuple):
         return np.column_stack([np.interp(at, ranks, values) for at, values in columns])
 
 
-def bounding_box(X: NDArray) -> Box:
+class Rotated(NamedTuple):
+    """A model of the principal scores. A metric may depend on the axes, so rows are put back."""
+
+    scores: Box | Cloud
+    axes: NDArray
+    center: NDArray
+
+    def draw(self, n_rows: int, rng: np.random.Generator) -> NDArray:
+        return self.scores.draw(n_rows, rng) @ self.axes + self.center
+
+
+def along_principal_axes(fit: Callable[[NDArray], Box | Cloud], X: NDArray) -> Rotated:
     center = X.mean(axis=0)
     centered = X - center
     axes = principal_axes(centered)
-    scores = centered @ axes.T
-    return Box(center, axes, scores.min(axis=0), scores.max(axis=0))
+    return Rotated(fit(centered @ axes.T), axes, center)
+
+
+def bounding_box(X: NDArray) -> Box:
+    return Box(X.min(axis=0), X.max(axis=0))
 
 
 def single_cloud(X: NDArray) -> Cloud:
@@ -74,7 +86,7 @@ def unimodal(values: NDArray) -> NDArray:
 
 def _with_peak_at(peak: int, spacings: NDArray) -> NDArray:
     sides = (spacings[:peak], False), (spacings[peak:], True)
-    fitted = [isotonic_regression(side, increasing=rises) for side, rises in sides if len(side)]
+    fitted = [isotonic_regression(side, increasing=up).x for side, up in sides if len(side)]
     values = np.concatenate([[0], *fitted]).cumsum()
     return (values - values.mean()) / values.std()
 

@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from skunsup import LinkageClustering, LloydKMeans
 from skunsup.model_selection import gap_statistic
+from skunsup.model_selection._gap import one_standard_error_rule
 from skunsup.model_selection._references import single_cloud
 
 
@@ -90,7 +91,7 @@ def test_one_tree_serves_every_number(blobs, monkeypatch):
     fits, fit = [], LinkageClustering.fit
     monkeypatch.setattr(LinkageClustering, "fit", lambda *args: fits.append(1) or fit(*args))
     result = gap(LinkageClustering(), blobs)
-    assert len(fits) == 1 + 5
+    assert len(fits) == 1 + 5 + 5  # The data, the references, and those that confirm the choice.
     assert_allclose(result.gap, gap(AgglomerativeClustering(), blobs).gap)
 
 
@@ -203,3 +204,13 @@ def test_a_generator_seeds_as_a_number_does(blobs):
 def test_a_mixed_frame_is_refused_for_its_metric_and_not_for_its_text():
     with pytest.raises(ValueError, match="'gower' compares sets or categories"):
         gap(LinkageClustering(linkage="average", metric="gower"), pd.DataFrame([*"abcdefg"]))
+
+
+@pytest.mark.parametrize("n_columns", [5, 20])
+def test_a_long_bar_across_the_axes_is_one_cluster(n_columns):
+    rng = np.random.default_rng(0)
+    bar = rng.uniform(size=(800, n_columns)) * [10, *[1] * (n_columns - 1)]
+    X = bar @ np.linalg.qr(rng.normal(size=(n_columns, n_columns))).Q
+    result = gap(LloydKMeans(), X, n_references=10)
+    assert one_standard_error_rule(result.gap, result.std_error) > 0  # The curve alone misleads.
+    assert result.best_n_clusters == 1
