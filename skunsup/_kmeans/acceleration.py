@@ -19,7 +19,7 @@ def choose_momentum(partition: Partition, convergence: Convergence, n_iter: int)
     """
     if not convergence.n_changed or convergence.iterations_left(n_iter) <= n_iter + 1:
         return 0.0
-    shift, agreement = partition.step_products.sum(axis=1)
+    shift, agreement, *_ = partition.last_update
     is_worthwhile = shift > convergence.small_shift and agreement > 0 and partition.is_full()
     return MOMENTUM if is_worthwhile else 0.0
 
@@ -38,6 +38,4 @@ def optimistic_bounds(partition: Partition, *, enabled: bool = True) -> Iterator
         share = math.sqrt(partition.data.n_copies / n_clusters / _LARGE_CLUSTER)
         partition.drift_share = min(max(share, _LEAST_SHARE), 1.0)
     yield
-    partition.needs_exact_pass = bool(partition.uncounted_drift.any())
-    partition.loosen_bounds(partition.uncounted_drift)
-    partition.drift_share, partition.uncounted_drift[:] = 1.0, 0.0
+    partition.make_bounds_safe()

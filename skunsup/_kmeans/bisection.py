@@ -32,9 +32,8 @@ def bisect(partition: Partition, chosen: NDArray, rng: np.random.RandomState) ->
         ratio = above.mass / np.where(below > 0, below, np.inf)
         levels = np.einsum("ij,ij->i", normals, means)
         levels += np.einsum("ij,ij->i", normals, normals) * (1 - ratio) / 2
-    splits = Splits(np.zeros((2, *partition.means.shape)), np.zeros((2, len(chosen))))
-    splits.means[0, chosen] = means + normals
-    splits.means[1, chosen] = means - normals * ratio[:, None]
+    splits = Splits(np.zeros(partition.means.shape), np.zeros((2, len(chosen))))
+    splits.differences[chosen] = np.multiply(normals, 1 + ratio[:, None], out=normals)
     splits.masses[:, chosen] = above.mass, below
     return splits
 

@@ -11,10 +11,12 @@ from skunsup._core.metrics.euclidean import Frame
 from skunsup._core.neighbors.screen import frame_around, range_multiple
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.simd import vectors as v
-from skunsup._kmeans.sums import MASS, N_ROWS, OFFSETS
+from skunsup._core.simd.jit import kernel
+from skunsup._kmeans.sums import MASS, N_ARRIVALS, N_ROWS, OFFSETS
 
 _GROUP_SIZE = 30
 _MOST_GROUPS = 64
+ROUND_UP, ROUND_DOWN = np.float32(1 + 4e-7), np.float32(1 - 4e-7)  # Past a few float32 roundings.
 _SKETCH = 16  # Dimensions in which the centres are grouped.
 
 
@@ -32,6 +34,15 @@ class Centres(NamedTuple):
     @property
     def n_groups(self) -> int:
         return len(self.drift) - len(self.points)
+
+
+class Update(NamedTuple):
+    """Sums over the clusters, in which step = mean - centre."""
+
+    shift: float  # step . step
+    agreement: float  # step . (mean - earlier mean)
+    n_arrivals: float
+    n_empty: float
 
 
 def group_centres(points: NDArray, rows: Rows, magnitude: float) -> Centres:
@@ -88,11 +99,11 @@ def update_means(
     points: NDArray,
     earlier: NDArray,
     means: NDArray,
-    products: NDArray,
+    reports: NDArray,
 ) -> None:
     """sums = kept * sums + change, and mean = anchor + offsets / mass, or the centre if empty.
 
-    With step = mean - centre, the `products` are step . step and step . (mean - earlier mean).
+    The `reports` are each cluster's terms of an `Update`.
     """
     for k in range(start, stop):
         for j in range(OFFSETS):
@@ -109,7 +120,8 @@ def update_means(
             shift, agreement = v.fma(step, step, shift), v.fma(step, velocity, agreement)
             v.store(sums, at, offset)
             v.store_first(means, (k, j), left, mean)
-        products[0, k], products[1, k] = v.total(shift), v.total(agreement)
+        reports[0, k], reports[1, k] = v.total(shift), v.total(agreement)
+        reports[2, k], reports[3, k] = change[k, N_ARRIVALS], sums[k, N_ROWS] == 0
 
 
 @parallel_kernel
@@ -147,3 +159,24 @@ def move_centres(
                 steps, norm = v.fma(new - old, new - old, steps), v.fma(new, new, norm)
             squares[0, k], squares[1, k] = v.total(steps), v.total(norm)
             scale = 1 / math.sqrt(squares[1, k])
+
+
+@kernel
+def add_drift(
+    squares: NDArray, group_size: int, scale: float, share: float, drift: NDArray, rest: NDArray
+) -> float:
+    """Add a `share` of the steps, whose `squares` these are, and put the `rest` aside.
+
+    Return the sum of the squares.
+    """
+    total = longest = 0.0
+    for k in range(len(squares)):
+        step, group = math.sqrt(squares[k]) * scale, len(squares) + k // group_size
+        total, longest = total + squares[k], step if step > longest else longest
+        drift[k] = (drift[k] + share * step) * ROUND_UP
+        rest[k] += (1 - share) * step
+        if k + 1 == len(squares) or (k + 1) % group_size == 0:
+            drift[group] = (drift[group] + share * longest) * ROUND_UP
+            rest[group] += (1 - share) * longest
+            longest = 0.0
+    return total

@@ -37,7 +37,9 @@ def relocate_empty_clusters(partition: Partition, empty: NDArray | None = None) 
 
     Return whether any cluster got one.
     """
-    empty = (partition.sums.n_rows == 0).nonzero()[0] if empty is None else empty
+    if partition.is_full():
+        return False
+    empty = np.flatnonzero(partition.sums.n_rows == 0) if empty is None else empty
     if not len(empty):
         return False
     data, means, order = partition.data, partition.means, partition.centres.numbers[empty].argsort()

@@ -18,17 +18,17 @@ class Merges(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """For each cluster, two parts: their means and masses, and what parting them would gain."""
+    """For each cluster, two parts: the first's mean less the second's, and their masses."""
 
-    means: NDArray  # (2, K, n_features)
+    differences: NDArray  # (K, n_features)
     masses: NDArray  # (2, K)
 
     @property
     def gain(self) -> NDArray:
         """What merging the two parts would cost."""
-        differences, total = self.means[0] - self.means[1], self.masses.sum(axis=0)
+        total = self.masses.sum(axis=0)
         share = self.masses[0] / np.where(total > 0, total, 1)
-        return np.einsum("ij,ij->i", differences, differences) * share * self.masses[1]
+        return np.einsum("ij,ij->i", self.differences, self.differences) * share * self.masses[1]
 
 
 class Exchange(NamedTuple):
@@ -60,7 +60,7 @@ def cheapest_merges(points: NDArray, mass: NDArray) -> Merges:
         merges.cost[some] = squares / (inverse[some] + inverse[partner])
 
     cost = len(points) * (2 * SCALAR + 2 * MULTIPLY_ADD * points.shape[1])
-    tasks = plan(len(points), cost, overhead=PYTHON_CALL + STREAMED * points.size / 8, most=256)
+    tasks = plan(len(points), cost, overhead=PYTHON_CALL + STREAMED * points.size, most=256)
     parallel_ranges(search, len(points), tasks.size)
     return merges
 
@@ -81,4 +81,6 @@ def carry_out(exchange: Exchange, splits: Splits, points: NDArray, mass: NDArray
     split, freed, kept = exchange[:3]
     mass[kept] += mass[freed]
     points[kept] += (points[freed] - points[kept]) * (mass[freed] / mass[kept])
-    points[[split, freed]], mass[[split, freed]] = splits.means[:, split], splits.masses[:, split]
+    first, second = mass[[split, freed]] = splits.masses[:, split]
+    points[freed] = points[split] - splits.differences[split] * (first / (first + second))
+    points[split] = points[freed] + splits.differences[split]

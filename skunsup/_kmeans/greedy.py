@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block
+from skunsup._core.data.blocks import Block, read_only
 from skunsup._core.data.rows import Rows
 from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.screen import make_screen
@@ -33,6 +33,7 @@ def greedy_seeds(
 
     Draws go through the rows in `order`. The `unit` is near the size of their values.
     """
+    weights = read_only(weights)
     n_trials = min(2 + int(math.log(n_seeds)), 5)
     seeds = order[at_quantiles(weights[order], rng.random_sample(1))]
     # With a column to spare, every block's part has one layout, and so needs one compilation.

@@ -44,7 +44,7 @@ def online_step(
     share = np.divide(past, mass, out=np.zeros(len(mass)), where=mass > 0)[:, None]
     means = np.where(share < 1, new + (old - new) * share, old)
     if refine and mass.all():
-        by_time = Splits(np.array([old, new]), np.array([past, partition.mass]))
+        by_time = Splits(old - new, np.array([past, partition.mass]))
         if not _serve_late_groups(by_time, means, mass):
             _reuse_a_starved_centre(partition, means, mass)
     partition.jump(means)
@@ -81,7 +81,7 @@ def _reuse_a_starved_centre(partition: Partition, means: NDArray, mass: NDArray)
     parts = bisect(partition, chosen, np.random.RandomState(0))
     chosen &= parts.masses.min(axis=0) * n_rows >= _ROWS_IN_A_PART * partition.mass
     growth = mass / np.where(chosen, partition.mass, np.inf)
-    splits = Splits(parts.means + (means - partition.means), parts.masses * growth)
+    splits = Splits(parts.differences, parts.masses * growth)
     split = int(splits.gain.argmax())
     others = np.delete(np.arange(len(mass)), split)
     merges = cheapest_merges(means[others], mass[others])

@@ -5,9 +5,16 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block
 from skunsup._core.parallel.planner import STREAMED, plan
-from skunsup._kmeans.assignment import ROUND_UP, Assigner, Bounds, no_bounds
-from skunsup._kmeans.centres import group_centres, move_centres, update_means
-from skunsup._kmeans.sums import N_ARRIVALS, ClusterSums, anchors_at, measure, table_shape
+from skunsup._kmeans.assignment import Assigner, Bounds, no_bounds
+from skunsup._kmeans.centres import (
+    ROUND_UP,
+    Update,
+    add_drift,
+    group_centres,
+    move_centres,
+    update_means,
+)
+from skunsup._kmeans.sums import ClusterSums, anchors_at, measure, table_shape
 from skunsup._kmeans.weighted_rows import WeightedRows, is_zero_row
 
 
@@ -25,16 +32,17 @@ class Partition:
         self.bounds = rows.keep(no_bounds, self.centres.n_groups)
         self.anchors = anchors_at(self.points, rows.is_sparse)
         self.sums = ClusterSums(np.zeros(table_shape(*shape)))
-        # An empty cluster's mean is its centre. `update_means` describes the products.
+        # An empty cluster's mean is its centre.
         self.means, self.earlier_means = self.points.copy(), np.zeros(shape)
-        self.step_products = np.zeros((2, len(start)))
+        self.last_update, self._reports = Update(0, 0, 0, 0), np.empty((4, len(start)))
         self.needs_recount = self.needs_exact_pass = False
         # Below 1, the bounds are optimistic: see `acceleration.optimistic_bounds`.
-        self.drift_share, self.uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
+        self.drift_share, self._uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
         self._is_first_step, self._tasks = True, plan(len(start), 8 * STREAMED * shape[1])
-        self._group_starts = np.arange(0, len(start), self.centres.group_size)
         self._form = data.spherical, data.dtype == np.float32
-        self._assigner = Assigner(self.centres)
+        self._assigner = Assigner(
+            self.centres, has_one_block=rows.in_memory and rows.block_rows >= rows.shape[0]
+        )
         self.assign()
 
     def assign(self) -> int:
@@ -42,11 +50,12 @@ class Partition:
         rows, weights = self.data.rows, self.data.weights
         change = rows.update(self._assigner, self.bounds, weights, self.anchors)
         self.needs_exact_pass = False
+        if change is not None:
+            self._update_means(1.0, change)
+        n_changed = 0 if change is None else int(self.last_update.n_arrivals)
         if self.needs_recount:
             self.recount()
-        elif change is not None:
-            self._update_means(1.0, change)
-        return 0 if change is None else int(change[:, N_ARRIVALS].sum())
+        return n_changed
 
     def move_to_means(self, momentum: float = 0.0) -> float:
         """The update step: c_k = m_k + momentum * (m_k - the last m_k), for the means m.
@@ -68,7 +77,7 @@ class Partition:
         return self.sums.mass
 
     def is_full(self) -> bool:
-        return bool(self.sums.n_rows.all())
+        return not self.last_update.n_empty
 
     def recount(self) -> NDArray:
         """Add up the sums afresh, free of all rounding so far. Return each cluster's inertia."""
@@ -86,19 +95,18 @@ class Partition:
         arguments = self.bounds, self.centres.numbers.astype(np.int32), self.data.spherical
         return self.data.rows.fill(_write_labels, *arguments, tail=(), dtype=np.int32)
 
-    def loosen_bounds(self, steps: NDArray) -> None:
-        """By the triangle inequality, for these steps of the centres and then of the groups."""
-        np.multiply(self.centres.drift + steps, ROUND_UP, out=self.centres.drift)
+    def make_bounds_safe(self) -> None:
+        """Count all the drift, from now on and so far."""
+        self.needs_exact_pass = bool(self._uncounted_drift.any())
+        np.multiply(self.centres.drift + self._uncounted_drift, ROUND_UP, out=self.centres.drift)
+        self.drift_share, self._uncounted_drift[:] = 1.0, 0.0
 
     def _move(self, targets: NDArray, momentum: float, drift_share: float) -> float:
-        squared_steps, self.norms = self._place(targets, momentum, self.points)
-        longest = np.maximum.reduceat(squared_steps, self._group_starts)
-        steps = np.sqrt(np.concatenate([squared_steps, longest])) * self.centres.frame.scale
-        if drift_share < 1:
-            self.uncounted_drift += (1 - drift_share) * steps
-            steps *= drift_share
-        self.loosen_bounds(steps)
-        return float(squared_steps.sum())
+        squares = self._place(targets, momentum, self.points)
+        self.norms, (*_, frame, group_size, drift) = squares[1], self.centres
+        return add_drift(
+            squares[0], group_size, frame.scale, drift_share, drift, self._uncounted_drift
+        )
 
     def _place(self, targets: NDArray, momentum: float, out: NDArray) -> NDArray:
         squares, tables = np.empty((2, len(out))), (self.points, targets, self.earlier_means)
@@ -108,8 +116,9 @@ class Partition:
     def _update_means(self, kept: float, change: NDArray) -> None:
         self.means, self.earlier_means = self.earlier_means, self.means
         change = change if change.flags.writeable else change.copy()  # One compilation serves all.
-        tables = self.anchors, self.points, self.earlier_means, self.means, self.step_products
+        tables = self.anchors, self.points, self.earlier_means, self.means, self._reports
         update_means(self._tasks, self.sums.table, kept, change, *tables)
+        self.last_update = Update(*np.add.reduce(self._reports, 1).tolist())
 
 
 def as_published(points: NDArray, data: WeightedRows) -> NDArray:

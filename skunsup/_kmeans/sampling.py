@@ -38,7 +38,7 @@ class Sampler:
         self.direction = rng.uniform(-1, 1, rows.shape[1])
         self.order = None
         if rows.shape[0] <= MAX_SORTED:
-            self.order = np.concatenate(rows.collect(row_keys, self.direction)).argsort()
+            self.order = _joined(rows.collect(row_keys, self.direction)).argsort()
 
     def everything(self, masses: PerBlock) -> tuple[NDArray, NDArray]:
         """The index and mass of each row that has any."""
@@ -51,7 +51,7 @@ class Sampler:
         """The indices of rows drawn in proportion to their masses, one from each equal slice."""
         quantiles = (np.arange(n_draws) + self.rng.random_sample(n_draws)) / n_draws
         if self.order is not None:
-            return self.order[at_quantiles(gathered(self.rows, masses).take(self.order), quantiles)]
+            return self.order[at_quantiles(gathered(self.rows, masses)[self.order], quantiles)]
         # Each block finds the quantiles that fall in it, so the cut into blocks does not matter.
         per_block = masses, self.rows.starts()
         totals, starts = np.array(self.rows.states().collect(_total_and_start, *per_block)).T
@@ -66,12 +66,16 @@ def points_at(rows: Rows, indices: NDArray) -> NDArray:
 
 
 def gathered(rows: Rows, values: PerBlock) -> NDArray:
-    return np.concatenate(rows.states().collect(_part, values))
+    return _joined(rows.states().collect(_part, values))
 
 
 def at_quantiles(masses: NDArray, quantiles: NDArray) -> NDArray:
     cumulative = masses.cumsum()
     return cumulative.searchsorted(quantiles * cumulative[-1] * (1 - 1e-15), side="right")
+
+
+def _joined(parts: list[NDArray]) -> NDArray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _part(part: NDArray) -> NDArray:

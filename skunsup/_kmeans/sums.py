@@ -18,6 +18,7 @@ from skunsup._core.simd.jit import by_type, inline
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
 _PARTS_ENTRIES = 2**18  # Of all the partial tables together.
+_MOST_ITEMS = 64  # With each further range of clusters, the rows of one lie farther apart.
 _AHEAD = 256  # Entries that are being fetched. The rows of a few clusters lie far apart.
 _NO_LABELS, _NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
@@ -126,6 +127,7 @@ def _plan(
     parts = parts._replace(size=max(parts.size, -(-n_rows // most_parts)))
     cluster_cost = row_cost * parts.size / n_clusters + width * STREAMED
     ranges = plan(n_clusters, cluster_cost, overhead=parts.size * STREAMED / 4)
+    ranges = ranges._replace(size=max(ranges.size, -(-n_clusters * parts.n_tasks // _MOST_ITEMS)))
     tasks = plan(parts.n_tasks * ranges.n_tasks, ranges.size * cluster_cost)
     return tasks, (parts.size, ranges.size)
 
@@ -148,9 +150,9 @@ def _add_rows(
     parts: NDArray,
 ) -> None:
     """An item is a range of rows and a range of clusters. One weight stands for equal ones."""
-    n_ahead = 3 + _AHEAD // parts.shape[2]
+    n_ahead, n_ranges = 3 + _AHEAD // parts.shape[2], (len(anchors) - 1) // range_size + 1
     for item in range(start, stop):
-        part, first = item % len(parts), item // len(parts) * range_size
+        part, first = item // n_ranges, item % n_ranges * range_size
         table, last = parts[part], min(first + range_size, len(anchors))
         for cluster in range(first, last):
             for j in range(0, table.shape[1], v.lanes(table)):
