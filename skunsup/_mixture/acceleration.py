@@ -12,7 +12,7 @@ class Momentum:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._previous: Mixture | None = None
-        self._n_steps = 0  # Since the last restart.
+        self._n_steps = -1  # Since the last restart. Most runs end within three plain ones.
         self._extrapolated = False  # Whether the last E-step was.
 
     def expect(

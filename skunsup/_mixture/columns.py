@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.rows import Rows
 from skunsup._core.parallel.planner import SCALAR
 
-_SAMPLE = 1024  # Rows that show how densely a column's values lie.
+_SAMPLE = 256  # Rows that show how densely a column's values lie.
 
 
 class Columns(NamedTuple):

@@ -29,13 +29,13 @@ _BATCH = 192  # Rows. Whole panels on every CPU.
 
 
 class _Terms(NamedTuple):
-    centre: NDArray
+    centre: NDArray  # These three are padded with zeros.
     scale: NDArray
+    means: NDArray
     log_norms: NDArray
     matrices: NDArray  # P is their product with `diagonal`. Either may be empty.
     diagonal: NDArray
     offsets: NDArray  # P mean
-    means: NDArray  # Padded with zeros.
 
 
 class _Scratch(NamedTuple):
@@ -57,14 +57,17 @@ def pass_over_complete(
     centre, scale, _, means, factors = gaussians
     (n_components, d), lanes = means.shape, panel_width(float)
     width = d + 1 + -(d + 1) % lanes
-    padded = np.zeros((n_components, width))
-    padded[:, :d] = means
+    padded = np.zeros((2 + n_components, width))
+    padded[0, :d], padded[1, :d], padded[2:, :d] = centre, scale, means
+    padded[0, d], padded[1, d] = -1, 1  # So that a row is (z, 1).
     if gaussians.is_diagonal:
         matrices, diagonal, offsets = np.empty((0, d, d)), factors, factors * means
     else:
         matrices, offsets = factors, (factors @ means[:, :, None])[:, :, 0]
         diagonal = np.ones((n_components * (len(factors) < n_components), d))  # If tied.
-    terms = _Terms(centre, scale, gaussians.log_norms(), matrices, diagonal, offsets, padded)
+    terms = _Terms(
+        padded[0], padded[1], padded[2:], gaussians.log_norms(), matrices, diagonal, offsets
+    )
 
     products = matrices.size // 2 + 2 * diagonal.size
     row_cost = 2 * MULTIPLY_ADD * (products + height * d) + SCALAR * (8 + d + 2 * n_components)
@@ -74,7 +77,7 @@ def pass_over_complete(
     n_threads, batch = n_threads_for(tasks), min(_BATCH, tasks.size)
     scratch = _Scratch(
         aligned_empty((n_threads, 3, batch, width + 8), float),  # No power of two, for the cache.
-        aligned_empty((n_threads, batch // lanes, d, lanes), float),
+        aligned_empty((n_threads, batch // lanes, width, lanes), float),
         aligned_empty((n_threads, batch // lanes, n_components, lanes), float),
         aligned_empty((n_threads, 4, batch), float),
     )
@@ -144,19 +147,22 @@ def _standardise(
     weights: NDArray,
 ) -> int:
     """Incomplete rows, which it counts, and spare lanes get a weight of zero."""
-    lanes, n_incomplete = v.lanes(v.wide(panels)), 0
+    (_, d), side, n_incomplete = X.shape, v.lanes(rows), 0
     for r in range(n_rows):
-        panel, lane, is_complete = r // lanes, r % lanes, True
-        v.store(rows, (r, X.shape[1] & -lanes), v.wide(rows))  # The padding.
-        for j in range(X.shape[1]):
-            z = (X[top + r, j] - terms.centre[j]) * terms.scale[j]
-            rows[r, j] = panels[panel, j, lane] = z
-            is_complete &= z == z
-        rows[r, X.shape[1]] = 1.0
-        weights[r] = (given[top + r] if len(given) else 1.0) * is_complete
-        n_incomplete += not is_complete
-    for r in range(n_rows, len(panels) * lanes):
+        is_nan = 0
+        for j in range(0, len(terms.centre), side):
+            x = v.load_first(X, (top + r, j), d - j, rows)
+            z = (x - v.load(terms.centre, j)) * v.load(terms.scale, j)
+            v.store(rows, (r, j), z)
+            is_nan |= v.bits(~(x == x))
+        weights[r] = (given[top + r] if len(given) else 1.0) * (is_nan == 0)
+        n_incomplete += is_nan != 0
+    for r in range(n_rows, len(panels) * 2 * side):
         weights[r] = 0.0
+    for r in range(0, n_rows, side):
+        for j in range(0, d, side):
+            square = v.load_transposed(rows, (r, j))
+            v.store_rows(panels[r // (2 * side)], (j, r % (2 * side)), square)
     return n_incomplete
 
 

@@ -8,12 +8,16 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
 from skunsup._mixture.acceleration import Momentum
+from skunsup._mixture.merging import merged, merged_by_ward
 from skunsup._mixture.model import Mixture
 from skunsup._mixture.problem import Problem
-from skunsup._mixture.start import kmeans_start, split_and_merged
+from skunsup._mixture.sample import search_sample
+from skunsup._mixture.start import opposite_stretches, random_cells, split_and_merged
 
-_TRIAL_STEPS, _TRIAL_TOL = 6, 1e-3  # After which the best start goes on alone.
-_FEW_ROWS = 4096  # Chance gives such a table more local maxima, so it is searched twice as hard.
+_TRIAL_STEPS, _TRIAL_TOL = 30, 1e-3  # Of the runs that compare the starts.
+_SAME = 3 * _TRIAL_TOL  # Trials that end so close have found one maximum.
+_SLIGHT_OVERLAP = 0.1
+_CELL_STEPS = 3  # In which cells take the shapes of their groups, before they are merged.
 
 
 class Run(NamedTuple):
@@ -32,11 +36,25 @@ class Run(NamedTuple):
         """Whether the likelihood owes little to collapsed components, beyond a few outliers."""
         return (self.mixture.weights * self.collapsed).sum() < 0.05
 
+    def may_beat(self, rival: "Run | None") -> bool:
+        """Whether a whole trial of steps like the last would do so."""
+        if rival is None or not rival.is_sound or len(self.log_likelihoods) < 2:
+            return True
+        before, last = self.log_likelihoods[-2:]
+        return last + _TRIAL_STEPS * (last - before) >= rival.log_likelihood
 
-def em(problem: Problem, run: Run, max_iter: int, tol: float, advance: Advance = silent) -> Run:
+
+def em(
+    problem: Problem,
+    run: Run,
+    max_iter: int,
+    tol: float,
+    advance: Advance = silent,
+    rival: Run | None = None,
+) -> Run:
     """Go on until a plain step changes the mean log-likelihood by less than `tol`."""
     momentum = Momentum(problem)
-    while run.change >= tol and len(run.log_likelihoods) < max_iter:
+    while run.change >= tol and len(run.log_likelihoods) < max_iter and run.may_beat(rival):
         gaussians, statistics = momentum.expect(run.mixture, run.collapsed, run.log_likelihood)
         mixture = problem.maximise(gaussians, statistics)
         collapsed = problem.regulariser.have_collapsed(mixture.covariances)
@@ -65,30 +83,51 @@ def fit_mixture(
 ) -> Run:
     runs: list[Run] = []
     for _ in range(n_init):
-        trial = _best_trial(problem, n_components, rng, max_iter, advance)
-        runs = [_likeliest([*runs, em(problem, trial, max_iter, tol, advance)])]
+        sample = problem if n_components == 1 else search_sample(problem, n_components, rng)
+        run = _best_trial(sample, n_components, rng, min(_TRIAL_STEPS, max_iter), advance)
+        problem.regulariser = sample.regulariser
+        if sample.n_present < problem.n_present:
+            run = begin(problem, run.mixture)
+        runs = [_likeliest([*runs, em(problem, run, max_iter, tol, advance)])]
     return runs[0]
 
 
 def _best_trial(
-    problem: Problem, n_components: int, rng: np.random.RandomState, max_iter: int, advance: Advance
+    problem: Problem, n_components: int, rng: np.random.RandomState, n_steps: int, advance: Advance
 ) -> Run:
-    """A short run from k-means, or from a start that is made by splitting and merging."""
-    n_splits = 2 if problem.rows.shape[0] < _FEW_ROWS else 1
-    n_steps = min(n_splits * _TRIAL_STEPS, max_iter)
+    """Of short runs from up to five starts, which are unlike so that they do not fail together."""
+    kind, runs = problem.covariance_type, list[Run]()
 
-    def trial_from(start: Mixture) -> Run:
-        return em(problem, begin(problem, start, is_partition=True), n_steps, _TRIAL_TOL, advance)
+    def best() -> Run:
+        return _likeliest([run for run in runs if run.is_sound] or runs[:1])
 
-    best = trial_from(source := kmeans_start(problem, n_components, rng))
+    def n_reaching_best() -> int:
+        return sum(abs(run.log_likelihood - best().log_likelihood) < _SAME for run in runs)
+
+    def try_from(start: Mixture) -> Run:
+        run = begin(problem, start, is_partition=True)
+        runs.append(em(problem, run, n_steps, _TRIAL_TOL, advance, best() if runs else None))
+        return runs[-1]
+
+    if n_components == 1:
+        return try_from(problem.around(np.zeros((1, problem.rows.shape[1]))))
+    cells = random_cells(problem, n_components, rng)
+    first = try_from(merged_by_ward(cells, n_components, kind))
     # Clusters that gain nothing by sharing their rows do not overlap, so none cuts a group.
-    if n_components == 1 or (len(best.log_likelihoods) == 1 and best.change < _TRIAL_TOL):
-        return best
-    for _ in range(n_splits):
-        other = trial_from(split_and_merged(problem, source, rng))
-        best = _likeliest([run for run in (best, other) if run.is_sound] or [best])
-        source = best.mixture
-    return best
+    if len(first.log_likelihoods) == 1 and first.change < _TRIAL_TOL:
+        return first
+    try_from(merged(cells, n_components, kind))
+    if n_reaching_best() == 2 and problem.overlap(first.mixture, first.collapsed) < _SLIGHT_OVERLAP:
+        return best()
+
+    for stretch in opposite_stretches(problem.rows.shape[1], rng):
+        cells = random_cells(problem, n_components, rng, stretch)
+        cells = em(problem, begin(problem, cells), _CELL_STEPS, _TRIAL_TOL, advance).mixture
+        try_from(merged(cells, n_components, kind))
+        if n_reaching_best() >= 3:
+            return best()
+    try_from(split_and_merged(problem, best().mixture, rng))
+    return best()
 
 
 def _likeliest(runs: list[Run]) -> Run:

@@ -43,7 +43,7 @@ class MixtureClustering(DensityMixin, Estimator):
         Each component has its own covariance matrix, all share one, each has its own variance for
         each column, or each has one variance. Under "spherical" the columns must share a unit.
     n_init : int, default=1
-        How many fits to make. The likeliest is kept. Each one compares up to three
+        How many fits to make. The likeliest is kept. Each one compares up to five
         starts. "auto" makes one fit.
     reg_covar : float, default=1e-6
         The share of each column's variance that is added to the covariances' diagonals. Variance
@@ -81,7 +81,7 @@ class MixtureClustering(DensityMixin, Estimator):
     converged_ : bool
         Whether EM reached `tol`.
     n_iter_ : int
-        The steps of the run that was kept.
+        The steps on all the rows of the run that was kept.
     lower_bound_ : float
         The mean log-likelihood of the training rows before its last step.
     lower_bounds_ : list of float

@@ -45,14 +45,24 @@ def per_row(rows: Rows, gaussians: Gaussians, name: str) -> Any:
     return rows.in_large_blocks().fill(_write, gaussians, name, tail=tail, dtype=dtype)
 
 
+def log_densities(block: NDArray, gaussians: Gaussians) -> NDArray:
+    """In float64, whatever the block's type."""
+    out = np.empty(len(block))
+    _pass(block, _UNWEIGHTED, gaussians, 0, log_densities=out)
+    return out
+
+
 def _write(block: NDArray, out: NDArray, gaussians: Gaussians, name: str) -> None:
-    _pass(block, _UNWEIGHTED, gaussians, 0, **{name: out})
+    if name == "log_densities" and out.dtype != np.float64:
+        np.maximum(log_densities(block, gaussians), np.finfo(out.dtype).min, out=out)
+    else:
+        _pass(block, _UNWEIGHTED, gaussians, 0, **{name: out})
 
 
 def _pass(
     block: NDArray, weights: NDArray, gaussians: Gaussians, height: int, **wanted: NDArray
 ) -> Statistics:
-    nothing = np.empty(0, np.int32), np.empty(0, block.dtype), np.empty((0, 0), block.dtype)
+    nothing = np.empty(0, np.int32), np.empty(0), np.empty((0, 0), block.dtype)
     outputs = Outputs(*nothing)._replace(**wanted)
     arguments = block, read_only(weights), gaussians, outputs, height
     statistics, has_missing = pass_over_complete(*arguments)

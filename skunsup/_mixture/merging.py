@@ -1,8 +1,10 @@
-"""Fewer components, by merging the pairs that lose the least likelihood, as mclust starts.
+"""Fewer components, by merging the pairs that lose the least, as mclust starts.
 
 If each row belongs to one component, the log-likelihood is minus the sum over the components of
-w log(det C) / 2 - w log w, and a constant. Only pairs whose means are near are compared.
+w log(det C) / 2 - w log w, and a constant. If they share C, the loss is Ward's.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,57 +14,88 @@ from skunsup._mixture.cholesky import inverse_factors
 from skunsup._mixture.maximisation import constrained, pooled
 from skunsup._mixture.model import Mixture, diagonals
 
-_N_NEAR = 8
+_N_NEAR = 6  # A component is compared with so many others.
 _ENTRIES = 2**17  # Of the covariances of the pairs that are compared at once.
+_RIDGE = 1e-6  # For a shared covariance with no variance in some direction.
 _POOLING = 0.03  # The share of the mean covariance that is added to each, as some have few rows.
 
 
 def merged(mixture: Mixture, n_components: int, covariance_type: str) -> Mixture:
     """Each union keeps the weight, mean and covariance of its parts' rows."""
-    weights, means, covariances = mixture
-    if len(weights) == n_components:
-        return mixture
-    prior = pooled(mixture)[0]
-    covariances = np.broadcast_to(covariances, (len(weights), *covariances.shape[1:]))
-    parts = Mixture(weights.copy(), means.copy(), covariances.copy())
-    losses, costs = _losses(parts, prior), np.full((len(weights),) * 2, np.inf)
-    alive = changed = np.arange(len(weights))
-    at_once = max(_ENTRIES // prior.size, 8)
-    while len(alive) > n_components:
-        if costs.min() == np.inf:
-            changed = alive
-        distances = cdist(parts.means[changed], parts.means[alive], "sqeuclidean")
-        distances[changed[:, None] == alive] = np.inf
-        near = alive[distances.argsort(axis=1, kind="stable")[:, : min(_N_NEAR, len(alive) - 1)]]
-        pairs = np.sort([changed.repeat(near.shape[1]), near.ravel()], axis=0)
-        a, b = np.divmod(np.unique(pairs[0] * len(costs) + pairs[1]), len(costs))
-        for first in range(0, len(a), at_once):
-            i, j = a[first : first + at_once], b[first : first + at_once]
-            unions = _unions(parts, i, j, covariance_type)
-            costs[i, j] = _losses(unions, prior) - losses[i] - losses[j]
+    prior = pooled(mixture)
+    if covariance_type == "tied":
+        whitening = inverse_factors(prior, _RIDGE, prior[0], 0)[0][0].T
+        return merged_by_ward(mixture, n_components, "tied", whitening)
 
-        a, b = np.divmod([costs.argmin()], len(costs))
-        losses[a] += losses[b] + costs[a, b]
-        for field, value in zip(parts, _unions(parts, a, b, covariance_type), strict=True):
-            field[a] = value
-        costs[a] = costs[b] = costs[:, a] = costs[:, b] = np.inf
-        alive, changed = alive[alive != b], a
-    weights, means, covariances = (field[alive] for field in parts)
-    return Mixture(weights, means, constrained(weights, covariances, covariance_type))
+    def losses(parts: Mixture) -> NDArray:
+        factors, _ = inverse_factors(parts.covariances, 0, prior[0], _POOLING)
+        return -parts.weights * (np.log(diagonals(factors)).sum(axis=1) + np.log(parts.weights))
+
+    at_once = max(_ENTRIES // prior.size, 16)
+    while len(mixture.weights) > n_components:
+        (a, b), own = _near_pairs(mixture.means), losses(mixture)
+        batches = (slice(first, first + at_once) for first in range(0, len(a), at_once))
+        joint = [losses(_unions(mixture, a[some], b[some], covariance_type)) for some in batches]
+        costs = np.concatenate(joint) - own[a] - own[b]
+        mixture = _merge_cheapest(mixture, a, b, costs, n_components, covariance_type)
+    return mixture
+
+
+def merged_by_ward(
+    mixture: Mixture, n_components: int, covariance_type: str, whitening: NDArray | None = None
+) -> Mixture:
+    """By the rise in the sum of squares, of the rows times `whitening` if that is given."""
+    while len(mixture.weights) > n_components:
+        w, means, _ = mixture
+        points = means if whitening is None else means @ whitening
+        a, b = np.nonzero(~np.tri(len(w), dtype=bool))
+        costs = cdist(points, points, "sqeuclidean")[a, b] * w[a] * w[b] / (w[a] + w[b])
+        mixture = _merge_cheapest(mixture, a, b, costs, n_components, covariance_type)
+    return mixture
+
+
+def _near_pairs(means: NDArray) -> tuple[NDArray, ...]:
+    """Each pair comes once."""
+    order = cdist(means, means, "sqeuclidean").argsort(axis=1, kind="stable")
+    is_near = order.argsort(axis=1) <= _N_NEAR
+    return np.nonzero((is_near | is_near.T) & ~np.tri(len(means), dtype=bool))
+
+
+def _merge_cheapest(
+    parts: Mixture, a: NDArray, b: NDArray, costs: NDArray, n_left: int, covariance_type: str
+) -> Mixture:
+    """One round, towards `n_left` components. Merging one pair at a time gives much the same."""
+    cheapest = costs.argsort(kind="stable")[: len(parts.weights) - n_left]
+    a, b = np.array([*_disjoint(a[cheapest].tolist(), b[cheapest].tolist())]).T
+    unions, kept = _unions(parts, a, b, covariance_type), np.arange(len(parts.weights))
+    kept[a] = len(kept) + np.arange(len(a))  # Each union takes the place of its first part.
+    kept = np.delete(kept, b)
+    weights, means = (np.concatenate([parts[field], unions[field]])[kept] for field in (0, 1))
+    if covariance_type == "tied":
+        apart = parts.means[a] - parts.means[b]
+        reduced = parts.weights[a] * parts.weights[b] / unions.weights
+        return Mixture(weights, means, parts.covariances + (reduced * apart.T) @ apart)
+    return Mixture(weights, means, np.concatenate([parts.covariances, unions.covariances])[kept])
+
+
+def _disjoint(a: list[int], b: list[int]) -> Iterator[tuple[int, int]]:
+    """The pairs that share no member with any earlier one."""
+    seen: set[int] = set()
+    for pair in zip(a, b, strict=True):
+        if seen.isdisjoint(pair):
+            yield pair
+            seen.update(pair)
 
 
 def _unions(parts: Mixture, a: NDArray, b: NDArray, covariance_type: str) -> Mixture:
     weights, apart = parts.weights[a] + parts.weights[b], parts.means[a] - parts.means[b]
     share = (parts.weights[a] / weights)[:, None]
     means = parts.means[b] + share * apart
-    if covariance_type in ("diag", "spherical"):
-        between = constrained(weights, apart**2, covariance_type)
-    else:
+    if covariance_type == "tied":
+        return Mixture(weights, means, parts.covariances)
+    if covariance_type == "full":
         between, share = apart[:, :, None] * apart[:, None, :], share[:, :, None]
+    else:
+        between = constrained(weights, apart**2, covariance_type)
     covariances = share * (parts.covariances[a] + (1 - share) * between)
     return Mixture(weights, means, covariances + (1 - share) * parts.covariances[b])
-
-
-def _losses(parts: Mixture, prior: NDArray) -> NDArray:
-    factors, _ = inverse_factors(parts.covariances, 0, prior, _POOLING)
-    return -parts.weights * (np.log(diagonals(factors)).sum(axis=1) + np.log(parts.weights))

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.rows import Rows
+from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._mixture.columns import Columns
-from skunsup._mixture.expectation import expect, split_weights
+from skunsup._mixture.expectation import expect, per_row, split_weights
 from skunsup._mixture.maximisation import Regulariser, maximise
 from skunsup._mixture.model import Gaussians, Mixture, Statistics, has_matrices
 
@@ -41,6 +41,7 @@ class Problem:
     ) -> None:
         self.rows, self.weights = rows.in_large_blocks().held(), weights
         self.columns, self.covariance_type, self.reg_covar = columns, covariance_type, reg_covar
+        self.n_present = rows.shape[0] if weights is None else np.count_nonzero(weights)
         self._weights = split_weights(self.rows, weights)
         self._height = rows.shape[1] + 1 if has_matrices(covariance_type) else 2
 
@@ -49,17 +50,28 @@ class Problem:
         """What standardising adds to the mean log-likelihood."""
         return float(self.columns.observed @ np.log(self.columns.spread))
 
-    def around(self, centres: NDArray) -> Mixture:
+    @property
+    def table(self) -> NDArray:
+        """Of rows that are in memory."""
+        assert isinstance(self.rows, LocalRows)
+        return self.rows.whole()
+
+    @property
+    def shares(self) -> NDArray | None:
+        """The weights, scaled so that no sum overflows."""
+        return None if self.weights is None else self.weights / self.weights.max()
+
+    def around(self, centres: NDArray, stretch: NDArray | float = 1) -> Mixture:
         """A component for the rows nearest to each centre."""
-        gaussians = self._sharp(centres)
+        gaussians = self.sharp(centres, stretch)
         cells = self.maximise(gaussians, self.expect(gaussians))
         if not hasattr(self, "regulariser"):
             self.regulariser = Regulariser.for_table(cells, self.reg_covar)
         return cells
 
-    def means_around(self, centres: NDArray) -> NDArray:
+    def means_around(self, centres: NDArray, stretch: NDArray | float = 1) -> NDArray:
         """One of Lloyd's steps."""
-        moments = expect(self.rows, self._weights, self._sharp(centres), 2).moments
+        moments = expect(self.rows, self._weights, self.sharp(centres, stretch), 2).moments
         return maximise(centres, moments, "diag").means
 
     def densities(self, mixture: Mixture, collapsed: NDArray) -> Gaussians | None:
@@ -84,8 +96,17 @@ class Problem:
             return -math.inf
         return gaussians.weights @ gaussians.log_norms() - self.rows.shape[1] / 2
 
-    def _sharp(self, centres: NDArray) -> Gaussians:
-        weights, factors = np.full(len(centres), 1 / len(centres)), np.full(centres.shape, _SHARP)
+    def overlap(self, mixture: Mixture, collapsed: NDArray) -> float:
+        """The largest share that the others have of any one component's rows."""
+        gaussians = self.densities(mixture, collapsed)
+        assert gaussians is not None
+        r = per_row(self.rows, gaussians, "responsibilities")
+        weights = np.ones(len(r)) if self.shares is None else self.shares
+        return float((weights @ (r - r * r) / (weights @ r + 1e-300)).max())
+
+    def sharp(self, centres: NDArray, stretch: NDArray | float = 1) -> Gaussians:
+        """Densities that give each row to its nearest centre, with the columns times `stretch`."""
+        weights, factors = np.ones(len(centres)), np.full(centres.shape, _SHARP * stretch)
         return self._gaussians(weights, centres.astype(np.float64), factors)
 
     def _gaussians(self, weights: NDArray, means: NDArray, factors: NDArray) -> Gaussians:

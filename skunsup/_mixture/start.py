@@ -1,4 +1,4 @@
-"""Where EM starts: at clusters that k-means finds in the standardised rows."""
+"""What EM's starts are made from: rough partitions of the standardised rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,24 @@ from skunsup._mixture.columns import Columns
 from skunsup._mixture.merging import merged
 from skunsup._mixture.model import Mixture
 from skunsup._mixture.problem import Problem
+from skunsup._mixture.seeding import draw_seeds
 
 _FARTHEST = 1e15  # Its square fits in float32.
+_MOST_STRETCH = 1.8
+
+
+def random_cells(
+    problem: Problem, n_components: int, rng: np.random.RandomState, stretch: NDArray | float = 1
+) -> Mixture:
+    """One of Lloyd's steps, with so many cells that every group has one of its own."""
+    seeds = draw_seeds(problem, 2 * n_components + 2, rng, stretch)
+    return problem.around(problem.means_around(seeds, stretch), stretch)
+
+
+def opposite_stretches(d: int, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
+    """Factors for the columns. Under equal ones, all seeds cut a table in much the same way."""
+    factors = _MOST_STRETCH ** rng.permutation(np.linspace(-1, 1, d))
+    return factors, 1 / factors
 
 
 def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:

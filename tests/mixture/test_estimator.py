@@ -49,6 +49,26 @@ def test_long_groups_side_by_side_are_found(rng):
     assert adjusted_rand_score(y, fit(X).labels_) == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_grid_is_cut_along_the_better_of_its_axes(seed):
+    """k-means of the standardised columns likes both cuts equally well."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 2, (600, 2)) + rng.normal(size=(600, 2)) * [0.1, 0.02]
+    model = MixtureClustering(2, covariance_type="diag", random_state=seed).fit(X)
+    assert adjusted_rand_score(X[:, 1].round(), model.labels_) == 1
+
+
+@pytest.mark.parametrize("container", [np.asarray, lambda X: da.from_array(X, (9000, 4))])
+def test_a_small_far_group_is_not_lost_by_the_starts_sample(make_groups, container, rng):
+    X, weights = make_groups(30_000)[0], rng.integers(0, 3, 30_000)
+    rare = np.flatnonzero(weights)[::2000]
+    X[rare] += 60
+    X[weights == 0] = 1e6
+    model = fit(container(X), 4, sample_weight=weights)
+    assert_allclose(model.means_[-1], np.average(X[rare], 0, weights[rare]))
+    assert model.lower_bound_ == pytest.approx(model.score(X, None, weights), abs=1e-3)
+
+
 def test_momentum_saves_steps_and_never_lowers_the_likelihood(make_groups, monkeypatch):
     X, params = make_groups(1000, 2, apart=1)[0], {"tol": 1e-7, "max_iter": 3000, "reg_covar": 0}
     fast = fit(X, **params)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster.hierarchy import fcluster, ward
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
@@ -13,7 +14,7 @@ from skunsup._core.parallel import planner
 from skunsup._mixture import partial_sums
 from skunsup._mixture.cholesky import inverse_factors
 from skunsup._mixture.expectation import expect, per_row, split_weights
-from skunsup._mixture.merging import merged
+from skunsup._mixture.merging import merged, merged_by_ward
 from skunsup._mixture.model import Gaussians, Mixture
 
 pytestmark = pytest.mark.kernels
@@ -115,3 +116,12 @@ def test_merging_joins_the_pieces_of_long_groups_and_keeps_their_moments(rng):
     found = merged(moments(np.reshape(lines, (6, 30, 2))), 2, "full")
     for field, expected in zip(found, moments(lines), strict=True):
         assert_allclose(field, expected, atol=1e-12)
+
+
+def test_wards_merging_of_single_rows_gives_scipys_clusters_and_their_pooled_covariance(rng):
+    X = rng.normal(size=(40, 3)) + 6 * np.eye(4, 3).repeat(10, axis=0)
+    found = merged_by_ward(Mixture(np.full(40, 1 / 40), X, np.zeros((1, 3, 3))), 4, "tied")
+    labels = fcluster(ward(X), 4, "maxclust")
+    means = np.array([X[labels == label].mean(axis=0) for label in labels])
+    assert_allclose(found.means, means[::10])
+    assert_allclose(found.covariances[0], np.cov((X - means).T, bias=True))
