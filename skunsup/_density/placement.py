@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.base.nearest_members import like_members
-from skunsup._core.data.blocks import Block, as_table
+from skunsup._core.data.blocks import Block, as_table, read_only
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.metrics.pairwise import Points
 from skunsup._core.metrics.precomputed import check_new_distances
@@ -19,6 +19,8 @@ from skunsup._core.neighbors.core_distances import kth_distances
 from skunsup._core.neighbors.equal_rows import find_equal, row_keys
 from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.search import nearest
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
 
 _MOST_NEIGHBOURS = 64  # From which a new row may hang.
 
@@ -42,7 +44,11 @@ def _place_block(block: Block, out: NDArray, training: Training) -> None:
     equal = find_equal(row_keys(LocalRows(table)), training.keys)
     out[:] = training.labels[equal]
     if len(new := np.flatnonzero(equal < 0)):
-        out[new] = _join(*_neighbours(block, new, training), training)
+        found, cores = _neighbours(block, new, training)
+        fitted = training.labels, training.core_distances, training.limits
+        tasks, labels = plan(len(new), 2 * SCALAR * found.indices.shape[1]), np.empty_like(new)
+        _join(tasks, found, read_only(cores, np.float64), *map(read_only, fitted), labels)
+        out[new] = labels
 
 
 def _neighbours(block: Block, new: NDArray, training: Training) -> tuple[Neighbours, NDArray]:
@@ -53,20 +59,35 @@ def _neighbours(block: Block, new: NDArray, training: Training) -> tuple[Neighbo
         check_new_distances(block, np.unique(training.labels, return_index=True)[1])
         found = search_matrix(block, new, np.arange(n), k, np.full(len(new), -1))
     else:
-        found = nearest(queries := like_members(block, points).take(new), points, k)
+        queries = like_members(block, points)
+        queries = queries.take(new) if len(new) < queries.n_rows else queries
+        found = nearest(queries, points, k)
     if n_others <= k:
-        return found, found.distances[:, :n_others].max(axis=1, initial=0)
+        return found, found.distances[:, n_others - 1] if n_others else np.zeros(len(new))
     if points is None:
         return found, np.partition(block[new], n_others - 1)[:, n_others - 1]
     return found, kth_distances(queries, points, n_others)
 
 
-def _join(neighbours: Neighbours, cores: NDArray, training: Training) -> NDArray:
-    (indices, distances), rows = neighbours, np.arange(len(cores))
-    reachability = np.maximum(
-        np.maximum(distances, cores[:, None]), training.core_distances[indices]
-    )
-    best = reachability.argmin(axis=1)  # In a tie, the nearest.
-    labels = training.labels[indices[rows, best]]
-    labels[reachability[rows, best] > np.r_[training.limits, np.inf][labels]] = -1
-    return np.where(distances[:, 0] == 0, training.labels[indices[:, 0]], labels)
+@parallel_kernel
+def _join(
+    start: int,
+    stop: int,
+    thread: int,
+    found: Neighbours,
+    new_cores: NDArray,
+    labels: NDArray,
+    cores: NDArray,
+    limits: NDArray,
+    out: NDArray,
+) -> None:
+    for i in range(start, stop):
+        indices, distances = found.indices[i], found.distances[i]
+        best, least = indices[0], np.inf
+        for k in range(len(indices)):
+            reachability = max(distances[k], new_cores[i], cores[indices[k]])
+            if reachability < least:  # In a tie, the nearest.
+                best, least = indices[k], reachability
+        out[i] = labels[best] if labels[best] >= 0 and least <= limits[labels[best]] else -1
+        if distances[0] == 0:
+            out[i] = labels[indices[0]]

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import read_only
 from skunsup._core.data.copies import copy_rows
-from skunsup._core.hierarchy.edges import Edges
 from skunsup._core.linalg.products import pack
 from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.metrics.kernels import SQUARED, dense_distances
 from skunsup._core.neighbors.costs import BETWEEN_CENTRES, GROUP, OFFSET, WEIGHT, cost_to
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
+from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline
 from skunsup._linkage.linkages import centre_terms, merge_terms, share
 from skunsup._linkage.matrix import Matrix, hold_matrix
@@ -40,16 +40,14 @@ class Centres(NamedTuple):
     def merge(self, a: int, b: int, cost: float) -> None:
         move_centre(self, a, b)
 
-    def merge_pairs(self, pairs: Edges) -> None:
-        tasks = plan(len(pairs.costs), SCALAR * (20 + 2 * self.points.shape[1]))
-        _move_centres(tasks, self, pairs.first, pairs.second)
-
     def names(self) -> NDArray:
         return self.terms[:, GROUP].astype(np.int64)
 
     def take(self, slots: NDArray) -> "Centres":
-        points, terms = self.points.take(slots, axis=0), self.terms.take(slots, axis=0)
-        return Centres(self.linkage, points, terms, self.sizes[slots])
+        n, n_features = len(slots), self.points.shape[1]
+        taken = Centres(self.linkage, np.empty((n, n_features)), np.empty((n, 3)), np.empty(n))
+        _take(plan(n, 4 * SCALAR + 2 * STREAMED * n_features), self, slots, taken)
+        return taken
 
     def as_matrix(self) -> Matrix:
         points, (offsets, weights, _) = self.points, self.terms.T.copy()
@@ -83,11 +81,18 @@ def exact_origin(low: NDArray, high: NDArray) -> NDArray:
 
 
 @parallel_kernel
-def _move_centres(
-    start: int, stop: int, thread: int, centres: Centres, first: NDArray, second: NDArray
+def _take(
+    start: int, stop: int, thread: int, centres: Centres, slots: NDArray, taken: Centres
 ) -> None:
-    for k in range(start, stop):
-        move_centre(centres, first[k], second[k])
+    n_features = centres.points.shape[1]
+    for i in range(np.uint64(start), np.uint64(stop)):
+        a = np.uint64(slots[i])
+        for j in range(0, n_features, v.lanes(centres.points)):
+            x = v.load_first(centres.points, (a, j), n_features - j)
+            v.store_first(taken.points, (i, j), n_features - j, x)
+        for j in range(3):
+            taken.terms[i, j] = centres.terms[a, j]
+        taken.sizes[i] = centres.sizes[a]
 
 
 @inline

@@ -1,6 +1,5 @@
 """Euclidean and Manhattan costs between dense rows, or groups of them, written to a matrix."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.emitter import Vector
-from skunsup._core.simd.jit import by_type, inline
+from skunsup._core.simd.jit import by_type, inline, kernel
 from skunsup._linkage.linkages import COMPLETE
 
 # Rounded data in few columns is full of ties, which the last bit decides. There the stores take
@@ -61,7 +60,7 @@ class Panels(NamedTuple):
 class Sources(NamedTuple):
     """The members of some groups, in blocks of whole groups."""
 
-    starts: NDArray  # Of the blocks.
+    starts: NDArray  # Of the blocks. The arrays have room for all the rows.
     members: NDArray
     shares: NDArray
     places: NDArray  # Their groups' rows in the matrix.
@@ -86,6 +85,8 @@ class DenseFiller:
         self.lengths, self.kind = np.diff(self.groups.starts), measure.is_absolute or SQUARED
         self.norms = np.empty(n) if _suits_products(measure) else None
         self.space = np.empty((0, 0, 0))
+        starts, members, places = np.empty((3, n + 1), np.int64)
+        self.sources = Sources(starts, members, np.empty(n), places)
 
     def set_columns(self, rows: NDArray, band: int) -> None:
         X, width = self.measure.X, panel_width(np.float64)
@@ -105,23 +106,32 @@ class DenseFiller:
         _, n_features, width = self.space.shape
         # Long rows read each panel less often, and short ones write to fewer rows at once.
         size = TILE_ROWS * (12 if n_features > 128 or self.lengths[rows[0]] > 2 else 4)
-        sources, layers = self._sources(rows, places, size), self.panels.starts[skip // width :]
-        n_items = (len(sources.starts) - 1) * (len(layers) - 1)
-        n_pairs = len(sources.members) * int(layers[-1] - layers[0]) * width
+        n_blocks = _list_sources(self.groups, rows, places, size, self.sources)
+        layers = self.panels.starts[skip // width :]
+        n_items = n_blocks * (len(layers) - 1)
+        n_pairs = int(self.sources.starts[n_blocks]) * int(layers[-1] - layers[0]) * width
         tasks = plan(n_items, n_pairs / n_items * (SCALAR / 2 + MULTIPLY_ADD * n_features))
         measure = self.measure, self.kind, self.norms, self.takes_largest
         columns = skip // width, self.n_columns, is_upper
-        _fill(tasks, *measure, sources, self.panels, *columns, costs)
+        _fill(tasks, *measure, self.sources, self.panels, *columns, costs)
 
-    def _sources(self, rows: NDArray, places: NDArray, size: int) -> Sources:
-        lengths = self.lengths[rows]
-        ends = lengths.cumsum()
-        if ends[-1] % size:  # A short last block would wait for memory.
-            size = TILE_ROWS * math.ceil(ends[-1] / max(ends[-1] // size, 1) / TILE_ROWS)
-        at = (self.groups.starts[rows + 1] - ends).repeat(lengths) + np.arange(ends[-1])
-        is_last = np.append(ends[:-1] // size > (ends - lengths)[:-1] // size, True)
-        members, shares = self.groups.members[at], self.groups.shares[at]
-        return Sources(np.append(0, ends[is_last]), members, shares, places.repeat(lengths))
+
+@kernel
+def _list_sources(groups: Groups, rows: NDArray, places: NDArray, size: int, out: Sources) -> int:
+    """In blocks of about `size` members. Return how many."""
+    total = count = n_blocks = out.starts[0] = 0
+    for group in rows:
+        total += groups.starts[group + 1] - groups.starts[group]
+    # A short last block would wait for memory.
+    size = TILE_ROWS * -(-total // (max(total // size, 1) * TILE_ROWS))
+    for k, group in enumerate(rows):
+        for at in range(groups.starts[group], groups.starts[group + 1]):
+            out.members[count], out.shares[count] = groups.members[at], groups.shares[at]
+            out.places[count], count = places[k], count + 1
+        if count == total or count // size > out.starts[n_blocks] // size:
+            n_blocks += 1
+            out.starts[n_blocks] = count
+    return n_blocks
 
 
 def _suits_products(measure: Measure) -> bool:
@@ -153,10 +163,8 @@ def _pack(
         for layer in range(panels.starts[p], panels.starts[p + 1]):
             for lane in range(by_panel.shape[1]):
                 group = by_panel[p, lane]
-                at, last = (
-                    groups.starts[group] + layer - panels.starts[p],
-                    groups.starts[group + 1] - 1,
-                )
+                at = groups.starts[group] + layer - panels.starts[p]
+                last = groups.starts[group + 1] - 1
                 i, norm = groups.members[min(at, last)], 0.0
                 for k in range(X.shape[1]):
                     panels.points[layer, k, lane] = X[i, k]

@@ -15,6 +15,8 @@ from skunsup._core.neighbors.kd_tree import (
     make_kd_tree,
     refit_boxes,
 )
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._linkage.centres import Centres, move_centre
 from skunsup._linkage.rounds import Budget
 
@@ -47,7 +49,8 @@ class KDCentres(NamedTuple):
         return kd_nearest(self.tree, queries, BETWEEN_CENTRES)
 
     def merged(self, pairs: Edges) -> "KDCentres":
-        self.centres.merge_pairs(pairs)
+        tasks = plan(len(pairs.costs), SCALAR * (20 + 2 * self.tree.points.shape[1]))
+        _move_centres(tasks, self.centres, pairs.first, pairs.second)
         return self.compacted()
 
     def compacted(self) -> "KDCentres":
@@ -58,6 +61,14 @@ class KDCentres(NamedTuple):
         while len(axes) > max(n_leaves, 1):
             starts, axes = starts[::2].copy(), axes[: len(axes) // 2]
         return hold_in_kd_tree(self.centres.take(kept), Splits(starts, axes))
+
+
+@parallel_kernel
+def _move_centres(
+    start: int, stop: int, thread: int, centres: Centres, first: NDArray, second: NDArray
+) -> None:
+    for k in range(start, stop):
+        move_centre(centres, first[k], second[k])
 
 
 def hold_in_kd_tree(centres: Centres, splits: Splits) -> KDCentres:

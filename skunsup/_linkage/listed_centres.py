@@ -16,8 +16,9 @@ from skunsup._core.neighbors.candidates import (
     refill_and_search,
 )
 from skunsup._core.neighbors.cost_bounds import bound_points
-from skunsup._core.simd.jit import kernel
-from skunsup._linkage.centres import Centres
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import STREAMED, plan
+from skunsup._linkage.centres import Centres, move_centre
 from skunsup._linkage.linkages import lance_williams
 from skunsup._linkage.rounds import Budget
 
@@ -48,22 +49,36 @@ class ListedCentres:
     def merged(self, pairs: Edges) -> "ListedCentres":
         self.has_merged = len(pairs.costs) > 0
         if self.has_merged:
-            _widen_radii(self.centres.linkage, pairs, self.sizes, self.n_rows, self.lists.radii)
-            self.centres.merge_pairs(pairs)
+            tasks = plan(len(pairs.costs), STREAMED * (400 + 4 * self.centres.points.shape[1]))
+            forest = self.lists.radii, self.lists.parents, self.lists.has_moved
+            _merge(tasks, self.centres, pairs, self.n_rows, *forest)
             join_lists(self.lists, pairs.first, pairs.second)
         return self
 
 
-@kernel
-def _widen_radii(linkage: int, pairs: Edges, sizes: NDArray, n_rows: float, radii: NDArray) -> None:
+@parallel_kernel
+def _merge(
+    start: int,
+    stop: int,
+    thread: int,
+    centres: Centres,
+    pairs: Edges,
+    n_rows: float,
+    radii: NDArray,
+    parents: NDArray,
+    has_moved: NDArray,
+) -> None:
     """A cluster that lies beyond the radii of both parts is at least so far from their union.
 
     The cost is monotonic in that cluster's size, so the extreme sizes bound it.
     """
-    for k in range(len(pairs.costs)):
+    linkage, sizes = centres.linkage, centres.sizes
+    for k in range(start, stop):
         a, b, cost = pairs.first[k], pairs.second[k], pairs.costs[k]
         to_a, to_b = max(radii[a], cost), max(radii[b], cost)
         radii[b] = min(
             lance_williams(linkage, to_a, to_b, cost, sizes[a], sizes[b], 1.0),
             lance_williams(linkage, to_a, to_b, cost, sizes[a], sizes[b], n_rows),
         )
+        move_centre(centres, a, b)
+        parents[a], has_moved[b] = b, True

@@ -87,20 +87,16 @@ class Matrix(NamedTuple):
 
     def search(self, queries: NDArray) -> tuple[NDArray, NDArray]:
         found, costs = np.empty(len(queries), np.int64), np.empty(len(queries))
-        _search(
-            plan(len(queries), self.search_cost() + self._refresh_cost()),
-            self,
-            queries,
-            found,
-            costs,
-        )
+        tasks = plan(len(queries), self.search_cost() + self._refresh_cost())
+        _search(tasks, self, queries, found, costs)
         return found, costs
 
     def merge_pairs(self, pairs: Edges) -> None:
         """As `merge` would, one after another. No row may be read while another is written."""
         slots = np.concatenate([pairs.first, pairs.second])
         _refresh_rows(plan(len(slots), self._refresh_cost()), self, slots)
-        _write_union_rows(plan(len(pairs.costs), self.search_cost()), self, pairs)
+        tasks = plan(len(pairs.costs), 2 * self.search_cost() + SCALAR * len(slots))
+        _write_union_rows(tasks, self, pairs)
         _add_unions(self, pairs)
 
 
@@ -111,13 +107,8 @@ def hold_matrix(
     if row_of is None:
         row_of = np.arange(len(sizes))
         np.fill_diagonal(costs, np.inf)
-    unions, (merged_at, refreshed_at) = (
-        np.empty(len(sizes), np.uint64),
-        np.zeros((2, len(sizes)), np.int64),
-    )
-    return Matrix(
-        linkage, costs, sizes, row_of, unions, merged_at, refreshed_at, np.zeros(2, np.int64)
-    )
+    unions, times = np.empty(len(sizes), np.uint64), np.zeros((2, len(sizes)), np.int64)
+    return Matrix(linkage, costs, sizes, row_of, unions, times[0], times[1], np.zeros(2, np.int64))
 
 
 @inline

@@ -10,11 +10,10 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, empty_edges
+from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
 from skunsup._core.simd.jit import kernel
 
 _STALE, _UNSEEN, _EMPTY = -1, -2, -3  # In place of a neighbour.
-_NEVER = np.finfo(np.float64).max
 _SEARCHES_PER_MERGE = 6
 
 
@@ -57,84 +56,99 @@ def merge_in_rounds(clusters: Holder, n_merges: int, advance: Advance) -> tuple[
     Ties, hubs and chains can leave one merge a round. To search all stale clusters would then be
     cubic, so a round searches a few for each merge of the round before.
     """
-    n, budget, parts = len(clusters.sizes), clusters.budget(), []
+    n, budget, done = len(clusters.sizes), clusters.budget(), 0
     known = Neighbours(np.full(n, _UNSEEN), np.zeros(n), np.zeros(n + 3, bool))
+    merges, pairs, scratch = empty_edges(n_merges), empty_edges(n_merges), np.empty(n + 1, np.int64)
     n_searches, credit = budget.most, 3.0 * budget.most + n_merges
-    while n_merges and credit > 0:
-        queries = _most_urgent(known, n_searches)
-        found, costs = clusters.search(queries)
-        pairs = _reciprocal_pairs(known, Edges(queries, found, costs), clusters.sizes, n_merges)
-        parts.append(pairs.renamed(clusters.names()))
-        clusters, count = clusters.merged(pairs), len(pairs.costs)
+    while done < n_merges and credit > 0:
+        queries = _most_urgent(known, n_searches, scratch)
+        searched = _search(clusters, known, queries)
+        count, n_put_off = _take_pairs(
+            known, searched, clusters.sizes, clusters.names(), pairs, merges, done
+        )
+        clusters = clusters.merged(pairs.take(slice(count)))
         if len(clusters.sizes) < len(known.slots):
             known = _without_empty_slots(known)
 
-        n_merges, budget = n_merges - count, clusters.budget()
-        n_put_off = int(np.count_nonzero(found < 0))
+        done, budget = done + count, clusters.budget()
         n_searches = min(max(budget.least, _SEARCHES_PER_MERGE * count) + n_put_off, budget.most)
         overhead = 32 + len(known.slots) // 64  # Of a round, in searches.
         credit += (budget.per_merge * count if count else 0) - len(queries) - overhead
         advance(count)
-    return concatenate_edges(parts), clusters
+    return merges.take(slice(done)), clusters
 
 
-def _most_urgent(known: Neighbours, count: int) -> NDArray:
+def _most_urgent(known: Neighbours, count: int, scratch: NDArray) -> NDArray:
     """Up to so many slots to search. Those with high bounds would only have to search again."""
-    stale, unseen = np.empty((2, len(known.slots) + 1), np.int64)
-    n_stale, n_unseen, cheapest = _list_unknown(known, stale, unseen)
-    stale = stale[:n_stale]
-    if n_stale <= count:
-        return np.concatenate([stale, unseen[: min(n_unseen, count - n_stale)]])
+    queries = scratch[: _list_unknown(known, count, scratch)]
+    if len(queries) <= count:
+        return queries
     # The cheapest known pair waits for the tip of a chain, whose search leads towards a merge.
-    keys = np.where(stale == known.slots[cheapest], -np.inf, known.costs[stale])
-    return np.sort(stale[np.argpartition(keys, count)[:count]])
+    tip = known.slots[np.where(known.slots < 0, np.inf, known.costs).argmin()]
+    keys = np.where(queries == tip, -np.inf, known.costs[queries])
+    return np.sort(queries[np.argpartition(keys, count)[:count]])
 
 
 @kernel
-def _list_unknown(known: Neighbours, stale: NDArray, unseen: NDArray) -> tuple[int, int, int]:
-    """Return how many of each kind there are, and the slot with the cheapest known neighbour."""
-    (slots, costs, has_merged), n_stale, n_unseen, cheapest, least = known, 0, 0, 0, np.inf
+def _list_unknown(known: Neighbours, count: int, queries: NDArray) -> int:
+    """List all the stale slots, and then unseen ones until there are `count`."""
+    (slots, _, has_merged), n_listed, n_unseen = known, 0, 0
     for a in range(len(slots)):  # Arithmetic takes the place of branches, which would mispredict.
         b = slots[a]
         b = slots[a] = b + has_merged[np.uint64(b + (b < 0) * len(has_merged))] * (_STALE - b)
-        stale[np.uint64(n_stale)] = unseen[np.uint64(n_unseen)] = a
-        n_stale, n_unseen = n_stale + (b == _STALE), n_unseen + (b == _UNSEEN)
-        if costs[a] + (b < 0) * _NEVER < least:
-            cheapest, least = a, costs[a] + (b < 0) * _NEVER
+        queries[np.uint64(n_listed)] = a
+        n_listed, n_unseen = n_listed + (b == _STALE), n_unseen + (b == _UNSEEN)
     for a in range(len(slots)):
         has_merged[a] = False
-    return n_stale, n_unseen, cheapest
+    stop, a = min(count, n_listed + n_unseen), 0
+    while n_listed < stop:
+        queries[np.uint64(n_listed)] = a
+        n_listed, a = n_listed + (slots[np.uint64(a)] == _UNSEEN), a + 1
+    return n_listed
 
 
-def _reciprocal_pairs(known: Neighbours, searched: Edges, sizes: NDArray, most: int) -> Edges:
-    """Disjoint pairs in which neither has a nearer neighbour, with the smaller cluster first."""
-    if not len(searched.first):  # Rounding has left a cycle of neighbours, so look at them all.
-        slots = np.flatnonzero(known.slots >= 0)
-        searched = Edges(slots, known.slots[slots], known.costs[slots])
-    pairs = empty_edges(min(most, len(searched.first)))
-    return pairs.take(slice(_take_pairs(known, searched, sizes, pairs)))
+def _search(clusters: BatchedClusters, known: Neighbours, queries: NDArray) -> Edges:
+    if len(queries):
+        return Edges(queries, *clusters.search(queries))
+    slots = np.flatnonzero(known.slots >= 0)  # Rounding has left a cycle, so look at them all.
+    return Edges(slots, known.slots[slots], known.costs[slots])
 
 
 @kernel
-def _take_pairs(known: Neighbours, searched: Edges, sizes: NDArray, pairs: Edges) -> int:
-    """Record the searches. A new pair has at least one cluster that was just searched."""
-    (slots, costs, has_merged), count = known, 0
+def _take_pairs(
+    known: Neighbours,
+    searched: Edges,
+    sizes: NDArray,
+    names: NDArray,
+    pairs: Edges,
+    merges: Edges,
+    done: int,
+) -> tuple[int, int]:
+    """Record the searches, and find disjoint pairs in which neither has a nearer neighbour.
+
+    Their slots go to `pairs`, the smaller cluster first, and their names follow the `done` merges.
+    Return how many there are, and how many searches were put off.
+    """
+    (slots, costs, has_merged), count, n_put_off = known, 0, 0
     for k, a in enumerate(searched.first):
-        slots[a], costs[a] = searched.second[k], searched.costs[k]
-    for a in searched.first:
-        b, cost = slots[a], costs[a]
-        if b < 0 or has_merged[b]:
-            continue
+        slots[np.uint64(a)], costs[np.uint64(a)] = searched.second[k], searched.costs[k]
+        n_put_off += searched.second[k] < 0
+    for a in searched.first:  # A new pair has at least one cluster that was just searched.
+        b, cost = slots[np.uint64(a)], costs[np.uint64(a)]
+        other = np.uint64(max(b, 0))
+        is_free = (b >= 0) & ~has_merged[other] & (done + count < len(merges.costs))
         # The cost from b to a can differ in its last bit.
-        if (cost <= costs[b] or slots[b] == a) and count < len(pairs.costs):
-            small, large = (a, b) if sizes[a] <= sizes[b] else (b, a)
+        if is_free & ((cost <= costs[other]) | (slots[other] == a)):
+            small = a + (sizes[a] > sizes[b]) * (b - a)
+            large, at = a + b - small, done + count
             pairs.first[count], pairs.second[count], pairs.costs[count] = small, large, cost
+            merges.first[at], merges.second[at], merges.costs[at] = names[small], names[large], cost
             slots[small], slots[large], costs[large] = _EMPTY, _STALE, cost
             has_merged[a] = has_merged[b] = True
             count += 1
-        elif slots[b] == _UNSEEN:
+        elif is_free & (slots[other] == _UNSEEN):
             slots[b] = _STALE  # Now that a waits for it, it goes before the other unseen ones.
-    return count
+    return count, n_put_off
 
 
 def _without_empty_slots(known: Neighbours) -> Neighbours:

@@ -14,6 +14,7 @@ from skunsup._core.linalg.products import TILE_ROWS
 from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.simd.jit import kernel
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.dense_filling import DenseFiller, measure_of
 from skunsup._linkage.filling import (
@@ -26,7 +27,7 @@ from skunsup._linkage.filling import (
 )
 from skunsup._linkage.first_merges import merge_neighbours, repays_lists
 from skunsup._linkage.linkages import WARD
-from skunsup._linkage.matrix import ABSENT, N_UNIONS, hold_matrix
+from skunsup._linkage.matrix import ABSENT, N_UNIONS, Matrix, hold_matrix
 from skunsup._linkage.rounds import Budget, merge_in_rounds
 
 SMALL = 2048  # Rows whose matrix, of 34 MB, is the fastest way under any linkage.
@@ -80,7 +81,7 @@ def _merge_all(cache: "RowCache", in_rounds: bool, advance: Advance) -> Edges:
 def _has_many_ties(pairs: Pairs) -> bool:
     """Whether over a tenth of the distances from the first row repeat, in a sample."""
     others = np.arange(1, pairs.n_rows, 1 + pairs.n_rows // SMALL if SMALL else 1)
-    distances = pairs.block(pairs.sources(np.arange(1)), pairs.targets(others))
+    distances = pairs.block(pairs.sources(others), pairs.targets(np.arange(1)))
     return len(np.unique(distances)) < 0.9 * len(others)
 
 
@@ -142,7 +143,7 @@ class RowCache:
 
     def fetch(self, slot: int, beside: int) -> None:
         """For the chain: load a slot, and the absent ones nearest to the slot `beside` it."""
-        absent = np.flatnonzero((self.matrix.row_of == ABSENT) & (self.sizes > 0))
+        absent = np.flatnonzero(self.matrix.row_of == ABSENT)
         n_free = len(self._free_rows(0))
         # Reading long rows takes as long as to measure many against them.
         fewest = min(max(int(self.cost / (1.5 * SCALAR)), 2), _MOST_FETCHED // 2)
@@ -167,17 +168,14 @@ class RowCache:
         rows = free[: len(absent)]
         self._map_pages((rows[-1] + 1) * matrix.costs.shape[1])
         # Singles come mostly in order, so the first columns are known from those slots' own rows.
-        skip = 0
-        if self.cost > MIRRORED_COST:
-            skip = int(((matrix.row_of == ABSENT) & (self.sizes > 0)).argmax())
+        skip = int(matrix.row_of.argmin()) if self.cost > MIRRORED_COST else 0
         self.filler.fill(self._names[absent], matrix.costs, rows, skip=skip)
         if self.is_weighed:
             weigh_for_ward(matrix.costs, rows, absent, self.sizes)
-        if skip and len(known := np.flatnonzero(self._singles()[:skip])):
-            tasks = plan(len(absent), 4 * SCALAR * len(known), multiple=8)
-            _mirror(tasks, matrix.costs, matrix.row_of[known], known, rows, absent)
-        matrix.costs[rows, absent] = np.inf
-        matrix.row_of[absent], matrix.refreshed_at[absent], self.slot_in[rows] = rows, 0, absent
+        known = self._singles()[:skip].nonzero()[0]
+        tasks = plan(len(known), 4 * SCALAR * len(absent), multiple=_TOGETHER)
+        _mirror(tasks, matrix.costs, matrix.row_of, known, rows, absent)
+        _enter(matrix, self.slot_in, rows, absent)
 
     def _map_pages(self, n_entries: int) -> None:
         """Touch new memory first. In `fill`, many threads would wait for the same page."""
@@ -241,16 +239,25 @@ def _mirror(
     stop: int,
     thread: int,
     costs: NDArray,
-    old_rows: NDArray,
-    old_slots: NDArray,
-    new_rows: NDArray,
-    new_slots: NDArray,
+    row_of: NDArray,
+    known: NDArray,
+    rows: NDArray,
+    slots: NDArray,
 ) -> None:
-    for first in range(0, len(old_rows), _TOGETHER):
-        for i in range(start, stop):
-            row, column = costs[new_rows[i]], np.uint64(new_slots[i])
-            for k in range(first, min(first + _TOGETHER, len(old_rows))):
-                row[np.uint64(old_slots[k])] = costs[np.uint64(old_rows[k]), column]
+    """Copy the costs between the `known` slots and these from the former's rows."""
+    for first in range(start, stop, _TOGETHER):
+        for i in range(len(rows)):
+            row, column = costs[rows[i]], np.uint64(slots[i])
+            for slot in known[first : min(first + _TOGETHER, stop)]:
+                row[np.uint64(slot)] = costs[np.uint64(row_of[np.uint64(slot)]), column]
+
+
+@kernel
+def _enter(matrix: Matrix, slot_in: NDArray, rows: NDArray, slots: NDArray) -> None:
+    for i in range(len(rows)):
+        row, slot = rows[i], slots[i]
+        matrix.row_of[slot], matrix.refreshed_at[slot], slot_in[row] = row, 0, slot
+        matrix.costs[row, slot] = np.inf
 
 
 def _move_rows(old: NDArray, rows: NDArray, columns: NDArray, new: NDArray) -> None:

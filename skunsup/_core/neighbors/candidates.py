@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.linalg.products import TILE_ROWS, tile_rows
+from skunsup._core.linalg.products import TILE_ROWS, prefetch_row, tile_rows
 from skunsup._core.neighbors import quantised
 from skunsup._core.neighbors.cost_bounds import (
     ADDEND,
@@ -35,6 +35,7 @@ from skunsup._core.simd.jit import inline
 
 LIST_LENGTH = 16
 _TIE = 1 + 2.0**-46  # Costs that differ by less are equal, but for float64's rounding.
+_PREFETCHED = 64  # Entries of a candidate. The processor fetches the rest as it reads.
 _PANELS_TOGETHER = 4  # Of queries, which share one reading of the points.
 _FEWEST_TASKS, _FEWEST_TARGETS = 64, 512  # Few queries share out the points instead.
 _WEIGHT, _GROUP, _RADIUS, _BOUND = range(ADDEND + 1, ADDEND + 5)  # Rows of a panel's lanes.
@@ -81,19 +82,17 @@ def refill_and_search(state: Candidates, queries: NDArray) -> tuple[NDArray, NDA
 
 
 def join_lists(state: Candidates, first: NDArray, second: NDArray) -> None:
-    """After each of `second` has absorbed one of `first`, and moved.
+    """After each of `second` has moved, and become the parent of one of `first`.
 
     Its radius must already bound the costs of the points that were in neither list.
     """
-    state.parents[first], state.has_moved[second] = second, True
-    tasks = plan(len(first), LIST_LENGTH * _measuring_cost(state))
-    _join_lists(tasks, state, first, second, empty_lists(len(first), LIST_LENGTH))
+    tasks = plan(len(first), 2 * LIST_LENGTH * _measuring_cost(state))
+    _join_lists(tasks, state, first, second, np.empty((len(first), 2 * LIST_LENGTH), np.int32))
 
 
 def _measuring_cost(state: Candidates) -> float:
-    return (
-        100 * SCALAR + 2 * STREAMED * state.bounded.points.shape[1]
-    )  # Most candidates miss the cache.
+    """Most candidates miss the cache."""
+    return 100 * SCALAR + 2 * STREAMED * state.bounded.points.shape[1]
 
 
 @inline
@@ -144,25 +143,26 @@ def _join_lists(
     state: Candidates,
     first: NDArray,
     second: NDArray,
-    joined: Neighbours,
+    all_roots: NDArray,
 ) -> None:
-    lists = state.lists
+    lists, points, like = state.lists, state.bounded.points, v.splat(all_roots, 0)
     for i in range(start, stop):
-        union = second[i]
-        _clear(joined, i)
+        union, roots, count = second[i], all_roots[i], 0
         for part in (first[i], union):
             for k in range(LIST_LENGTH):
                 if lists.distances[part, k] == np.inf:
                     break
-                b, is_new = _root(state, np.int64(lists.indices[part, k])), True
-                for m in range(LIST_LENGTH):
-                    is_new &= (joined.indices[i, m] != b) | (joined.distances[i, m] == np.inf)
-                if is_new:
-                    insert(joined, i, b, exact_cost(state.bounded, union, b))
-        for k in range(LIST_LENGTH):
-            lists.indices[union, k] = joined.indices[i, k]
-            lists.distances[union, k] = joined.distances[i, k]
-        state.radii[union] = min(state.radii[union], joined.distances[i, -1])
+                b, repeats = _root(state, np.int64(lists.indices[part, k])), 0
+                prefetch_row(points, b, 0, min(points.shape[1], _PREFETCHED))
+                v.prefetch(state.bounded.terms, (b, 0))
+                for m in range(0, 2 * LIST_LENGTH, v.lanes(like)):
+                    repeats |= v.bits(v.load(roots, m) == b) << m
+                roots[count] = b
+                count += repeats & (1 << count) - 1 == 0
+        _clear(lists, union)
+        for b in roots[:count]:
+            insert(lists, union, b, exact_cost(state.bounded, union, np.int64(b)))
+        state.radii[union] = min(state.radii[union], lists.distances[union, -1])
 
 
 def _refill(state: Candidates, queries: NDArray, *, is_exact: bool) -> None:
