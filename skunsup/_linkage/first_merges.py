@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
 from skunsup._core.metrics.pairs import Measured
 from skunsup._core.neighbors.lists import Neighbours, insert
-from skunsup._core.neighbors.manhattan import nearest_by_manhattan
 from skunsup._core.neighbors.search import nearest_others
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
@@ -61,21 +60,14 @@ def merge_neighbours(
     linkage: int, pairs: Measured, measure: Measure, counts: NDArray, advance: Advance
 ) -> tuple[Edges, Groups, NDArray]:
     """For complete, average and weighted linkage. Return the clusters left, and their sizes."""
-    n = pairs.n_rows
-    if measure.is_absolute:
-        candidates = nearest_by_manhattan(measure.X, _LENGTH)
-    else:
-        candidates = nearest_others(pairs.points, _LENGTH)
+    n, candidates = pairs.n_rows, nearest_others(pairs.points, _LENGTH)
     if pairs.is_squared and not measure.takes_root:
         np.square(candidates.distances, out=candidates.distances)
     rows, parts = np.arange(n), list[Edges]()
     members = Members(linkage, measure, counts.copy(), rows.copy(), np.full(n, -1), np.ones(n))
     lists = Lists(candidates, candidates.distances[:, -1].copy(), rows.copy(), np.empty(n))
-    queries, nearest, search_cost = (
-        rows,
-        lists.nearest,
-        400 * SCALAR + STREAMED * 16 * measure.X.shape[1],
-    )
+    queries, nearest = rows, lists.nearest
+    search_cost = 400 * SCALAR + STREAMED * 16 * measure.X.shape[1]
     while True:
         _search(plan(len(queries), search_cost), members, lists, queries)
         first = np.flatnonzero((rows < nearest) & (nearest[nearest] == rows))
@@ -120,9 +112,8 @@ def _cost(members: Members, a: int, b: int) -> float:
         while j >= 0:
             sums, n = v.splat(measure.X, 0.0), measure.X.shape[1]
             for k in range(0, n, v.lanes(sums)):
-                gap = v.load_first(measure.X, (i, k), n - k) - v.load_first(
-                    measure.X, (j, k), n - k
-                )
+                x = v.load_first(measure.X, (i, k), n - k)
+                gap = x - v.load_first(measure.X, (j, k), n - k)
                 sums = sums + abs(gap) if measure.is_absolute else v.fma(gap, gap, sums)
             cost = np.sqrt(v.total(sums)) if measure.takes_root else v.total(sums) * measure.factor
             if members.linkage == COMPLETE:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from skunsup import LinkageClustering
 from skunsup._core.metrics.pairs import pairs_of
 from skunsup._core.metrics.pairwise import Metric
-from skunsup._core.neighbors.manhattan import nearest_by_manhattan
+from skunsup._core.neighbors.search import nearest_others
 from skunsup._linkage import dense_filling, driver, row_cache
 from skunsup._linkage.dense_filling import DenseFiller, Groups, measure_of
 from skunsup._linkage.first_merges import merge_neighbours
@@ -32,7 +32,7 @@ def filled(filler, n):
 def test_manhattan_neighbours_tie_by_index(rng):
     X = rng.integers(4, size=(101, 5)).astype(float)
     D = cdist(X, X, "cityblock") + np.diag(np.full(len(X), np.inf))
-    found = nearest_by_manhattan(X, 7)
+    found = nearest_others(measured(X, "cityblock")[0].points, 7)
     assert_array_equal(found.indices, np.argsort(D, kind="stable")[:, :7])
     assert_array_equal(found.distances, np.sort(D)[:, :7])
 

@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.memory import check_room
+from skunsup._core.metrics.kernels import ABSOLUTE, SQUARED
 from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.metrics.pairwise import Points
 from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
 from skunsup._core.neighbors.brute_force import Advance, scan, search_matrix, search_tiles
 from skunsup._core.neighbors.cells import build_index, margin_for_recall, search_cells
+from skunsup._core.neighbors.direct import search_directly
 from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.tree_search import search_tree
 
-_FEW_QUERIES = 12  # They take less time to measure directly than an index does to build.
+_FEW_QUERIES, _SMALL_TABLE = 12, 2**15  # So few repay no index, and fill no panel.
 _SMALL_JOB = 2**28  # Entries of pairs. An index would save 10 ms, and takes seconds to compile.
 _TREE_COLUMNS = 4  # In more, boxes rule out less than the cells and the screen do.
 
@@ -81,14 +83,16 @@ def _exact(
 ) -> Neighbours:
     job = f"A search for {k:,} neighbours of {queries.n_rows:,} rows"
     check_room(12 * k * queries.n_rows, job, "Ask for fewer neighbours, or pass fewer rows.")
-    size = queries.n_rows * reference.n_rows * (queries.rows.shape[1] + 16)
-    is_small = queries is reference and reference.is_euclidean and size <= _SMALL_JOB
-    if is_small or not (has_coordinates(queries) and has_coordinates(reference)):
+    if not (has_coordinates(queries) and has_coordinates(reference)):
+        if Measured(queries).is_dense_sum and Measured(reference).is_dense_sum:
+            return search_directly(queries.rows, reference.rows, k, skip, ABSOLUTE, advance)
         return search_tiles(queries, reference, k, skip, advance)
-    # These three agree to the bit, so that a new row's ties do not depend on the others.
+    # These four agree to the bit, so that a new row's ties do not depend on the others.
     X, Y = coordinates(queries, reference)
-    if len(X) <= _FEW_QUERIES or 4 * size <= _SMALL_JOB:
+    if len(X) <= _FEW_QUERIES and Y.size > _SMALL_TABLE:
         found = scan(X, Y, k, skip, advance)
+    elif len(X) * len(Y) * (Y.shape[1] + 16) <= _SMALL_JOB:
+        found = search_directly(X, Y, k, skip, SQUARED, advance)
     elif Y.shape[1] <= _TREE_COLUMNS:
         found = search_tree(X, Y, k, skip, advance)
     else:
