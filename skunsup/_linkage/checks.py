@@ -29,7 +29,8 @@ def check_metric_suits(linkage: str, metric: Metric, as_given: object) -> None:
     if is_geometric and metric.name not in ("euclidean", "precomputed"):
         raise ValueError(
             f"metric={as_given!r} was given, but linkage={linkage!r} can only work with Euclidean "
-            "distances. Use linkage='average', 'complete', 'weighted' or 'single' with this metric."
+            "distances. Use linkage='average', 'complete', 'weighted', 'single', 'density', "
+            "'graph' or 'auto' with this metric."
         )
 
 

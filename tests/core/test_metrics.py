@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -230,3 +232,15 @@ def test_gower_takes_times_in_any_unit():
         pytest.importorskip("pandas").DataFrame({"day": d}) for d in (days, days.astype("M8[ns]"))
     ]
     assert_allclose(gower(*frames)[0], [0, 0.25, 1, 1])
+
+
+def test_gower_takes_times_that_are_objects():
+    pd = pytest.importorskip("pandas")
+    days = pd.Series(pd.to_datetime(["2020-01-01", "2020-01-03", None, "2020-01-09"]))
+    zoned, hours = days.dt.tz_localize("Asia/Tokyo"), days[0] + (days - days[0]) / 24
+    for column in days, days.dt.date, days.dt.to_period("D"), days - days[0], zoned, hours.dt.time:
+        frame = pd.DataFrame({"time": column, "text": "a"})
+        for X, training in product([frame, frame.to_numpy()], repeat=2):
+            assert_allclose(gower(X, training)[0], [0, 0.125, 0, 0.5])
+    ordered = days.astype(pd.CategoricalDtype(days.dropna(), ordered=True)).to_frame()
+    assert_allclose(gower(ordered, ordered)[0], [0, 0.5, 1, 1])

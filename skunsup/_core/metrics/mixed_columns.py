@@ -1,6 +1,7 @@
 """Columns of booleans, categories, text and times as the numbers that Gower's distance takes."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.frames import column_labels, is_frame, with_distinct_labels
 from skunsup._core.metrics.gower import BINARY, INTERVAL, NOMINAL, ORDINAL
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class _Column(NamedTuple):
@@ -60,6 +63,7 @@ def _as_numbers(values: NDArray, kind: str, levels: list[Hashable], label: Hasha
     try:
         if kind in (INTERVAL, BINARY):
             return values.astype(np.float64)
+        levels = _times_as_numbers(np.fromiter(levels, object)).tolist()
         codes = {level: code for code, level in enumerate(levels)}
         if kind == ORDINAL:
             return [codes[value] for value in values.tolist()]
@@ -80,7 +84,8 @@ def _read_columns(X: Any) -> Iterator[_Column]:
         table = np.asarray(X, object)
         for values in table.T if table.ndim == 2 else []:
             is_missing = np.array([x is None or _is_nan(x) for x in values], bool)
-            yield _Column(~is_missing, values[~is_missing], _kind_of(values[~is_missing]), None)
+            values = _times_as_numbers(values[~is_missing])
+            yield _Column(~is_missing, values, _kind_of(values), None)
 
 
 def _is_nan(value: object) -> bool:
@@ -89,13 +94,35 @@ def _is_nan(value: object) -> bool:
 
 def _read_series(series: nw.Series) -> _Column:
     is_present = ~series.is_null().to_numpy().astype(bool)
-    values = series.drop_nulls().to_numpy()
-    if values.dtype.kind in "mM":
-        values = values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
+    values = _times_as_numbers(series.drop_nulls().to_numpy())
     if series.dtype == nw.Enum:
         return _Column(is_present, values, ORDINAL, list(series.dtype.categories))  # type: ignore[attr-defined]
     kind = NOMINAL if series.dtype == nw.Categorical else _kind_of(values)
     return _Column(is_present, values, kind, None)
+
+
+def _times_as_numbers(values: NDArray) -> NDArray:
+    """In microseconds, whether NumPy holds the times or they are objects. All else is unchanged."""
+    if values.dtype.kind in "mM":
+        return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
+    if values.dtype == object and len(values) and _microseconds(values[0]) is not None:
+        numbers = list(map(_microseconds, values))
+        return values if None in numbers else np.array(numbers)
+    return values
+
+
+def _microseconds(value: Any) -> int | None:
+    if (pandas := get_pandas()) and isinstance(value, pandas.Period):
+        value = value.to_timestamp()
+    elif isinstance(value, np.datetime64 | np.timedelta64):
+        return int(_times_as_numbers(np.array([value]))[0])
+    elif isinstance(value, time):
+        value = datetime.combine(_EPOCH, value)
+    elif isinstance(value, date) and not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    if isinstance(value, datetime):
+        value = (value if value.tzinfo else value.replace(tzinfo=UTC)) - _EPOCH
+    return value // timedelta(microseconds=1) if isinstance(value, timedelta) else None
 
 
 def _kind_of(values: NDArray) -> str:
