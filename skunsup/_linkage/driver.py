@@ -59,6 +59,7 @@ from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 LAST_CENTRES = 256  # Go into a matrix.
 _FEW_ROWS = 4000  # Whose whole matrix, of 128 MB, is worth holding if its entries are dear.
+_TREE_COLUMNS = 12
 _N_COPIES = 2  # Of the rows, which centres take.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 
@@ -133,16 +134,25 @@ def _centre_points(code: int, pairs: Pairs) -> Points | None:
 
 def _suits_matrix(code: int, pairs: Pairs) -> bool:
     """Whether the whole matrix is small, or no larger than what another route would hold."""
-    n, has_centres = pairs.n_rows, _centre_points(code, pairs) is not None
+    n, points = pairs.n_rows, _centre_points(code, pairs)
     if code == SINGLE:
         return n <= min(SMALL // 4, 3 * pairs.tile)
     n_stored = pairs.points.rows.size if isinstance(pairs, Measured) else 0
-    if has_centres:
-        return n <= SMALL or n**2 <= _N_COPIES * n_stored
+    if points:
+        is_small = n <= SMALL // 2 or (n <= SMALL and not _are_short_and_unrounded(points))
+        return is_small or n**2 <= _N_COPIES * n_stored
     # Cached rows would measure a third more pairs, and take twice as long to merge.
     if pairs.cost > 2 * MIRRORED_COST and (n <= _FEW_ROWS or n**2 <= 4 * n_stored):
         return True
     return n <= SMALL or n**2 <= n_stored or code in INVERTING
+
+
+def _are_short_and_unrounded(points: Points) -> bool:
+    """Then a k-d tree prunes, and there are no ties for the matrix to break as SciPy does."""
+    if sparse.issparse(points.rows) or points.rows.shape[1] > _TREE_COLUMNS:
+        return False
+    ordered = np.sort(points.rows, axis=0)
+    return bool((ordered[1:] == ordered[:-1]).mean() < 0.01)
 
 
 def _on_matrix(code: int, pairs: Pairs, sizes: NDArray, advance: Advance) -> Edges:

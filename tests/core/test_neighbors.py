@@ -10,9 +10,10 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import cosine_distances, haversine_distances
 
 from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.kernels import ABSOLUTE, SQUARED
 from skunsup._core.metrics.pairwise import prepare
 from skunsup._core.metrics.params import fit_metric
-from skunsup._core.neighbors import brute_force
+from skunsup._core.neighbors import brute_force, direct
 from skunsup._core.neighbors.brute_force import search_graph, search_matrix
 from skunsup._core.neighbors.equal_rows import group_equal, row_keys
 from skunsup._core.neighbors.search import approximate_nearest_others, nearest, nearest_others
@@ -159,3 +160,23 @@ def test_equal_rows_are_grouped_in_order_of_appearance(rng, container):
     first = (cdist(X, X) == 0).argmax(axis=1)
     assert_array_equal(distinct, np.unique(first))
     assert_array_equal(distinct[groups], first)
+
+
+@given(st.integers(0, 999), st.integers(1, 90), st.integers(1, 20), st.integers(1, 90))
+def test_a_direct_search_of_sorted_chunks_matches_numpy(seed, n, n_features, k):
+    rng, k = np.random.default_rng(seed), min(k, n)
+    X, Y = (np.sort(rng.integers(9, size=(m, n_features)), axis=0) / 4 for m in (19, n))
+    skip = rng.integers(-1, n, 19) if k < n else np.full(19, -1)
+    for kind, metric in (SQUARED, "sqeuclidean"), (ABSOLUTE, "cityblock"):
+        D = np.where(np.arange(n) == skip[:, None], np.inf, cdist(X, Y, metric))
+        with mock.patch.object(direct, "_CHUNK", 25):
+            found = direct.search_directly(X, Y, k, skip, kind, None)
+        assert_array_equal(found.indices, np.argsort(D, kind="stable")[:, :k])
+        assert_array_equal(found.distances, np.sort(D)[:, :k])
+
+
+@pytest.mark.parametrize("n_features", [3, 60])
+def test_a_direct_search_agrees_with_an_index_to_the_bit(rng, dtype, n_features):
+    X = rng.standard_normal((300, n_features)).round(1).astype(dtype)
+    found = direct.search_directly(X, X, 9, np.arange(300), SQUARED, None)
+    assert_array_equal(found, search(X, 9, "sqeuclidean"))

@@ -34,7 +34,8 @@ def search_directly(
     tasks = plan(len(X), 2 * MULTIPLY_ADD * n * (d + 4) + 30 * SCALAR * k, multiple=width)
     shape = n_threads_for(tasks), d + min(n, _CHUNK) + 2 * TILE_ROWS + k + 2, width
     scratch = aligned_empty(shape, np.float64)
-    _search(tasks, queries, rows, read_only(skip, np.int64), kind, scratch, found)
+    skip, n_chunks = read_only(skip, np.int64), -(-n // _CHUNK)
+    _search(tasks, queries, rows, skip, kind, n_chunks, scratch, found)
     if advance:
         advance(len(X))
     return found
@@ -49,6 +50,7 @@ def _search(
     Y: NDArray,
     skip: NDArray,
     kind: Kind,
+    n_chunks: int,
     scratch: NDArray,
     found: Neighbours,
 ) -> None:
@@ -59,7 +61,7 @@ def _search(
         scratch[thread, d],
         scratch[thread, d + 1 :][: k + 1],
     )
-    sums, step = scratch[thread, d + k + 2 :], (n + _CHUNK - 1) // _CHUNK * TILE_ROWS
+    sums, step = scratch[thread, d + k + 2 :], n_chunks * TILE_ROWS
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)
         for lane in range(v.lanes(like)):
