@@ -82,29 +82,31 @@ def _pick(
 ) -> int:
     """Pick candidates, for as long as the rest are worth `n_trials` new draws. Return how many.
 
-    A candidate's gain is the sum of weight * max(closest - distance^2, 0). Gains only fall, so one
-    whose last gain was too small need not be measured again.
+    A candidate's gain is the sum of weight * max(closest - distance^2, 0). Gains only fall, so only
+    the leader's is measured again, until it stays in the lead (Minoux 1978).
     """
     n_rows, like = len(weights), v.wide(closest)
     for n_picked in range(len(picks)):
-        worth, best, to_beat = 0.0, 0, -1.0
+        worth, best, measured = 0.0, 0, -1
         for c in range(len(candidates)):
             worth += closest[candidates[c]] / closest_at_draw[c]
         if worth < n_trials:
             return n_picked
-        for c in range(len(candidates)):
-            if gains[c] > to_beat:
-                sums = like
-                for i in range(0, n_rows, v.lanes(like)):
-                    distance = v.load_first(distances, (c, i), n_rows - i, like)
-                    gain = v.load_first(closest, i, n_rows - i, like) - distance * distance
-                    sums = v.fma(
-                        v.maximum(gain, 0.0), v.load_first(weights, i, n_rows - i, like), sums
-                    )
-                gains[c] = v.total(sums)
-            if gains[c] > to_beat:  # By a margin: two lone rows tie, and rounding must not choose.
-                best, to_beat = c, gains[c] * (1 + 1e-4)
-        picks[n_picked] = candidates[best]
+        while True:
+            to_beat = -1.0
+            for c in range(len(candidates)):
+                # By a margin: two lone rows tie, and rounding must not choose.
+                if gains[c] > to_beat:
+                    best, to_beat = c, gains[c] * (1 + 1e-4)
+            if best == measured:
+                break
+            sums, measured = like, best
+            for i in range(0, n_rows, v.lanes(like)):
+                distance = v.load_first(distances, (best, i), n_rows - i, like)
+                gain = v.load_first(closest, i, n_rows - i, like) - distance * distance
+                sums = v.fma(v.maximum(gain, 0.0), v.load_first(weights, i, n_rows - i, like), sums)
+            gains[best] = v.total(sums)
+        picks[n_picked], gains[best] = candidates[best], 0.0
         for i in range(0, n_rows, v.lanes(like)):
             distance = v.load_first(distances, (best, i), n_rows - i, like)
             least = v.minimum(distance * distance, v.load_first(closest, i, n_rows - i, like))

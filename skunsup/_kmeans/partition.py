@@ -14,8 +14,9 @@ from skunsup._kmeans.centres import (
     move_centres,
     update_means,
 )
+from skunsup._kmeans.directions import is_zero_row
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure, table_shape
-from skunsup._kmeans.weighted_rows import WeightedRows, is_zero_row
+from skunsup._kmeans.weighted_rows import WeightedRows
 
 
 class Partition:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
-from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block, checked_block
+from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block
 from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.nearest import write_nearest
-from skunsup._core.neighbors.screen import Screen, make_screen
-from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._core.neighbors.screen import make_screen
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED
+from skunsup._kmeans.directions import directions_and_lengths
 from skunsup._kmeans.priced import write_cheapest
-from skunsup._kmeans.weighted_rows import directions, is_zero_row
 
 
 class _Targets(NamedTuple):
@@ -23,11 +23,19 @@ class _Targets(NamedTuple):
     requirements: Requirements | None  # None where the rows have been checked.
     prices: NDArray | None = None
 
-    def check(self, block: Block, screen: Screen, squares: float) -> None:
-        """After a kernel has added up the rows' squared lengths in the frame."""
-        is_safe = squares / screen.frame.scale / screen.frame.scale < SAFE_SQUARE  # Not with NaN.
-        if self.requirements and not is_safe:
+    def check(self, block: Block, squares: float) -> None:
+        """After a kernel has added up the rows' squared lengths."""
+        if self.requirements and not squares < SAFE_SQUARE:  # Also with NaN.
             check_block(block, self.requirements)
+
+    def measured_rows(self, block: Block) -> tuple[Block, NDArray | slice]:
+        """The rows as the metric sees them, and which of them have no direction."""
+        if not self.spherical:
+            return block, slice(0)
+        directions, lengths = directions_and_lengths(block)
+        longest = float(lengths.max(initial=0))
+        self.check(block, longest * longest)
+        return directions, lengths == 0
 
 
 def nearest(
@@ -63,26 +71,27 @@ def _prepare(
 ) -> tuple[Rows, _Targets]:
     if metric != "cosine":
         return rows.in_large_blocks(), _Targets(centres, False, requirements)
-    # NumPy scales the rows, so threads take a block each. A NaN has to be found before that.
-    rows = directions(rows.derive(checked_block, requirements) if requirements else rows)
-    cost = rows.entries_per_row * (SCALAR + MULTIPLY_ADD * len(centres))
+    # The scaled rows are a copy, so threads take a small block each.
+    cost = rows.entries_per_row * (STREAMED + MULTIPLY_ADD * len(centres))
     rows = rows.planned(cost, block_cost=SCALAR * centres.size, row_entries=len(centres))
-    return rows, _Targets(centres, True, None)
+    return rows, _Targets(centres, True, requirements)
 
 
 def _write_nearest(block: Block, out: NDArray, targets: _Targets) -> None:
+    block, zero_rows = targets.measured_rows(block)
     screen = make_screen(targets.centres, block)
-    if targets.prices is not None:
-        targets.check(block, screen, write_cheapest(block, screen, targets.prices, out))
-        return
-    targets.check(block, screen, write_nearest(block, screen, out))
-    if targets.spherical:
-        out[is_zero_row(block)] = 0
+    if targets.prices is None:
+        squares, out[zero_rows] = write_nearest(block, screen, out), 0
+    else:
+        squares = write_cheapest(block, screen, targets.prices, out)
+    targets.check(block, squares / screen.frame.scale / screen.frame.scale)
 
 
 def _write_distances(block: Block, out: NDArray, targets: _Targets) -> None:
+    block, zero_rows = targets.measured_rows(block)
     screen = make_screen(targets.centres, block, precise=True)
-    targets.check(block, screen, write_distances(block, screen, out))
+    squares = write_distances(block, screen, out)
+    targets.check(block, squares / screen.frame.scale / screen.frame.scale)
     if targets.spherical:  # Between unit vectors, the cosine distance is half the squared distance.
         out *= out / 2
-        out[is_zero_row(block)] = 1
+        out[zero_rows] = 1

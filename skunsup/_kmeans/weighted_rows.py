@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, as_block, as_table
+from skunsup._core.data.blocks import Block
 from skunsup._core.data.rows import PerBlock, Rows
 from skunsup._core.data.value_range import power_of_two_above
-from skunsup._core.metrics.pairwise import Metric, prepare
+from skunsup._kmeans.directions import is_zero_row, unit_rows
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure
 
 
@@ -39,7 +39,7 @@ def weigh(
     """Make rows ready for many passes. The centres will have the `dtype`, by default the rows'."""
     n_rows, spherical = rows.shape[0], metric == "cosine"
     magnitude, dtype = 1.0 if spherical else rows.value_range.magnitude or 1.0, dtype or rows.dtype
-    rows = (directions(rows) if spherical else rows).in_large_blocks().held()
+    rows = (rows.derive(unit_rows) if spherical else rows).in_large_blocks().held()
     if sample_weight is None:
         weights, unit, n_copies = rows.keep(ones), 1.0, float(n_rows)
     else:
@@ -69,30 +69,13 @@ def spread_of(data: WeightedRows) -> Spread:
     return Spread(mean[0], max(float(variance), 0.0))
 
 
-def directions(rows: Rows) -> Rows:
-    return rows.derive(_unit_rows)
-
-
-def is_zero_row(block: Block) -> NDArray:
-    """For rows of length 0 or 1."""
-    squares = np.empty(block.shape[0])
-    _sums_about(block, ones(block), np.zeros((1, block.shape[1])), squares)
-    return squares == 0
-
-
 def ones(block: Block) -> NDArray:
     """Weights that take no memory."""
     return np.broadcast_to(1.0, block.shape[0])
 
 
-def _sums_about(
-    block: Block, weights: NDArray, origin: NDArray, squares: NDArray | None = None
-) -> NDArray:
-    return measure(block, np.zeros(block.shape[0], np.int32), weights, origin, squares=squares)
-
-
-def _unit_rows(block: Block) -> Block:
-    return as_block(prepare(as_table(block), Metric("cosine", {})).rows, block.dtype)
+def _sums_about(block: Block, weights: NDArray, origin: NDArray) -> NDArray:
+    return measure(block, np.zeros(block.shape[0], np.int32), weights, origin)
 
 
 def _without_zero_rows(block: Block, weights: NDArray) -> NDArray:

@@ -5,9 +5,10 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from skunsup import LloydKMeans
-from skunsup._core.data.blocks import as_block
+from skunsup._core.data.blocks import as_block, as_dense
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.parallel.threads import own_threads
+from skunsup._kmeans.directions import directions_and_lengths
 from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.sums import OFFSETS, ClusterSums, tally
 from skunsup._kmeans.weighted_rows import WeightedRows
@@ -67,6 +68,17 @@ def test_sums_of_the_rows_that_moved_match_numpy(rng, hold, p, k):
     assert_array_equal(change.table[:, OFFSETS : OFFSETS + p], moved @ X)
     assert_array_equal(change.mass, moved.sum(axis=1))
     assert_array_equal(change.n_rows, np.sign(moved).sum(axis=1))
+
+
+@pytest.mark.parametrize("p", [1, 7, 75])
+def test_directions_match_numpy_in_any_unit(rng, hold, p):
+    X = eighths(rng, 50, p)
+    X[3], lengths = 0, np.linalg.norm(X, axis=1) * (np.arange(50) != 3)
+    extreme = np.finfo(hold(X).dtype).maxexp - 20  # The squares are out of range.
+    units = 2.0 ** rng.choice([-extreme, 0, extreme], 50)
+    found, found_lengths = directions_and_lengths(as_block(hold(X * units[:, None])))
+    assert_allclose(found_lengths, lengths * units)
+    assert_allclose(as_dense(found), X / np.where(lengths, lengths, 1)[:, None], rtol=1e-7)
 
 
 def test_no_bit_of_a_wide_fit_depends_on_the_threads(rng):

@@ -152,6 +152,14 @@ def test_cosine_matches_a_plain_spherical_kmeans(rng, container):
     assert model.inertia_ == pytest.approx(cosine_distances(X, centres).min(axis=1).sum())
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("method", ["predict", "transform"])
+def test_cosine_checks_new_rows(rng, value, method):
+    model = LloydKMeans(2, metric="cosine", random_state=0).fit(rng.random((20, 3)))
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        getattr(model, method)([[1, 2, 3], [0, value, 0]])
+
+
 def test_partial_fit_keeps_running_means(rng, blobs):
     X, y = blobs
     model = LloydKMeans(3, init=[[0, 0], [4, 0], [0, 4]])
