@@ -33,7 +33,12 @@ def factorize(labels: Any) -> tuple[list, NDArray]:
         present = unique[~np.isnan(unique)]  # NaN is sorted last.
         values = list(present) if present.dtype.kind in "mM" else present.tolist()
         return values, np.where(codes < len(present), codes, -1)
-    distinct, codes = in_order_of_appearance(labels)
+    return in_sorted_order(*in_order_of_appearance(labels), categories)
+
+
+def in_sorted_order(
+    distinct: list, codes: NDArray, categories: list | None
+) -> tuple[list, NDArray]:
     code_of = {value: code for code, value in enumerate(distinct) if not is_missing(value)}
     if categories is None:
         values = sorted(code_of, key=natural_key)

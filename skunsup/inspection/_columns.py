@@ -10,10 +10,16 @@ from skunsup._core.data.blocks import Table
 from skunsup._core.data.frames import is_frame
 from skunsup._core.data.tables import to_table
 from skunsup._core.metrics.gower import NOMINAL
-from skunsup._labels import as_numbers, categories_of, factorize, label_text
+from skunsup._labels import (
+    as_numbers,
+    categories_of,
+    in_order_of_appearance,
+    in_sorted_order,
+    label_text,
+)
 from skunsup.inspection._names import checked_names, frame_names, numbered_features
 
-MOST_SINGLE_CATEGORIES = 100
+FEW_CATEGORIES = 100  # So many are never identifiers, even in a short table.
 
 
 class Columns(NamedTuple):
@@ -62,7 +68,7 @@ def joined(columns: list[Column], frame_type: type) -> Columns:
         if levels is None:
             numbers.append(values)
             number_features.append((name, position))
-        elif levels and not is_identifier(len(levels), np.count_nonzero(values >= 0)):
+        elif levels and not is_identifier(len(levels), len(values)):
             categories.append((values, len(levels)))
             category_features += [(f"{name}={label_text(level)}", position) for level in levels]
     if not numbers and not categories:
@@ -75,22 +81,25 @@ def joined(columns: list[Column], frame_type: type) -> Columns:
 
 
 def is_identifier(n_categories: int, n_rows: int) -> bool:
-    return n_categories > max(MOST_SINGLE_CATEGORIES, n_rows / 2)
+    return n_categories > max(FEW_CATEGORIES, n_rows / 2)
 
 
 def read_column(name: str, column: Any) -> Column:
-    values = as_numbers(column) if categories_of(column) is None else None
+    categories = categories_of(column)
+    values = as_numbers(column) if categories is None else None
     if values is not None and values.dtype.kind in "mM":
         unit = "days since 1970" if values.dtype.kind == "M" else "days"
         return Column(f"{name} ({unit})", in_days(values))
     if values is not None:
         return Column(name, column.array if hasattr(column, "sparse") else values)
     try:
-        levels, codes = factorize(column)
+        levels, codes = in_order_of_appearance(column)
     except TypeError as error:
         raise ValueError(
             f"Column {name!r} of X holds neither numbers nor categories ({error}). Drop it."
         ) from error
+    if not is_identifier(len(levels), len(codes)):  # Those are left out, and would be slow to sort.
+        levels, codes = in_sorted_order(levels, codes, categories)
     return Column(name, codes, levels)
 
 

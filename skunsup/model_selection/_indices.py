@@ -14,14 +14,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms
 
-from skunsup._core.data.blocks import Table
-from skunsup._core.data.tables import to_table
+from skunsup._core.data.blocks import Block, Table, add_row, as_block
+from skunsup._core.data.tables import float_type, to_table
 from skunsup._core.metrics.mixed_columns import describe_columns, encode_columns
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
 from skunsup._core.metrics.params import ALLOW_MISSING
 from skunsup._core.metrics.precomputed import check_distance_matrix
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
+from skunsup._core.neighbors.nearest import exact_square
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import own_threads, parallel_ranges
+from skunsup._core.simd.jit import kernel
 
 EUCLIDEAN = Metric("euclidean", {})
 BLOCK_ENTRIES = 2**20  # The most that a thread holds at once.
@@ -36,25 +39,35 @@ class Dispersion(NamedTuple):
 
 
 def dispersion(X: Table, labels: NDArray) -> Dispersion:
-    """The centres of the clusters of float64 rows, and how far the rows lie from them."""
+    """The centres of the clusters, and how far the rows lie from them."""
     _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    rows = np.arange(len(codes))
-    centers = sparse.csr_array((1 / sizes[codes], (codes, rows))) @ X
-    squared = np.zeros(len(rows))
-    if not isinstance(X, np.ndarray):
-        # |x - c|^2 = |x|^2 + |c|^2 - 2 x.c, since subtracting the centres would fill the rows in.
-        centers = centers.toarray()
-        entries = X.tocoo()
-        products = entries.data * centers[codes[entries.row], entries.col]
-        squared_norms = row_norms(X, squared=True) + row_norms(centers, squared=True)[codes]
-        squared = squared_norms - 2 * np.bincount(entries.row, products, minlength=len(rows))
-        rows = rows[squared < 1e-6 * squared_norms]  # Cancellation: these are done directly.
-    size = plan(
-        len(rows), SCALAR * X.shape[1], overhead=PYTHON_CALL, most=BLOCK_ENTRIES // X.shape[1]
-    ).size
-    for block in np.split(rows, range(size, len(rows), size)):
-        squared[block] = ((X[block] - centers[codes[block]]) ** 2).sum(axis=1)
+    block, centers, squared = as_block(X), np.zeros((len(sizes), X.shape[1])), np.empty(len(codes))
+    _add_to_clusters(block, codes, centers)
+    centers /= sizes[:, None]
+    tasks = plan(len(codes), SCALAR + STREAMED * X.size / len(codes))
+    _measure_to_centers(tasks, block, codes, centers, row_norms(centers, squared=True), squared)
     return Dispersion(codes, sizes, centers, squared)
+
+
+@kernel
+def _add_to_clusters(X: Block, codes: NDArray, sums: NDArray) -> None:
+    for i in range(len(codes)):
+        add_row(X, i, 1.0, sums[codes[i]])
+
+
+@parallel_kernel
+def _measure_to_centers(
+    start: int,
+    stop: int,
+    thread: int,
+    X: Block,
+    codes: NDArray,
+    centers: NDArray,
+    norms: NDArray,
+    out: NDArray,
+) -> None:
+    for i in range(start, stop):
+        out[i] = exact_square(X, i, centers, norms, codes[i])
 
 
 def as_float_rows(X: ArrayLike, clusterer: BaseEstimator | None = None) -> Table:
@@ -63,8 +76,9 @@ def as_float_rows(X: ArrayLike, clusterer: BaseEstimator | None = None) -> Table
     if metric == "gower":
         X = encode_columns(X, gower_params(clusterer, X))
     finite = "allow-nan" if metric in ALLOW_MISSING else True
+    table = to_table(X)
     return check_array(
-        to_table(X), accept_sparse="csr", dtype=np.float64, ensure_all_finite=finite, input_name="X"
+        table, "csr", dtype=float_type(table.dtype), ensure_all_finite=finite, input_name="X"
     )
 
 
@@ -121,7 +135,7 @@ def davies_bouldin(X: Table, labels: NDArray) -> float:
 
 
 def silhouettes(X: Table, labels: NDArray, metric: Metric) -> NDArray:
-    """The silhouettes of float64 rows. Like a row alone in its cluster, a row of noise has 0."""
+    """Each row's silhouette. Like a row alone in its cluster, a row of noise has 0."""
     order = np.argsort(labels, kind="stable")[np.count_nonzero(labels < 0) :]
     _, starts, codes, sizes = np.unique_all(labels[order])
 
@@ -137,7 +151,7 @@ def silhouettes(X: Table, labels: NDArray, metric: Metric) -> NDArray:
         check_distance_matrix(X)
     values = np.zeros(len(labels))
     by_cluster = X[np.ix_(order, order)] if metric.name == "precomputed" else X[order]
-    values[order] = reduce_distances(by_cluster, metric, of_block)
+    values[order] = reduce_distances(by_cluster.astype(float, copy=False), metric, of_block)
     return values
 
 

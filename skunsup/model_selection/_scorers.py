@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.library import Metric
+from skunsup._core.metrics.params import ALLOW_MISSING
 from skunsup._core.parallel.threads import own_threads
 from skunsup._core.selection.index import Index, warn_of_ordered_folds
 from skunsup._steps import (
@@ -72,10 +73,11 @@ class ClusterScorer:
                 "missing values. Use index='conductance' or 'silhouette'."
             )
         # Scaled by the share of rows kept, or a search would label all but the densest as noise.
-        kept = labels >= 0
+        if (share := float(np.mean(labels >= 0))) < 1:
+            rows, labels = rows[labels >= 0], labels[labels >= 0]
         if self.index == "calinski_harabasz":
-            return calinski_harabasz(rows[kept], labels[kept]) * float(kept.mean())
-        return max(-davies_bouldin(rows[kept], labels[kept]) / float(kept.mean()), LOWEST)
+            return calinski_harabasz(rows, labels) * share
+        return max(-davies_bouldin(rows, labels) / share, LOWEST)
 
     def _score_pairs(self, clusterer: BaseEstimator, D: Table) -> float:
         if self.index != "silhouette":
@@ -118,6 +120,8 @@ def conductance_score(clusterer: BaseEstimator, X: ArrayLike, rows: Table, metri
 
 
 def has_gaps_or_categories(rows: Table, clusterer: BaseEstimator) -> bool:
+    if getattr(clusterer, "metric", None) not in ALLOW_MISSING:
+        return False
     levels = getattr(clusterer, "effective_metric_params_", {}).get("levels", [])
     return any(levels) or bool(np.isnan(rows.sum()))
 

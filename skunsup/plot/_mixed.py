@@ -37,7 +37,7 @@ def on_one_scale(model: BaseEstimator, X: Any) -> tuple[NDArray, list[str]]:
             continue
         levels = params["levels"][k]
         sizes = np.bincount(values[is_known].astype(np.intp), minlength=len(levels))[: len(levels)]
-        if is_identifier(len(levels), is_known.sum()):
+        if is_identifier(len(levels), len(values)):
             continue
         for code in np.sort(np.argsort(-sizes, kind="stable")[:MOST_LEVELS]):
             columns.append(np.where(is_known, values == code, np.nan))
