@@ -29,7 +29,8 @@ def picard(
     """Without `fixed_signs`, each source's sign follows its side of the Gaussian."""
     signs = iterate.signs if fixed_signs is None else fixed_signs
     flips_left = np.full(len(signs), _MAX_FLIPS if fixed_signs is None else 0)
-    gradient, memory = constraint.gradient(iterate, signs), Memory()
+    gradient = constraint.gradient(iterate, signs)
+    memory = Memory(gradient)
     for n_iter in range(max_iter):
         if constraint.is_stationary(iterate, gradient, tol):
             return Solution(iterate, n_iter, converged=True)
@@ -43,7 +44,7 @@ def picard(
         flipped = signs * iterate.non_gaussianity * flips_left < 0
         if flipped.any():  # The objective has changed, so L-BFGS starts again.
             signs, flips_left = np.where(flipped, -signs, signs), flips_left - flipped
-            gradient, memory = constraint.gradient(iterate, signs), Memory()
+            gradient, memory = constraint.gradient(iterate, signs), Memory(gradient)
     return Solution(iterate, max_iter, constraint.is_stationary(iterate, gradient, tol))
 
 

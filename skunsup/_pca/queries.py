@@ -6,25 +6,22 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, Csr, as_table, read_only, with_values
+from skunsup._core.data.blocks import Block, Csr, as_table, read_only
 from skunsup._core.data.rows import Rows
 from skunsup._core.data.value_range import (
     LARGEST,
     SAFE_SQUARE,
     Requirements,
     check_block,
-    checked_block,
 )
-from skunsup._core.linalg.matmul import product
-from skunsup._core.linalg.projection import origin_scores, project, weighted_transpose
-from skunsup._core.linalg.transposed_matmul import transposed_product
-from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.linalg.projection import project
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._pca.gaussian import COMPLETION_CALLS
 from skunsup._pca.kernels import Form, quadratic_form
 from skunsup._pca.model import Model
+from skunsup._pca.sparse_form import sparse_axes, sparse_quadratic_form
 
-_CANCELLED = 1e-4  # A difference below this share of its terms is computed directly instead.
 _DENSE_ENTRIES = 2**20
 
 
@@ -62,18 +59,10 @@ class RowMeasure(ABC):
         self.model, self.axes, self.form, self.requirements = model, axes, form, requirements
         self.hides_huge = model.weights.min() < SAFE_SQUARE**0.5 / LARGEST
         if rows.is_sparse:
-            self.matrix = weighted_transpose(axes, model.weights)
-            self.offset = origin_scores(model.mean, model.weights, axes)
-            columns = weighted_transpose(axes, np.ones(len(model.mean)))
-            self.overlaps = transposed_product(columns, columns) - 2 * np.eye(len(axes))
-            centre, weights = model.mean * model.weights, model.weights[:, None]
-            self.squared_weights, self.weighted_mean = weights**2, weights * centre[:, None]
-            self.mean_square = centre @ centre
-            row_cost = len(axes) * (STREAMED * rows.entries_per_row + SCALAR)
-            self.rows = rows.planned(row_cost, block_cost=4 * PYTHON_CALL, row_entries=len(axes))
+            self.sparse_axes = sparse_axes(axes, model.mean, model.weights)
         else:
             self.both_ways = read_only(axes, rows.dtype), read_only(axes.T, rows.dtype)
-            self.rows = rows.in_large_blocks(row_entries=1)
+        self.rows = rows.in_large_blocks(row_entries=1)
 
     def of_each(self) -> NDArray:
         return self.rows.fill(_write, self, tail=(), dtype=self.rows.dtype)
@@ -87,7 +76,8 @@ class RowMeasure(ABC):
 
     def __call__(self, block: Block) -> NDArray:
         if isinstance(block, Csr):
-            values = self._of_sparse(checked_block(block, self.requirements))
+            check_block(block, self.requirements)
+            values = sparse_quadratic_form(block, self.sparse_axes, self.form)
         else:
             frame = self.model.mean, self.model.weights
             values = quadratic_form(block, *frame, self.both_ways, self.form)
@@ -107,17 +97,6 @@ class RowMeasure(ABC):
         if (is_incomplete := np.isnan(rows).any(axis=1) | np.isnan(values)).any():
             values[is_incomplete] = self._of_incomplete(rows[is_incomplete])
         return values
-
-    def _of_sparse(self, block: Csr) -> NDArray:
-        """|z - V.T s|^2 = |z|^2 + s.T (V V.T - 2 I) s. It is NaN where that cancels."""
-        scores = product(block, self.matrix, offset=self.offset)
-        squared = with_values(block, np.square(block.data, dtype=np.float64))
-        sizes = product(squared, self.squared_weights)[:, 0] + self.mean_square
-        lengths = sizes - 2 * product(block, self.weighted_mean)[:, 0]
-        squares = lengths + np.einsum("ij,ij->i", scores, scores @ self.overlaps)
-        if self.form.of_residual:
-            squares[squares < _CANCELLED * sizes] = np.nan
-        return self._of_split(scores, squares)
 
     def _of_split(self, scores: NDArray, squares: NDArray) -> NDArray:
         of_scores, of_residual, constant = self.form

@@ -56,7 +56,7 @@ def test_newton_step_is_that_of_bfgs_on_the_last_ten_steps(rng, size, n_steps):
     steps = rng.normal(size=(n_steps, size))
     falls = steps * rng.uniform(0.5, 2, steps.shape)
     gradient, curvature = rng.normal(size=size), rng.uniform(0.5, 2, size)
-    memory, inverse = Memory(), np.diag(1 / curvature)
+    memory, inverse = Memory(gradient), np.diag(1 / curvature)
     for step, fall in zip(steps, falls, strict=True):
         memory.add(step, fall)
     if n_steps:
@@ -68,7 +68,7 @@ def test_newton_step_is_that_of_bfgs_on_the_last_ten_steps(rng, size, n_steps):
 
 
 def test_memory_forgets_all_after_a_step_of_the_wrong_curvature():
-    memory, ones = Memory(), np.ones(3)
+    memory, ones = Memory(np.ones(3)), np.ones(3)
     memory.add(ones, 5 * ones)
     memory.add(ones, -ones)
     assert_allclose(memory.newton_step(ones, 2 * ones), 0.5)

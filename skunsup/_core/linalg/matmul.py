@@ -138,13 +138,23 @@ def _write_tile(
 def _multiply_sparse_cell(
     A: Csr, B: NDArray, affine: Affine, cell: Cell, panels: NDArray, out: NDArray
 ) -> None:
-    top, bottom, left, right = cell
-    for i in range(top, bottom):
-        for j in range(left, right, v.lanes(v.wide(B))):
-            if right - j > v.lanes(B):
-                _write(_sparse_row_times(A, i, B, j, v.wide(B)), affine, out, i, j, right - j)
-            else:
-                _write(_sparse_row_times(A, i, B, j, v.splat(B, 0.0)), affine, out, i, j, right - j)
+    for i in range(cell[0], cell[1]):
+        write_sparse_row(A, i, B, affine, out, i)
+
+
+@inline
+def write_sparse_row(A: Csr, i: int, B: NDArray, affine: Affine, out: NDArray, place: int) -> None:
+    """Row i of the `product`, to `out[place]`. Each pass takes as many registers as it can fill."""
+    j, two, four = 0, v.wide(B), v.wide(v.wide(B))
+    while j + v.lanes(two) < B.shape[1]:
+        _write(_sparse_row_times(A, i, B, j, four), affine, out, place, j, B.shape[1] - j)
+        j += v.lanes(four)
+    if j + v.lanes(B) < B.shape[1]:
+        _write(_sparse_row_times(A, i, B, j, two), affine, out, place, j, B.shape[1] - j)
+    elif j < B.shape[1]:
+        _write(
+            _sparse_row_times(A, i, B, j, v.splat(B, 0.0)), affine, out, place, j, B.shape[1] - j
+        )
 
 
 @inline
