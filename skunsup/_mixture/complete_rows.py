@@ -83,9 +83,9 @@ def pass_over_complete(
     )
     for first, some in launches(tasks, n_parts):
         _pass(some, first, tasks.size, X, weights, terms, scratch, outputs, parts, totals)
-    log_likelihood, n_incomplete = totals.sum(axis=0)
-    moments = (sum_of_parts(parts) if height else parts[0])[:, :, : d + 1].copy()
-    return Statistics(log_likelihood, moments), n_incomplete > 0
+    log_likelihood, n_incomplete = map(sum, totals.T.tolist())
+    moments = (sum_of_parts(parts) if height else parts[0])[:, :, : d + 1]
+    return Statistics(log_likelihood, moments.copy()), n_incomplete > 0
 
 
 @parallel_kernel

@@ -14,9 +14,8 @@ from skunsup._mixture.problem import Problem
 from skunsup._mixture.sample import search_sample
 from skunsup._mixture.start import opposite_stretches, random_cells, split_and_merged
 
-_TRIAL_STEPS, _TRIAL_TOL = 30, 1e-3  # Of the runs that compare the starts.
-_SAME = 3 * _TRIAL_TOL  # Trials that end so close have found one maximum.
-_SLIGHT_OVERLAP = 0.1
+_TRIAL_STEPS, _TRIAL_TOL = 30, 5e-4  # Of the runs that compare the starts. The tol is per column.
+_NO_GAIN, _SLIGHT_OVERLAP = 1e-3, 0.1
 _CELL_STEPS = 3  # In which cells take the shapes of their groups, before they are merged.
 
 
@@ -96,33 +95,34 @@ def _best_trial(
     problem: Problem, n_components: int, rng: np.random.RandomState, n_steps: int, advance: Advance
 ) -> Run:
     """Of short runs from up to five starts, which are unlike so that they do not fail together."""
-    kind, runs = problem.covariance_type, list[Run]()
+    kind, d, runs = problem.covariance_type, problem.rows.shape[1], list[Run]()
+    tol = d * _TRIAL_TOL
 
     def best() -> Run:
         return _likeliest([run for run in runs if run.is_sound] or runs[:1])
 
     def n_reaching_best() -> int:
-        return sum(abs(run.log_likelihood - best().log_likelihood) < _SAME for run in runs)
+        return sum(abs(run.log_likelihood - best().log_likelihood) < 3 * tol for run in runs)
 
     def try_from(start: Mixture) -> Run:
         run = begin(problem, start, is_partition=True)
-        runs.append(em(problem, run, n_steps, _TRIAL_TOL, advance, best() if runs else None))
+        runs.append(em(problem, run, n_steps, tol, advance, best() if runs else None))
         return runs[-1]
 
     if n_components == 1:
-        return try_from(problem.around(np.zeros((1, problem.rows.shape[1]))))
+        return try_from(problem.around(np.zeros((1, d))))
     cells = random_cells(problem, n_components, rng)
     first = try_from(merged_by_ward(cells, n_components, kind))
     # Clusters that gain nothing by sharing their rows do not overlap, so none cuts a group.
-    if len(first.log_likelihoods) == 1 and first.change < _TRIAL_TOL:
+    if len(first.log_likelihoods) == 1 and first.change < _NO_GAIN:
         return first
     try_from(merged(cells, n_components, kind))
     if n_reaching_best() == 2 and problem.overlap(first.mixture, first.collapsed) < _SLIGHT_OVERLAP:
         return best()
 
-    for stretch in opposite_stretches(problem.rows.shape[1], rng):
+    for stretch in opposite_stretches(d, rng):
         cells = random_cells(problem, n_components, rng, stretch)
-        cells = em(problem, begin(problem, cells), _CELL_STEPS, _TRIAL_TOL, advance).mixture
+        cells = em(problem, begin(problem, cells), _CELL_STEPS, tol, advance).mixture
         try_from(merged(cells, n_components, kind))
         if n_reaching_best() >= 3:
             return best()

@@ -1,5 +1,6 @@
 """How a pass is cut into tasks, each with a partial sum of the moments."""
 
+import functools
 from collections.abc import Iterator
 
 from skunsup._core.parallel.planner import SCALAR, Tasks, plan
@@ -8,6 +9,7 @@ _MOST_ENTRIES = 2**23  # Of all the partial sums, unless that leaves fewer than:
 _LEAST_PARTS = 16
 
 
+@functools.lru_cache
 def plan_parts(n_rows: int, row_cost: float, part_entries: int, multiple: int) -> tuple[Tasks, int]:
     """The tasks, and how many partial sums they share."""
     tasks = plan(n_rows, row_cost, overhead=SCALAR * part_entries, multiple=multiple)
@@ -18,4 +20,4 @@ def launches(tasks: Tasks, n_parts: int) -> Iterator[tuple[int, Tasks]]:
     """The first row and the tasks of each launch. No two tasks of one launch share a part."""
     step = n_parts * tasks.size
     for first in range(0, tasks.n_items, step):
-        yield first, tasks._replace(n_items=min(step, tasks.n_items - first))
+        yield first, Tasks(min(step, tasks.n_items - first), tasks.size, tasks.per_interrupt)

@@ -14,7 +14,7 @@ from skunsup._mixture.problem import Problem
 from skunsup._mixture.seeding import draw_seeds
 
 _FARTHEST = 1e15  # Its square fits in float32.
-_MOST_STRETCH = 1.8
+_MOST_STRETCH, _FEW_COLUMNS = 1.8, 16
 
 
 def random_cells(
@@ -25,10 +25,13 @@ def random_cells(
     return problem.around(problem.means_around(seeds, stretch), stretch)
 
 
-def opposite_stretches(d: int, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
-    """Factors for the columns. Under equal ones, all seeds cut a table in much the same way."""
+def opposite_stretches(d: int, rng: np.random.RandomState) -> list[NDArray]:
+    """Factors for the columns. Under equal ones, all seeds cut a table in much the same way.
+
+    Over many columns, random factors would average out.
+    """
     factors = _MOST_STRETCH ** rng.permutation(np.linspace(-1, 1, d))
-    return factors, 1 / factors
+    return [factors, 1 / factors] if d <= _FEW_COLUMNS else []
 
 
 def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:
