@@ -15,12 +15,35 @@ from skunsup._core.parallel.threads import allowed_threads
 from skunsup._kmeans.acceleration import MOMENTUM
 from skunsup._kmeans.convergence import Stopping
 from skunsup._kmeans.partition import as_published
-from skunsup._kmeans.sums import ClusterSums, anchors_at, measure
+from skunsup._kmeans.sums import ClusterSums, anchors_at, measure, tally
 from skunsup._kmeans.transfers import bytes_for_transfers
 from skunsup._kmeans.transport import THINNING, SizeBounds, Transport
 from skunsup._kmeans.weighted_rows import WeightedRows
 
-_LEAST_SAMPLE = 6  # Rows for each cluster.
+_LEAST_SAMPLE, _LEAST_INNER = 6, 100  # Rows for each cluster.
+_EDGE_STEPS = 30
+
+
+class Problem(NamedTuple):
+    """The rows X, with these weights, are those of the `data` or some of them."""
+
+    X: Block
+    weights: NDArray
+    data: WeightedRows
+    bounds: SizeBounds
+    inner: tuple[NDArray, NDArray] | None = (
+        None  # The means and masses of rows that are held fixed.
+    )
+
+    def subset(self, rows: NDArray, bounds: SizeBounds) -> "Problem":
+        return Problem(as_block(as_table(self.X)[rows]), self.weights[rows], self.data, bounds)
+
+    def means(self, sums: ClusterSums, centres: NDArray) -> NDArray:
+        means = sums.means(anchors_at(centres, self.data.rows.is_sparse), centres)
+        if self.inner:
+            inner_means, mass = self.inner
+            means += (inner_means - means) * (mass / np.where(mass, mass + sums.mass, 1))[:, None]
+        return as_published(means, self.data)
 
 
 class BoundedRun(NamedTuple):
@@ -69,46 +92,74 @@ def checked_bounds(
 
 
 def bounded_lloyd(
-    X: Block,
-    weights: NDArray,
-    data: WeightedRows,
-    start: NDArray,
-    bounds: SizeBounds,
+    problem: Problem,
+    centres: NDArray,
+    prices: NDArray,
     stopping: Stopping,
     advance: Advance = silent,
     *,
     accelerate: bool,
 ) -> BoundedRun:
-    """The rows X, with these weights, are those of the `data` or a sample of them.
-
-    Weights act on the means only, so that a row's cluster depends on nothing but its values.
-    """
-    centres, prices = as_published(start, data), np.zeros(len(start))
-    if accelerate:
-        centres, prices = _start_on_a_sample(X, weights, data, centres, bounds, stopping)
+    """Weights act on the means only, so that a row's cluster depends on nothing but its values."""
+    X, weights, data, bounds, _ = problem
     frame = frame_around(centres, X.dtype, data.rows.is_sparse, data.magnitude)
-    forecast, means = _PriceForecast(centres, bounds), centres
+    forecast, means, labels = _PriceForecast(centres, bounds), centres, np.full(1, -1)
     shift, n_iter, seen = np.inf, 0, set[int]()
     while True:
         transport = Transport(X, centres, frame, prices, bounds)
         sums = ClusterSums(measure(X, transport.labels, weights, centres))
+        run = BoundedRun(centres, transport, sums, n_iter, converged=True)
         # Weighted steps can go round in a circle, so any earlier labelling ends the run.
         labelling = hash(transport.labels.tobytes())
         small_shift = _small_shift(stopping, sums, X.shape[1])
-        converged = labelling in seen or shift <= small_shift
-        if converged or n_iter == stopping.max_iter:
-            return BoundedRun(centres, transport, sums, n_iter, bool(converged))
+        if labelling in seen or shift <= small_shift:
+            return run
         seen.add(labelling)
 
-        earlier, means = means, sums.means(anchors_at(centres, data.rows.is_sparse), centres)
-        means = as_published(means, data)
-        shift, n_iter = np.square(means - centres).sum(), n_iter + 1
-        keeps_moving = shift > small_shift and np.vdot(means - centres, means - earlier) > 0
+        earlier, means = means, problem.means(sums, centres)
+        steps = np.square(means - centres).sum(axis=1)
+        if n_iter == stopping.max_iter:
+            return run._replace(
+                converged=stopping.is_negligible(steps @ sums.mass, sums.inertia.sum())
+            )
+        shift, n_iter = steps.sum(), n_iter + 1
+        keeps_moving = np.vdot(means - centres, means - earlier) > 0
         centres = means
-        if accelerate and keeps_moving and 1 < n_iter < stopping.max_iter / 2:
-            centres, seen = as_published(means + MOMENTUM * (means - earlier), data), set()
-        prices = forecast.for_centres(centres, transport.prices)
+        has_time = problem.inner or n_iter < stopping.max_iter / 2  # To end with plain steps.
+        if accelerate and has_time and shift > small_shift and n_iter > 1:
+            if settled := _settle_the_edges(problem, run, labels, means, stopping, advance):
+                centres = means = settled.centres
+                transport, n_iter, seen = settled.transport, n_iter + settled.n_iter, set()
+                forecast = _PriceForecast(centres, bounds)
+            elif keeps_moving:
+                centres, seen = as_published(means + MOMENTUM * (means - earlier), data), set()
+        prices, labels = forecast.for_centres(centres, transport.prices), run.transport.labels
         advance()
+
+
+def _settle_the_edges(
+    problem: Problem,
+    run: BoundedRun,
+    earlier_labels: NDArray,
+    centres: NDArray,
+    stopping: Stopping,
+    advance: Advance,
+) -> BoundedRun | None:
+    """Once few rows change, take some steps with only those near their clusters' edges."""
+    (X, weights, data, (least, most), inner), labels = problem, run.transport.labels
+    n_inner = int(np.bincount(labels).min() * (1 - 1 / THINNING))
+    is_settling = np.count_nonzero(labels != earlier_labels) < len(labels) / _EDGE_STEPS
+    if inner or not is_settling or n_inner < max(len(labels) / len(centres) / 2, _LEAST_INNER):
+        return None
+    is_inner = run.transport.inner_rows(n_inner)
+    if np.count_nonzero(is_inner) < n_inner * len(centres):
+        return None
+    sums = ClusterSums(tally(X, np.where(is_inner, labels, np.int32(-1)), weights, centres))
+    edges = problem.subset(
+        np.flatnonzero(~is_inner), SizeBounds(max(least - n_inner, 1), most - n_inner)
+    )._replace(inner=(sums.means(anchors_at(centres, data.rows.is_sparse), centres), sums.mass))
+    few = stopping._replace(max_iter=min(_EDGE_STEPS, stopping.max_iter - run.n_iter - 2))
+    return bounded_lloyd(edges, centres, run.transport.prices, few, advance, accelerate=True)
 
 
 class _PriceForecast:
@@ -133,18 +184,14 @@ def _small_shift(stopping: Stopping, sums: ClusterSums, n_features: int) -> floa
     return stopping.tol / n_features * stopping.variance_beside(within)
 
 
-def _start_on_a_sample(
-    X: Block,
-    weights: NDArray,
-    data: WeightedRows,
-    start: NDArray,
-    bounds: SizeBounds,
-    stopping: Stopping,
+def start_on_a_sample(
+    problem: Problem, start: NDArray, stopping: Stopping
 ) -> tuple[NDArray, NDArray]:
     """The centres and prices of a fit to a sample, unless the start is already as good.
 
     In a sample of m rows for each cluster, chance puts about 1 / sqrt(m) of them out of bounds.
     """
+    X, bounds = problem.X, problem.bounds
     n_rows, labels = X.shape[0] // THINNING, np.empty(X.shape[0], np.int32)
     write_nearest(X, make_screen(start, X), labels)
     sizes, m = np.bincount(labels, minlength=len(start)), n_rows / len(start)
@@ -152,6 +199,8 @@ def _start_on_a_sample(
     if m < _LEAST_SAMPLE or out_of_bounds**2 * m < 2:
         return start, np.zeros(len(start))
     some = np.sort(np.random.default_rng(0).choice(X.shape[0], n_rows, replace=False))
-    sample, bounds = as_block(as_table(X)[some]), bounds.scaled(n_rows / X.shape[0])
-    run = bounded_lloyd(sample, weights[some], data, start, bounds, stopping, accelerate=True)
+    sample = problem.subset(some, bounds.scaled(n_rows / X.shape[0]))
+    run = bounded_lloyd(
+        sample, *start_on_a_sample(sample, start, stopping), stopping, accelerate=True
+    )
     return run.centres, run.transport.prices

@@ -50,7 +50,9 @@ def group_centres(points: NDArray, rows: Rows, magnitude: float) -> Centres:
     n_clusters, n_features = points.shape
     # More groups skip more work, but each costs four bytes a row.
     affordable = max(n_features // 2, 8) if rows.in_memory else 1 + n_features // 32
-    n_groups = min(math.ceil(n_clusters / _GROUP_SIZE), affordable, _MOST_GROUPS)
+    # Each also costs a test, which is worth more centres the shorter the rows are.
+    wanted = math.ceil(n_clusters / (_GROUP_SIZE + 40 // n_features))
+    n_groups = min(wanted, affordable, _MOST_GROUPS)
     multiple = range_multiple(n_features, rows.is_sparse)
     group_size = math.ceil(n_clusters / (n_groups * multiple)) * multiple
     group_size = min(group_size, n_clusters)

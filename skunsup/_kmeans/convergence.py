@@ -19,6 +19,10 @@ class Stopping(NamedTuple):
         """What `tol` is a share of: the variance `within` clusters, if outliers inflate ours."""
         return within if self.variance > 1000 * within else self.variance
 
+    def is_negligible(self, next_gain: float, inertia: float) -> bool:
+        """With no true clusters, rows trade places long after the inertia has stopped falling."""
+        return bool(next_gain <= self.tol / 10 * inertia)
+
 
 class Run(NamedTuple):
     inertias: NDArray  # Of each cluster.
@@ -45,10 +49,9 @@ class Convergence:
         return is_plain and (was_stable or is_small) and self._confirm(centre_shift)
 
     def at_max_iter(self) -> Run:
-        """With no true clusters, rows trade places long after the inertia has stopped falling."""
-        inertias, (max_iter, tol, _) = self._partition.recount(), self._stopping
-        is_negligible = self._partition.next_gains().sum() <= tol / 10 * inertias.sum()
-        return Run(inertias, max_iter, bool(self._is_stable or is_negligible))
+        inertias, gains = self._partition.recount(), self._partition.next_gains()
+        converged = self._is_stable or self._stopping.is_negligible(gains.sum(), inertias.sum())
+        return Run(inertias, self._stopping.max_iter, converged)
 
     def _confirm(self, centre_shift: float) -> bool:
         """Far outliers can inflate the variance, and leave rounding errors in the running sums."""

@@ -9,10 +9,10 @@ from skunsup._core.base.progress import Advance, silent
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._kmeans.acceleration import optimistic_bounds
-from skunsup._kmeans.bounded import bounded_lloyd
+from skunsup._kmeans.bounded import Problem, bounded_lloyd, start_on_a_sample
 from skunsup._kmeans.convergence import Run, Stopping
 from skunsup._kmeans.lloyd import lloyd
-from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.partition import Partition, as_published
 from skunsup._kmeans.refine import refine
 from skunsup._kmeans.result import Clustering, by_size, publish, publish_bounded
 from skunsup._kmeans.sampling import gathered
@@ -74,7 +74,8 @@ def bounded_kmeans(
 ) -> Clustering:
     """Like `kmeans`, within bounds on the sizes. A refined start is a fit with no bounds."""
     assert isinstance(data.rows, LocalRows)
-    X, weights, spread = data.rows.whole(), gathered(data.rows, data.weights), spread_of(data)
+    problem = Problem(data.rows.whole(), gathered(data.rows, data.weights), data, bounds)
+    spread = spread_of(data)
     stopping, best = Stopping(max_iter, tol, spread.variance), None
     for _ in range(n_init):
         centres = start(spread) if callable(start) else start
@@ -82,9 +83,10 @@ def bounded_kmeans(
             centres = kmeans(
                 data, centres, max_iter=max_iter, tol=tol, accelerate=True, refine_with=refine_with
             ).centres
-        run = bounded_lloyd(
-            X, weights, data, centres, bounds, stopping, advance, accelerate=accelerate
-        )
+        centres, prices = as_published(centres, data), np.zeros(len(centres))
+        if accelerate:
+            centres, prices = start_on_a_sample(problem, centres, stopping)
+        run = bounded_lloyd(problem, centres, prices, stopping, advance, accelerate=accelerate)
         if best is None or run.sums.inertia.sum() < best.sums.inertia.sum() * (1 - 1e-12):
             best = run
     assert best is not None

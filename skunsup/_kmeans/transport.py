@@ -80,6 +80,15 @@ class Transport:
         self._transfers = make_transfers(screen, prices, self.labels, margins)
         self._network = _make_network(self._transfers, self._bounds)
 
+    def inner_rows(self, n: int) -> NDArray:
+        """A mask of the n rows of each cluster that are the farthest from leaving it."""
+        members, starts = self._transfers.members, self._transfers.starts
+        is_inner = np.zeros(len(members), bool)
+        for k in range(len(starts) - 1):
+            first_members = members[starts[k] : starts[k + 1]]
+            is_inner[first_members[self.labels[first_members] == k][::-1][:n]] = True
+        return is_inner
+
     def central_prices(self) -> NDArray:
         """Other optimal prices, at which a row is tied only if it is at all of them.
 

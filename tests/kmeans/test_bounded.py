@@ -15,6 +15,7 @@ from sklearn.preprocessing import normalize
 from skunsup import LloydKMeans
 from skunsup._core.data.blocks import as_block
 from skunsup._core.neighbors.screen import frame_around
+from skunsup._kmeans import bounded
 from skunsup._kmeans import transport as flow
 from skunsup._kmeans.transport import SizeBounds, Transport
 
@@ -115,6 +116,21 @@ def test_a_far_start_takes_fewer_paths_than_it_misplaces_rows(monkeypatch):
     assert_array_equal(np.bincount(found.labels), 2000)
     costs += found.prices
     assert_allclose(costs[np.arange(len(X)), found.labels], costs.min(axis=1), atol=1e-12)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_steps_on_the_edges_alone_end_at_a_fixed_point_of_all_rows(monkeypatch, container):
+    rng, sizes = np.random.default_rng(0), []
+    X, weights = rng.standard_normal((3000, 3)), rng.integers(0, 3, 3000)
+    monkeypatch.setattr(
+        bounded, "Transport", lambda X, *args: sizes.append(X.shape[0]) or Transport(X, *args)
+    )
+    model = LloydKMeans(6, max_size=500, tol=0, refine=False, random_state=0)
+    labels = model.fit_predict(container(X))
+    assert sizes.count(750) > sizes.count(3000)
+    assert_allclose(model.cluster_centers_, [X[labels == k].mean(axis=0) for k in range(6)])
+    assert_array_equal(np.bincount(model.fit_predict(X, sample_weight=weights)), 500)
+    assert_array_equal(model.predict(X), model.labels_)
 
 
 def test_bounds_that_do_not_bind_change_nothing():
