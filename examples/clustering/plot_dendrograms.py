@@ -2,7 +2,7 @@
 How does the linkage shape the tree?
 ====================================
 
-The linkage says how far apart two clusters are. Here all seven build a tree of the same 50 US
+The linkage says how far apart two clusters are. Here SciPy's seven build a tree of the same 50 US
 states, from their scaled arrest rates, and each tree is cut into four clusters.
 
 **What to look for.** Ward and complete linkage give balanced trees, whose cuts are four groups of

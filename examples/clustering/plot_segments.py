@@ -26,7 +26,9 @@ measurements = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_ma
 select = make_column_transformer((SimpleImputer(), measurements), verbose_feature_names_out=False)
 model = make_pipeline(select, StandardScaler(), LinkageClustering(3)).fit(penguins)
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(12, 6), layout="constrained")
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(12, 6), width_ratios=[5, 3], layout="constrained"
+)
 HeatmapDisplay.from_estimator(model, penguins, ax=left, labels=penguins[["species", "sex"]])
 ProfileDisplay.from_estimator(model, penguins, ax=right, n_features=10)
 plt.show()

@@ -38,6 +38,7 @@ class Column(NamedTuple):
 
 def split_columns(X: Any, given_names: Iterable | None) -> Columns:
     is_mixed = is_frame(X) and not all(map(is_numeric_type, getattr(X, "dtypes", [None])))
+    is_mixed |= isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype == object
     table = X if is_mixed else to_table(X)
     names = frame_names(X) if given_names is None else given_names
     names = numbered_features(table.shape[1]) if names is None else names
@@ -117,6 +118,8 @@ def is_numeric_type(dtype: Any) -> bool:
 
 
 def columns_of(frame: Any) -> list:
+    if isinstance(frame, np.ndarray):
+        return list(frame.T)
     if hasattr(frame, "iloc"):
         return [column for _, column in frame.items()]
     return frame.get_columns() if hasattr(frame, "get_columns") else frame.columns

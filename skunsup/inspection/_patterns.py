@@ -38,6 +38,11 @@ class Patterns(NamedTuple):
 def patterns_of(estimator: BaseEstimator, feature_names: Iterable | None) -> Patterns:
     steps = fitted_steps(estimator)
     model, first = steps[-1], first_reduction(steps)
+    if getattr(model, "n_clusters_", None) == 0:
+        raise ValueError(
+            f"This {type(model).__name__} calls every row noise, so it has no cluster to describe. "
+            "Lower its min_cluster_size."
+        )
     if is_clusterer(model) and ignores_units(model) and first == len(steps) - 1:
         return scaled_patterns(model, names_entering(steps, feature_names))
     # The maps back are affine, so a direction is mapped as the difference of two points.

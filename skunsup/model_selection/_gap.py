@@ -290,8 +290,9 @@ def prepare_for_references(clusterer: BaseEstimator) -> None:
 
 
 def checked_rows(X: ArrayLike, sizes: list[int]) -> NDArray:
+    floats = [np.float64, np.float32]
     rows = check_array(
-        to_table(X), accept_sparse="csr", dtype=[np.float64, np.float32], input_name="X"
+        to_table(X), "csr", dtype=floats, ensure_all_finite="allow-nan", input_name="X"
     )
     if sparse.issparse(rows):
         if math.prod(rows.shape) > MAX_SPARSE_ENTRIES:
@@ -300,6 +301,11 @@ def checked_rows(X: ArrayLike, sizes: list[int]) -> NDArray:
                 " Reduce X first, with a step such as DeflationPCA(50) before the clusterer."
             )
         rows = rows.toarray()
+    if np.isnan(rows).any():
+        raise ValueError(
+            "Input X contains NaN, but the gap statistic's references have no missing values. "
+            "Drop those rows, or put a step such as DeflationPCA before the clusterer."
+        )
     if sizes[-1] >= len(rows):
         raise ValueError(
             f"n_clusters goes up to {sizes[-1]}, but X has only {len(rows)} rows. "

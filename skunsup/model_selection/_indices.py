@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_array
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.impute import SimpleImputer
+from sklearn.utils import check_array, get_tags
 from sklearn.utils.extmath import row_norms
 
 from skunsup._core.data.blocks import Block, Table, add_row, as_block
@@ -71,15 +72,28 @@ def _measure_to_centers(
 
 
 def as_float_rows(X: ArrayLike, clusterer: BaseEstimator | None = None) -> Table:
-    """Under Gower's distance, the rows hold a number for each category."""
+    """Under Gower's distance, the rows hold a number for each category.
+
+    A mixture takes gaps that no distance does. They are filled without regard to the groups.
+    """
     metric = getattr(clusterer, "metric", None)
     if metric == "gower":
         X = encode_columns(X, gower_params(clusterer, X))
-    finite = "allow-nan" if metric in ALLOW_MISSING else True
     table = to_table(X)
+    if isinstance(clusterer, DensityMixin) and get_tags(clusterer).input_tags.allow_nan:
+        table = without_gaps(table)
+    finite = "allow-nan" if metric in ALLOW_MISSING else True
     return check_array(
         table, "csr", dtype=float_type(table.dtype), ensure_all_finite=finite, input_name="X"
     )
+
+
+def without_gaps(table: Table) -> Table:
+    """With each column's mean in place of NaN."""
+    if not np.isnan(table if isinstance(table, np.ndarray) else table.data).any():
+        return table
+    imputer = SimpleImputer(keep_empty_features=True).set_output(transform="default")
+    return imputer.fit_transform(table)
 
 
 def gower_params(clusterer: BaseEstimator, X: ArrayLike) -> dict[str, object]:

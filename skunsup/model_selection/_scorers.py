@@ -179,6 +179,8 @@ default="conductance"
     others it gets the worst score, as does one cluster for each row: -1 for the silhouette, 0 for
     Calinski-Harabasz, and otherwise the lowest float32.
 
+    For a mixture, distances are measured with each column's mean in place of a missing value.
+
     Rows with a negative label are noise. A named index is measured on the other rows, and made
     worse in proportion to the share of noise.
 

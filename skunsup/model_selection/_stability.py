@@ -1,5 +1,6 @@
 """Cluster-wise stability under resampling, after Hennig (2007)."""
 
+import math
 from numbers import Integral
 from typing import NamedTuple
 
@@ -21,6 +22,13 @@ from skunsup.model_selection._refit import (
     seeded_steps,
     size_parameter,
 )
+
+# Parameters that shrink with a resample: how each is rounded, and its least value.
+COUNTS_OF_ROWS = {
+    "min_size": (math.floor, 1),
+    "max_size": (math.ceil, 1),
+    "min_cluster_size": (math.floor, 2),
+}
 
 
 class StabilityResult(NamedTuple):
@@ -52,7 +60,8 @@ def cluster_stability(
 
     Each resample is the distinct rows of a bootstrap draw, about 63% of them. It is clustered
     afresh, and each original cluster is compared, on those rows, with the new cluster most like
-    it. A resample that misses a cluster altogether does not count for that cluster.
+    it. A resample that misses a cluster altogether does not count for that cluster. Limits on
+    the clusters' sizes, such as ``min_size`` and ``min_cluster_size``, shrink with the resample.
 
     Parameters
     ----------
@@ -112,6 +121,10 @@ def match_in_resample(clusterer: BaseEstimator, X: Table, labels: NDArray, seed:
         clusterer.set_params(connectivity=sparse.csr_array(connectivity)[pairs])
     if (name := size_parameter(clusterer)) and isinstance(size := getattr(clusterer, name), int):
         clusterer.set_params(**{name: min(size, len(rows))})
+    for name, (rounded, least) in COUNTS_OF_ROWS.items():
+        if isinstance(count := clusterer.get_params().get(name), Integral):
+            shrunk = rounded(int(count) * len(rows) / len(labels))
+            clusterer.set_params(**{name: max(shrunk, least)})
     found = clusterer.fit_predict(X[pairs] if takes_pairs(clusterer) else _safe_indexing(X, rows))
     return best_jaccard(labels[rows], np.asarray(found), n_clusters=max(labels.max() + 1, 0))
 

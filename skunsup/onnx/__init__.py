@@ -12,7 +12,7 @@ try:
 except ImportError as error:
     raise ImportError(
         f"skunsup.onnx needs skl2onnx, and a scikit-learn that it supports ({error}). "
-        "Install both with: pip install 'skunsup[onnx]'"
+        "They come with the extra skunsup[onnx]: pip install skl2onnx 'scikit-learn<1.10'"
     ) from error
 
 register()

@@ -225,7 +225,7 @@ def view_of_input(
     width = rows.shape[1]
     if len(steps) > 1 and any(hasattr(steps[-2], mark) for mark in ("components_", "embedding_")):
         return rows, component_names(steps[-2], width)
-    if width <= n_axes:
+    if width < n_axes or (width == n_axes and not np.isnan(rows.sum())):  # PCA fills any gaps.
         titles = names or names_entering(steps, columns)
         return rows, list(numbered_features(width) if titles is None else titles)
     scale = ignores_units(steps[-1]) and not uses_gower(steps[-1])

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import StandardScaler
 
 from skunsup import LinkageClustering
@@ -29,6 +28,7 @@ from skunsup._steps import (
 from skunsup.inspection._columns import columns_of
 from skunsup.inspection._names import checked_names, column_names_of, frame_names, names_entering
 from skunsup.inspection._patterns import first_reduction
+from skunsup.model_selection._indices import without_gaps
 from skunsup.plot._canvas import DIVERGING
 from skunsup.plot._coloring import CLUSTER, Coloring, coloring_of
 from skunsup.plot._groups import GREY
@@ -285,15 +285,6 @@ def standardized(table: Table, scale: str | None) -> Table:
         return (
             scaler.fit_transform(table) if scale == "columns" else scaler.fit_transform(table.T).T
         )
-
-
-def without_gaps(table: Table) -> Table:
-    values = table if isinstance(table, np.ndarray) else table.data
-    if not np.isnan(values).any():
-        return table
-    return (
-        SimpleImputer(keep_empty_features=True).set_output(transform="default").fit_transform(table)
-    )
 
 
 def color_scale(cells: NDArray, given: Mapping[str, object]) -> dict[str, Any]:

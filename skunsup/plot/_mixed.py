@@ -31,6 +31,8 @@ def on_one_scale(model: BaseEstimator, X: Any) -> tuple[NDArray, list[str]]:
     columns, titles = [], []
     for k, name in enumerate(numbered_features(table.shape[1]) if names is None else names):
         values, is_known = table[:, k], ~np.isnan(table[:, k])
+        if not is_known.any():
+            continue
         if params["kinds"][k] != NOMINAL or "levels" not in params:
             columns.append((values - np.fmin.reduce(values)) / params["ranges"][k])
             titles.append(name)

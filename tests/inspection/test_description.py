@@ -175,3 +175,9 @@ def test_feature_names_name_the_columns():
     assert found.features.tolist() == ["sex=f", "sex=m", "age"]
     with pytest.raises(ValueError, match="feature_names has 1 entries"):
         describe_clusters(frame, [0, 1], feature_names=["sex"])
+
+
+def test_an_array_of_objects_is_described_as_its_frame():
+    X, species = load_penguins(return_X_y=True)
+    found = describe_clusters(X.to_numpy(), species, feature_names=X.columns)
+    assert repr(found) == repr(describe_clusters(X, species))

@@ -14,7 +14,14 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 
-from skunsup import NNMF, DeflationPCA, LinkageClustering, LloydKMeans, MixtureClustering
+from skunsup import (
+    NNMF,
+    DeflationPCA,
+    DensityClustering,
+    LinkageClustering,
+    LloydKMeans,
+    MixtureClustering,
+)
 from skunsup.inspection import describe_clusters, top_features
 
 
@@ -244,3 +251,8 @@ def test_rows_keep_their_cluster_numbers_if_x_lacks_a_cluster(cells):
     names, weights = top_features(LinkageClustering(3).fit(cells), n=2, X=cells[20:])
     assert np.isnan(weights[0]).all()
     assert names[[1, 2], weights[1:].argmax(axis=1)].tolist() == ["b", "c"]
+
+
+def test_a_fit_of_nothing_but_noise_is_refused(cells):
+    with pytest.raises(ValueError, match="calls every row noise"):
+        top_features(DensityClustering(80).fit(cells))

@@ -19,7 +19,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skunsup import LinkageClustering, LloydKMeans
+from skunsup import LinkageClustering, LloydKMeans, MixtureClustering
 from skunsup.model_selection import make_cluster_scorer
 
 REFERENCES = {
@@ -245,3 +245,11 @@ def test_indices_of_means_refuse_categories_and_gaps(index, column):
     model = LinkageClustering(2, linkage="average", metric="gower").fit(X)
     with pytest.raises(ValueError, match="needs a complete table of numbers"):
         make_cluster_scorer(index)(model, X)
+
+
+def test_a_mixture_with_gaps_is_measured_with_the_columns_means_in_them(blobs, rng):
+    X = np.where(rng.random(blobs.shape) < 0.1, np.nan, blobs)
+    model = MixtureClustering(3, random_state=0).fit(X)
+    filled = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+    expected = metrics.silhouette_score(filled, model.predict(X))
+    assert make_cluster_scorer("silhouette")(model, X) == pytest.approx(expected)

@@ -96,3 +96,11 @@ def test_a_resample_may_have_fewer_rows_than_there_are_clusters():
     result = cluster_stability(LinkageClustering(4), X, random_state=0)
     assert result.jaccard[0] < 1
     assert result.jaccard[1:].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "clusterer",
+    [LloydKMeans(3, min_size=30, max_size=50), LinkageClustering(3, min_cluster_size=30)],
+)
+def test_limits_on_sizes_shrink_with_the_resample(clusterer, blobs):
+    assert cluster_stability(clusterer, blobs, 5, random_state=0).jaccard.min() > 0.95

@@ -209,3 +209,18 @@ def test_a_dendrogram_has_room_for_a_long_key(arrests, assert_legible):
 def test_what_is_no_table_gets_the_estimators_advice():
     with pytest.raises(ValueError, match="X is of type dict"):
         plot.HeatmapDisplay({"a": [1, 2]}).plot()
+
+
+def test_a_mixed_frame_is_drawn_without_its_empty_columns_and_identifiers():
+    X = pd.DataFrame({"a": range(120), "b": np.arange(120) % 7, "empty": np.nan})
+    X["id"] = X["a"].astype(str)
+    model = LinkageClustering(2, linkage="average", metric="gower").fit(X)
+    axes = EmbeddingDisplay.from_estimator(model, X).ax_
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("a", "b")
+
+
+def test_two_columns_with_gaps_are_drawn_along_their_principal_axes(arrests):
+    X = arrests[["Murder", "Assault"]].mask(np.eye(50, 2) > 0)
+    display = EmbeddingDisplay.from_estimator(MixtureClustering(2, random_state=0).fit(X), X)
+    assert display.embedding.shape == (50, 2)
+    assert display.ax_.get_xlabel().startswith("PC1")
