@@ -40,11 +40,12 @@ def online_step(
     mass = past + partition.mass
     if own_start:
         relocate_empty_clusters(partition, np.flatnonzero(mass == 0))
-    new = partition.means
-    share = np.divide(past, mass, out=np.zeros(len(mass)), where=mass > 0)[:, None]
-    means = np.where(share < 1, new + (old - new) * share, old)
+    share = np.divide(past, mass, out=np.zeros(len(mass)), where=mass > 0)
+    by_time = Splits(old - partition.means, np.array([past, partition.mass]))
+    means = by_time.differences * share[:, None]
+    means += partition.means
+    means[share == 1] = old[share == 1]
     if refine and mass.all():
-        by_time = Splits(old - new, np.array([past, partition.mass]))
         if not _serve_late_groups(by_time, means, mass):
             _reuse_a_starved_centre(partition, means, mass)
     partition.jump(means)
