@@ -15,6 +15,8 @@ _EPS = float(np.finfo(np.float32).eps)
 # Relative errors, after some arithmetic in float32. Deviations go through more than offsets do.
 _DEVIATION_ERROR, _OFFSET_ERROR = 8 * _EPS, 2 * _EPS
 _COARSEST = 5e-3  # A column that float32 would blur by more than this share was never stored in it.
+_FAINT = 0.1  # No stronger axis is put down to the grid that the values lie on.
+_GRID_ROWS = 64
 _KURTOSIS_OF_ROUNDING = -1.3, 1.0  # Sums of uniform errors have from -1.2 to 0.
 
 
@@ -24,10 +26,15 @@ def is_rounding(rows: Rows, pca: Axes) -> NDArray:
     of_deviations = _DEVIATION_ERROR * deviations
     offsets, most = abs(pca.columns.mean), _COARSEST * deviations
     of_offsets = np.where(_EPS / 2 * offsets < most, np.minimum(_OFFSET_ERROR * offsets, most), 0)
-    mask = _is_within(pca, of_deviations + of_offsets, rows.shape[0])
+    shared = np.zeros(len(offsets))  # An average reference gives every channel the same error.
+    if pca.singular_values[pca.rank - 1] < _FAINT * pca.singular_values[0]:
+        steps = np.minimum(_grid_steps(rows), _FAINT * deviations)
+        of_offsets = np.maximum(of_offsets, steps)
+        shared = np.minimum(2 * steps, _FAINT * deviations / len(steps) ** 0.5)
+    mask = _is_within(pca, of_deviations + of_offsets, shared)
     if mask.any():
         # The offset may have been added in float64, so the values must also look like rounding.
-        doubtful = np.flatnonzero(mask & ~_is_within(pca, of_deviations, rows.shape[0]))
+        doubtful = np.flatnonzero(mask & ~_is_within(pca, of_deviations, 0 * shared))
         if len(doubtful):
             axes = pca.components[doubtful] / pca.singular_values[doubtful, None]
             kurtosis = (
@@ -37,13 +44,25 @@ def is_rounding(rows: Rows, pca: Axes) -> NDArray:
     return mask
 
 
-def _is_within(pca: Axes, errors: NDArray, n_samples: int) -> NDArray:
-    """Which axes could be made of independent errors with these deviations, one for each column."""
-    deviations = pca.singular_values[: pca.rank] / np.sqrt(n_samples)
-    mask = np.zeros(pca.rank, bool)
-    if deviations[-1] <= errors.max():
+def _grid_steps(rows: Rows) -> NDArray:
+    """The power of two that each column's values are multiples of. Whole numbers count as exact.
+
+    It shows how coarsely they were rounded, even if their offset has been subtracted since.
+    """
+    sample = rows.take(np.arange(0, rows.shape[0], rows.shape[0] // _GRID_ROWS + 1)).whole()
+    fractions, exponents = np.frexp(sample.astype(np.float64))
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    steps = np.ldexp(digits & -digits, exponents - 53).min(axis=0, where=digits != 0, initial=1)
+    return np.where(steps < 1, steps, 0)
+
+
+def _is_within(pca: Axes, own: NDArray, shared: NDArray) -> NDArray:
+    """Which axes could be made of errors with these deviations: each column's, and one of all."""
+    deviations = pca.singular_values[: pca.rank] / np.sqrt(pca.columns.n_rows)
+    mask, axes = np.zeros(pca.rank, bool), pca.components[: pca.rank]
+    if deviations[-1] <= own.max() + np.linalg.norm(shared):
         # The errors' share of the variance of whitened directions is `sizes ** 2`.
-        whitened_errors = pca.components[: pca.rank] * errors / deviations[:, None]
+        whitened_errors = np.column_stack([axes * own, axes @ shared]) / deviations[:, None]
         directions, sizes, _ = np.linalg.svd(whitened_errors, full_matrices=False)
         noise = directions[:, sizes >= 1]
         mask[np.argsort(-(noise**2).sum(axis=1))[: noise.shape[1]]] = True

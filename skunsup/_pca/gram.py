@@ -7,7 +7,7 @@ from skunsup._core.base.progress import silent
 from skunsup._core.linalg.matmul import product
 from skunsup._pca.deflation import deflate
 from skunsup._pca.operators import Table
-from skunsup._pca.rounding import n_leading, resolved, rounding_errors
+from skunsup._pca.rounding import EPS, allowed_error, n_leading, resolved, rounding_errors
 from skunsup._pca.scatter import Gram
 from skunsup._pca.spectrum import Budget, Goal, Pairs, all_pairs, leading_pairs, spectrum_of
 from skunsup._pca.spurious import without_spurious
@@ -50,7 +50,9 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pair
 def _n_accurate(pairs: Pairs, gram: Gram, floor: float, tol: float) -> int:
     """How many leading values are accurate: all, if the others are surely below the floor."""
     errors = rounding_errors(pairs.values, pairs.vectors**2 @ gram.sizes, gram.dtype)
-    n_accurate = n_leading(resolved(pairs.values, errors, tol))
+    # A later value that is lost in its error may in truth be as large, and mix with this one.
+    hidden = np.maximum.accumulate(errors[::-1])[::-1]
+    n_accurate = n_leading(resolved(pairs.values, errors, tol) & (pairs.values > 100 * hidden))
     rest_is_null = (np.abs(pairs.values[n_accurate:]) + errors[n_accurate:] <= floor).all()
     return len(errors) if rest_is_null else n_accurate
 
@@ -75,7 +77,7 @@ def _refine(pairs: Pairs, n_accurate: int, table: Table, goal: Goal, budget: Bud
     Rounding has mixed the large vectors L into the small ones S. So S is rotated by the
     eigenvectors of the Schur complement S G S.T - C.T inv(L G L.T) C, where C = L G S.T.
     """
-    (values, vectors), was_stuck = pairs, False
+    (values, vectors), stuck_at = pairs, np.inf
     while n_accurate < goal.size(values[:n_accurate]):
         large, small = vectors[:n_accurate], vectors[n_accurate:]
         back, square = table.products(small.T)
@@ -85,13 +87,16 @@ def _refine(pairs: Pairs, n_accurate: int, table: Table, goal: Goal, budget: Bud
         # A greater angle is to an axis of mere rounding errors, and would cost orthogonality.
         is_slight = np.abs(coupling) < budget.tol**0.5 * large_values
         angles = np.divide(coupling, large_values, np.zeros_like(coupling), where=is_slight)
-        schur = Gram(square - coupling.T @ angles, square.diagonal(), square.dtype)
+        removed = coupling.T @ angles  # It is only as accurate as the large values.
+        sizes = square.diagonal() + allowed_error(budget.tol) / EPS * np.abs(removed.diagonal())
+        schur = Gram(square - removed, sizes, square.dtype)
         rest = all_pairs(schur.upper)
         large[:], small[:] = large + angles @ small, rest.vectors @ (small - angles.T @ large)
         values[n_accurate:] = rest.values
-        # If the complement has cancelled, the angles are smaller now, and a second pass is sharper.
-        gained = _n_accurate(rest, schur, table.floor, budget.tol) or int(was_stuck)
-        n_accurate, was_stuck = n_accurate + gained, not gained
+        # If the complement has cancelled, the angles are smaller now. Go on while they shrink.
+        size = square.trace()
+        gained = _n_accurate(rest, schur, table.floor, budget.tol) or int(size >= stuck_at / 100)
+        n_accurate, stuck_at = n_accurate + gained, np.inf if gained else size
     budget.spectrum = spectrum_of(values)
     order = np.argsort(-values, kind="stable")
     order = order[: goal.size(values[order])]

@@ -30,7 +30,7 @@ def rounding_errors(values: NDArray, sizes: NDArray, dtype: DTypeLike) -> NDArra
 
     LAPACK adds an error in proportion to the largest.
     """
-    return float(np.finfo(dtype).eps) * sizes + EPS * values[0]
+    return float(np.finfo(dtype).eps) * sizes + EPS * np.abs(values).max()
 
 
 def n_leading(conditions: NDArray) -> int:

@@ -184,6 +184,14 @@ def test_filtered_float32_rounding_is_no_source_in_any_unit(mix, rng, units, off
     assert fit(0.7 * X[1:] + 0.3 * X[:-1]).n_components_ == 7
 
 
+@pytest.mark.parametrize("offset", [1e2, 1e4, 1e6])
+@pytest.mark.parametrize("restored", [0, 1])
+def test_an_average_reference_taken_in_float32_leaves_no_source(rng, dtype, offset, restored):
+    X = (2 * rng.laplace(size=(3000, 16)) + offset).astype(np.float32)
+    X = X - X.mean(axis=1, keepdims=True) + np.float32(restored * offset)
+    assert fit(X.astype(dtype)).n_components_ == 15
+
+
 @pytest.mark.parametrize("offset", [0, 1e3, 1e5, 1e8])
 @pytest.mark.parametrize("units", [1, np.geomspace(1e-3, 1e3, 4)])
 def test_a_true_faint_source_survives(mix, rng, units, offset):

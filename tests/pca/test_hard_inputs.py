@@ -152,6 +152,17 @@ def test_a_timestamp_hides_no_later_component(rng, solver, container, dtype, sha
     assert_allclose(np.cov(pca.transform(container(X)).T), np.eye(6), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "units", [np.repeat([1e15, 1e-15], [5, 3]), np.geomspace(1e-15, 1e15, 150)], ids=["two", "all"]
+)
+def test_units_far_apart_spoil_no_value(container, dtype, units):
+    for seed in range(2000 // len(units) // 3):
+        rng = np.random.default_rng(seed)
+        X = (rng.standard_normal((400, len(units))) * rng.permutation(units)).astype(dtype)
+        values = lapack.dgejsv(X - X.mean(axis=0, dtype=float), joba=2, jobu=3, jobv=3)[0]
+        assert_allclose(DeflationPCA().fit(container(X)).singular_values_, values, rtol=2e-5)
+
+
 def test_a_warm_start_sees_a_change_beside_a_timestamp(rng):
     X = rng.standard_normal((200, 8)) @ rng.standard_normal((8, 8)) * np.repeat([1e16, 1], [1, 7])
     pca = DeflationPCA(3, warm_start=True, random_state=0).fit(X)
