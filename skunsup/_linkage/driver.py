@@ -39,6 +39,7 @@ from skunsup._linkage.closest_first import merge_closest
 from skunsup._linkage.clusters import Clusters
 from skunsup._linkage.connectivity import graph_edges
 from skunsup._linkage.filling import MIRRORED_COST, holds_squares, whole_matrix
+from skunsup._linkage.first_merges import repays_lists
 from skunsup._linkage.graph import hold_graph
 from skunsup._linkage.graph_tree import merge_neighbours
 from skunsup._linkage.kd_centres import KDCentres, hold_in_kd_tree
@@ -53,12 +54,11 @@ from skunsup._linkage.linkages import (
 )
 from skunsup._linkage.listed_centres import ListedCentres
 from skunsup._linkage.rounds import merge_in_rounds
-from skunsup._linkage.row_cache import SMALL, merge_on_cached_rows
+from skunsup._linkage.row_cache import SMALL, has_many_ties, merge_on_cached_rows
 from skunsup._linkage.scanned_centres import ScannedCentres, hold_for_scans
 from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 LAST_CENTRES = 256  # Go into a matrix.
-_FEW_ROWS = 4000  # Whose whole matrix, of 128 MB, is worth holding if its entries are dear.
 _TREE_COLUMNS = 12
 _N_COPIES = 2  # Of the rows, which centres take.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
@@ -141,10 +141,12 @@ def _suits_matrix(code: int, pairs: Pairs) -> bool:
     if points:
         is_small = n <= SMALL // 2 or (n <= SMALL and not _are_short_and_unrounded(points))
         return is_small or n**2 <= _N_COPIES * n_stored
-    # Cached rows would measure a third more pairs, and take twice as long to merge.
-    if pairs.cost > 2 * MIRRORED_COST and (n <= _FEW_ROWS or n**2 <= 4 * n_stored):
+    if n <= SMALL or n**2 <= n_stored or code in INVERTING:
         return True
-    return n <= SMALL or n**2 <= n_stored or code in INVERTING
+    # Cached rows would measure a third more pairs, and take twice as long to merge.
+    if n <= 2 * SMALL:
+        return not repays_lists(pairs) or has_many_ties(pairs)
+    return pairs.cost > 2 * MIRRORED_COST and n**2 <= 4 * n_stored
 
 
 def _are_short_and_unrounded(points: Points) -> bool:

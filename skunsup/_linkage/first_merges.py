@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
-from skunsup._core.metrics.pairs import Measured
+from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.neighbors.lists import Neighbours, insert
 from skunsup._core.neighbors.search import nearest_others
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
@@ -48,12 +48,11 @@ class Lists(NamedTuple):
     costs: NDArray
 
 
-def repays_lists(pairs: Measured) -> bool:
+def repays_lists(pairs: Pairs) -> bool:
     """The search looks at the pairs once more, which in many columns costs more than it saves."""
-    most_columns = _MOST_COLUMNS if pairs.has_coordinates else _MOST_COLUMNS // 4
-    return (
-        pairs.is_dense_sum and pairs.n_rows > _LENGTH and pairs.points.rows.shape[1] <= most_columns
-    )
+    if not isinstance(pairs, Measured) or not pairs.is_dense_sum or pairs.n_rows <= _LENGTH:
+        return False
+    return pairs.points.rows.shape[1] <= _MOST_COLUMNS // (1 if pairs.has_coordinates else 4)
 
 
 def merge_neighbours(

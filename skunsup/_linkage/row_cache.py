@@ -43,7 +43,7 @@ _PAGE, _HUGE_PAGE, _PAGES_AHEAD = 2**9, 2**18, 16  # The first two are in entrie
 def merge_on_cached_rows(linkage: int, pairs: Pairs, counts: NDArray, advance: Advance) -> Edges:
     check_entries(linkage, pairs.n_rows, _most_entries(pairs.n_rows))
     # Ties leave few reciprocal pairs, and the chain breaks them as SciPy does.
-    filler, in_rounds = make_filler(linkage, pairs), not _has_many_ties(pairs)
+    filler, in_rounds = make_filler(linkage, pairs), not has_many_ties(pairs)
     if not (in_rounds and isinstance(pairs, Measured) and repays_lists(pairs)):
         return _merge_all(RowCache(linkage, pairs, counts, filler), in_rounds, advance)
     measure = measure_of(pairs, holds_squares(linkage, pairs))
@@ -78,7 +78,7 @@ def _merge_all(cache: "RowCache", in_rounds: bool, advance: Advance) -> Edges:
     return concatenate_edges(parts)
 
 
-def _has_many_ties(pairs: Pairs) -> bool:
+def has_many_ties(pairs: Pairs) -> bool:
     """Whether over a tenth of the distances from the first row repeat, in a sample."""
     others = np.arange(1, pairs.n_rows, 1 + pairs.n_rows // SMALL if SMALL else 1)
     distances = pairs.block(pairs.sources(others), pairs.targets(np.arange(1)))

@@ -181,6 +181,29 @@ def test_spearman_matches_scipy_under_ties_and_signs(rng, container):
     assert_allclose(measured(X, container(X), "spearman"), expected, atol=1e-14)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("n_features", [1, 31, 32, 33, 200])
+@pytest.mark.parametrize("name", ["jaccard", "dice"])
+def test_dense_sets_of_any_width_match_scipy(rng, name, n_features):
+    X = rng.uniform(size=(37, n_features)) < 0.6
+    X[:, -1] = True
+    assert_allclose(measured(X[:7], np.asfortranarray(X), name), cdist(X[:7], X, name))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("i", "j"), [(0, 1), (3, 130), (130, 129), (64, 63), (127, 5)])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_one_wrong_distance_is_found_wherever_it_is(rng, dtype, layout, i, j):
+    D = layout(squareform(pdist(rng.normal(size=(131, 3)))), dtype)
+    check_distance_matrix(D)
+    D[i, j] += 1
+    with pytest.raises(ValueError, match=rf"not symmetric.*X\[{i}, {j}\] is {D[i, j]:.6g}"):
+        check_distance_matrix(D)
+    D[i, j] = D[j, i] = -1
+    with pytest.raises(ValueError, match="Negative values"):
+        check_distance_matrix(D)
+
+
 def gower(X, training, **params):
     params |= describe_columns(training)
     tables = (np.asarray(encode_columns(table, params)) for table in (X, training))

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
+from sklearn.metrics.pairwise import cosine_distances
 
 from skunsup._core.hierarchy.edges import Edges
 from skunsup._core.hierarchy.spanning_tree import reachability_tree
@@ -36,6 +37,17 @@ def test_tied_edges_give_one_tree_on_any_number_of_threads(rng, monkeypatch, min
         monkeypatch.setattr(threads, "effective_n_threads", lambda n=n_threads: n)
         trees.append(reachability_tree(pairs, min_samples, np.ones(len(X)), lambda n: None)[0])
     assert_array_equal(*trees)
+
+
+def test_rows_with_no_direction_are_all_one_apart(rng, route):
+    X = rng.normal(size=(60, 5)) * (np.arange(60) % 20 > 0)[:, None]
+    tree, cores = reachability_tree(pairs_of(X, Metric("cosine", {})), 25, np.ones(60), int)
+    D = cosine_distances(X)
+    assert_allclose(cores, np.sort(D)[:, 24])
+    expected = hierarchy.linkage(
+        squareform(np.maximum(D, np.maximum.outer(cores, cores)), checks=False)
+    )
+    assert_allclose(np.sort(tree.costs), expected[:, 2])
 
 
 def test_edges_sort_stably_by_every_bit_of_their_costs(rng):

@@ -1,4 +1,4 @@
-"""Boruvka's minimum spanning tree of points, under squared distances or mutual reachability.
+"""Boruvka's minimum spanning tree of points, under their distances or mutual reachability.
 
 In each round every component takes its shortest edge to another, so their number about halves. A
 row's last search is a lower bound on all its later ones, and few rows have to search again.
@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.hierarchy.edges import Advance, Edges, empty_edges
 from skunsup._core.hierarchy.union_find import find
+from skunsup._core.metrics.kernels import SQUARED
 from skunsup._core.metrics.pairs import Measured
-from skunsup._core.metrics.pairwise import Metric, prepare
 from skunsup._core.neighbors.candidates import (
     LIST_LENGTH,
     make_candidates,
@@ -24,7 +24,7 @@ from skunsup._core.neighbors.candidates import (
 from skunsup._core.neighbors.core_distances import (
     core_distances,
     cores_and_neighbours,
-    squared_cores_in_tree,
+    cores_in_tree,
 )
 from skunsup._core.neighbors.cost_bounds import bound_points
 from skunsup._core.neighbors.costs import GROUP, OFFSET, REACHABILITY, SQUARED_DISTANCE, make_terms
@@ -56,11 +56,16 @@ class Forest(NamedTuple):
         _record(plan(len(queries), 6 * SCALAR), self, queries, found, costs)
 
 
-def edge_search(X: NDArray, min_samples: int, counts: NDArray) -> "_KDSearch | _ListSearch":
-    """Costs are squared distances, raised to both rows' squared core distances, `core_costs`."""
-    if in_tree := splits_that_prune(X):
-        return _KDSearch(X, min_samples, counts, *in_tree)
-    return _ListSearch(X, min_samples, counts)
+def edge_search(
+    pairs: Measured, min_samples: int, counts: NDArray
+) -> "_KDSearch | _ListSearch | None":
+    """For dense rows under "sqeuclidean" or "cityblock". The latter need a k-d tree that prunes.
+
+    Costs are those distances, raised to both rows' core distances, `core_costs`.
+    """
+    if in_tree := splits_that_prune(pairs.points.rows, pairs.kind):
+        return _KDSearch(pairs, min_samples, counts, *in_tree)
+    return _ListSearch(pairs, min_samples, counts) if pairs.kind is SQUARED else None
 
 
 def boruvka(index: "_KDSearch | _ListSearch", advance: Advance) -> Edges:
@@ -83,18 +88,17 @@ def boruvka(index: "_KDSearch | _ListSearch", advance: Advance) -> Edges:
 
 class _KDSearch:
     def __init__(
-        self, X: NDArray, min_samples: int, counts: NDArray, order: NDArray, splits: Splits
+        self, pairs: Measured, min_samples: int, counts: NDArray, order: NDArray, splits: Splits
     ) -> None:
-        self.order, self.terms = order, make_terms(np.arange(len(X)))
-        self.tree = make_kd_tree(copy_rows(X, np.float64, order), self.terms, splits)
+        self.order, self.terms = order, make_terms(np.arange(pairs.n_rows))
+        points = copy_rows(pairs.points.rows, np.float64, order)
+        self.tree = make_kd_tree(points, self.terms, splits, pairs.kind)
         self.kind = SQUARED_DISTANCE if min_samples == 1 else REACHABILITY
         if min_samples > 1 and counts.sum() > min_samples + 1:
-            self.core_costs = np.empty(len(X))
-            self.core_costs[order] = squared_cores_in_tree(
-                self.tree, self.tree.points, min_samples, counts[order]
-            )
+            self.core_costs = np.empty(pairs.n_rows)
+            self.core_costs[order] = cores_in_tree(self.tree, points, min_samples, counts[order])
         else:
-            self.core_costs = core_distances(_squared_pairs(X), min_samples, counts)
+            self.core_costs = core_distances(pairs, min_samples, counts)
         self.terms[:, OFFSET] = self.core_costs[order]
 
     def find_shortest_edges(self, forest: Forest) -> None:
@@ -106,12 +110,11 @@ class _KDSearch:
 
 
 class _ListSearch:
-    def __init__(self, X: NDArray, min_samples: int, counts: NDArray) -> None:
-        self.order, self.core_costs = np.arange(len(X)), np.zeros(len(X))
-        self.terms, points = make_terms(self.order), copy_rows(X, np.float64)
+    def __init__(self, pairs: Measured, min_samples: int, counts: NDArray) -> None:
+        self.order, self.core_costs = np.arange(pairs.n_rows), np.zeros(pairs.n_rows)
+        self.terms, points = make_terms(self.order), copy_rows(pairs.points.rows, np.float64)
         self.state = make_candidates(bound_points(points, self.terms, are_centres=False))
         if min_samples > 1:
-            pairs = _squared_pairs(X)
             self.core_costs, nearest = cores_and_neighbours(pairs, min_samples, counts, LIST_LENGTH)
             self.terms[:, OFFSET] = self.core_costs
             start_lists(self.state, nearest)
@@ -120,10 +123,6 @@ class _ListSearch:
         for search in nearest_candidates, refill_and_search:
             if len(queries := forest.open_rows()):
                 forest.record(queries, *search(self.state, queries))
-
-
-def _squared_pairs(X: NDArray) -> Measured:
-    return Measured(prepare(X, Metric("sqeuclidean", {})))
 
 
 @inline

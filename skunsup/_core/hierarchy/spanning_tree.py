@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from skunsup._core.hierarchy.boruvka import boruvka, edge_search
 from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges, empty_edges
 from skunsup._core.hierarchy.filtering import filter_kruskal
+from skunsup._core.hierarchy.prim import prim
 from skunsup._core.hierarchy.repeated_rows import merge_copies, no_copies
-from skunsup._core.metrics.pairs import Measured, Pairs
-from skunsup._core.metrics.pairwise import is_tuned
+from skunsup._core.metrics.pairs import Given, Measured, Pairs
+from skunsup._core.metrics.pairwise import Metric, is_tuned, prepare
 from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
 from skunsup._core.neighbors.core_distances import core_distances
 
@@ -45,13 +46,31 @@ def _spanning_tree(
 ) -> tuple[Edges, NDArray]:
     if pairs.n_rows == 1:
         return empty_edges(0), np.zeros(1)
-    points = pairs.points if isinstance(pairs, Measured) and pairs.n_rows > FEW_ROWS else None
-    if points and has_coordinates(points) and not points.blank.any():
-        search = edge_search(coordinates(points, points)[0], min_samples, counts)
-        tree = boruvka(search, advance)
-        restore_distances(tree.costs, points)
-        restore_distances(search.core_costs, points)
-        return tree, search.core_costs
+    if isinstance(pairs, Measured) and pairs.n_rows > FEW_ROWS:
+        sums = _as_sums(pairs)
+        if sums and (search := edge_search(sums, min_samples, counts)):
+            tree = boruvka(search, advance)
+            for costs in (tree.costs, search.core_costs) if sums is not pairs else ():
+                restore_distances(costs, pairs.points)
+            return tree, search.core_costs
     cores = core_distances(pairs, min_samples, counts)
-    core_costs = None if min_samples == 1 else cores**2 if pairs.is_squared else cores
-    return filter_kruskal(pairs, core_costs, advance).rooted(pairs.is_squared), cores
+    core_costs = cores**2 if pairs.is_squared else cores
+    if isinstance(pairs, Given):
+        tree = prim(pairs.D, core_costs, advance)
+    elif pairs.n_rows <= FEW_ROWS and is_tuned(pairs.points):
+        tree = prim(pairs.block(pairs.points, pairs.points), core_costs, advance)
+    else:
+        tree = filter_kruskal(pairs, core_costs if min_samples > 1 else None, advance)
+    return tree.rooted(pairs.is_squared), cores
+
+
+def _as_sums(pairs: Measured) -> Measured | None:
+    """Dense rows whose "sqeuclidean" or "cityblock" distances rise and fall with these."""
+    points, blank = pairs.points, np.flatnonzero(pairs.points.blank)
+    if not has_coordinates(points) or len(blank) > points.rows.shape[1]:
+        return pairs if pairs.is_dense_sum else None
+    if len(blank):  # Each gets a direction of its own, at right angles to all the others.
+        X = np.column_stack([points.rows, np.arange(points.n_rows)[:, None] == blank])
+    else:
+        X = coordinates(points, points)[0]
+    return Measured(prepare(X, Metric("sqeuclidean", {})))

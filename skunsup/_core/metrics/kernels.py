@@ -1,11 +1,13 @@
 """sum_k f(x_k - y_k) for all pairs of rows x and y, exact at any offset.
 
-f is the square, the absolute value, or whether the difference is not zero.
+f is the square, the absolute value, or whether the difference is not zero. Dense rows also have
+the largest absolute difference and, as integers, the number of bits that differ.
 """
 
 from collections.abc import Callable
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numpy.typing import NDArray
 
@@ -13,20 +15,30 @@ from skunsup._core.data.blocks import Csr, entry
 from skunsup._core.linalg.products import TILE_ROWS, tile_rows
 from skunsup._core.metrics.euclidean import CANCELLED
 from skunsup._core.simd import vectors as v
+from skunsup._core.simd.emitter import Emitter, Vector, first_vector, llvm_suffix, returns
 from skunsup._core.simd.jit import by_type, inline, kernel
-from skunsup._core.simd.vectors import Vector
 
-Kind = int | None
-SQUARED, ABSOLUTE, UNEQUAL = None, True, 0  # Of different types, so that each is compiled apart.
+Kind = float | None
+# Of different types, so that each is compiled apart.
+SQUARED, ABSOLUTE, UNEQUAL, MAXIMUM = None, True, 0, 0.0
+
+
+@returns(first_vector)
+def _differing_bits(e: Emitter) -> ir.Value:
+    return e.call(f"ctpop.{llvm_suffix(e.result)}", e.llvm(e.result), e.builder.xor(*e.operands()))
 
 
 @by_type
-def _add_term(sums: Vector, diff: Vector, kind: Kind) -> Callable[..., Vector]:
+def add_term(sums: Vector, y: Vector, x: Vector | float, kind: Kind) -> Callable[..., Vector]:
+    if isinstance(sums.dtype, types.Integer):
+        return lambda sums, y, x, kind: sums + _differing_bits(y, x)
     if isinstance(kind, types.NoneType):
-        return lambda sums, diff, kind: v.fma(diff, diff, sums)
+        return lambda sums, y, x, kind: v.fma(y - x, y - x, sums)
     if isinstance(kind, types.Boolean):
-        return lambda sums, diff, kind: sums + abs(diff)
-    return lambda sums, diff, kind: v.where(diff != 0.0, sums + 1.0, sums)
+        return lambda sums, y, x, kind: sums + abs(y - x)
+    if isinstance(kind, types.Float):
+        return lambda sums, y, x, kind: v.maximum(sums, abs(y - x))
+    return lambda sums, y, x, kind: v.where(y != x, sums + 1.0, sums)
 
 
 @inline
@@ -38,15 +50,15 @@ def distance_tile(
     s0 = s1 = s2 = s3 = s4 = s5 = v.wide(panel)
     for k in range(X.shape[1]):
         y = v.load(panel, (k, 0), s0)
-        s0, s1 = _add_term(s0, y - X[i0, k], kind), _add_term(s1, y - X[i1, k], kind)
-        s2, s3 = _add_term(s2, y - X[i2, k], kind), _add_term(s3, y - X[i3, k], kind)
-        s4, s5 = _add_term(s4, y - X[i4, k], kind), _add_term(s5, y - X[i5, k], kind)
+        s0, s1 = add_term(s0, y, X[i0, k], kind), add_term(s1, y, X[i1, k], kind)
+        s2, s3 = add_term(s2, y, X[i2, k], kind), add_term(s3, y, X[i3, k], kind)
+        s4, s5 = add_term(s4, y, X[i4, k], kind), add_term(s5, y, X[i5, k], kind)
     return s0, s1, s2, s3, s4, s5
 
 
 @kernel
 def dense_distances(X: NDArray, panels: NDArray, kind: Kind, out: NDArray) -> None:
-    """From the rows of X to those of Y, given as `panels = pack(Y.T, np.float64)`."""
+    """From the rows of X to those of Y, given as `panels = pack(Y.T, X.dtype)`."""
     n_rows, width = len(X), v.lanes(v.wide(panels))
     for first in range(0, n_rows, 8 * TILE_ROWS):
         for panel in range(len(panels)):

@@ -11,8 +11,10 @@ from scipy.spatial.distance import cdist
 
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.value_range import LARGEST
+from skunsup._core.linalg.products import pack
 from skunsup._core.metrics.euclidean import CANCELLED
 from skunsup._core.metrics.gower import gower_distances
+from skunsup._core.metrics.kernels import MAXIMUM, dense_distances
 
 _BOOLEAN = "dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"
 ANGULAR = "cosine", "correlation", "spearman"
@@ -33,6 +35,9 @@ def library_distances(X: NDArray, Y: NDArray, metric: Metric) -> NDArray:
     name, params = metric
     if name == "gower":
         return gower_distances(X, Y, params["kinds"], params["ranges"], params.get("w"))
+    if name == "chebyshev" and not params:
+        dense_distances(X, pack(Y.T, np.float64), MAXIMUM, block := np.empty((len(X), len(Y))))
+        return block
     if name == "haversine":
         block = pairwise.haversine_distances(X, Y)
     elif name == "nan_euclidean":

@@ -58,7 +58,7 @@ class Points(NamedTuple):
         """
         if not is_tuned(self):
             return self._replace(rows=self.rows.astype(np.float64, copy=False))
-        return self._replace(rows=None, packing=_pack(self.rows, sparse.issparse(self.rows)))
+        return self._replace(rows=None, packing=_pack(self, sparse.issparse(self.rows)))
 
 
 def prepare(X: Table, metric: Metric) -> Points:
@@ -154,7 +154,10 @@ def pair_cost(points: Points) -> float:
         return PYTHON_CALL / 4
     if not is_tuned(points):
         return SCALAR * (4 + points.rows.shape[1])
-    return 2 * SCALAR + 3 * MULTIPLY_ADD * points.rows.size / points.n_rows
+    are_bits = points.counts is not None and not sparse.issparse(points.rows)
+    return 2 * SCALAR + 3 * MULTIPLY_ADD * points.rows.size / points.n_rows / (
+        32 if are_bits else 1
+    )
 
 
 def is_rooted(metric: Metric) -> bool:
@@ -207,8 +210,7 @@ def distances(first: Points, second: Points) -> NDArray:
 def _sum_over_columns(first: Points, second: Points, kind: Kind) -> NDArray:
     shape = len(first.blank), len(second.blank)
     is_sparse = sparse.issparse(first.rows) or sparse.issparse(second.rows)
-    X = _as_float64(first.rows, is_sparse)
-    Y, columns = second.packing or _pack(second.rows, is_sparse)
+    X, (Y, columns) = _as_numbers(first, is_sparse), second.packing or _pack(second, is_sparse)
     if is_sparse:
         out, means = np.zeros(shape), (read_only(first.means), read_only(second.means))
         sparse_distances(X, means[0], Y, means[1], columns, kind, np.zeros(shape[1]), out)
@@ -217,14 +219,19 @@ def _sum_over_columns(first: Points, second: Points, kind: Kind) -> NDArray:
     return out
 
 
-def _as_float64(rows: Table, is_sparse: bool) -> Block:
-    converted = sparse.csr_array(rows, dtype=np.float64) if is_sparse else rows
-    return as_block(converted, np.float64)
+def _as_numbers(points: Points, is_sparse: bool) -> Block:
+    """Float64 rows or, for dense sets, 32 members to an integer."""
+    if is_sparse:
+        return as_block(sparse.csr_array(points.rows, dtype=np.float64), np.float64)
+    if points.counts is None:
+        return as_block(points.rows, np.float64)
+    bits = np.packbits(points.rows, axis=1)
+    words = np.zeros((len(bits), -(-bits.shape[1] // 4)), np.int32)
+    words.view(np.uint8)[:, : bits.shape[1]] = bits
+    return read_only(words)
 
 
-def _pack(rows: Table, is_sparse: bool) -> tuple[Block, Block]:
+def _pack(points: Points, is_sparse: bool) -> tuple[Block, Block]:
     """The rows, if they are sparse, and their columns."""
-    if not is_sparse:
-        return None, pack(rows.T, np.float64)
-    Y = _as_float64(rows, is_sparse)
-    return Y, as_block(as_table(Y).T.tocsr())
+    Y = _as_numbers(points, is_sparse)
+    return (Y, as_block(as_table(Y).T.tocsr())) if is_sparse else (None, pack(Y.T, Y.dtype))

@@ -4,13 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import pdist
 
-from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.data.blocks import read_only
+from skunsup._core.data.tables import float_type
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import STREAMED, plan
+from skunsup._core.simd import vectors as v
 
 # Distances have often been through float32, whatever their type now, and then a square root.
 _RELATIVE_ERROR = 1e-3
 _FLOAT32_ERROR = 1e-6
 _N_SAMPLED = 64  # Rows.
-_TILE = 256  # Columns of a block that is compared with its transpose, in the cache.
+_BAND = 64  # Rows that are compared with their columns together.
 
 
 def check_distance_matrix(D: NDArray) -> None:
@@ -20,8 +24,11 @@ def check_distance_matrix(D: NDArray) -> None:
             f"Distance matrix should be square, but X has shape {D.shape}. With "
             "metric='precomputed', pass the distances between all pairs of rows."
         )
-    tolerance = rounding_error(D)
-    check_distances(D)
+    lowest, excess = _survey(D)
+    if lowest.min() < 0:
+        check_distances(D)
+    is_exact = not D.diagonal().any() and excess.max() <= 0
+    tolerance = 0 if is_exact else rounding_error(D)
     if D.diagonal().max() > tolerance:
         i = D.diagonal().argmax()
         raise ValueError(
@@ -29,7 +36,14 @@ def check_distance_matrix(D: NDArray) -> None:
             "Turn similarities into distances, or call np.fill_diagonal(X, 0)."
         )
     _check_no_missing_edges(D)
-    _check_symmetric(D, tolerance)
+    if excess.max() > tolerance:
+        top = int(excess.argmax()) * _BAND
+        differences = np.abs(D[top : top + _BAND].astype(np.float64) - D[:, top : top + _BAND].T)
+        i, j = divmod(top * len(D) + int(differences.argmax()), len(D))
+        raise ValueError(
+            f"The precomputed distances are not symmetric: X[{i}, {j}] is {D[i, j]:.6g}, "
+            f"but X[{j}, {i}] is {D[j, i]:.6g}. To average the two, pass (X + X.T) / 2."
+        )
 
 
 def check_distances(D: NDArray) -> None:
@@ -88,19 +102,32 @@ def _refuse_missing_edges(share: float) -> None:
     )
 
 
-def _check_symmetric(D: NDArray, tolerance: float) -> None:
-    def check_band(start: int, stop: int) -> None:
-        for column in range(start, len(D), _TILE):
-            upper = D[start:stop, column : column + _TILE]
-            lower = D[column : column + _TILE, start:stop].T
-            if (upper == lower).all():
-                continue
-            excess = np.abs(upper.astype(np.float64) - lower) - _RELATIVE_ERROR * upper
-            if excess.max() > tolerance:
-                i, j = np.add(np.unravel_index(excess.argmax(), excess.shape), (start, column))
-                raise ValueError(
-                    f"The precomputed distances are not symmetric: X[{i}, {j}] is {D[i, j]:.6g}, "
-                    f"but X[{j}, {i}] is {D[j, i]:.6g}. To average the two, pass (X + X.T) / 2."
-                )
+def _survey(D: NDArray) -> tuple[NDArray, NDArray]:
+    """For each band of rows: the least entry, and the most asymmetry beyond `_RELATIVE_ERROR`."""
+    D = np.pad(D, (0, _BAND - len(D))) if len(D) < _BAND else D
+    D = read_only(D.T if D.flags.f_contiguous else D, float_type(D.dtype))
+    lowest, excess = np.zeros((2, -(-len(D) // _BAND)))
+    _survey_bands(plan(len(lowest), 2 * STREAMED * _BAND * len(D)), D, lowest, excess)
+    return lowest, excess
 
-    parallel_ranges(check_band, len(D), _TILE)
+
+@parallel_kernel
+def _survey_bands(
+    start: int, stop: int, thread: int, D: NDArray, lowest: NDArray, excess: NDArray
+) -> None:
+    """A square at a time, right of the diagonal. The last squares overlap."""
+    n, side = len(D), v.lanes(D)
+    for band in range(start, stop):
+        least = most = v.splat(D, 0.0)
+        for left in range(band * _BAND, n, side):
+            for top in range(band * _BAND, min((band + 1) * _BAND, n), side):
+                i, j = min(top, n - side), min(left, n - side)
+                mirrored = v.load_transposed(D, (j, i))
+                for r in range(side):
+                    v.prefetch(D, (i + r, j + 2 * side))
+                    v.prefetch(D, (j + r + side, i))
+                    x = v.load(D, (i + r, j))
+                    low, high = v.minimum(x, mirrored[r]), v.maximum(x, mirrored[r])
+                    least = v.minimum(least, low)
+                    most = v.maximum(most, high - low - abs(high) * _RELATIVE_ERROR)
+        lowest[band], excess[band] = v.smallest(least), v.largest(most)

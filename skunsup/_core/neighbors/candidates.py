@@ -25,7 +25,7 @@ from skunsup._core.neighbors.cost_bounds import (
     requantise_all,
 )
 from skunsup._core.neighbors.costs import GROUP, OFFSET, WEIGHT
-from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
+from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.neighbors.screen import TILE
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
@@ -103,12 +103,6 @@ def _root(state: Candidates, b: int) -> int:
     return b
 
 
-@inline
-def _clear(lists: Neighbours, i: int) -> None:
-    for k in range(LIST_LENGTH):
-        lists.distances[i, k] = np.inf
-
-
 @parallel_kernel
 def _measure_lists(
     start: int,
@@ -159,7 +153,7 @@ def _join_lists(
                     repeats |= v.bits(v.load(roots, m) == b) << m
                 roots[count] = b
                 count += repeats & (1 << count) - 1 == 0
-        _clear(lists, union)
+        clear(lists, union)
         for b in roots[:count]:
             insert(lists, union, b, exact_cost(state.bounded, union, np.int64(b)))
         state.radii[union] = min(state.radii[union], lists.distances[union, -1])
@@ -208,7 +202,7 @@ def _screen(
         own = queries[first : first + size]
         _lay_across_lanes(bounded, own, panels, lanes)
         for i in range(first, first + len(own)):
-            _clear(parts, i * n_parts + part)
+            clear(parts, i * n_parts + part)
         end = (part + 1) * len(targets) // n_parts
         for top in range(part * len(targets) // n_parts, end, TILE_ROWS):
             t0, t1, t2, t3, t4, t5 = tile_rows(top, end)
@@ -261,7 +255,7 @@ def _merge_parts(
 ) -> None:
     n_parts = len(parts.distances) // len(queries)
     for i in range(start, stop):
-        _clear(state.lists, queries[i])
+        clear(state.lists, queries[i])
         for part in range(i * n_parts, (i + 1) * n_parts):
             for k in range(LIST_LENGTH):
                 insert(state.lists, queries[i], parts.indices[part, k], parts.distances[part, k])

@@ -18,7 +18,7 @@ from skunsup._core.metrics.euclidean import Frame, squared_distance
 from skunsup._core.metrics.pairwise import Metric, distances, prepare
 from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.brute_force import Advance
-from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
+from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
@@ -254,8 +254,7 @@ def _begin(task: _Task, X: NDArray, order: NDArray, work: Workspace, found: Neig
     for q, i in enumerate(order):
         for j in range(X.shape[1]):
             task.rows[q, j] = X[i, j]
-        for j in range(found.indices.shape[1]):
-            found.indices[i, j], found.distances[i, j] = 0, np.inf
+        clear(found, i)
         for j in range(task.least.shape[1]):
             task.least[q, j] = np.inf if j else -np.inf
         task.limits[q] = task.kth[q] = task.thresholds[q] = np.inf
@@ -268,10 +267,8 @@ def _list_visitors(
 ) -> int:
     n_visitors, like = 0, v.wide(task.limits)
     for top in range(0, len(labels), TILE):
-        limits, to_centre = (
-            v.load(task.limits, top, like),
-            v.load(task.to_centres, (cell, top), like),
-        )
+        limits = v.load(task.limits, top, like)
+        to_centre = v.load(task.to_centres, (cell, top), like)
         to_own = v.load(task.to_centres, (len(task.to_centres) - 1, top), like)
         is_far = to_centre > (limits + radius) * (1 + 1e-6)
         is_far |= to_centre * to_centre > to_own * to_own + limits * limits * margin
@@ -311,10 +308,8 @@ def _collect(
                 n = np.uint32(task.n_candidates[q])
                 task.candidates[q, n], task.values[q, n], task.n_candidates[q] = slot, value, n + 1
                 for j in range(task.least.shape[1] - TILE, 0, -TILE):  # A sorted insertion.
-                    before, old = (
-                        v.load(task.least, (q, j - 1), like),
-                        v.load(task.least, (q, j), like),
-                    )
+                    before = v.load(task.least, (q, j - 1), like)
+                    old = v.load(task.least, (q, j), like)
                     v.store(task.least, (q, j), v.minimum(v.maximum(value, before), old))
                 task.kth[q] = task.least[q, np.uint64(k)]
         if has_changed:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
-from skunsup._core.metrics.kernels import SQUARED, distance_tile
+from skunsup._core.metrics.kernels import distance_tile
 from skunsup._core.metrics.pairs import Pairs
 from skunsup._core.metrics.pairwise import Points
 from skunsup._core.metrics.stand_ins import coordinates, has_coordinates, restore_distances
@@ -59,16 +59,16 @@ def kth_distances(queries: Points, reference: Points, k: int) -> NDArray:
             points, order = copy_rows(Y, np.float64, in_tree[0]), split_at_medians(X)[0]
             tree, squares = make_kd_tree(points, points, in_tree[1]), np.empty(len(X))
             X = copy_rows(X, np.float64, order)
-            squares[order] = squared_cores_in_tree(tree, X, k, np.ones(len(Y)))
+            squares[order] = cores_in_tree(tree, X, k, np.ones(len(Y)))
             restore_distances(squares, reference)
             return squares
     return nearest(queries, reference, k).distances[:, -1]
 
 
-def squared_cores_in_tree(tree: KDTree, X: NDArray, min_samples: int, counts: NDArray) -> NDArray:
+def cores_in_tree(tree: KDTree, X: NDArray, min_samples: int, counts: NDArray) -> NDArray:
     """Around each row of X, among points whose `counts` add up to `min_samples` at least.
 
-    It is fastest when consecutive rows are close.
+    They are sums of the tree's `norm`. It is fastest when consecutive rows are close.
     """
     (n, d), width = tree.points.shape, panel_width(np.float64)
     k = _most_rows_needed(min_samples, counts)
@@ -107,13 +107,13 @@ def _walk(
         bound, middle = v.splat(like, np.inf), X[first + (count >> 1)]
         n_listed, due, node, trail = 0, k, 1, 1
         while node:
-            if v.bits(panel_to_box(tree.boxes[node], panel) < bound):
+            if v.bits(panel_to_box(tree, node, panel) < bound):
                 if node < n_leaves:
                     node, trail = descend(tree, node, trail, middle)
                     continue
                 end = tree.starts[node - n_leaves + 1]
                 for top in range(tree.starts[node - n_leaves], end, TILE_ROWS):
-                    tile = distance_tile(tree.points, tile_rows(top, end), panel, SQUARED)
+                    tile = distance_tile(tree.points, tile_rows(top, end), panel, tree.norm)
                     for r in range(min(TILE_ROWS, end - top)):
                         v.store(candidates, (n_listed, 0), tile[r])
                         weights[n_listed] = counts[top + r]

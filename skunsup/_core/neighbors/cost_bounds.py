@@ -78,9 +78,8 @@ def spare_rows(n_features: int, count: int) -> NDArray:
 
 def requantise_all(bounded: BoundedPoints, moved: NDArray) -> None:
     tasks = plan(len(moved), 4 * STREAMED * (bounded.points.shape[1] + TILE))
-    _requantise_all(
-        tasks, bounded, moved, spare_rows(bounded.points.shape[1], n_threads_for(tasks))
-    )
+    spare = spare_rows(bounded.points.shape[1], n_threads_for(tasks))
+    _requantise_all(tasks, bounded, moved, spare)
 
 
 @parallel_kernel
@@ -99,10 +98,8 @@ def requantise(bounded: BoundedPoints, a: int, spare: NDArray) -> None:
     step, norm = quantised.quantise(bounded.points, a, a + 1, bounded.frame, spare, words)
     offset = bounded.terms[a, OFFSET] * scale * scale if bounded.are_centres else 0.0
     addend = (norm * (1 - of_norms) - absolute) / (1 + relative) + offset / FLOAT32_SLACK
-    bounded.factors[a, STEP], bounded.factors[a, ADDEND] = (
-        step * np.sqrt(2 / (1 + relative)),
-        addend,
-    )
+    bounded.factors[a, STEP] = step * np.sqrt(2 / (1 + relative))
+    bounded.factors[a, ADDEND] = addend
 
 
 @inline

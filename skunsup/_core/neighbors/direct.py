@@ -12,7 +12,7 @@ from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.metrics.kernels import Kind, distance_tile
 from skunsup._core.neighbors.brute_force import Advance
-from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
+from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
@@ -68,8 +68,7 @@ def _search(
             i = first + min(lane, count - 1)
             for j in range(d):
                 panel[j, lane] = X[i, j]
-            for j in range(k):
-                found.indices[i, j], found.distances[i, j] = 0, np.inf
+            clear(found, i)
         for offset in range(0, step, TILE_ROWS):
             n_sums = 0
             for top in range(offset, n, step):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.copies import copy_rows
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.metrics.euclidean import squared_distance
-from skunsup._core.metrics.kernels import SQUARED, distance_tile
+from skunsup._core.metrics.kernels import SQUARED, Kind, add_term, distance_tile
 from skunsup._core.neighbors.costs import (
     GROUP,
     OFFSET,
@@ -55,7 +55,7 @@ def kd_nearest(
     return _run_search(tree, queries, kind, limits)[:2]
 
 
-def splits_that_prune(X: NDArray) -> tuple[NDArray, Splits] | None:
+def splits_that_prune(X: NDArray, norm: Kind = SQUARED) -> tuple[NDArray, Splits] | None:
     """`split_at_medians(X)`, if searches among these rows would then beat a quantised scan.
 
     With more than a few columns, that takes groups or a low intrinsic dimension. A trial tells.
@@ -66,7 +66,7 @@ def splits_that_prune(X: NDArray) -> tuple[NDArray, Splits] | None:
     order, splits = split_at_medians(X)
     if n >> d > 16:  # Every axis is split.
         return order, splits
-    tree = make_kd_tree(copy_rows(X, np.float64, order), make_terms(np.arange(n)), splits)
+    tree = make_kd_tree(copy_rows(X, np.float64, order), make_terms(np.arange(n)), splits, norm)
     trials = (np.arange(_N_TRIALS)[:, None] * n // _N_TRIALS + np.arange(width)).ravel() % n
     n_measured = _run_search(tree, trials, SQUARED_DISTANCE, _NO_LIMITS)[2].sum()
     is_faster = n_measured / _N_TRIALS * (d + 4) < _SCAN_PAIR * n + _SCAN_ROW
@@ -119,7 +119,7 @@ def _search(
         nearest, middle = v.splat(like, -1.0), points[queries[first + (count >> 1)]]
         node = trail = 1
         while node:
-            box, d2 = tree.term_boxes[node], panel_to_box(tree.boxes[node], panel)
+            box, d2 = tree.term_boxes[node], panel_to_box(tree, node, panel)
             least = cost_to(kind, d2, offset, weight, (box[LOW, OFFSET], box[HIGH, WEIGHT]))
             has_others = (group != box[LOW, GROUP]) | (group != box[HIGH, GROUP])
             if v.bits(has_others & (least < best)):
@@ -130,7 +130,7 @@ def _search(
                 n_measured += end - begin
                 for top in range(begin, end, TILE_ROWS):
                     rows = tile_rows(top, end)
-                    squares = distance_tile(points, rows, panel, SQUARED)
+                    squares = distance_tile(points, rows, panel, tree.norm)
                     for r in range(TILE_ROWS):
                         other = tree.terms[np.uint64(rows[r])]
                         cost = cost_to(kind, squares[r], offset, weight, other)
@@ -179,13 +179,12 @@ def backtrack(node: int, trail: int) -> tuple[int, int]:
 
 
 @inline
-def panel_to_box(box: NDArray, panel: NDArray) -> Vector:
-    squares = v.wide(panel)
+def panel_to_box(tree: KDTree, node: int, panel: NDArray) -> Vector:
+    sums, box = v.wide(panel), tree.boxes[node]
     for j in range(box.shape[1]):
-        x = v.load(panel, (j, 0), squares)
-        outside = x - v.minimum(v.maximum(x, box[LOW, j]), box[HIGH, j])
-        squares = v.fma(outside, outside, squares)
-    return squares
+        x = v.load(panel, (j, 0), sums)
+        sums = add_term(sums, x, v.minimum(v.maximum(x, box[LOW, j]), box[HIGH, j]), tree.norm)
+    return sums
 
 
 @inline

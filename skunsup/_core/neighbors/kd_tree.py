@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import read_only
 from skunsup._core.data.tables import float_type
 from skunsup._core.linalg.products import TILE_ROWS
+from skunsup._core.metrics.kernels import SQUARED, Kind
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
@@ -34,6 +35,7 @@ class KDTree(NamedTuple):
     axes: NDArray
     boxes: NDArray  # (n_nodes, 2, n_features): the LOW and the HIGH corner.
     term_boxes: NDArray
+    norm: Kind = SQUARED  # Or ABSOLUTE, for the searches that take a vector of queries.
 
 
 def leaf_size(n_features: int) -> int:
@@ -119,12 +121,10 @@ def _quickselect(keys: NDArray, rows: NDArray, rank: int) -> None:
             high = middle
 
 
-def make_kd_tree(points: NDArray, terms: NDArray, splits: Splits) -> KDTree:
+def make_kd_tree(points: NDArray, terms: NDArray, splits: Splits, norm: Kind = SQUARED) -> KDTree:
     """For float64 points in the order of the splits. The tree shares their memory."""
-    starts = splits.starts
-    return KDTree(
-        points, terms, *splits, bounding_boxes(points, starts), bounding_boxes(terms, starts)
-    )
+    boxes, term_boxes = bounding_boxes(points, splits.starts), bounding_boxes(terms, splits.starts)
+    return KDTree(points, terms, *splits, boxes, term_boxes, norm)
 
 
 def bounding_boxes(values: NDArray, starts: NDArray) -> NDArray:

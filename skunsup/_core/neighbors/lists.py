@@ -21,8 +21,14 @@ class Neighbours(NamedTuple):
 
 
 def empty_lists(n_rows: int, k: int) -> Neighbours:
-    """For threads to clear, and then to fill."""
+    """For threads to `clear`, and then to fill."""
     return Neighbours(np.empty((n_rows, k), np.int32), np.empty((n_rows, k)))
+
+
+@inline
+def clear(found: Neighbours, i: int) -> None:
+    for rank in range(found.indices.shape[1]):
+        found.indices[i, rank], found.distances[i, rank] = 0, np.inf
 
 
 @inline

@@ -8,7 +8,7 @@ from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.neighbors.brute_force import Advance
 from skunsup._core.neighbors.kd_search import backtrack, descend, point_to_box
 from skunsup._core.neighbors.kd_tree import KDTree, bounding_boxes, split_at_medians
-from skunsup._core.neighbors.lists import Neighbours, empty_lists, insert
+from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
@@ -51,8 +51,7 @@ def _search(
     n_leaves, zero = len(tree.axes), v.wide(columns)
     for q in range(start, stop):
         i, query, limit = order[q], queries[q], np.inf
-        for rank in range(found.indices.shape[1]):
-            found.indices[i, rank], found.distances[i, rank] = 0, np.inf
+        clear(found, i)
         node = trail = 1
         while node:
             if point_to_box(tree.boxes[node], query) <= limit:
