@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import FLOATS, read_only
+from skunsup._core.data.blocks import read_only
 from skunsup._core.data.rows import PerBlock, Rows
 from skunsup._core.parallel.threads import add
 from skunsup._mixture.complete_rows import pass_over_complete
@@ -15,7 +15,7 @@ from skunsup._mixture.model import Gaussians, Outputs, Statistics
 _UNWEIGHTED = read_only(np.empty(0))
 _NO_OUTPUTS = {
     dtype: Outputs(np.empty(0, np.int32), np.empty(0), np.empty((0, 0), dtype))._asdict()
-    for dtype in map(np.dtype, FLOATS)
+    for dtype in (np.float32, np.float64)
 }
 
 
@@ -66,7 +66,7 @@ def _write(block: NDArray, out: NDArray, gaussians: Gaussians, name: str) -> Non
 def _pass(
     block: NDArray, weights: NDArray, gaussians: Gaussians, height: int, **wanted: NDArray
 ) -> Statistics:
-    outputs = Outputs(**_NO_OUTPUTS[block.dtype] | wanted)
+    outputs = Outputs(**_NO_OUTPUTS[block.dtype.type] | wanted)
     arguments = block, read_only(weights), gaussians, outputs, height
     statistics, has_missing = pass_over_complete(*arguments)
     return add(statistics, pass_over_incomplete(*arguments)) if has_missing else statistics

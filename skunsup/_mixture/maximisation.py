@@ -55,11 +55,12 @@ class Regulariser(NamedTuple):
     table: NDArray  # C / (I + C), for the covariance C of all the rows. Outliers cannot inflate it.
 
     @classmethod
-    def for_table(cls, cells: Mixture, reg_covar: float) -> "Regulariser":
+    def for_table(cls, cells: Mixture, covariance_type: str, reg_covar: float) -> "Regulariser":
         """From any partition of the table."""
         deviations = cells.means - cells.weights @ cells.means
         if cells.covariances.ndim == 2:
-            variances = pooled(cells)[0] + cells.weights @ deviations**2
+            between = constrained(cells.weights, deviations**2, covariance_type)
+            variances = pooled(cells)[0] + cells.weights @ between
             return cls(reg_covar, variances / (1 + variances))
         between = (cells.weights * deviations.T) @ deviations
         factor = inverse_factors(pooled(cells), 1, between, 1)[0][0]

@@ -66,7 +66,7 @@ class Problem:
         gaussians = self.sharp(centres, stretch)
         cells = self.maximise(gaussians, self.expect(gaussians))
         if not hasattr(self, "regulariser"):
-            self.regulariser = Regulariser.for_table(cells, self.reg_covar)
+            self.regulariser = Regulariser.for_table(cells, self.covariance_type, self.reg_covar)
         return cells
 
     def means_around(self, centres: NDArray, stretch: NDArray | float = 1) -> NDArray:

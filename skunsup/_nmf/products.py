@@ -59,7 +59,7 @@ class _Rectangles(NamedTuple):
 def _dense_product(F: NDArray, X: NDArray, is_transposed: bool) -> NDArray:
     (k, n_terms), n_results = F.shape, X.shape[not is_transposed]
     tasks, n_parts, depth, width = _cut(k, n_terms, n_results, F.dtype)
-    parts, n_done = np.empty((n_parts, k, n_results)), np.zeros(tasks.n_items, np.int64)
+    parts, n_done = np.empty((n_parts, k, n_results)), np.zeros(tasks.n_items // n_parts, np.int64)
     panels = _panels(allowed_threads(), F.dtype)
     _multiply_rectangles(tasks, F, X, is_transposed, depth, width, *panels, parts, n_done)
     return parts[0]
@@ -102,9 +102,12 @@ def _multiply_rectangles(
 ) -> None:
     """One rectangle of X, read in the order of its rows, a panel at a time.
 
-    The task that completes a strip adds up its parts, always in their order.
+    Rectangles are numbered along X's longer side, so each thread has the same share of X, and of
+    the larger factor, in every product. The task that completes a strip adds up its parts in order.
     """
     part, strip, panel = number % len(parts), number // len(parts), panels[thread]
+    if F.shape[1] > parts.shape[2]:
+        part, strip = number // len(n_done), number % len(n_done)
     terms = part * depth, min((part + 1) * depth, F.shape[1])
     results = strip * width, min((strip + 1) * width, parts.shape[2])
     (top, bottom), (left, right) = (results, terms) if is_transposed else (terms, results)

@@ -87,7 +87,8 @@ def _squares_by_sign(F: NDArray) -> NDArray:
 
 def _positive_part(F: NDArray, scales: NDArray, least: float, fill: float | NDArray) -> NDArray:
     scaled = F * scales.astype(F.dtype)[:, np.newaxis]
-    return np.where(scaled > least, scaled, fill)
+    is_positive = scaled > least
+    return scaled * is_positive + ~is_positive * np.asarray(fill, F.dtype)  # `where` mispredicts.
 
 
 def _with_equal_codes(rows: Rows, H: NDArray) -> Start:

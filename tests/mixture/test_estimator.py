@@ -157,6 +157,12 @@ def test_no_component_collapses_onto_repeated_rows(make_groups, kind, matrices, 
         assert np.linalg.eigvalsh(C).min() > 1e-5 * X.var(axis=0).min()
 
 
+def test_a_widened_component_is_published_as_it_was_fitted(kind):
+    X = np.array([[1.0, 0, 0], [1, 5, 1], [1, 9, 0]])
+    model = fit(X, 3, kind)
+    assert model.score(X) == pytest.approx(model.lower_bound_)
+
+
 def test_a_constant_or_copied_column_changes_no_cluster(make_groups):
     X, _ = make_groups()
     for column in np.full(400, 0.1), X[:, 0] + X[:, 1]:

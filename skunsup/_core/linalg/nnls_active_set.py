@@ -112,7 +112,8 @@ def _extend_factor(gram: NDArray, free: FreeSet, n: int) -> None:
     for a in range(n):
         free.upper[a, n] = free.step[a]
         pivot -= free.step[a] * free.step[a]
-    free.inverse[n] = 1 / math.sqrt(max(pivot, _LEAST_PIVOT * gram[j, j] + 1e-200))
+    # A negative pivot is rounding error. Below that error's size, it would grow with each pivot.
+    free.inverse[n] = 1 / math.sqrt(max(abs(pivot), _LEAST_PIVOT * gram[j, j] + 1e-200))
 
 
 @inline
