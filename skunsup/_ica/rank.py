@@ -29,7 +29,7 @@ def is_rounding(rows: Rows, pca: Axes) -> NDArray:
     shared = np.zeros(len(offsets))  # An average reference gives every channel the same error.
     if pca.singular_values[pca.rank - 1] < _FAINT * pca.singular_values[0]:
         steps = np.minimum(_grid_steps(rows), _FAINT * deviations)
-        of_offsets = np.maximum(of_offsets, steps)
+        of_offsets = np.maximum(of_offsets, steps / 2)
         shared = np.minimum(2 * steps, _FAINT * deviations / len(steps) ** 0.5)
     mask = _is_within(pca, of_deviations + of_offsets, shared)
     if mask.any():

@@ -41,7 +41,7 @@ def fit_rows(
     wanted = _to_find(size, n_rows, rows.shape[1], columns)
     options |= {"centre": centre, "scale": scale, "stands_for": columns, "counts": counts}
     axes = _leading_real_axes(rows, min(wanted, *rows.shape), **options)
-    fit = Fit(axes, _unexplained(rows, counts, axes.columns.mean, axes, 0.0))
+    fit = Fit(axes, _unexplained(rows, counts, axes.columns.mean, axes, options.get("tol", 0)))
     return _with_null_axes(
         _keep(fit, size), wanted if isinstance(size, int | None) and size != 0 else 0
     )
@@ -52,7 +52,8 @@ def fit_summary(summary: Summary, size: Size, **options: Any) -> Fit:
     wanted = _to_find(size, n_features if size == "mle" else columns.n_rows, n_features, columns)
     rows, centre = summary.rows(at_least=int(wanted))
     axes = _leading_real_axes(rows, wanted, centre=centre, stands_for=columns, **options)
-    dropped = _unexplained(rows, None, columns.mean * centre, axes, summary.dropped_squares)
+    outside = _unexplained(rows, None, columns.mean * centre, axes, options.get("tol", 0))
+    dropped = summary.dropped_squares + outside
     return _with_null_axes(_keep(Fit(axes, dropped), size), 0)
 
 
@@ -117,16 +118,16 @@ def _with_null_axes(fit: Fit, at_least: float) -> Fit:
     return Fit(axes._replace(components=components, singular_values=values), fit.dropped_squares)
 
 
-def _unexplained(rows: Rows, counts: Counts, mean: NDArray, axes: Axes, absent: float) -> float:
-    """The squares outside the axes, with those `absent` from the rows. Rounding counts as 0."""
+def _unexplained(rows: Rows, counts: Counts, mean: NDArray, axes: Axes, tol: float) -> float:
+    """The rows' squares outside the axes, which were found to `tol`. Rounding counts as 0."""
     values, columns = axes.singular_values, axes.columns
-    if axes.rank < len(values) or len(values) >= min(
-        columns.n_rows - columns.is_centred, rows.shape[1]
-    ):
-        return absent
+    most = min(columns.n_rows - columns.is_centred, rows.shape[1])
+    if axes.rank < len(values) or len(values) >= most:
+        return 0.0
     left = columns.total_squares - float(values @ values)
-    error = min(axes.eps or 1, columns.eps) * columns.total_squares + (columns.rounding**2).sum()
-    if resolved(left, error, full_precision(columns.eps)):
+    share = min(axes.eps or 1, columns.eps) + tol**2
+    error = share * columns.total_squares + (columns.rounding**2).sum()
+    if resolved(left, error, max(tol, full_precision(columns.eps))):
         return left
 
     # The difference has cancelled, so regress each column on the scores, and measure the residuals.
@@ -141,4 +142,4 @@ def _unexplained(rows: Rows, counts: Counts, mean: NDArray, axes: Axes, absent: 
     residuals[residuals < (EPS * (100 * columns.lengths + 10 * offsets)) ** 2] = 0
     left = float(residuals.sum())
     outside = np.maximum(1 - (axes.components**2).sum(axis=0), 0) * (residuals > 0)
-    return absent + (left if left > outside @ columns.rounding**2 else 0.0)
+    return left if left > outside @ columns.rounding**2 else 0.0

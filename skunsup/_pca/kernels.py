@@ -81,7 +81,7 @@ def _split_rows(
         for k in range(len(form.of_scores)):
             score = v.load(tile.products, (k, 0), along)
             along = v.fma(score * score, form.of_scores[k], along)
-        for j in range(0, n_features, TILE_ROWS):
+        for j in range(0, n_features if form.of_residual else 0, TILE_ROWS):
             fitted = product_tile(axes[1], tile_rows(j, n_features), tile.products, 0)
             for r in range(TILE_ROWS):
                 if j + r < n_features:

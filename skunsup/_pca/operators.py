@@ -264,7 +264,7 @@ class SparseWide:
     def _adjoint(self, vectors: NDArray) -> NDArray:
         """C.T @ vectors."""
         vectors = weighed(vectors, self._counts, 0.5)
-        sums = transposed_product(self._tall.ones, vectors) * self._centres
+        sums = weighted_sum(self._tall.ones[:, 0], vectors)[None] * self._centres
         return product(self._tall.shares[:, None], -sums, offset=vectors)
 
 

@@ -51,8 +51,22 @@ def transposed_product(A: Block, W: NDArray) -> NDArray:
 
 
 def weighted_sum(weights: NDArray, W: NDArray) -> NDArray:
-    """weights @ W, as `transposed_product` takes it."""
-    return transposed_product(weights.astype(W.dtype, copy=False)[:, None], W)[0]
+    """weights @ W in float64. A tile of `transposed_product` would be mostly empty."""
+    tasks = plan(len(W), SCALAR + STREAMED * W.shape[1])
+    parts = np.empty((tasks.n_tasks, W.shape[1]))
+    _add_weighted_rows(tasks, read_only(weights, float), read_only(W), tasks.size, parts)
+    return parts.sum(axis=0)
+
+
+@parallel_kernel
+def _add_weighted_rows(
+    start: int, stop: int, thread: int, weights: NDArray, W: NDArray, size: int, parts: NDArray
+) -> None:
+    for j in range(0, W.shape[1], v.lanes(v.wide(parts))):
+        sums, left = v.wide(parts), W.shape[1] - j
+        for i in range(start, stop):
+            sums = v.fma(weights[i], v.load_first(W, (i, j), left, sums), sums)
+        v.store_first(parts, (start // size, j), left, sums)
 
 
 @parallel_kernel
