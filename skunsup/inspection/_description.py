@@ -14,6 +14,7 @@ from skunsup.inspection._ranking import (
     category_discounts,
     cluster_importance,
     is_sparse_non_negative,
+    strongest,
 )
 from skunsup.inspection._sums import ClusterSums, category_sums, numeric_sums
 
@@ -60,11 +61,10 @@ class ClusterDescription:
 
     def __repr__(self) -> str:
         lines = ["ClusterDescription, with each cluster's size and strongest effects:"]
-        for cluster, size, effects, importance in zip(
-            self.clusters, self.sizes, self.effects, self.importance, strict=True
+        for cluster, size, effects, top in zip(
+            self.clusters, self.sizes, self.effects, strongest(self.importance, 3), strict=True
         ):
-            strongest = np.argsort(-importance, kind="stable")[:3]
-            marks = ", ".join(f"{self.features[j]} {effects[j]:+.1f}" for j in strongest)
+            marks = ", ".join(f"{self.features[j]} {effects[j]:+.1f}" for j in top)
             lines.append(f"  {label_text(cluster)} ({size:,.7g}): {marks}")
         return "\n".join(lines)
 
@@ -84,7 +84,7 @@ class ClusterDescription:
         """
         import pandas as pd
 
-        order = np.argsort(-self.importance, axis=1, kind="stable")[:, :n]
+        order = strongest(self.importance, len(self.features) if n is None else n)
         rows, columns = np.repeat(np.arange(len(order)), order.shape[1]), order.ravel()
         return pd.DataFrame(
             {

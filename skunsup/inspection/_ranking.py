@@ -26,8 +26,18 @@ class TopFeatures(NamedTuple):
     weights: NDArray
 
 
+def strongest(importance: NDArray, n: int) -> NDArray:
+    """The positions of each row's n largest entries, largest first. Ties keep their order."""
+    n = min(n, importance.shape[1])
+    order = np.empty((len(importance), n), np.intp)
+    for row, out in zip(np.fmax(importance, -np.inf), order, strict=True):  # NaN comes last.
+        candidates = np.flatnonzero(row >= np.partition(row, -n)[-n])
+        out[:] = candidates[np.argsort(-row[candidates], kind="stable")[:n]]
+    return order
+
+
 def top_of(weights: NDArray, importance: NDArray, names: NDArray, n: int) -> TopFeatures:
-    order = np.argsort(-importance, axis=1, kind="stable")[:, :n]
+    order = strongest(importance, n)
     return TopFeatures(names[order], np.take_along_axis(weights, order, axis=1))
 
 

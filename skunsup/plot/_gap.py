@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from skunsup.model_selection import GapResult, gap_statistic
+from skunsup.model_selection._gap import one_standard_error_rule
 from skunsup.plot._canvas import axes_for
 from skunsup.plot._groups import PALETTE
 
@@ -85,13 +87,16 @@ class GapDisplay:
             sizes, gap, std_error, fmt="o-", color=PALETTE[0], markersize=4, capsize=2, elinewidth=1
         )
         self.best_line_ = ax.axvline(best, color=PALETTE[5], linestyle="--", linewidth=1, zorder=1)
+        is_overruled = (
+            best == 1 and one_standard_error_rule(np.asarray(gap), np.asarray(std_error)) > 0
+        )
         ax.annotate(
-            f"K = {best}",
+            "K = 1: a single cloud can give this rise" if is_overruled else f"K = {best}",
             (best, 1),
             (0, 2),
             xycoords=ax.get_xaxis_transform(),
             textcoords="offset points",
-            ha="center",
+            ha="left" if is_overruled else "center",
             va="bottom",
             color=PALETTE[5],
         )

@@ -15,6 +15,7 @@ from sklearn.utils import check_scalar
 from skunsup._labels import label_text
 from skunsup.inspection import ClusterDescription, describe_clusters
 from skunsup.inspection._patterns import describe_fit
+from skunsup.inspection._ranking import strongest
 from skunsup.plot._canvas import (
     AS_TYPED,
     DIVERGING,
@@ -180,7 +181,7 @@ class ProfileDisplay:
 
 def strongest_features(importance: NDArray, count: int) -> NDArray:
     """The clusters choose in turn. The result is grouped by the cluster that each marks most."""
-    turns = np.argsort(-importance, axis=1, kind="stable")[:, :count].T.ravel()
+    turns = strongest(importance, count).T.ravel()
     shown = np.array(list(dict.fromkeys(turns))[:count])
     importance = importance[:, shown]
     return shown[np.lexsort((-importance.max(axis=0), importance.argmax(axis=0)))]

@@ -12,7 +12,7 @@ from scipy.stats import chi2
 from sklearn.pipeline import make_pipeline
 
 from skunsup import DeflationPCA, LinkageClustering, LloydKMeans, MixtureClustering, plot
-from skunsup.model_selection import cluster_stability
+from skunsup.model_selection import GapResult, cluster_stability
 from skunsup.plot import BiplotDisplay, ComponentsDisplay, DendrogramDisplay, EmbeddingDisplay
 
 
@@ -224,3 +224,13 @@ def test_two_columns_with_gaps_are_drawn_along_their_principal_axes(arrests):
     display = EmbeddingDisplay.from_estimator(MixtureClustering(2, random_state=0).fit(X), X)
     assert display.embedding.shape == (50, 2)
     assert display.ax_.get_xlabel().startswith("PC1")
+
+
+@pytest.mark.parametrize(
+    ("rise", "text"), [(0, "K = 1"), (1, "K = 1: a single cloud can give this rise")]
+)
+def test_a_gap_that_rises_in_vain_is_explained(rise, text, assert_legible):
+    result = GapResult(np.arange(1, 4), rise * np.array([0, 1, 1]), np.full(3, 0.1), 1)
+    display = plot.GapDisplay(result).plot()
+    assert words(display.ax_.texts) == [text]
+    assert_legible(display, display.ax_.texts)

@@ -25,15 +25,19 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A parameter that is newer than the pickle gets its default."""
-        parameters = inspect.signature(type(self)).parameters.values()
-        defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        super().__setstate__(defaults | state)
+        super().__setstate__(_defaults(type(self).__init__) | state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+@functools.cache
+def _defaults(function: Callable[..., None]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
 def public(cls: Class) -> Class:
@@ -50,9 +54,14 @@ def fitting(method: Method) -> Method:
 
     @functools.wraps(method)
     def fit(self: Estimator, *args: Any, **kwargs: Any) -> Any:
-        parameters = self.get_params(deep=False)
+        # To check the defaults too would take a third of a small fit.
+        constraints, defaults = self._parameter_constraints, _defaults(type(self).__init__)
+        parameters = {
+            name: value
+            for name, value in vars(self).items()
+            if name in constraints and value is not defaults.get(name, ...)
+        }
         if not get_config()["skip_parameter_validation"]:
-            constraints = self._parameter_constraints
             validate_parameter_constraints(constraints, parameters, type(self).__name__)
         before, threads = vars(self).copy(), own_threads()
         # Arithmetic on an np.uint8 wraps around, so the fit sees Python's integers.

@@ -41,8 +41,8 @@ def frame_values(native: Any) -> Table:
     """The frame's numbers, with NaN for nulls. A frame of mostly sparse columns stays sparse."""
     if 0 in native.shape:
         return np.empty(native.shape)
-    if _converts_itself_well(native):
-        return native.to_numpy()  # Often a view.
+    if (values := _plain_values(native)) is not None:
+        return values
     frame = nw.from_native(with_distinct_labels(native), eager_only=True)
     labels = column_labels(native) or []
     columns = list(map(_column_values, labels, frame.iter_columns()))
@@ -53,14 +53,18 @@ def frame_values(native: Any) -> Table:
     return _dense_table([np.asarray(column) for column in columns])
 
 
-def _converts_itself_well(frame: Any) -> bool:
-    """Plain numbers need no look at each column, unless there are long ones to cast on threads."""
+def _plain_values(frame: Any) -> NDArray | None:
+    """Often a view. Plain numbers need no look at each column, but to cast long ones on threads."""
     if is_pandas_like_dataframe(frame):
         dtypes = set(frame.dtypes.tolist())
-        are_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
-        return are_plain and (len(dtypes) == 1 or len(frame) < _TALL)
-    dtypes = set(frame.dtypes) if is_polars_dataframe(frame) else set()
-    return bool(dtypes) and all(dtype.is_float() or dtype.is_integer() for dtype in dtypes)
+        are_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+        if are_plain and (len(dtypes) == 1 or len(frame) < _TALL):
+            return frame.to_numpy(np.result_type(*dtypes))
+    elif is_polars_dataframe(frame) and all(
+        t.is_float() or t.is_integer() for t in set(frame.dtypes)
+    ):
+        return frame.to_numpy()
+    return None
 
 
 def with_distinct_labels(frame: Any) -> Any:
