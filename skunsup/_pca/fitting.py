@@ -52,8 +52,8 @@ def fit_summary(summary: Summary, size: Size, **options: Any) -> Fit:
     wanted = _to_find(size, n_features if size == "mle" else columns.n_rows, n_features, columns)
     rows, centre = summary.rows(at_least=int(wanted))
     axes = _leading_real_axes(rows, wanted, centre=centre, stands_for=columns, **options)
-    outside = _unexplained(rows, None, columns.mean * centre, axes, options.get("tol", 0))
-    dropped = summary.dropped_squares + outside
+    mean, tol = columns.mean * centre, options.get("tol", 0)
+    dropped = _unexplained(rows, None, mean, axes, tol, summary.dropped_squares)
     return _with_null_axes(_keep(Fit(axes, dropped), size), 0)
 
 
@@ -118,12 +118,14 @@ def _with_null_axes(fit: Fit, at_least: float) -> Fit:
     return Fit(axes._replace(components=components, singular_values=values), fit.dropped_squares)
 
 
-def _unexplained(rows: Rows, counts: Counts, mean: NDArray, axes: Axes, tol: float) -> float:
-    """The rows' squares outside the axes, which were found to `tol`. Rounding counts as 0."""
+def _unexplained(
+    rows: Rows, counts: Counts, mean: NDArray, axes: Axes, tol: float, absent: float = 0.0
+) -> float:
+    """The squares outside the axes, with those `absent` from the rows. Rounding counts as 0."""
     values, columns = axes.singular_values, axes.columns
     most = min(columns.n_rows - columns.is_centred, rows.shape[1])
     if axes.rank < len(values) or len(values) >= most:
-        return 0.0
+        return absent
     left = columns.total_squares - float(values @ values)
     share = min(axes.eps or 1, columns.eps) + tol**2
     error = share * columns.total_squares + (columns.rounding**2).sum()
@@ -142,4 +144,4 @@ def _unexplained(rows: Rows, counts: Counts, mean: NDArray, axes: Axes, tol: flo
     residuals[residuals < (EPS * (100 * columns.lengths + 10 * offsets)) ** 2] = 0
     left = float(residuals.sum())
     outside = np.maximum(1 - (axes.components**2).sum(axis=0), 0) * (residuals > 0)
-    return left if left > outside @ columns.rounding**2 else 0.0
+    return absent + (left if left > outside @ columns.rounding**2 else 0.0)
