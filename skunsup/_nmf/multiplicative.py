@@ -95,9 +95,7 @@ def _update_codes(
         denominator, exponent = _penalised(denominator, old, penalty), _exponent(beta, penalty)
         rescale(Wt, row_products(H, negative), denominator, exponent, acceleration, Wt.latest)
 
-    if (
-        beta == KULLBACK_LEIBLER
-    ):  # `positive` is all ones, and the blends are the old and new codes.
+    if beta == KULLBACK_LEIBLER:  # `positive` is all ones, so the blends are `old` and `new`.
         old = Wt.extrapolated
         numerator = column_products(old, negative, columns)
         update_codes(_row_sums(H))

@@ -52,9 +52,8 @@ class Forces:
         self._set_tree(np.arange(n))
         self.attraction = aligned_zeros((len(self.tree.axes), len(self.tree.order)), np.float32)
         self.repulsion = aligned_zeros(self.attraction.shape, np.float32)
-        self.w_sums, self._kl_parts = np.empty(
-            (2, self._tasks.n_tasks)
-        )  # Of each task. The first add up to Z.
+        # Each task's part of Z, and of the divergence.
+        self.w_sums, self._kl_parts = np.empty((2, self._tasks.n_tasks))
         self._queues = make_queues(self.tree, n_threads_for(self._tasks))
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn.base import clone
 
 from skunsup import NNMF
@@ -95,3 +95,13 @@ def test_sparse_rows_that_must_be_made_dense_are_so_in_pieces():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 5000**2 / 2
+
+
+def test_codes_are_exact_with_far_more_components_than_columns(rng):
+    """The free variables are dependent, and rounding in their Cholesky factor must not grow."""
+    X = (rng.gamma(0.6, size=(1000, 5)) @ rng.gamma(0.6, size=(5, 16))).astype(np.float32)
+    model = NNMF(60, init="random", max_iter=20, tol=0, random_state=0)
+    W, H = model.fit_transform(X), model.components_.astype(float)
+    least = [optimize.nnls(H.T, x, maxiter=9999)[1] for x in X]
+    excess = np.linalg.norm(W @ H - X, axis=1) - least
+    assert (excess < 1e-5 * np.linalg.norm(X, axis=1)).all()
