@@ -45,9 +45,8 @@ def online_step(
     means = by_time.differences * share[:, None]
     means += partition.means
     means[share == 1] = old[share == 1]
-    if refine and mass.all():
-        if not _serve_late_groups(by_time, means, mass):
-            _reuse_a_starved_centre(partition, means, mass)
+    if refine and mass.all() and not _serve_late_groups(by_time, means, mass):
+        _reuse_a_starved_centre(partition, means, mass)
     partition.jump(means)
     order = np.argsort(numbers)
     batch = publish(partition, Run(partition.recount(), 1, True))
