@@ -118,6 +118,8 @@ def bounded_lloyd(
 
         earlier, means = means, problem.means(sums, centres)
         steps = np.square(means - centres).sum(axis=1)
+        if (steps <= data.rounding**2 * np.square(centres).sum(axis=1)).all():
+            return run
         if n_iter == stopping.max_iter:
             return run._replace(
                 converged=stopping.is_negligible(steps @ sums.mass, sums.inertia.sum())

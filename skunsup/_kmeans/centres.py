@@ -67,7 +67,7 @@ def group_centres(points: NDArray, rows: Rows, magnitude: float) -> Centres:
 def _sketch(points: NDArray) -> NDArray:
     """The points on roughly their leading principal axes, in a unit near their size."""
     offsets = points - points.mean(axis=0)
-    offsets *= 1 / max(offsets.max(), 1e-300)
+    offsets *= 1 / max(offsets.max(), -offsets.min(), 1e-300)
     if offsets.shape[1] <= 2 * _SKETCH:
         return offsets
     heights = offsets @ offsets[:: 1 + len(offsets) // _SKETCH].T

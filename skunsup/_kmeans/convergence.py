@@ -45,6 +45,9 @@ class Convergence:
         """Only a plain step, which took the centres to their means, can be the last."""
         was_stable, self._is_stable = self._is_stable, is_plain and not n_changed
         self.n_changed = n_changed
+        if is_plain and n_changed and self._is_rounding(centre_shift):
+            self.inertias = self._partition.recount()
+            return True
         is_small = centre_shift <= self.small_shift and self._partition.is_full()
         return is_plain and (was_stable or is_small) and self._confirm(centre_shift)
 
@@ -52,6 +55,11 @@ class Convergence:
         inertias, gains = self._partition.recount(), self._partition.next_gains()
         converged = self._is_stable or self._stopping.is_negligible(gains.sum(), inertias.sum())
         return Run(inertias, self._stopping.max_iter, converged)
+
+    def _is_rounding(self, centre_shift: float) -> bool:
+        """Scaled to unit length anew, centres at one point can trade its copies for ever."""
+        data = self._partition.data
+        return data.spherical and centre_shift <= len(self._partition.points) * data.rounding**2
 
     def _confirm(self, centre_shift: float) -> bool:
         """Far outliers can inflate the variance, and leave rounding errors in the running sums."""

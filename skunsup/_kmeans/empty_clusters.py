@@ -44,7 +44,7 @@ def relocate_empty_clusters(partition: Partition, empty: NDArray | None = None) 
         return False
     data, means, order = partition.data, partition.means, partition.centres.numbers[empty].argsort()
     direction = np.random.default_rng(0).standard_normal(data.rows.shape[1])
-    rounding = (4 * np.finfo(data.dtype).eps) ** 2 if data.spherical else 0.0
+    rounding = data.rounding**2 if data.spherical else 0.0
     per_block = partition.bounds, data.weights, data.rows.starts()
     found = data.rows.collect(
         _far_rows, *per_block, partition.points, direction, rounding, len(empty)

@@ -23,10 +23,11 @@ class Transfers(NamedTuple):
     norms: NDArray
     prices: NDArray
     labels: NDArray
-    # Each cluster's first members, from `starts`, by a lower bound on the cost of any transfer.
+    # Each cluster's first members, by a lower bound on the cost of any transfer. Some have left.
     members: NDArray
     margins: NDArray
     starts: NDArray
+    stops: NDArray
     links: NDArray  # (n_rows + K, 2) The rows that came to cluster k form a ring with n_rows + k.
     # Each pair's shortlist, cheapest first. Some of its rows may have left.
     listed_rows: NDArray  # (K, K, longest)
@@ -51,6 +52,7 @@ def make_transfers(screen: Screen, prices: NDArray, labels: NDArray, margins: Ma
     keys[:, 0] = np.arange(n_rows, dtype=np.uint32)
     keys[:, 1] = labels.view(np.uint32) << 16 | margins.of_rows.view(np.uint32) >> 16 & 0x7FFF
     keys.view("<u8").sort(axis=0)
+    limits = keys.view("<u8")[:, 0].searchsorted(np.arange(n_clusters + 1, dtype="u8") << 48)
     pairs = margins.of_pairs.shape
     lists = *pairs, _longest_list(n_rows, n_clusters)
     return Transfers(
@@ -60,7 +62,8 @@ def make_transfers(screen: Screen, prices: NDArray, labels: NDArray, margins: Ma
         labels,
         members=keys[:, 0].astype(np.intp),
         margins=(keys[:, 1] << 16).view(np.float32) * (unit * unit),
-        starts=keys.view("<u8")[:, 0].searchsorted(np.arange(n_clusters + 1, dtype="u8") << 48),
+        starts=limits[:-1].copy(),
+        stops=limits[1:],
         links=np.arange(n_rows + n_clusters, dtype=np.int32).repeat(2).reshape(-1, 2),
         listed_rows=np.empty(lists, np.int32),
         listed_costs=np.empty(lists),
@@ -103,18 +106,30 @@ def transfer(X: Block, t: Transfers, a: int, b: int, bounds: NDArray) -> None:
 @inline
 def _refill(X: Block, t: Transfers, a: int, b: int) -> None:
     t.capacities[a, b] = min(2 * t.capacities[a, b], t.listed_rows.shape[2])
-    t.cutoffs[a, b] = np.inf
+    least, t.cutoffs[a, b] = t.cutoffs[a, b], np.inf
     position, ring = t.starts[a], len(t.labels) + a
     arrival = t.links[ring, 1]
-    while True:
+    while t.cutoffs[a, b] > least:  # Else the list is full of ties, which no row can beat.
         if arrival != ring:
             i, arrival = np.intp(arrival), t.links[arrival, 1]
-        elif position < t.starts[a + 1] and t.margins[position] < t.cutoffs[a, b]:
+        elif position < t.stops[a] and t.margins[position] < t.cutoffs[a, b]:
             i, position = t.members[position], position + 1
         else:
-            return
+            break
         if t.labels[i] == a:
             _offer(t, a, b, i, _cost(X, t, i, b) - _cost(X, t, i, a))
+    _drop_leavers(t, a, position)
+
+
+@inline
+def _drop_leavers(t: Transfers, a: int, stop: int) -> None:
+    """From the members before `stop`. The others keep their order."""
+    first = stop
+    for position in range(stop - 1, t.starts[a] - 1, -1):
+        if t.labels[t.members[position]] == a:
+            first -= 1
+            t.members[first], t.margins[first] = t.members[position], t.margins[position]
+    t.starts[a] = first
 
 
 @inline

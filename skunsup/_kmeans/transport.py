@@ -82,11 +82,10 @@ class Transport:
 
     def inner_rows(self, n: int) -> NDArray:
         """A mask of the n rows of each cluster that are the farthest from leaving it."""
-        members, starts = self._transfers.members, self._transfers.starts
-        is_inner = np.zeros(len(members), bool)
-        for k in range(len(starts) - 1):
-            first_members = members[starts[k] : starts[k + 1]]
-            is_inner[first_members[self.labels[first_members] == k][::-1][:n]] = True
+        t, is_inner = self._transfers, np.zeros(len(self.labels), bool)
+        for k, (start, stop) in enumerate(zip(t.starts, t.stops, strict=True)):
+            members = t.members[start:stop]
+            is_inner[members[self.labels[members] == k][::-1][:n]] = True
         return is_inner
 
     def central_prices(self) -> NDArray:
@@ -117,7 +116,7 @@ class Transport:
 
 
 def _make_network(transfers: Transfers, bounds: SizeBounds) -> _Network:
-    prices, sizes, (least, most) = transfers.prices, np.diff(transfers.starts), bounds
+    prices, sizes, (least, most) = transfers.prices, transfers.stops - transfers.starts, bounds
     hub, width = len(prices), (len(prices) // _PADDING + 1) * _PADDING
     quotas = np.where(prices > 0, most, np.where(prices < 0, least, sizes.clip(least, most)))
     costs, (rises, excess, distances, parents, closed) = (

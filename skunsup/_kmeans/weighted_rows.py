@@ -23,6 +23,16 @@ class WeightedRows(NamedTuple):
     # Under the cosine metric, rows of zeros get a weight of zero. This is what they had.
     zero_rows_weight: float
 
+    @property
+    def rounding(self) -> float:
+        """How far rounding can put a centre from the copies of a row, as a share of its length.
+
+        Dense rows are summed as offsets, which loses nothing.
+        """
+        if self.spherical:
+            return 4 * float(np.finfo(self.dtype).eps)
+        return 1e-13 if self.rows.is_sparse else 0.0
+
 
 class Spread(NamedTuple):
     mean: NDArray

@@ -158,6 +158,12 @@ def test_copies_are_split_to_meet_the_bounds(distinct, metric):
     assert np.isfinite(model.prices_).all()
 
 
+def test_rounding_in_sparse_means_does_not_keep_copies_moving():
+    X, weights = np.full((400, 2), 0.3), np.random.default_rng(0).random(400)
+    model = LloydKMeans(10, max_size=40, tol=0, random_state=0)
+    assert model.fit(sparse.csr_array(X), sample_weight=weights).n_iter_ < 3
+
+
 def test_a_memory_map_gives_the_same_fit(uneven, tmp_path):
     np.save(tmp_path / "X.npy", uneven)
     model, mapped = LloydKMeans(4, min_size=90, random_state=0), np.load(tmp_path / "X.npy", "r")

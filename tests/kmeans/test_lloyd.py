@@ -245,6 +245,22 @@ def test_rounding_does_not_make_copies_look_distinct(rng, metric):
         assert LloydKMeans(5, metric=metric, random_state=0).fit(X).n_iter_ < 10
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_cosine_centres_stop_trading_the_copies_of_one_row(container):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((10, 47))[rng.integers(0, 10, 36)]
+        model = LloydKMeans(36, init=X, metric="cosine", tol=0)
+        with pytest.warns(ConvergenceWarning, match="too few distinct rows"):
+            model.fit(container(X), sample_weight=np.exp(3 * rng.standard_normal(36)))
+
+
+@pytest.mark.parametrize("value", [0.1, 1 / 3, 3e100])
+def test_many_centres_on_a_constant_table(value):
+    with pytest.warns(ConvergenceWarning, match="too few distinct rows"):
+        assert LloydKMeans(70, random_state=0).fit(np.full((80, 17), value)).inertia_ == 0
+
+
 def test_a_centre_is_relocated_from_any_distance(blobs):
     labels = LloydKMeans(3, init=[[1e18, 1e18], [0, 0], [4, 0]]).fit_predict(blobs[0])
     assert adjusted_rand_score(blobs[1], labels) == 1
