@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
+from scipy.stats import rankdata
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_scalar
 
@@ -233,6 +234,8 @@ def normalize_for_metric(X: NDArray, clusterer: BaseEstimator) -> NDArray:
     """Float64 rows, stripped of what the clusterer's metric ignores."""
     X = X.astype(np.float64, copy=False)
     metric = getattr(clusterer, "metric", None)
+    if metric == "spearman":
+        X, metric = rankdata(X, axis=1), "correlation"
     if metric == "correlation":
         X = X - X.mean(axis=1, keepdims=True)
     if metric in ("cosine", "correlation", "jensenshannon"):

@@ -214,3 +214,11 @@ def test_a_long_bar_across_the_axes_is_one_cluster(n_columns):
     result = gap(LloydKMeans(), X, n_references=10)
     assert one_standard_error_rule(result.gap, result.std_error) > 0  # The curve alone misleads.
     assert result.best_n_clusters == 1
+
+
+def test_under_spearmans_distance_only_the_ranks_count(rng):
+    X = rng.normal(size=(3, 12)).repeat(30, axis=0) + 0.2 * rng.normal(size=(90, 12))
+    model = LinkageClustering(linkage="average", metric="spearman")
+    result = gap(model, np.exp(3 * X))
+    assert result.best_n_clusters == 3
+    assert_allclose(result.gap, gap(model, X).gap)
