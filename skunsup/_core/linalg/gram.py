@@ -6,7 +6,7 @@ the caller names, and are summed in float64 every `_DEPTH` rows, so long tables 
 
 import math
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -43,7 +43,7 @@ class GramSums(NamedTuple):
 
 
 def gram_product(X: NDArray, centre: NDArray, dtype: DTypeLike) -> GramSums:
-    """For dense rows. `centre` must be exact in `dtype`, as a row of X is."""
+    """For dense rows. X and `centre` must be exact in `dtype`."""
     (n_rows, n_features), X = X.shape, read_only(X)
     fold = panel_width(dtype) // n_features
     if fold < 2 or n_rows < fold * _DEPTH:
@@ -131,14 +131,10 @@ def _add_squares(
         n_lines = 1 + (3 - n_strips) * _DEPTH * TILE_ROWS * panel // (line * height)
         for first in range(part * size, end, _DEPTH):
             last = min(first + _DEPTH, end)
-            if on_diagonal:
-                _add_moments(X, first, last, top, top + height, centre, out)
+            for s in range(n_strips):
+                _centre(X, first, last, square[s], centre, scratch[thread, s], on_diagonal, out)
             if len(out) == 2:
                 continue
-            for s in range(n_strips):
-                _copy_centred(
-                    X, first, last, square[s, 0], square[s, 1], centre, scratch[thread, s]
-                )
             transposed, ahead, column = of_top[: last - first].T, last, 0
             for j in range(0, width, panel):
                 for i in range(j if on_diagonal else 0, height, TILE_ROWS):
@@ -157,36 +153,34 @@ def _add_squares(
 
 
 @inline
-def _deviations(X: NDArray, i: int, j: int, right: int, middle: Any) -> Any:
-    """One vector of row i from column j, minus `middle`. From column `right` it is zero."""
-    return v.load_first(X, (i, j), right - j, middle) - middle
-
-
-@inline
-def _copy_centred(
-    X: NDArray, first: int, last: int, left: int, right: int, centre: NDArray, tile: NDArray
+def _centre(
+    X: NDArray,
+    first: int,
+    last: int,
+    strip: NDArray,
+    centre: NDArray,
+    tile: NDArray,
+    adds_moments: bool,
+    out: NDArray,
 ) -> None:
+    """Copy these rows of a strip, minus the centre, to the tile if that has any rows."""
+    left, right = strip[0], strip[1]
     for group in range(first, last, _GROUP_ROWS):
         for j in range(left, right, v.lanes(tile)):
             middle = v.load_first(centre, j, len(centre) - j, tile)
+            exact = v.convert(middle, out)
+            sums = squares = v.splat(exact, 0.0)
             for i in range(group, min(group + _GROUP_ROWS, last)):
-                v.store(tile, (i - first, j - left), _deviations(X, i, j, right, middle))
-
-
-@inline
-def _add_moments(
-    X: NDArray, first: int, last: int, left: int, right: int, centre: NDArray, out: NDArray
-) -> None:
-    for group in range(first, last, _GROUP_ROWS):
-        for j in range(left, right, v.lanes(out)):
-            middle = v.load_first(centre, j, len(centre) - j)
-            sums, squares = v.load(out, (0, j)), v.load(out, (1, j))
-            for i in range(group, min(group + _GROUP_ROWS, last)):
-                v.prefetch(X, (i + _GROUP_ROWS, j))
-                x = _deviations(X, i, j, right, middle)
-                sums, squares = sums + x, v.fma(x, x, squares)
-            v.store(out, (0, j), sums)
-            v.store(out, (1, j), squares)
+                x = v.load_first(X, (i, j), right - j, middle)
+                if len(tile):
+                    v.store(tile, (i - first, j - left), x - middle)
+                if adds_moments:
+                    v.prefetch(X, (i + _GROUP_ROWS, j))
+                    deviation = v.convert(x, out) - exact
+                    sums, squares = sums + deviation, v.fma(deviation, deviation, squares)
+            if adds_moments:
+                accumulate(out, 0, j, sums)
+                accumulate(out, 1, j, squares)
 
 
 def sparse_gram_product(X: Csr) -> NDArray:
