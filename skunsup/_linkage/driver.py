@@ -51,6 +51,7 @@ from skunsup._linkage.linkages import (
     INVERTING,
     LINKAGES,
     SINGLE,
+    WEIGHTED,
 )
 from skunsup._linkage.listed_centres import ListedCentres
 from skunsup._linkage.rounds import merge_in_rounds
@@ -122,6 +123,11 @@ def _merges(
     else:
         merges = merge_on_cached_rows(code, pairs, counts, advance)
         merges = merges.rooted(holds_squares(code, pairs))
+    if code == WEIGHTED:
+        from scipy.cluster.hierarchy import maxdists
+
+        # Rounding must not sort a merge before its parts: later heights depend on their nesting.
+        merges = merges._replace(costs=maxdists(linkage_matrix(merges)))
     return merges if code in INVERTING else merges.by_cost()
 
 

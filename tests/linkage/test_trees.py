@@ -265,6 +265,11 @@ def test_rows_with_no_direction_are_at_distance_one(rng, route, container, linka
     assert_greedy(tree(container(X), linkage, metric="cosine"), cosine_distances(X), linkage)
 
 
+def test_weighted_merges_that_tie_but_for_rounding_keep_their_nesting(rng, route):
+    for X in rng.normal(size=(60, 17, 4)) * (rng.uniform(size=(60, 17, 4)) < 0.15):
+        assert_greedy(tree(X, "weighted", metric="cosine"), cosine_distances(X), "weighted")
+
+
 @every_linkage
 @pytest.mark.parametrize(
     ("unit", "offset", "dtype"),

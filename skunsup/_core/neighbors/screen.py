@@ -27,7 +27,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.blocks import Block, Csr, entry, is_dense, read_only, stored_values
 from skunsup._core.data.tables import float_type
-from skunsup._core.linalg.products import TILE_ROWS, panel_width, prefetch_row, tile_rows
+from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.linalg.transposed_tiles import (
     TransposedTile,
     cached_depth,
@@ -382,9 +382,7 @@ def fill_products(
         for k in range(first, stop, TILE):
             steps = v.load(screen.steps, k, like)
             for top in range(0, len(rows), TILE_ROWS):
-                at, ahead = tile_rows(top, len(rows)), top + TILE_ROWS
-                for r in range(ahead, min(ahead + TILE_ROWS, len(rows)) if k == first else 0):
-                    prefetch_row(work.words, rows[r] & mask, 0, work.words.shape[1])
+                at = tile_rows(top, len(rows))
                 slots = (
                     rows[at[0]] & mask,
                     rows[at[1]] & mask,
