@@ -16,6 +16,7 @@ from skunsup._core.linalg.orthogonal import (
     project_out,
     project_out_fully,
 )
+from skunsup._core.linalg.products import panel_width
 from skunsup._core.linalg.transposed_matmul import transposed_product
 from skunsup._core.linalg.tridiagonal import largest_eigenvalues
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, plan
@@ -51,7 +52,7 @@ def block_width(is_sparse: bool, dtype: DTypeLike, count: int) -> int:
     """Dense products take a whole panel for the price of one vector. Sparse ones gain less."""
     if is_sparse:
         return 4 if count < 16 else 8 if count < 64 else 16
-    return 128 // np.dtype(dtype).itemsize
+    return max(panel_width(dtype), 16)  # Narrower products would wait for memory.
 
 
 def basis_capacity(count: int, width: int) -> int:

@@ -201,7 +201,7 @@ def test_bisection_matches_lapack(rng, kind, scale):
         assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-14)
 
 
-@pytest.mark.parametrize("size", [32, 37, 41, 725])
+@pytest.mark.parametrize("size", [32, 37, 41, 1010])
 def test_the_tridiagonal_form_on_any_number_of_threads(rng, size):
     root = rng.standard_normal((size - 5, size)) * (rng.random(size) < 0.9)
     matrix, results = root.T @ root, []

@@ -44,7 +44,7 @@ def tridiagonalise(upper: NDArray) -> Tridiagonal:
     A, T = aligned_zeros((padded, padded), float), np.zeros((2, n))
     A[:n, :n] = upper.T
     vectors, m = aligned_zeros((_P + _n_parts(n), padded), float), n - 1
-    while _sweep_cost(m) > 2 * PYTHON_CALL:  # Shorter sweeps do not repay a launch.
+    while _sweep_cost(m) > 4 * PYTHON_CALL:  # Shorter sweeps do not repay a launch.
         n_parts = _n_parts(m)
         _reduce_rows(A, m, m, vectors, T)
         _sweep_parts(plan(n_parts, _sweep_cost(m) / n_parts, most=1), A, m, n_parts, vectors)
