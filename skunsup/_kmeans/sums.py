@@ -17,7 +17,7 @@ from skunsup._core.simd.jit import by_type, inline
 
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
-_PARTS_ENTRIES = 2**18  # Of all the partial tables together.
+_PARTS_ENTRIES = 2**16  # Of all the partial tables together, which one thread adds up.
 _MOST_ITEMS = 64  # With each further range of clusters, the rows of one lie farther apart.
 _AHEAD = 256  # Entries that are being fetched. The rows of a few clusters lie far apart.
 _NO_LABELS, _NO_VALUES = np.empty(0, np.int32), np.empty(0)
