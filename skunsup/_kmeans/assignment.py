@@ -20,7 +20,7 @@ from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.threads import allowed_threads
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
 from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
 from skunsup._kmeans.sums import tally
@@ -28,6 +28,7 @@ from skunsup._kmeans.sums import tally
 _TINY = np.float32(1e-30)
 _SHARE_SEARCHED = 1 / 6  # Of the pairs of a row and a group, in a typical iteration.
 _LANES = TILE // 2
+_KEPT_BYTES = 2**25  # Of quantised rows, from one iteration to the next.
 # For each pattern of half a register's lanes: the lanes that are set, and then their number.
 _HALF = _LANES // 2
 _PATTERNS = np.arange(2**_HALF)[:, None] >> np.arange(_HALF) & 1
@@ -71,8 +72,9 @@ class Assigner(threading.local):
     What it keeps is laid out for this processor and thread, so a pickle leaves that out.
     """
 
-    def __init__(self, centres: Centres) -> None:
+    def __init__(self, centres: Centres, *, has_one_block: bool = False) -> None:
         self._centres, self._prepared_for = centres, tuple[object, ...]()
+        self._has_one_block = has_one_block
 
     def __reduce__(self) -> tuple[type, tuple[Centres]]:
         return Assigner, (self._centres,)
@@ -85,7 +87,8 @@ class Assigner(threading.local):
             self._prepare(block, len(bounds.labels))
             self._prepared_for = sizes
         self._fill_screen()
-        s.forget_rows(self._workspaces)
+        if not self._keeps_rows:
+            s.forget_rows(self._workspaces)
         counts, previous = self._counts, self._previous
         _assign(self._tasks, block, bounds, *self._arguments, previous, counts)
         if n_changed := sum(counts.tolist()):
@@ -97,7 +100,15 @@ class Assigner(threading.local):
         screen, self._fill_screen = s.blank_screen(points, block, frame)
         self._tasks = tasks = s.plan_rows(block, len(points), share=_SHARE_SEARCHED)
         n_threads, size = n_threads_for(tasks), tasks.size + TILE
-        self._workspaces = s.make_workspaces(block, screen, n_threads, group_size, tasks.size)
+        work = s.make_workspaces(block, screen, n_threads, group_size, tasks.size)
+        self._workspaces, words, slots = work, work.words, work.slots
+        self._keeps_rows = self._has_one_block and words[0, :1].nbytes * n_labels <= _KEPT_BYTES
+        if self._keeps_rows and words.size:  # All threads share one cache, with room for every row.
+            words = aligned_empty(
+                (1, 1 << (n_labels - 1).bit_length(), words.shape[2]), words.dtype
+            )
+            slots = np.empty((*words.shape[:2], slots.shape[2]))
+            slots[0, :n_labels] = -1
         searches = _Search(
             np.empty((n_threads, size), np.uint32),
             np.empty((n_threads, size), np.int32),
@@ -105,7 +116,17 @@ class Assigner(threading.local):
             aligned_zeros((n_threads, 4, TILE), np.float32),
             aligned_zeros((n_threads, TILE), np.int32),
         )
-        self._arguments = screen, numbers, group_size, drift, self._workspaces, searches, tasks.size
+        self._arguments = (
+            screen,
+            numbers,
+            group_size,
+            drift,
+            work,
+            words,
+            slots,
+            searches,
+            tasks.size,
+        )
         self._previous, self._counts = np.empty(n_labels, np.int32), np.empty(tasks.n_tasks, int)
 
 
@@ -127,12 +148,16 @@ def _assign(
     group_size: int,
     drift: NDArray,
     workspaces: Workspace,
+    words: NDArray,
+    slots: NDArray,
     searches: _Search,
     task_size: int,
     previous: NDArray,
     counts: NDArray,
 ) -> None:
     work, search = s.workspace_of_thread(workspaces, thread), _search_of_thread(searches, thread)
+    owner = min(thread, len(words) - 1)
+    work = Workspace(work.tile, work.lanes, words[owner], slots[owner], work.spare)
     _test_bounds(bounds, drift, search, start, stop)
     if screen.factors.ndim == 3:  # Long rows: read all that are in doubt, in order.
         n_queued = _queue_rows(
