@@ -7,21 +7,18 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
 from skunsup._core.data.blocks import Block, as_block, as_table
-from skunsup._core.data.memory import check_room
-from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.neighbors.nearest import write_nearest
 from skunsup._core.neighbors.screen import frame_around, make_screen
-from skunsup._core.parallel.threads import allowed_threads
 from skunsup._kmeans.acceleration import MOMENTUM
 from skunsup._kmeans.convergence import Stopping
 from skunsup._kmeans.partition import as_published
+from skunsup._kmeans.size_bounds import THINNING, SizeBounds
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure, tally
-from skunsup._kmeans.transfers import bytes_for_transfers
-from skunsup._kmeans.transport import THINNING, SizeBounds, Transport
+from skunsup._kmeans.transport import Transport
 from skunsup._kmeans.weighted_rows import WeightedRows
 
 _LEAST_SAMPLE, _LEAST_INNER = 6, 100  # Rows for each cluster.
-_EDGE_STEPS = 30
+_EDGE_STEPS = 30  # Between two steps on all rows.
 
 
 class Problem(NamedTuple):
@@ -54,43 +51,6 @@ class BoundedRun(NamedTuple):
     converged: bool
 
 
-def checked_bounds(
-    rows: Rows, n_clusters: int, min_size: int | None, max_size: int | None, metric: str
-) -> SizeBounds:
-    """Bounds that can be met, in memory. No cluster is left empty."""
-    if not isinstance(rows, LocalRows):
-        raise ValueError(
-            "min_size and max_size need all rows on one machine, but X is a Dask array. "
-            "Pass X.compute() or a memory map."
-        )
-    n_rows = rows.shape[0]
-    least, most = int(min_size or 1), min(int(max_size or n_rows), n_rows)
-    if min_size and max_size and min_size > max_size:
-        raise ValueError(f"min_size={min_size} is more than max_size={max_size}. Lower min_size.")
-    if least * n_clusters > n_rows:
-        raise ValueError(
-            f"{n_clusters} clusters of min_size={min_size} need {least * n_clusters} rows, but X "
-            f"has {n_rows}. Set min_size to {n_rows // n_clusters} or less, or lower n_clusters."
-        )
-    if most * n_clusters < n_rows:
-        raise ValueError(
-            f"{n_clusters} clusters of max_size={max_size} hold {most * n_clusters} rows, but X "
-            f"has {n_rows}. Set max_size to {-(-n_rows // n_clusters)} or more, or raise "
-            "n_clusters."
-        )
-    table = rows.table
-    is_ready = isinstance(table, np.ndarray) and table.flags.c_contiguous
-    is_copied = not (is_ready and table.dtype == rows.dtype and metric == "euclidean")
-    check_room(
-        (is_copied + 1 / (THINNING - 1)) * rows.n_entries * rows.dtype.itemsize
-        + bytes_for_transfers(n_rows, n_clusters)
-        + (40.0 + 4 * allowed_threads()) * n_clusters**2,
-        f"Bounding the sizes of {n_clusters:,} clusters of {n_rows:,} rows",
-        "Lower n_clusters, or first split the rows into a few large clusters with no bounds.",
-    )
-    return SizeBounds(least, most)
-
-
 def bounded_lloyd(
     problem: Problem,
     centres: NDArray,
@@ -103,40 +63,57 @@ def bounded_lloyd(
     """Weights act on the means only, so that a row's cluster depends on nothing but its values."""
     X, weights, data, bounds, _ = problem
     frame = frame_around(centres, X.dtype, data.rows.is_sparse, data.magnitude)
-    forecast, means, labels = _PriceForecast(centres, bounds), centres, np.full(1, -1)
-    shift, n_iter, seen = np.inf, 0, set[int]()
+    convergence, forecast = _Convergence(data, stopping), _PriceForecast(centres, bounds)
+    means, labels, n_iter = centres, np.full(1, -1), 0
     while True:
         transport = Transport(X, centres, frame, prices, bounds)
         sums = ClusterSums(measure(X, transport.labels, weights, centres))
-        run = BoundedRun(centres, transport, sums, n_iter, converged=True)
-        # Weighted steps can go round in a circle, so any earlier labelling ends the run.
-        labelling = hash(transport.labels.tobytes())
-        small_shift = _small_shift(stopping, sums, X.shape[1])
-        if labelling in seen or shift <= small_shift:
-            return run
-        seen.add(labelling)
+        earlier_means, means = means, problem.means(sums, centres)
 
-        earlier, means = means, problem.means(sums, centres)
-        steps = np.square(means - centres).sum(axis=1)
-        if (steps <= data.rounding**2 * np.square(centres).sum(axis=1)).all():
+        run = BoundedRun(centres, transport, sums, n_iter, converged=True)
+        if convergence.is_reached(run, means):
             return run
         if n_iter == stopping.max_iter:
-            return run._replace(
-                converged=stopping.is_negligible(steps @ sums.mass, sums.inertia.sum())
-            )
-        shift, n_iter = steps.sum(), n_iter + 1
-        keeps_moving = np.vdot(means - centres, means - earlier) > 0
-        centres = means
-        has_time = problem.inner or n_iter < stopping.max_iter / 2  # To end with plain steps.
-        if accelerate and has_time and shift > small_shift and n_iter > 1:
+            gain = np.square(means - centres).sum(axis=1) @ sums.mass
+            return run._replace(converged=stopping.is_negligible(gain, sums.inertia.sum()))
+
+        centres, n_iter = means, n_iter + 1
+        has_time = problem.inner or n_iter < 0.75 * stopping.max_iter  # To end with plain steps.
+        if accelerate and has_time and n_iter > 1 and not convergence.is_last_step:
             if settled := _settle_the_edges(problem, run, labels, means, stopping, advance):
-                centres = means = settled.centres
-                transport, n_iter, seen = settled.transport, n_iter + settled.n_iter, set()
-                forecast = _PriceForecast(centres, bounds)
-            elif keeps_moving:
-                centres, seen = as_published(means + MOMENTUM * (means - earlier), data), set()
+                centres, transport, n_iter = (
+                    settled.centres,
+                    settled.transport,
+                    n_iter + settled.n_iter,
+                )
+                means, forecast = centres, _PriceForecast(centres, bounds)
+                convergence.labellings.clear()
+            elif np.vdot(means - run.centres, means - earlier_means) > 0:
+                centres = as_published(means + MOMENTUM * (means - earlier_means), data)
+                convergence.labellings.clear()
         prices, labels = forecast.for_centres(centres, transport.prices), run.transport.labels
         advance()
+
+
+class _Convergence:
+    """Weighted steps can go round in a circle, so any earlier labelling ends a run."""
+
+    def __init__(self, data: WeightedRows, stopping: Stopping) -> None:
+        self._rounding, self._stopping = data.rounding, stopping
+        self.labellings: set[int] = set()  # Since the last step that was not plain.
+        self.is_last_step = False  # Whether the step to the means is within `tol`.
+
+    def is_reached(self, run: BoundedRun, means: NDArray) -> bool:
+        labelling = hash(run.transport.labels.tobytes())
+        steps, norms = np.square(means - run.centres).sum(axis=1), np.square(means).sum(axis=1)
+        is_rounding = (steps <= self._rounding**2 * norms).all()
+        if self.is_last_step or labelling in self.labellings or is_rounding:
+            return True
+        self.labellings.add(labelling)
+        within = run.sums.inertia.sum() / (run.sums.mass.sum() or 1.0)
+        variance = self._stopping.variance_beside(within) / means.shape[1]
+        self.is_last_step = steps.sum() <= self._stopping.tol * variance
+        return False
 
 
 def _settle_the_edges(
@@ -179,11 +156,6 @@ class _PriceForecast:
             prices[np.sign(prices) != np.sign(last_prices)] = 0
         self._centres, self._step, self._prices = centres, step, last_prices
         return prices
-
-
-def _small_shift(stopping: Stopping, sums: ClusterSums, n_features: int) -> float:
-    within = sums.inertia.sum() / (sums.mass.sum() or 1.0)
-    return stopping.tol / n_features * stopping.variance_beside(within)
 
 
 def start_on_a_sample(

@@ -17,7 +17,7 @@ from skunsup._kmeans.refine import refine
 from skunsup._kmeans.result import Clustering, by_size, publish, publish_bounded
 from skunsup._kmeans.sampling import gathered
 from skunsup._kmeans.seeding import kmeans_plus_plus
-from skunsup._kmeans.transport import SizeBounds
+from skunsup._kmeans.size_bounds import SizeBounds
 from skunsup._kmeans.weighted_rows import Spread, WeightedRows, spread_of, weigh
 
 _RENUMBERINGS = 10  # Nearly always, the first moves no row.

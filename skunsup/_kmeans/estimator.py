@@ -31,10 +31,10 @@ from skunsup._core.selection.index import cluster_score
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._kmeans import queries
 from skunsup._kmeans.automatic import choose_size
-from skunsup._kmeans.bounded import checked_bounds
 from skunsup._kmeans.driver import bounded_kmeans, check_room_for_centres, kmeans
 from skunsup._kmeans.online import History, online_step
 from skunsup._kmeans.result import Clustering
+from skunsup._kmeans.size_bounds import checked_bounds
 from skunsup._kmeans.starts import STARTS, checked_start, draw_start
 from skunsup._kmeans.weighted_rows import weigh
 

@@ -7,7 +7,6 @@ it is negative. An edge between clusters transfers a row, and an edge to or from
 quota. When all sizes equal their quotas, the prices prove that the assignment is optimal.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,22 +21,13 @@ from skunsup._core.parallel.planner import SCALAR, STREAMED, steps_per_interrupt
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline, kernel
 from skunsup._kmeans.priced import cheapest_with_margins
+from skunsup._kmeans.size_bounds import THINNING, SizeBounds
 from skunsup._kmeans.transfers import Transfers, cheapest_transfer, make_transfers, transfer
 
 _PADDING = 8  # Whole vectors of float64 on every processor.
 _REACH = 1e-3
-THINNING = 4  # Each sample has this many times fewer rows than the next.
 # A sample's prices leave about so many paths for each cluster, and cost a pass over the rows.
 _FEW_PATHS, _ROWS_PER_PATH = 24, 256
-
-
-class SizeBounds(NamedTuple):
-    least: int
-    most: int
-
-    def scaled(self, share: float) -> "SizeBounds":
-        """For a sample that has this share of the rows."""
-        return SizeBounds(max(math.floor(self.least * share), 1), math.ceil(self.most * share))
 
 
 class _Network(NamedTuple):
@@ -56,6 +46,9 @@ class _Network(NamedTuple):
 
 class Transport:
     """It finds the `labels` and the `prices`. Any first prices will do, but near ones save time."""
+
+    labels: NDArray
+    prices: NDArray
 
     def __init__(
         self, X: Block, centres: NDArray, frame: Frame, prices: NDArray, bounds: SizeBounds

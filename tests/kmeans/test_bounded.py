@@ -17,7 +17,8 @@ from skunsup._core.data.blocks import as_block
 from skunsup._core.neighbors.screen import frame_around
 from skunsup._kmeans import bounded
 from skunsup._kmeans import transport as flow
-from skunsup._kmeans.transport import SizeBounds, Transport
+from skunsup._kmeans.size_bounds import SizeBounds
+from skunsup._kmeans.transport import Transport
 
 
 def best_labels(costs, least, most):
