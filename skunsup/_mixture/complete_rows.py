@@ -106,7 +106,7 @@ def _pass(
     rows, per_row, moments = scratch.rows[thread], scratch.per_row[thread], parts[start // size]
     if first == 0:
         _clear(moments)
-    log_likelihood, n_incomplete = 0.0, 0
+    log_likelihood, n_incomplete, only_labels = 0.0, 0, len(outputs.labels) > 0
     for top in range(first + start, first + stop, _BATCH):
         n_rows = min(_BATCH, first + stop - top)
         n_panels = -(-n_rows // v.lanes(v.wide(rows)))
@@ -117,7 +117,7 @@ def _pass(
             _whiten(terms.matrices, terms.offsets, panels, densities)
         if len(terms.diagonal):
             _diagonal_distances(terms.diagonal, terms.offsets, panels, densities)
-        log_likelihood += _exponentiate(terms.log_norms, densities, per_row)
+        log_likelihood += _exponentiate(terms.log_norms, densities, per_row, only_labels)
         _write(densities, per_row, top, n_rows, outputs)
         for k in range(len(moments) if moments.size else 0):
             count = _gather(densities, per_row, k, terms.means, rows)
@@ -223,7 +223,9 @@ def _diagonal_distances(
 
 
 @inline
-def _exponentiate(log_norms: NDArray, densities: NDArray, per_row: NDArray) -> float:
+def _exponentiate(
+    log_norms: NDArray, densities: NDArray, per_row: NDArray, only_labels: bool
+) -> float:
     """Turn squared distances into densities over each row's largest. Return the log-likelihood."""
     log_likelihood = zeros = v.wide(densities)
     for p in range(len(densities)):
@@ -233,13 +235,15 @@ def _exponentiate(log_norms: NDArray, densities: NDArray, per_row: NDArray) -> f
             logs = v.fma(square, -0.5, log_norms[k])
             label, largest = v.where(logs > largest, float(k), label), v.maximum(logs, largest)
             v.store(densities, (p, k, 0), logs)
+        v.store(per_row, (1, r), label)
+        if only_labels:
+            continue
         for k in range(len(log_norms)):
             density = exp(v.load(densities, (p, k, 0), zeros) - largest)
             v.store(densities, (p, k, 0), density)
             total += density
         log_density = largest + log(total)
         log_likelihood = v.fma(v.load(per_row, (0, r), zeros), log_density, log_likelihood)
-        v.store(per_row, (1, r), label)
         v.store(per_row, (2, r), log_density)
         v.store(per_row, (3, r), 1.0 / total)
     return v.total(log_likelihood)

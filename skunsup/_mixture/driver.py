@@ -24,7 +24,7 @@ class Run(NamedTuple):
     collapsed: NDArray  # For each covariance: see `Regulariser`.
     log_likelihoods: tuple[float, ...] = ()  # Before each M-step.
     change: float = math.inf  # Of the log-likelihood in the last step, if that was a plain one.
-    is_partition: bool = False  # Whether the mixture has the moments of one.
+    has_moments: bool = True  # Whether the mixture has those of a partition of these very rows.
 
     @property
     def log_likelihood(self) -> float:
@@ -59,16 +59,19 @@ def em(
         collapsed = problem.regulariser.have_collapsed(mixture.covariances)
         if run.log_likelihoods:  # A component that only starts with too few rows may recover.
             collapsed |= run.collapsed
-        before = problem.hard_log_likelihood(gaussians) if run.is_partition else run.log_likelihood
-        change = momentum.trusted(abs(statistics.log_likelihood - before), tol)
-        run = Run(mixture, collapsed, (*run.log_likelihoods, statistics.log_likelihood), change)
+        change = abs(statistics.log_likelihood - run.log_likelihood)
+        if run.has_moments:  # If the components share no rows, the M-step has nothing to change.
+            shared = statistics.log_likelihood - problem.hard_log_likelihood(gaussians)
+            change = min(change, abs(shared))
+        history = *run.log_likelihoods, statistics.log_likelihood
+        run = Run(mixture, collapsed, history, momentum.trusted(change, tol))
         advance()
     return run
 
 
-def begin(problem: Problem, start: Mixture, *, is_partition: bool = False) -> Run:
+def begin(problem: Problem, start: Mixture, *, has_moments: bool = False) -> Run:
     collapsed = problem.regulariser.have_collapsed(start.covariances)
-    return Run(start, collapsed, is_partition=is_partition)
+    return Run(start, collapsed, has_moments=has_moments)
 
 
 def fit_mixture(
@@ -105,7 +108,7 @@ def _best_trial(
         return sum(abs(run.log_likelihood - best().log_likelihood) < 3 * tol for run in runs)
 
     def try_from(start: Mixture) -> Run:
-        run = begin(problem, start, is_partition=True)
+        run = begin(problem, start, has_moments=True)
         runs.append(em(problem, run, n_steps, tol, advance, best() if runs else None))
         return runs[-1]
 

@@ -42,7 +42,7 @@ class Gaussians(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """What a pass writes for each row. It skips an array that has no rows."""
+    """What a pass writes for each row. All but at most one of these have no rows."""
 
     labels: NDArray
     log_densities: NDArray

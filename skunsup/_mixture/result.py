@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
+from scipy.linalg import blas
 
 from skunsup._mixture.driver import Run
 from skunsup._mixture.model import Gaussians
@@ -63,12 +63,14 @@ def as_gaussians(
 def draw(gaussians: Gaussians, n_rows: int, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
     """Rows and their components, in the order of the components."""
     counts = rng.multinomial(n_rows, gaussians.weights / gaussians.weights.sum())
-    rows = rng.standard_normal((n_rows, len(gaussians.centre)))
+    # A Generator draws normal values three times as fast.
+    generator = np.random.default_rng(rng.randint(2**31, size=4, dtype=np.int64))
+    rows = generator.standard_normal((n_rows, len(gaussians.centre)))
     for k, part in enumerate(np.split(rows, counts.cumsum()[:-1])):
         factor = gaussians.factors[k % len(gaussians.factors)]
         if gaussians.is_diagonal:
             part /= factor
         elif len(part):
-            part[:] = solve_triangular(factor, part.T, lower=True).T
+            part[:] = blas.dtrsm(1.0, factor, part.T, lower=True, overwrite_b=True).T
         part += gaussians.centre + gaussians.means[k]
     return rows, np.arange(len(counts), dtype=np.int32).repeat(counts)
