@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
 from skunsup._mixture.acceleration import Momentum
-from skunsup._mixture.merging import merged, merged_by_ward
+from skunsup._mixture.merging import merged
 from skunsup._mixture.model import Mixture
 from skunsup._mixture.problem import Problem
 from skunsup._mixture.sample import search_sample
-from skunsup._mixture.start import opposite_stretches, random_cells, split_and_merged
+from skunsup._mixture.start import opposite_stretches, random_cells, split_and_merged, ward_start
 
 _TRIAL_STEPS, _TRIAL_TOL = 30, 5e-4  # Of the runs that compare the starts. The tol is per column.
 _NO_GAIN, _SLIGHT_OVERLAP = 1e-3, 0.1
@@ -115,16 +115,16 @@ def _best_trial(
     if n_components == 1:
         return try_from(problem.around(np.zeros((1, d))))
     cells = random_cells(problem, n_components, rng)
-    first = try_from(merged_by_ward(cells, n_components, kind))
+    first = try_from(ward_start(problem, cells, n_components))
     # Clusters that gain nothing by sharing their rows do not overlap, so none cuts a group.
     if len(first.log_likelihoods) == 1 and first.change < _NO_GAIN:
         return first
-    try_from(merged(cells, n_components, kind))
+    try_from(merged(problem.around(cells.means), n_components, kind))
     if n_reaching_best() == 2 and problem.overlap(first.mixture, first.collapsed) < _SLIGHT_OVERLAP:
         return best()
 
     for stretch in opposite_stretches(d, rng):
-        cells = random_cells(problem, n_components, rng, stretch)
+        cells = problem.around(random_cells(problem, n_components, rng, stretch).means, stretch)
         cells = em(problem, begin(problem, cells), _CELL_STEPS, tol, advance).mixture
         try_from(merged(cells, n_components, kind))
         if n_reaching_best() >= 3:

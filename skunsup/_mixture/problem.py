@@ -13,6 +13,7 @@ from skunsup._mixture.maximisation import Regulariser, maximise
 from skunsup._mixture.model import Gaussians, Mixture, Statistics, has_matrices
 
 _SHARP = 1e4  # Normal densities with this inverse deviation give each row to the nearest mean.
+_LLOYD_TOL = 0.01  # For the fall in the squared distances, over their share in one column.
 _TABLES = 40  # Of the covariances' size, at a fit's peak.
 
 
@@ -69,10 +70,16 @@ class Problem:
             self.regulariser = Regulariser.for_table(cells, self.covariance_type, self.reg_covar)
         return cells
 
-    def means_around(self, centres: NDArray, stretch: NDArray | float = 1) -> NDArray:
-        """One of Lloyd's steps."""
-        moments = expect(self.rows, self._weights, self.sharp(centres, stretch), 2).moments
-        return maximise(centres, moments, "diag").means
+    def lloyd(self, centres: NDArray, max_steps: int, stretch: NDArray | float = 1) -> Mixture:
+        """The cells of k-means from these centres, with diagonal covariances."""
+        inertia = math.inf
+        for _ in range(max_steps):
+            moments = expect(self.rows, self._weights, self.sharp(centres, stretch), 2).moments
+            cells, before = maximise(centres, moments, "diag"), inertia
+            centres, inertia = cells.means, (cells.weights @ cells.covariances).sum()
+            if centres.shape[1] * (before - inertia) <= _LLOYD_TOL * inertia:
+                break
+        return cells
 
     def densities(self, mixture: Mixture, collapsed: NDArray) -> Gaussians | None:
         """None if the parameters are not those of a mixture, as after an extrapolation."""

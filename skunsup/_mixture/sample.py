@@ -10,7 +10,8 @@ from skunsup._mixture.problem import Problem
 from skunsup._mixture.seeding import draw_seeds, stratified
 
 _LEAST_ROWS = 1024
-_PER_COMPONENT, _PER_DIMENSION = 50, 10  # Rows, and rows for each column of a covariance matrix.
+_PER_COMPONENT = 50, 200  # Rows: one for each column, within these bounds.
+_PER_DIMENSION = 10  # Rows for each column of each covariance matrix.
 _FAR_SHARE = 8  # One row in so many is chosen for being far from the others.
 
 
@@ -21,7 +22,8 @@ def search_sample(problem: Problem, n_components: int, rng: np.random.RandomStat
     """
     (n_rows, d), shares = problem.rows.shape, problem.shares
     n_matrices = {"full": n_components, "tied": 1}.get(problem.covariance_type, 0)
-    size = max(_LEAST_ROWS, _PER_COMPONENT * n_components, _PER_DIMENSION * n_matrices * d)
+    per_component = int(np.clip(d, *_PER_COMPONENT))
+    size = max(_LEAST_ROWS, per_component * n_components, _PER_DIMENSION * n_matrices * d)
     if problem.n_present <= 2 * size:
         if problem.rows.in_memory and problem.n_present == n_rows:
             return problem

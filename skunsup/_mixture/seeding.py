@@ -26,7 +26,7 @@ def draw_seeds(
     seeds, closest = np.empty((0, X.shape[1])), np.ones(len(distinct))
     while len(seeds) < n_seeds:
         masses = weights * closest
-        n_draws = min(max(len(seeds), 2), n_seeds - len(seeds))
+        n_draws = min(max(len(seeds), 2), max(n_seeds // 5, 4), n_seeds - len(seeds))
         drawn = np.unique(stratified(masses if masses.any() else weights, n_draws, rng))
         new = np.nan_to_num((X[distinct[drawn]] - centre) / spread)
         squares = squares_from(new)[distinct]

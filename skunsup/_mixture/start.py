@@ -8,7 +8,7 @@ from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._kmeans.driver import default_centres
 from skunsup._mixture.columns import Columns
-from skunsup._mixture.merging import merged
+from skunsup._mixture.merging import merged, merged_by_ward
 from skunsup._mixture.model import Mixture
 from skunsup._mixture.problem import Problem
 from skunsup._mixture.seeding import draw_seeds
@@ -20,9 +20,20 @@ _MOST_STRETCH, _FEW_COLUMNS = 1.8, 16
 def random_cells(
     problem: Problem, n_components: int, rng: np.random.RandomState, stretch: NDArray | float = 1
 ) -> Mixture:
-    """One of Lloyd's steps, with so many cells that every group has one of its own."""
+    """Rough k-means, with so many cells that every group has one of its own."""
     seeds = draw_seeds(problem, 2 * n_components + 2, rng, stretch)
-    return problem.around(problem.means_around(seeds, stretch), stretch)
+    return problem.lloyd(seeds, _n_lloyd_steps(problem), stretch)
+
+
+def ward_start(problem: Problem, cells: Mixture, n_components: int) -> Mixture:
+    """Close to the best k-means partition."""
+    centres = merged_by_ward(cells, n_components, "diag").means
+    return problem.around(problem.lloyd(centres, 2 * _n_lloyd_steps(problem)).means)
+
+
+def _n_lloyd_steps(problem: Problem) -> int:
+    """In many columns a seed is mostly noise, and components hold on to the rows they start with."""
+    return min(1 + problem.rows.shape[1] // 8, 10)
 
 
 def opposite_stretches(d: int, rng: np.random.RandomState) -> list[NDArray]:
@@ -57,9 +68,7 @@ def _halves(problem: Problem, cells: Mixture, rng: np.random.RandomState) -> NDA
         axes = (C @ axes[:, :, None])[:, :, 0] if C.ndim == 3 else C * axes
     axes /= np.sqrt(np.linalg.norm(axes, axis=1, keepdims=True)) + 1e-100  # One deviation long.
     centres = np.vstack([cells.means + 0.8 * axes, cells.means - 0.8 * axes])
-    for _ in range(2):
-        centres = problem.means_around(centres)
-    return centres
+    return problem.lloyd(centres, 2).means
 
 
 def standardised(rows: Rows, columns: Columns) -> Rows:

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.datasets import load_iris, load_wine
+from sklearn.datasets import load_iris, load_wine, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
@@ -67,6 +67,11 @@ def test_a_small_far_group_is_not_lost_by_the_starts_sample(make_groups, contain
     model = fit(container(X), 4, sample_weight=weights)
     assert_allclose(model.means_[-1], np.average(X[rare], 0, weights[rare]))
     assert model.lower_bound_ == pytest.approx(model.score(X, None, weights), abs=1e-3)
+
+
+def test_faint_groups_in_many_columns_are_found_before_full_covariances_freeze_them():
+    X, y = make_blobs(600, 100, centers=6, cluster_std=14, random_state=0)
+    assert adjusted_rand_score(y, fit(X, 6).labels_) > 0.9
 
 
 def test_momentum_saves_steps_and_never_lowers_the_likelihood(make_groups, monkeypatch):
