@@ -32,7 +32,7 @@ def ward_start(problem: Problem, cells: Mixture, n_components: int) -> Mixture:
 
 
 def _n_lloyd_steps(problem: Problem) -> int:
-    """In many columns a seed is mostly noise, and components hold on to the rows they start with."""
+    """In many columns a seed is mostly noise, and a component keeps the rows it starts with."""
     return min(1 + problem.rows.shape[1] // 8, 10)
 
 

@@ -11,7 +11,11 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from skunsup import MixtureClustering
+from skunsup._core.data.rows import LocalRows
 from skunsup._mixture import acceleration
+from skunsup._mixture.columns import measure_columns
+from skunsup._mixture.driver import begin, em
+from skunsup._mixture.problem import Problem
 from skunsup.inspection import top_features
 from skunsup.model_selection import cluster_stability, gap_statistic
 
@@ -75,14 +79,17 @@ def test_faint_groups_in_many_columns_are_found_before_full_covariances_freeze_t
 
 
 def test_momentum_saves_steps_and_never_lowers_the_likelihood(make_groups, monkeypatch):
-    X, params = make_groups(1000, 2, apart=1)[0], {"tol": 1e-7, "max_iter": 3000, "reg_covar": 0}
-    fast = fit(X, **params)
+    X = make_groups(1000, 2, apart=1)[0]
+    rows = LocalRows(X)
+    problem = Problem(rows, None, measure_columns(rows, None, share_unit=False), "full", 0)
+    start = begin(problem, problem.around(X[:3]))
+    fast = em(problem, start, 3000, 1e-7)
     expect = acceleration.Momentum.expect
     monkeypatch.setattr(acceleration.Momentum, "expect", lambda *a: expect(*a[:3], np.inf))
-    plain = fit(X, **params)
-    assert np.diff(fast.lower_bounds_).min() > -1e-12
-    assert fast.lower_bound_ > plain.lower_bound_ - 1e-6
-    assert fast.n_iter_ < plain.n_iter_ / 2
+    plain = em(problem, start, 3000, 1e-7)
+    assert np.diff(fast.log_likelihoods).min() > -1e-12
+    assert fast.log_likelihood > plain.log_likelihood - 1e-6
+    assert len(fast.log_likelihoods) < len(plain.log_likelihoods) / 2
 
 
 def test_reg_covar_is_a_share_of_each_variance(make_groups):
