@@ -1,6 +1,7 @@
 """Which rows each step learns from."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,8 @@ class Batches:
         return indices
 
     def _endless_orders(self) -> Iterator[NDArray]:
+        if self.n_rows <= _ORDERED_AT_ONCE:  # Shuffling is serial, and once is as good as often.
+            yield from repeat(self._rng.permutation(self.n_rows))
         while True:
             for part in random_parts(-(-self.n_rows // _ORDERED_AT_ONCE), self._rng):
                 yield self._rng.permutation(part.between(0, self.n_rows))

@@ -51,9 +51,9 @@ def limit_by_history(rows: Rows, earlier: Moments | None) -> Rows:
     if earlier is None or rows.shape[0] >= _FEW_ROWS:
         return rows
     limit = _PEAK_PER_LENGTH * typical_length(earlier)
-    return (
-        rows.derive(_scale_down, limit, limit) if 0 < limit < rows.value_range.magnitude else rows
-    )
+    if 0 < limit < rows.value_range.magnitude:
+        return rows.derive(_scale_down, limit, limit)
+    return rows
 
 
 def typical_length(moments: Moments) -> float:

@@ -45,9 +45,8 @@ def batch_statistics(rows: Rows, batch: NDArray | Part, coder: Coder) -> Statist
 
 def _block_statistics(X: Block, coder: Coder) -> Statistics:
     Z = coder.solve(X).matrix
-    return Statistics(
-        *transposed_products(Z, Z, X, coder.row_cost(stored_values(X).size / X.shape[0]))
-    )
+    row_cost = coder.row_cost(stored_values(X).size / X.shape[0])
+    return Statistics(*transposed_products(Z, Z, X, row_cost))
 
 
 def _part_statistics(block: Block, start: int, part: Part, coder: Coder) -> Statistics | None:

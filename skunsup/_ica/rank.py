@@ -37,9 +37,8 @@ def is_rounding(rows: Rows, pca: Axes) -> NDArray:
         doubtful = np.flatnonzero(mask & ~_is_within(pca, of_deviations, 0 * shared))
         if len(doubtful):
             axes = pca.components[doubtful] / pca.singular_values[doubtful, None]
-            kurtosis = (
-                rows.shape[0] * rows.planned().sum(_fourth_powers, pca.columns.mean, axes) - 3
-            )
+            powers = rows.planned().sum(_fourth_powers, pca.columns.mean, axes)
+            kurtosis = rows.shape[0] * powers - 3
             mask[doubtful] = kurtosis == np.clip(kurtosis, *_KURTOSIS_OF_ROUNDING)
     return mask
 

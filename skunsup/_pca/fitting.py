@@ -42,9 +42,8 @@ def fit_rows(
     options |= {"centre": centre, "scale": scale, "stands_for": columns, "counts": counts}
     axes = _leading_real_axes(rows, min(wanted, *rows.shape), **options)
     fit = Fit(axes, _unexplained(rows, counts, axes.columns.mean, axes, options.get("tol", 0)))
-    return _with_null_axes(
-        _keep(fit, size), wanted if isinstance(size, int | None) and size != 0 else 0
-    )
+    at_least = wanted if isinstance(size, int | None) and size != 0 else 0
+    return _with_null_axes(_keep(fit, size), at_least)
 
 
 def fit_summary(summary: Summary, size: Size, **options: Any) -> Fit:

@@ -103,6 +103,5 @@ def _groups(missing: NDArray, width: int) -> Iterator[tuple[NDArray, NDArray]]:
 
 def _add_by_column(values: NDArray, holes: NDArray, counts: NDArray, n_features: int) -> NDArray:
     entries = counts.repeat(holes.shape[1]), holes.ravel(), np.arange(holes.size + 1)
-    return sparse.csc_array(entries, shape=(n_features, holes.size)) @ values.reshape(
-        holes.size, -1
-    )
+    adder = sparse.csc_array(entries, shape=(n_features, holes.size))
+    return adder @ values.reshape(holes.size, -1)

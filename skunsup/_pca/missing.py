@@ -44,11 +44,8 @@ def fit_incomplete(
     If the data cannot support that model, or `count` is None, the model has the components that
     stand above its noise. It is then returned too, as it estimates entries better than the summary.
     """
-    n_rows, n_features, observed = (
-        total_count(rows, counts),
-        rows.shape[1],
-        observed_moments(rows, counts),
-    )
+    n_rows, n_features = total_count(rows, counts), rows.shape[1]
+    observed = observed_moments(rows, counts)
     if not observed.count.all():
         j = int(observed.count.argmin())
         raise ValueError(f"Column {j if names is None else names[j]!r} of X is all NaN. Drop it.")
@@ -118,11 +115,8 @@ def _all_components(
     table: Rows, counts: Counts, estimate: Estimate, n_observed: float, budget: Budget
 ) -> _Expected:
     """From the expected covariance, or for a wide table from its completed rows."""
-    n_rows, n_features, nothing = (
-        total_count(table, counts),
-        table.shape[1],
-        np.zeros(table.shape[1]),
-    )
+    n_rows, n_features = total_count(table, counts), table.shape[1]
+    nothing = np.zeros(n_features)
     job, remedy = f"PCA of {n_features:,} columns with missing values", "Ask for few components."
     check_room(48 * min(table.shape) * n_features, job, remedy)
     if n_observed <= n_features and n_rows <= 2 * n_features:

@@ -58,9 +58,8 @@ class Tall:
         return np.sqrt(self.moments.squares) * self.weights
 
     def gram(self, dtype: DTypeLike) -> Gram:
-        return scatter(self.rows, bool(self.mean.any()), dtype, self.counts)[1].weighted(
-            self.weights
-        )
+        _, gram = scatter(self.rows, bool(self.mean.any()), dtype, self.counts)
+        return gram.weighted(self.weights)
 
     def times(self, vectors: NDArray, dtype: DTypeLike) -> NDArray:
         """A.T @ A @ vectors."""

@@ -52,11 +52,8 @@ def _quotients(fit: Fit, shuffled: Shuffled) -> NDArray:
     if not axes.rank:
         return 1 / shuffled.edges(np.zeros(1))
     squares, shares = score_squares(*fit)[: axes.rank], axes.components[: axes.rank] ** 2
-    n, p, earlier = (
-        columns.freedom,
-        max(int(np.count_nonzero(columns.spreads)), 1),
-        np.arange(axes.rank),
-    )
+    n, p = columns.freedom, max(int(np.count_nonzero(columns.spreads)), 1)
+    earlier = np.arange(axes.rank)
     whole, explained = shares @ columns.spreads**2, np.triu(shares @ shares.T, 1)
     dimensions_left = np.maximum(1 - earlier / n, 1 / n) * np.maximum(1 - earlier / p, 1 / p)
     left = np.minimum((whole - squares @ explained) / dimensions_left, whole)

@@ -10,6 +10,7 @@ from skunsup._core.data.moments import Moments, block_moments
 from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.gram import GramSums, column_sums, gram_product, sparse_gram_product
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
+from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._pca.columns import about_zero
 from skunsup._pca.weights import Counts, by_block, of_entries, weighted_moments
 
@@ -106,17 +107,22 @@ def _sparse_gram(block: Csr, counts: Counts) -> NDArray:
 
 
 def _weighted_scatter(rows: Rows, centre: bool, counts: NDArray) -> tuple[Moments, Gram]:
-    moments, blocks = (
-        column_moments(rows, centre, counts),
-        rows.in_large_blocks(row_entries=rows.shape[1]),
-    )
+    moments = column_moments(rows, centre, counts)
+    blocks = rows.in_large_blocks(row_entries=rows.shape[1])
     lower, _, squares = blocks.sum(_weighted_gram, moments.mean, blocks.split(counts))
     return moments, Gram(lower.T, squares, lower.dtype)
 
 
 def _weighted_gram(block: NDArray, mean: NDArray, counts: NDArray) -> GramSums:
-    deviations = block - mean
-    deviations *= np.sqrt(counts)[:, None]
+    deviations = np.empty(block.shape)
+
+    def write(a: int, b: int) -> None:
+        part = np.subtract(block[a:b], mean, out=deviations[a:b])
+        part *= np.sqrt(counts[a:b, None])
+
+    parallel_ranges(
+        write, len(block), plan(len(block), SCALAR * len(mean), overhead=PYTHON_CALL).size
+    )
     return gram_product(deviations, np.zeros(len(mean)), np.float64)
 
 

@@ -67,11 +67,8 @@ def _dense_moments(block: NDArray, counts: NDArray) -> Moments:
 
 def _sparse_moments(block: Block, counts: NDArray) -> Moments:
     columns, width, total = block.indices, block.shape[1], counts.sum()
-    entry_counts, zeros, mean = (
-        of_entries(block, counts),
-        count_zeros(block, counts),
-        np.zeros(width),
-    )
+    entry_counts, zeros = of_entries(block, counts), count_zeros(block, counts)
+    mean = np.zeros(width)
     for _ in range(2):  # The second pass gives a constant column its exact value.
         sums = np.bincount(columns, entry_counts * (block.data - mean[columns]), width)
         mean = mean + (sums - zeros * mean) / (total or 1)
