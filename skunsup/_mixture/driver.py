@@ -60,7 +60,8 @@ def em(
         if run.log_likelihoods:  # A component that only starts with too few rows may recover.
             collapsed |= run.collapsed
         change = abs(statistics.log_likelihood - run.log_likelihood)
-        if run.has_moments:  # If the components share no rows, the M-step has nothing to change.
+        # If the components share no rows, which shows at once, the M-step has nothing to change.
+        if run.has_moments and len(run.log_likelihoods) < 2:
             shared = statistics.log_likelihood - problem.hard_log_likelihood(gaussians)
             change = min(change, abs(shared))
         history = *run.log_likelihoods, statistics.log_likelihood

@@ -28,7 +28,8 @@ def draw_seeds(
         masses = weights * closest
         n_draws = min(max(len(seeds), 2), max(n_seeds // 5, 4), n_seeds - len(seeds))
         drawn = np.unique(stratified(masses if masses.any() else weights, n_draws, rng))
-        new = np.nan_to_num((X[distinct[drawn]] - centre) / spread)
+        new = (X[distinct[drawn]] - centre) / spread
+        new[np.isnan(new)] = 0
         squares = squares_from(new)[distinct]
         closest = np.minimum(closest, squares) if len(seeds) else squares
         closest[drawn], seeds = 0, np.concatenate([seeds, new])
