@@ -26,6 +26,7 @@ from skunsup._linkage.linkages import COMPLETE
 FEW_COLUMNS = 8
 _LEAST_PRODUCT = 2**28  # Entries of pairs. Below it, products would save a millisecond or two.
 _SAMPLE = 64
+_CACHED_ENTRIES = 2**18  # Of the panels in a band, which all the sources read in turn.
 
 
 class Measure(NamedTuple):
@@ -108,12 +109,14 @@ class DenseFiller:
         size = TILE_ROWS * (12 if n_features > 128 or self.lengths[rows[0]] > 2 else 4)
         n_blocks = _list_sources(self.groups, rows, places, size, self.sources)
         layers = self.panels.starts[skip // width :]
-        n_items = n_blocks * (len(layers) - 1)
+        n_bands = -(-int(layers[-1] - layers[0]) * n_features * width // _CACHED_ENTRIES)
+        band = -(-(len(layers) - 1) // n_bands)
+        n_items = -(-(len(layers) - 1) // band) * n_blocks * band
         n_pairs = int(self.sources.starts[n_blocks]) * int(layers[-1] - layers[0]) * width
         tasks = plan(n_items, n_pairs / n_items * (SCALAR / 2 + MULTIPLY_ADD * n_features))
         measure = self.measure, self.kind, self.norms, self.takes_largest
-        columns = skip // width, self.n_columns, is_upper
-        _fill(tasks, *measure, self.sources, self.panels, *columns, costs)
+        columns = skip // width, band, self.n_columns, is_upper
+        _fill(tasks, *measure, self.sources, n_blocks, self.panels, *columns, costs)
 
 
 @kernel
@@ -185,17 +188,21 @@ def _fill(
     norms: NDArray | None,
     takes_largest: bool,
     sources: Sources,
+    n_blocks: int,
     panels: Panels,
     first_panel: int,
+    band: int,
     n_columns: int,
     is_upper: bool,
     costs: NDArray,
 ) -> None:
-    """An item is a block of sources against one panel."""
-    n_panels, (starts, members, shares, places) = len(panels.starts) - 1 - first_panel, sources
+    """An item is a block of sources against one panel. They go by band, block and panel."""
+    starts, members, shares, places = sources
     for item in range(start, stop):
-        first, last = starts[item // n_panels], starts[item // n_panels + 1]
-        p = first_panel + item % n_panels
+        block, p = item // band % n_blocks, first_panel + item // (band * n_blocks) * band
+        first, last, p = starts[block], starts[block + 1], p + item % band
+        if p >= len(panels.starts) - 1:
+            continue
         column = p * panels.shares.shape[1]
         if is_upper:
             last = min(last, column + panels.shares.shape[1])
