@@ -49,14 +49,8 @@ class SparseCentres(NamedTuple):
         _form(self.rows, self.shares, self.next_rows, a, self.own)
 
     def cost_between(self, a: int, b: int) -> float:
-        terms = self.terms
-        return cost_to(
-            BETWEEN_CENTRES,
-            _squared_distance(self, a, b),
-            terms[a, OFFSET],
-            terms[a, WEIGHT],
-            terms[b],
-        )
+        own, d2 = self.terms[a], _squared_distance(self, a, b)
+        return cost_to(BETWEEN_CENTRES, d2, own[OFFSET], own[WEIGHT], self.terms[b])
 
     def nearest(self, a: int) -> tuple[int, float]:
         terms, largest, with_centres = self.terms, self.largest[0], self.products[1]

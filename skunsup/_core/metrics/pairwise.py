@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.stats import rankdata
 
 from skunsup._core.data.blocks import Block, Table, as_block, as_dense, as_table, read_only
 from skunsup._core.data.value_range import LARGEST
@@ -20,11 +19,10 @@ from skunsup._core.metrics.kernels import (
 )
 from skunsup._core.metrics.library import ANGULAR, DENSE_ENTRIES, library_distances
 from skunsup._core.metrics.library import Metric as Metric
-from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, plan
-from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.metrics.unit_rows import unit_rows
+from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR
 
 _TUNED = "cityblock", "hamming", "jaccard", "dice"  # Besides those that are Euclidean.
-_CACHED_ENTRIES = 2**17
 
 
 class Points(NamedTuple):
@@ -66,7 +64,8 @@ def prepare(X: Table, metric: Metric) -> Points:
     (name, params), n_rows = metric, X.shape[0]
     points = Points(metric, X, True, np.zeros(n_rows), np.zeros(n_rows, bool))
     if name in ANGULAR and not params:
-        return _unit_rows(points)
+        rows, means, blank = unit_rows(X, name)
+        return Points(metric, rows, True, means, blank)
     if name in ("euclidean", "sqeuclidean", "seuclidean"):
         if not params:
             return points
@@ -82,64 +81,6 @@ def prepare(X: Table, metric: Metric) -> Points:
         sets = X != 0
         points = points._replace(rows=sets, counts=sets.sum(axis=1).astype(np.float64))
     return points._replace(is_euclidean=False)
-
-
-def _unit_rows(points: Points) -> Points:
-    """Rows of unit length, whose squared distance is twice their cosine distance."""
-    centred = points.metric.name != "cosine"
-    if not sparse.issparse(points.rows):
-        return _dense_unit_rows(points, centred)
-    X = _ranks(points.rows) if points.metric.name == "spearman" else points.rows.astype(np.float64)
-    (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
-    row = np.repeat(np.arange(n_rows), counts)
-    if centred:
-        full = counts[row] == n_features
-        X.data[full] -= X.data[X.indptr[row[full]]]
-    X.data *= _inverse(np.bincount(row, np.abs(X.data), n_rows))[row]
-    means = np.bincount(row, X.data, n_rows) * (centred / n_features)
-    squares = np.bincount(row, (X.data - means[row]) ** 2, n_rows)
-    lengths = np.sqrt(squares + (n_features - counts) * means**2)
-    X.data *= _inverse(lengths)[row]
-    return points._replace(rows=X, means=means * _inverse(lengths), blank=lengths == 0)
-
-
-def _dense_unit_rows(points: Points, centred: bool) -> Points:
-    out, blank = np.empty(points.rows.shape), np.empty(points.n_rows, bool)
-
-    def fill(start: int, stop: int) -> None:
-        X = out[start:stop]
-        X[:] = _ranks(points.rows[start:stop]) if is_ranked else points.rows[start:stop]
-        if centred:
-            X -= X[:, :1].copy()  # Exact for a constant row, which the mean is not.
-            X -= X.mean(axis=1, keepdims=True)
-        X *= _inverse(np.maximum(X.max(axis=1), -X.min(axis=1)))[:, None]
-        lengths = np.sqrt(np.einsum("ij,ij->i", X, X))
-        X *= _inverse(lengths)[:, None]
-        blank[start:stop] = lengths == 0
-
-    (n_rows, n_features), is_ranked = out.shape, points.metric.name == "spearman"
-    most = _CACHED_ENTRIES // n_features
-    tasks = plan(n_rows, 2 * SCALAR * (n_features + 32), overhead=PYTHON_CALL, most=most)
-    parallel_ranges(fill, n_rows, tasks.size)
-    return points._replace(rows=out, blank=blank)
-
-
-def _ranks(X: Table) -> Table:
-    """Within each row, with ties averaged. Sparse ranks are shifted so that zeros stay zero."""
-    if not sparse.issparse(X):
-        return rankdata(X, axis=1)
-    X = sparse.csr_array(X, dtype=np.float64, copy=True)
-    X.eliminate_zeros()
-    (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
-    row, overall = np.repeat(np.arange(n_rows), counts), rankdata(X.data, "dense").astype(np.int64)
-    among_stored = rankdata(row * X.nnz + overall) - X.indptr[row]
-    n_negative, n_zeros = np.bincount(row, X.data < 0, n_rows), n_features - counts
-    X.data = among_stored - n_negative[row] - 0.5 + np.sign(X.data) * n_zeros[row] / 2
-    return X
-
-
-def _inverse(sizes: NDArray) -> NDArray:
-    return 1 / np.where(sizes >= np.finfo(np.float64).tiny, sizes, np.inf)
 
 
 def is_tuned(points: Points) -> bool:

@@ -30,7 +30,7 @@ def check_distance_matrix(D: NDArray) -> None:
     is_exact = not D.diagonal().any() and excess.max() <= 0
     tolerance = 0 if is_exact else rounding_error(D)
     if D.diagonal().max() > tolerance:
-        i = D.diagonal().argmax()
+        i = int(D.diagonal().argmax())
         raise ValueError(
             f"The precomputed distances have a non-zero diagonal: X[{i}, {i}] is {D[i, i]:.6g}. "
             "Turn similarities into distances, or call np.fill_diagonal(X, 0)."

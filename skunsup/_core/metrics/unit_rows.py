@@ -1,0 +1,84 @@
+"""Rows of unit length, whose squared distance is twice their cosine distance."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.stats import rankdata
+
+from skunsup._core.data.blocks import Table
+from skunsup._core.data.conversion import converted
+from skunsup._core.data.tables import float_type
+from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.parallel.threads import parallel_ranges
+from skunsup._core.simd import vectors as v
+
+_TINY = np.finfo(np.float64).tiny
+
+
+def unit_rows(X: Table, metric_name: str) -> tuple[Table, NDArray, NDArray]:
+    """The float64 rows, the means that sparse ones still hold, and which have no direction."""
+    X, centred = _ranks(X) if metric_name == "spearman" else X, metric_name != "cosine"
+    if sparse.issparse(X):
+        return _sparse_unit_rows(X.astype(np.float64), centred)
+    out, blank = np.empty(X.shape), np.empty(len(X), bool)
+    tasks = plan(len(X), 3 * STREAMED * (X.shape[1] + 32))
+    _normalise(tasks, converted(X, float_type(X.dtype)), centred, out, blank)
+    return out, np.zeros(len(X)), blank
+
+
+@parallel_kernel
+def _normalise(
+    start: int, stop: int, thread: int, X: NDArray, centred: bool, out: NDArray, blank: NDArray
+) -> None:
+    """By way of the largest entry, so that no square overflows or vanishes."""
+    n, zero = X.shape[1], v.splat(out, 0.0)
+    for i in range(start, stop):
+        origin = np.float64(X[i, 0]) if centred else 0.0  # Exact for a constant row, unlike a mean.
+        sums = sizes = squares = zero
+        for j in range(0, n, v.lanes(zero)):
+            x = v.where(v.iota(zero) < n - j, v.load_first(X, (i, j), n - j, zero) - origin, 0.0)
+            sums, sizes = sums + x, v.maximum(sizes, abs(x))
+        mean, size = v.total(sums) / n if centred else 0.0, v.largest(sizes)
+        scale = 1 / size if size >= _TINY else 0.0
+        for j in range(0, n, v.lanes(zero)):
+            x = (v.load_first(X, (i, j), n - j, zero) - origin - mean) * scale
+            v.store_first(out, (i, j), n - j, x)
+            squares += v.where(v.iota(zero) < n - j, x * x, 0.0)
+        blank[i], scale = scale == 0, 1 / np.sqrt(v.total(squares)) if scale else 0.0
+        for j in range(0, n, v.lanes(zero)):
+            v.store_first(out, (i, j), n - j, v.load_first(out, (i, j), n - j) * scale)
+
+
+def _sparse_unit_rows(X: sparse.csr_array, centred: bool) -> tuple[Table, NDArray, NDArray]:
+    """In place."""
+    (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
+    row = np.repeat(np.arange(n_rows), counts)
+    if centred:
+        full = counts[row] == n_features
+        X.data[full] -= X.data[X.indptr[row[full]]]
+    X.data *= _inverse(np.bincount(row, np.abs(X.data), n_rows))[row]
+    means = np.bincount(row, X.data, n_rows) * (centred / n_features)
+    squares = np.bincount(row, (X.data - means[row]) ** 2, n_rows)
+    lengths = np.sqrt(squares + (n_features - counts) * means**2)
+    X.data *= _inverse(lengths)[row]
+    return X, means * _inverse(lengths), lengths == 0
+
+
+def _ranks(X: Table) -> Table:
+    """Within each row, with ties averaged. Sparse ranks are shifted so that zeros stay zero."""
+    if not sparse.issparse(X):
+        tasks = plan(len(X), 50 * SCALAR * X.shape[1], overhead=PYTHON_CALL)
+        return np.vstack(parallel_ranges(lambda i, j: rankdata(X[i:j], axis=1), len(X), tasks.size))
+    X = sparse.csr_array(X, dtype=np.float64, copy=True)
+    X.eliminate_zeros()
+    (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
+    row, overall = np.repeat(np.arange(n_rows), counts), rankdata(X.data, "dense").astype(np.int64)
+    among_stored = rankdata(row * X.nnz + overall) - X.indptr[row]
+    n_negative, n_zeros = np.bincount(row, X.data < 0, n_rows), n_features - counts
+    X.data = among_stored - n_negative[row] - 0.5 + np.sign(X.data) * n_zeros[row] / 2
+    return X
+
+
+def _inverse(sizes: NDArray) -> NDArray:
+    return 1 / np.where(sizes >= _TINY, sizes, np.inf)
