@@ -18,7 +18,7 @@ from skunsup._core.simd.jit import by_type, inline
 _PADDING = 8  # Whole vectors of float64 on every processor.
 MASS, N_ROWS, INERTIA, N_ARRIVALS, OFFSETS = 0, 1, 2, 3, _PADDING  # The columns of a table.
 _PARTS_ENTRIES = 2**16  # Of all the partial tables together, which one thread adds up.
-_MOST_ITEMS = 64  # With each further range of clusters, the rows of one lie farther apart.
+_SHORT_ROW = 64
 _AHEAD = 256  # Entries that are being fetched. The rows of a few clusters lie far apart.
 _NO_LABELS, _NO_VALUES = np.empty(0, np.int32), np.empty(0)
 
@@ -123,11 +123,13 @@ def _plan(
     # A row that changes cluster is added twice, and is far from the last one in memory.
     row_cost = min(4 * share, 1) * (8 * SCALAR + entry_cost * n_entries / n_rows)
     parts = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * SCALAR)
-    most_parts = max(_PARTS_ENTRIES // (n_clusters * width), 1)
+    most_parts = max(int(max(_PARTS_ENTRIES, share * n_rows)) // (n_clusters * width), 1)
     parts = parts._replace(size=max(parts.size, -(-n_rows // most_parts)))
     cluster_cost = row_cost * parts.size / n_clusters + width * STREAMED
     ranges = plan(n_clusters, cluster_cost, overhead=parts.size * STREAMED / 4)
-    ranges = ranges._replace(size=max(ranges.size, -(-n_clusters * parts.n_tasks // _MOST_ITEMS)))
+    # Short rows take several times as long to read if they are picked out by their clusters.
+    most_ranges = -(-(16 if width < _SHORT_ROW and share >= 1 else 64) // parts.n_tasks)
+    ranges = ranges._replace(size=max(ranges.size, -(-n_clusters // most_ranges)))
     tasks = plan(parts.n_tasks * ranges.n_tasks, ranges.size * cluster_cost)
     return tasks, (parts.size, ranges.size)
 
@@ -205,6 +207,7 @@ def _prefetch_row(X: Block, i: int) -> Callable[..., None]:
     def dense(X: Block, i: int) -> None:
         for j in range(0, min(X.shape[1], 1024), 16 if v.is_single(X) else 8):
             v.prefetch(X, (i, j))  # The hardware follows on through a longer row.
+        v.prefetch(X, (i, X.shape[1] - 1))  # A row seldom starts on a cache line.
 
     def sparse(X: Block, i: int) -> None:
         v.prefetch(X.data, X.indptr[i])
