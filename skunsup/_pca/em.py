@@ -10,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.orthogonal import orthonormalise
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR
+from skunsup._pca.completion import COMPLETION_CALLS, complete
 from skunsup._pca.driver import principal_axes
-from skunsup._pca.gaussian import COMPLETION_CALLS, FLOOR, Gaussian, complete
+from skunsup._pca.gaussian import FLOOR, Gaussian
 from skunsup._pca.spectrum import Budget, all_pairs, spectrum_of
 from skunsup._pca.weights import Counts, by_block, total_count, weighed
 
@@ -40,7 +41,7 @@ def maximise(
     count = min(size or 1 + _N_CANDIDATES, *table.shape)
     table = _planned(table, count).held()
     start = principal_axes(
-        table.derive(np.nan_to_num), count, rng=budget.rng, tol=1e-6, counts=counts
+        table.derive(_zero_filled), count, rng=budget.rng, tol=1e-6, counts=counts
     )
     axes, variances = start.components, start.singular_values**2 / n_rows
     total, mean = start.columns.total_squares / n_rows, np.zeros(n_features)
@@ -80,6 +81,10 @@ def expected_covariance(table: Rows, counts: Counts, estimate: Estimate, budget:
     return _expect(_planned(table, n_features), counts, estimate, np.eye(n_features), budget)[-1]
 
 
+def _zero_filled(block: NDArray) -> NDArray:
+    return np.where(np.isnan(block), 0, block)
+
+
 def _planned(table: Rows, count: int) -> Rows:
     n_results, overhead = count * table.shape[1], COMPLETION_CALLS * PYTHON_CALL
     return table.planned(
@@ -107,7 +112,7 @@ def _expected_sums(
     rows, log_density, variance, covariance_times = complete(block - mean, gaussian, basis, counts)
     counted, likelihood = weighed(rows, counts), weighed(log_density[:, None], counts).sum()
     image = counted.T @ (rows @ basis) + covariance_times
-    return likelihood, counted.sum(axis=0), np.vdot(counted, rows) + variance, image
+    return likelihood, np.ones(len(rows)) @ counted, np.vdot(counted, rows) + variance, image
 
 
 def _n_above_noise(variances: NDArray, total: float, last: Gaussian, n_observed: float) -> int:

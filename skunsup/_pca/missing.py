@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import Rows
 from skunsup._pca.columns import describe
+from skunsup._pca.completion import complete
 from skunsup._pca.dimension import most_probable_dimension
 from skunsup._pca.em import Estimate, expected_covariance, maximise
-from skunsup._pca.gaussian import FLOOR, complete
+from skunsup._pca.gaussian import FLOOR
 from skunsup._pca.kernels import standardised
 from skunsup._pca.scatter import observed_moments
 from skunsup._pca.spectrum import Budget, all_pairs, spectrum_of
@@ -136,4 +137,4 @@ def _all_components(
 
 
 def _standardised(block: NDArray, varies: NDArray, mean: NDArray, units: NDArray) -> NDArray:
-    return standardised(block[:, varies], mean, 1 / units, np.float64)
+    return standardised(block.take(varies, axis=1), mean, 1 / units, np.float64)

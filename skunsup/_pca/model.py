@@ -9,7 +9,8 @@ from skunsup._core.data.blocks import read_only
 from skunsup._core.data.memory import check_room
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.orthogonal import orthonormalise
-from skunsup._pca.gaussian import FLOOR, Completion, Gaussian, complete
+from skunsup._pca.completion import Completion, complete
+from skunsup._pca.gaussian import FLOOR, Gaussian
 from skunsup._pca.kernels import standardised
 
 

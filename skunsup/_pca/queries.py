@@ -17,7 +17,7 @@ from skunsup._core.data.value_range import (
 from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._pca.gaussian import COMPLETION_CALLS
+from skunsup._pca.completion import COMPLETION_CALLS
 from skunsup._pca.kernels import Form, quadratic_form
 from skunsup._pca.model import Model
 from skunsup._pca.sparse_form import sparse_axes, sparse_quadratic_form

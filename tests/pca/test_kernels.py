@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose
 from skunsup._core.data.blocks import read_only
 from skunsup._core.data.rows import LocalRows
 from skunsup._pca import kernels
+from skunsup._pca.completion import complete
+from skunsup._pca.gaussian import Gaussian
 from skunsup._pca.operators import Tall
 from skunsup._pca.scatter import column_moments, scatter
 
@@ -51,3 +53,25 @@ def test_kernels_on_standardised_rows_match_numpy(rng, dtype, n, p, k):
     form, scores = kernels.Form(rng.random(k), 2.0, 3.0), rows @ axes.T
     expected = scores**2 @ form.of_scores + 2 * ((rows - scores @ axes) ** 2).sum(axis=1) + 3
     assert_close(kernels.quadratic_form(X, centre, weights, both, form), expected, dtype)
+
+
+@pytest.mark.parametrize(("p", "k"), [(1, 0), (5, 0), (7, 1), (9, 9), (17, 8), (40, 17), (65, 6)])
+@pytest.mark.parametrize("n_probes", [0, 7, 16])
+def test_completion_is_the_conditional_gaussian(rng, p, k, n_probes):
+    axes = np.linalg.qr(rng.standard_normal((p, p)))[0][:k]
+    gaussian = Gaussian(axes, np.geomspace(50, 1, k), 0.5)
+    covariance, probes, counts = gaussian.power(1), rng.normal(size=(p, n_probes)), rng.random(21)
+    X = rng.standard_normal((21, p))
+    X[rng.random(X.shape) < np.linspace(0, 1, 21)[:, None]] = np.nan
+    found, total = complete(X, gaussian, probes, counts), np.zeros((p, p))
+    for x, count, row, log_density in zip(X, counts, *found[:2], strict=True):
+        seen = ~np.isnan(x)
+        block = covariance[seen][:, seen]
+        gain = covariance[:, seen] @ np.linalg.inv(block)
+        total += count * (covariance - gain @ covariance[seen])
+        assert_allclose(row, gain @ x[seen], atol=1e-11)
+        distance = x[seen] @ np.linalg.inv(block) @ x[seen]
+        expected = -(distance + np.linalg.slogdet(2 * np.pi * block)[1]) / 2
+        assert log_density == pytest.approx(expected, abs=1e-10)
+    assert found.variance == pytest.approx(total.trace())
+    assert_allclose(found.covariance_times, total @ probes, atol=1e-10)
