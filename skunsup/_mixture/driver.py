@@ -124,7 +124,7 @@ def _best_trial(
     if n_reaching_best() == 2 and problem.overlap(first.mixture, first.collapsed) < _SLIGHT_OVERLAP:
         return best()
 
-    for stretch in opposite_stretches(d, rng):
+    for stretch in opposite_stretches(n_components, d, rng):
         cells = problem.around(random_cells(problem, n_components, rng, stretch).means, stretch)
         cells = em(problem, begin(problem, cells), _CELL_STEPS, tol, advance).mixture
         try_from(merged(cells, n_components, kind))

@@ -48,16 +48,16 @@ def merged_by_ward(
     while len(mixture.weights) > n_components:
         w, means, _ = mixture
         points = means if whitening is None else means @ whitening
-        a, b = np.nonzero(~np.tri(len(w), dtype=bool))
-        costs = cdist(points, points, "sqeuclidean")[a, b] * w[a] * w[b] / (w[a] + w[b])
+        a, b = _near_pairs(points)
+        costs = np.square(points[a] - points[b]).sum(axis=1) * w[a] * w[b] / (w[a] + w[b])
         mixture = _merge_cheapest(mixture, a, b, costs, n_components, covariance_type)
     return mixture
 
 
 def _near_pairs(means: NDArray) -> tuple[NDArray, ...]:
     """Each pair comes once."""
-    order = cdist(means, means, "sqeuclidean").argsort(axis=1, kind="stable")
-    is_near = order.argsort(axis=1) <= _N_NEAR
+    squares, rank = cdist(means, means, "sqeuclidean"), min(_N_NEAR, len(means) - 1)
+    is_near = squares <= np.partition(squares, rank)[:, [rank]]
     return np.nonzero((is_near | is_near.T) & ~np.tri(len(means), dtype=bool))
 
 

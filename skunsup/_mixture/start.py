@@ -14,7 +14,8 @@ from skunsup._mixture.problem import Problem
 from skunsup._mixture.seeding import draw_seeds
 
 _FARTHEST = 1e15  # Its square fits in float32.
-_MOST_STRETCH, _FEW_COLUMNS = 1.8, 16
+_MOST_STRETCH = 1.8
+_FEW_COLUMNS, _FEW_COMPONENTS = 16, 24
 
 
 def random_cells(
@@ -36,13 +37,13 @@ def _n_lloyd_steps(problem: Problem) -> int:
     return min(1 + problem.rows.shape[1] // 8, 10)
 
 
-def opposite_stretches(d: int, rng: np.random.RandomState) -> list[NDArray]:
+def opposite_stretches(n_components: int, d: int, rng: np.random.RandomState) -> list[NDArray]:
     """Factors for the columns. Under equal ones, all seeds cut a table in much the same way.
 
-    Over many columns, random factors would average out.
+    Over many columns or many components, what they change averages out.
     """
     factors = _MOST_STRETCH ** rng.permutation(np.linspace(-1, 1, d))
-    return [factors, 1 / factors] if d <= _FEW_COLUMNS else []
+    return [factors, 1 / factors] if d <= _FEW_COLUMNS and n_components <= _FEW_COMPONENTS else []
 
 
 def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:
