@@ -16,6 +16,7 @@ from skunsup._core.neighbors.screen import make_screen
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import kernel
 from skunsup._kmeans.sampling import at_quantiles, points_at
+from skunsup._kmeans.weighted_rows import sums_about
 
 _FIRST_CANDIDATES, FIRST_PICKS = 32, 10  # In one pass. Both grow with the number of seeds.
 _MOST_GROWTH = 6
@@ -38,8 +39,9 @@ def greedy_seeds(
     seeds = order[at_quantiles(weights[order], rng.random_sample(1))]
     # With a column to spare, every block's part has one layout, and so needs one compilation.
     space = np.empty((_n_candidates(n_seeds), len(weights) + 1), np.float32)[:, :-1]
-    # Twice, since a single row of distances would have another layout, and be compiled again.
-    closest = np.square(_distances(rows, seeds.repeat(2), unit, space)[0], dtype=np.float64)
+    closest, first = np.zeros(len(weights)), points_at(rows, seeds).astype(np.float64)
+    rows.sum(sums_about, rows.split(weights), first, rows.split(closest))
+    closest = closest / unit / unit
     while len(seeds) < n_seeds and (masses := weights * closest).any():
         quantiles = rng.random_sample(_n_candidates(len(seeds)))
         candidates = order[at_quantiles(masses[order], quantiles)]

@@ -11,6 +11,7 @@ from skunsup._core.parallel.threads import allowed_threads
 from skunsup._kmeans.transfers import bytes_for_transfers
 
 THINNING = 4  # Each sample has this many times fewer rows than the next.
+_SAMPLED = 2 / 3  # Of the table: at most half of it at the clusters' edges, and samples of that.
 
 
 class SizeBounds(NamedTuple):
@@ -50,7 +51,7 @@ def checked_bounds(
     is_ready = isinstance(table, np.ndarray) and table.flags.c_contiguous
     is_copied = not (is_ready and table.dtype == rows.dtype and metric == "euclidean")
     check_room(
-        (is_copied + 1 / (THINNING - 1)) * rows.n_entries * rows.dtype.itemsize
+        (is_copied + _SAMPLED) * rows.n_entries * rows.dtype.itemsize
         + bytes_for_transfers(n_rows, n_clusters)
         + (40.0 + 4 * allowed_threads()) * n_clusters**2,
         f"Bounding the sizes of {n_clusters:,} clusters of {n_rows:,} rows",

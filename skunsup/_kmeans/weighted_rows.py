@@ -68,7 +68,7 @@ def spread_of(data: WeightedRows) -> Spread:
     mean = np.zeros((1, data.rows.shape[1]))
     for _ in range(2):
         origin = mean
-        sums = ClusterSums(data.rows.sum(_sums_about, data.weights, origin))
+        sums = ClusterSums(data.rows.sum(sums_about, data.weights, origin))
         if not sums.mass[0]:
             raise ValueError("Every row of X is zero, so none has a direction for metric='cosine'.")
         mean = sums.means(anchors_at(origin, data.rows.is_sparse), origin)
@@ -84,8 +84,11 @@ def ones(block: Block) -> NDArray:
     return np.broadcast_to(1.0, block.shape[0])
 
 
-def _sums_about(block: Block, weights: NDArray, origin: NDArray) -> NDArray:
-    return measure(block, np.zeros(block.shape[0], np.int32), weights, origin)
+def sums_about(
+    block: Block, weights: NDArray, origin: NDArray, squares: NDArray | None = None
+) -> NDArray:
+    """`measure`, with all the rows in one cluster."""
+    return measure(block, np.zeros(block.shape[0], np.int32), weights, origin, squares=squares)
 
 
 def _without_zero_rows(block: Block, weights: NDArray) -> NDArray:
