@@ -6,6 +6,7 @@ Case                        Clusters are held as             Algorithm
 The graph linkage           lists of edges                   nearest-neighbour chain
 A connectivity graph        its edges, and centres or costs  closest pair first
 Density linkage             -                                minimum spanning tree
+Few long rows, with centres centres, and a matrix of bounds  nearest-neighbour chain (*)
 Few rows                    the whole matrix                 nearest-neighbour chain (*)
 Centres give the costs      centres                          rounds of reciprocal pairs (*)
 Single linkage              -                                minimum spanning tree
@@ -33,6 +34,7 @@ from skunsup._core.metrics.pairwise import Metric, Points, from_squared
 from skunsup._core.neighbors.core_distances import core_distances
 from skunsup._core.neighbors.kd_search import splits_that_prune
 from skunsup._core.neighbors.search import nearest_in
+from skunsup._linkage.bounded_matrix import hold_bounds
 from skunsup._linkage.centres import Centres, hold_centres
 from skunsup._linkage.chain import follow_chain
 from skunsup._linkage.closest_first import merge_closest
@@ -60,7 +62,7 @@ from skunsup._linkage.scanned_centres import ScannedCentres, hold_for_scans
 from skunsup._linkage.sparse_centres import hold_sparse_centres
 
 LAST_CENTRES = 256  # Go into a matrix.
-_TREE_COLUMNS = 12
+_TREE_COLUMNS, _LONG_ROW = 12, 384
 _N_COPIES = 2  # Of the rows, which centres take.
 _DENSE_ENOUGH = 4  # Entries of the centres for each stored entry of sparse rows.
 
@@ -112,6 +114,8 @@ def _merges(
         return _along_graph(code, pairs, graph, counts, min_samples, advance)
     if min_samples > 1:
         merges, _ = reachability_tree(pairs, min_samples, counts, advance)
+    elif found := _on_bounds(code, pairs, counts, advance):
+        merges = found
     elif _suits_matrix(code, pairs):
         merges = _on_matrix(code, pairs, counts, advance)
     elif points := _centre_points(code, pairs):
@@ -161,6 +165,19 @@ def _are_short_and_unrounded(points: Points) -> bool:
         return False
     ordered = np.sort(points.rows, axis=0)
     return bool((ordered[1:] == ordered[:-1]).mean() < 0.01)
+
+
+def _on_bounds(code: int, pairs: Pairs, sizes: NDArray, advance: Advance) -> Edges | None:
+    """For rows so few that a matrix fits, and so long that its products would take most time."""
+    points, n = _centre_points(code, pairs), pairs.n_rows
+    if not points or sparse.issparse(points.rows) or points.rows.shape[1] < _LONG_ROW:
+        return None
+    if not SMALL // 4 < n <= 2 * SMALL:
+        return None
+    if not (held := hold_bounds(_hold_points(code, points, no_copies(sizes)))):
+        return None
+    merges = _merge_all(held, advance)
+    return merges._replace(costs=from_squared(merges.costs, points.metric))
 
 
 def _on_matrix(code: int, pairs: Pairs, sizes: NDArray, advance: Advance) -> Edges:

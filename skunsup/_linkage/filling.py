@@ -45,18 +45,21 @@ def whole_matrix(linkage: int, pairs: Pairs, sizes: NDArray) -> Matrix:
     rows, costs, filler = np.arange(n), np.empty((n, n)), make_filler(linkage, pairs)
     filler.set_columns(rows, pairs.tile)
     filler.fill(rows, costs, rows, is_upper=is_mirrored)
+    if is_mirrored:
+        mirror_upper(costs)
+    if linkage == WARD and (sizes != 1).any():
+        weigh_for_ward(costs, rows, rows, sizes)
+    return hold_matrix(linkage, costs, sizes.copy())
 
+
+def mirror_upper(costs: NDArray) -> None:
     def mirror(start: int, stop: int) -> None:
         square = costs[start:stop, start:stop]
         np.copyto(square, square.T, where=is_lower[: len(square), : len(square)])
         costs[stop:, start:stop] = costs[start:stop, stop:].T
 
-    if is_mirrored:
-        is_lower = np.tri(_BAND, dtype=bool)
-        parallel_ranges(mirror, n, _BAND)
-    if linkage == WARD and (sizes != 1).any():
-        weigh_for_ward(costs, rows, rows, sizes)
-    return hold_matrix(linkage, costs, sizes.copy())
+    is_lower = np.tri(_BAND, dtype=bool)
+    parallel_ranges(mirror, len(costs), _BAND)
 
 
 def weigh_for_ward(costs: NDArray, places: NDArray, slots: NDArray, sizes: NDArray) -> None:

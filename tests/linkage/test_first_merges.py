@@ -12,9 +12,11 @@ from skunsup._core.metrics.pairs import pairs_of
 from skunsup._core.metrics.pairwise import Metric
 from skunsup._core.neighbors.search import nearest_others
 from skunsup._linkage import dense_filling, driver, row_cache
+from skunsup._linkage.bounded_matrix import hold_bounds
+from skunsup._linkage.centres import hold_centres
 from skunsup._linkage.dense_filling import DenseFiller, Groups, measure_of
 from skunsup._linkage.first_merges import merge_neighbours
-from skunsup._linkage.linkages import AVERAGE, COMPLETE, LINKAGES
+from skunsup._linkage.linkages import AVERAGE, COMPLETE, LINKAGES, WARD
 
 
 def measured(X, metric="euclidean"):
@@ -93,6 +95,25 @@ def test_no_bit_depends_on_the_threads(rng, n_columns, metric):
         with threadpool_limits(n_threads):
             trees.append(LinkageClustering(linkage="average", metric=metric).fit(X).linkage_matrix_)
     assert_array_equal(*trees)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("linkage", ["ward", "centroid", "median", "average", "weighted"])
+def test_a_matrix_of_bounds_gives_scipys_tree(rng, monkeypatch, linkage):
+    monkeypatch.setattr(driver, "SMALL", 100)
+    monkeypatch.setattr(driver, "_on_matrix", None)
+    monkeypatch.setattr(driver, "_on_centres", None)
+    metric = "cosine" if linkage in ("average", "weighted") else "euclidean"
+    X, counts = rng.normal(size=(135, 391)) + 3, rng.integers(1, 3, 135)
+    model = LinkageClustering(linkage=linkage, metric=metric).fit(X)
+    assert_allclose(model.linkage_matrix_, hierarchy.linkage(X, linkage, metric), rtol=1e-12)
+    heights = hierarchy.linkage(X.repeat(counts, axis=0), linkage, metric)[-134:, 2]
+    assert_allclose(model.fit(X, counts=counts).distances_, heights, rtol=1e-12)
+
+
+def test_bounds_give_way_among_tight_groups_far_apart(rng):
+    X = rng.normal(size=(100, 391)) + 1e3 * rng.normal(size=(2, 391)).repeat(50, axis=0)
+    assert hold_bounds(hold_centres(WARD, X, np.zeros(100), np.arange(100), np.ones(100))) is None
 
 
 def test_few_long_rows_are_all_measured_in_order(rng, monkeypatch):
