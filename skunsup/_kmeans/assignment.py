@@ -100,14 +100,15 @@ class Assigner(threading.local):
         screen, self._fill_screen = s.blank_screen(points, block, frame)
         self._tasks = tasks = s.plan_rows(block, len(points), share=_SHARE_SEARCHED)
         n_threads, size = n_threads_for(tasks), tasks.size + TILE
-        work = s.make_workspaces(block, screen, n_threads, group_size, tasks.size)
+        is_long, row_bytes = screen.factors.ndim == 3, 4 * screen.factors.shape[1]
+        self._keeps_rows = self._has_one_block and is_long and row_bytes * n_labels <= _KEPT_BYTES
+        n_cached = TILE if self._keeps_rows else tasks.size
+        work = s.make_workspaces(block, screen, n_threads, group_size, n_cached)
         self._workspaces, words, slots = work, work.words, work.slots
-        self._keeps_rows = self._has_one_block and words[0, :1].nbytes * n_labels <= _KEPT_BYTES
-        if self._keeps_rows and words.size:  # All threads share one cache, with room for every row.
-            words = aligned_empty(
-                (1, 1 << (n_labels - 1).bit_length(), words.shape[2]), words.dtype
-            )
-            slots = np.empty((*words.shape[:2], slots.shape[2]))
+        if self._keeps_rows:  # All threads share one cache, with a slot for every row.
+            n_slots = 1 << (n_labels - 1).bit_length()
+            words = aligned_empty((1, n_slots, words.shape[2]), words.dtype)
+            slots = np.empty((1, n_slots, slots.shape[2]))
             slots[0, :n_labels] = -1
         searches = _Search(
             np.empty((n_threads, size), np.uint32),

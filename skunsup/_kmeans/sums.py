@@ -124,6 +124,7 @@ def _plan(
     row_cost = min(4 * share, 1) * (8 * SCALAR + entry_cost * n_entries / n_rows)
     parts = plan(n_rows, row_cost + STREAMED, overhead=n_clusters * width * SCALAR)
     most_parts = max(int(max(_PARTS_ENTRIES, share * n_rows)) // (n_clusters * width), 1)
+    most_parts = max(most_parts, 32 // n_clusters)  # A few clusters cannot fill the cores.
     parts = parts._replace(size=max(parts.size, -(-n_rows // most_parts)))
     cluster_cost = row_cost * parts.size / n_clusters + width * STREAMED
     ranges = plan(n_clusters, cluster_cost, overhead=parts.size * STREAMED / 4)
