@@ -69,7 +69,8 @@ def no_bounds(block: Block, n_groups: int) -> Bounds:
 class Assigner(threading.local):
     """The assignment step for centres that move in place. It plans and allocates only once.
 
-    What it keeps is laid out for this processor and thread, so a pickle leaves that out.
+    What it keeps is laid out for this processor and thread, so a pickle leaves that out. If it
+    `has_one_block` to serve, it may also keep that block's rows as the screen has quantised them.
     """
 
     def __init__(self, centres: Centres, *, has_one_block: bool = False) -> None:
@@ -117,17 +118,8 @@ class Assigner(threading.local):
             aligned_zeros((n_threads, 4, TILE), np.float32),
             aligned_zeros((n_threads, TILE), np.int32),
         )
-        self._arguments = (
-            screen,
-            numbers,
-            group_size,
-            drift,
-            work,
-            words,
-            slots,
-            searches,
-            tasks.size,
-        )
+        scratch = work, words, slots, searches
+        self._arguments = screen, numbers, group_size, drift, *scratch, tasks.size
         self._previous, self._counts = np.empty(n_labels, np.int32), np.empty(tasks.n_tasks, int)
 
 
