@@ -46,13 +46,6 @@ def opposite_stretches(n_components: int, d: int, rng: np.random.RandomState) ->
     return [factors, 1 / factors] if d <= _FEW_COLUMNS and n_components <= _FEW_COMPONENTS else []
 
 
-def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:
-    if n_components == 1:
-        return problem.around(np.zeros((1, problem.rows.shape[1])))
-    rows = standardised(problem.rows, problem.columns)
-    return problem.around(default_centres(rows, problem.weights, n_components, rng, refine=True))
-
-
 def split_and_merged(problem: Problem, mixture: Mixture, rng: np.random.RandomState) -> Mixture:
     """Halve each component, and merge the halves anew. This finds long groups that k-means cuts."""
     halves = problem.around(_halves(problem, mixture, rng))
@@ -60,7 +53,7 @@ def split_and_merged(problem: Problem, mixture: Mixture, rng: np.random.RandomSt
 
 
 def _halves(problem: Problem, cells: Mixture, rng: np.random.RandomState) -> NDArray:
-    """Two centres for each cell. They start on its long axis, and take a few of Lloyd's steps."""
+    """Two centres for each cell. They start on its long axis, and take two of Lloyd's steps."""
     axes, C = rng.standard_normal(cells.means.shape), cells.covariances
     if C.ndim == 3:
         C = np.tril(C) + np.tril(C, -1).swapaxes(1, 2)
@@ -72,6 +65,14 @@ def _halves(problem: Problem, cells: Mixture, rng: np.random.RandomState) -> NDA
     return problem.lloyd(centres, 2).means
 
 
+def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:
+    """The partition of a whole k-means fit, for the automatic choice."""
+    if n_components == 1:
+        return problem.around(np.zeros((1, problem.rows.shape[1])))
+    rows = standardised(problem.rows, problem.columns)
+    return problem.around(default_centres(rows, problem.weights, n_components, rng, refine=True))
+
+
 def standardised(rows: Rows, columns: Columns) -> Rows:
     """With each missing value at its column's centre."""
     return rows.derive(_standardise, columns)
@@ -79,9 +80,8 @@ def standardised(rows: Rows, columns: Columns) -> Rows:
 
 def _standardise(block: NDArray, columns: Columns) -> NDArray:
     out = np.empty(block.shape, block.dtype)
-    _write_rows(
-        plan(len(out), SCALAR * out.shape[1]), block, columns.centre, 1 / columns.spread, out
-    )
+    tasks = plan(len(out), SCALAR * out.shape[1])
+    _write_rows(tasks, block, columns.centre, 1 / columns.spread, out)
     return out
 
 

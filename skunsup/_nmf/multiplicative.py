@@ -184,10 +184,8 @@ def _rescale(
             largest = v.maximum(ratio * v.load_first(extrapolated, at, count, like), largest)
         for a in range(len(out)):
             at = a, first
-            ratio, old = (
-                v.load_first(ratios, at, count, like),
-                v.load_first(latest, at, count, like),
-            )
+            ratio = v.load_first(ratios, at, count, like)
+            old = v.load_first(latest, at, count, like)
             least = largest * v.maximum(v.minimum(ratio - 1.0, 1.0) * lift, floor)
             new = v.maximum(least, ratio * v.load_first(extrapolated, at, count, like))
             # This is (new / old) ** momentum to second order, and it is bounded.

@@ -47,10 +47,8 @@ class Solver(ABC):
     ) -> None:
         self.rows, self.objective, self.past = rows, objective, past
         self.loss_scale = rows.planned().sum(_half_powers, objective.beta)
-        self.Wt, self.H = (
-            rows.states().keep(_without_momentum, start.Wt),
-            _without_momentum(start.H),
-        )
+        self.Wt = rows.states().keep(_without_momentum, start.Wt)
+        self.H = _without_momentum(start.H)
         self.columns: PerBlock | None = None
         if rows.is_sparse and stays_sparse(objective.beta):
             values_change = objective.beta != FROBENIUS or rows.value_range.has_missing

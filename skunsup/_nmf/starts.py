@@ -38,9 +38,8 @@ def make_start(
         H = np.ascontiguousarray(H / math.sqrt(unit), dtype)
         if W is None:
             return _with_equal_codes(rows, H)
-        return Start(
-            rows.states().keep(np.transpose, rows.split((W / math.sqrt(unit)).astype(dtype))), H
-        )
+        W = (W / math.sqrt(unit)).astype(dtype)
+        return Start(rows.states().keep(np.transpose, rows.split(W)), H)
 
     typical = float(np.sqrt(means.mean() / k))  # Factors full of it give the mean of X.
 

@@ -57,11 +57,9 @@ def _calibrate(
                 x = v.minimum(v.load_first(energies, j, k - j) * math.exp(log_beta), 50.0)
                 weights = v.where(v.iota(x) < k - j, exp(-x), 0.0)
                 v.store_first(out, (i, j), k - j, weights)
-                sums, firsts, seconds = (
-                    sums + weights,
-                    firsts + weights * x,
-                    seconds + weights * x * x,
-                )
+                sums += weights
+                firsts += weights * x
+                seconds += weights * x * x
             mass = max(v.total(sums), 1.0)  # The nearest, if there is any, weighs 1.
             mean = v.total(firsts) / mass
             excess = math.log(mass) + mean - math.log(perplexity)  # Of the entropy.

@@ -47,10 +47,8 @@ def build_tree(places: NDArray, order: NDArray, n_components: int) -> Tree:
     """A tree over `padded_places`, in their `kd_order`."""
     n, n_axes, spans = len(order), max(2, n_components), _spans(len(order))
     order = np.append(order, order[-1].repeat(-n % LEAF))
-    axes, nodes = (
-        aligned_zeros((n_axes, len(order)), np.float32),
-        aligned_zeros((len(spans), 8), "f4"),
-    )
+    axes = aligned_zeros((n_axes, len(order)), np.float32)
+    nodes = aligned_zeros((len(spans), 8), np.float32)
     tree = Tree(order, spans, nodes, tuple(axes), np.zeros(len(spans), np.int64), int(n_components))
     _fill(plan(len(order), 20 * SCALAR, multiple=LEAF), places, tree)
     return tree
@@ -77,9 +75,8 @@ def _depth(n_places: int) -> int:
 def kd_order(places: NDArray, leaf: int = LEAF) -> NDArray:
     """Halve the root's slots across their longest side, then the halves, and so down to leaves."""
     starts = np.arange(0, LEAF * 4 ** _depth(len(places)) + 1, leaf)
-    return split_at_medians(places.astype(np.float32, copy=False), np.minimum(starts, len(places)))[
-        0
-    ]
+    places = places.astype(np.float32, copy=False)
+    return split_at_medians(places, np.minimum(starts, len(places)))[0]
 
 
 @parallel_kernel
