@@ -1,6 +1,7 @@
 """Tables with reference labels, and tables with no groups, to judge the choice of clusters."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -92,12 +93,25 @@ def drawn(seed: int) -> Iterator[Labelled]:
         yield cut_down("drawn", name, X, y + 1)
 
 
+def small(seed: int) -> Iterator[Labelled]:
+    """Blobs of 50 to 500 rows, which may touch."""
+    rng = np.random.default_rng(seed)
+    for n_rows, n_columns in product((50, 100, 150, 300, 500), (2, 3, 5, 10)):
+        n_groups = rng.integers(2, 4 + n_rows // 70)
+        spreads = rng.uniform(0.45, 1, n_groups) * n_columns**0.5
+        X, y = make_blobs(
+            n_rows, n_columns, centers=n_groups, cluster_std=spreads, random_state=rng.integers(999)
+        )
+        yield cut_down("small", f"{n_groups} blobs, {n_rows} x {n_columns}", X, y + 1)
+
+
 def all_tables(seed: int = 0) -> list[Labelled]:
     """`seed` draws the synthetic tables, and the rows that are kept of long ones."""
     return [
         *published(seed),
         *without_groups("none", seed, [(500, 2), (1000, 5), (2000, 30)]),
         *drawn(seed),
+        *small(seed),
         *without_groups(
             "drawn none", seed + 1, [(100, 2), (2000, 2), (300, 3), (200, 10), (500, 100)]
         ),

@@ -27,7 +27,7 @@ from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import Tasks
 
 HAND_OFF = 3e-6  # Seconds to post tasks to spinning threads, and to see that they are done.
-AWAKE = 3e-4  # How long an idle worker spins.
+AWAKE = 1e-3  # How long an idle worker spins.
 WAKE_UP = 6e-5  # How late a sleeping worker comes.
 TURN_AT_GIL = 1e-5  # Each worker that starts from Python has to wait for those before it.
 _SAMPLING = 2e-4

@@ -37,10 +37,11 @@ def choose(
     """The record of the choice, and the chosen mixture as a start for EM on all the rows."""
     single = kmeans_start(problem, 1, rng)
     sample = _sample_of(problem)
-    index = _MixtureIndex(sample, rng)
+    index = _index_of(sample)
     search, most = Search(index), _most_components(index.n_rows, sample)
-    if not index.has_valleys:  # The test for overlapping groups can vouch only for two.
-        most = min(most, 2)
+    if not index.has_groups:  # Groups that overlap leave no valley. This test vouches for two.
+        distinct = np.unique(index.sample.indices, return_index=True)[1]
+        index.has_groups, most = has_two_components(index.sample.table[distinct], rng), min(most, 2)
     search.rate_one_cluster()
     if most > 1:
         check_room_for_components(most, sample.rows.shape[1], sample.covariance_type)
@@ -55,19 +56,11 @@ def choose(
     return selection, _restandardised(chosen, sample.columns, problem.columns)
 
 
-class _MixtureIndex(Index):
-    """The index of the standardised rows. It also counts groups that overlap."""
-
-    def __init__(self, problem: Problem, rng: np.random.RandomState) -> None:
-        points, weights = standardised(problem.rows, problem.columns), problem.weights
-        # Filled gaps line rows up as if they were groups, so complete rows serve if they can.
-        is_complete = ~np.isnan(problem.rows.table).any(axis=1)
-        if is_complete.mean() > 1 / 3:
-            weights = weights * is_complete
-        super().__init__(points, _EUCLIDEAN, weights)
-        distinct = np.unique(self.sample.indices, return_index=True)[1]
-        self.has_valleys = self.has_groups()
-        self._has_groups = self.has_valleys or has_two_components(self.sample.table[distinct], rng)
+def _index_of(problem: Problem) -> Index:
+    # Filled gaps line rows up as if they were groups, so complete rows serve if they can.
+    is_complete = ~np.isnan(problem.rows.table).any(axis=1)
+    weights = problem.weights * is_complete if is_complete.mean() > 1 / 3 else problem.weights
+    return Index(standardised(problem.rows, problem.columns), _EUCLIDEAN, weights)
 
 
 class _Candidate(NamedTuple):

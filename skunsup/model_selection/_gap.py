@@ -175,7 +175,7 @@ def gap_statistic(
 
 def has_groups(X: NDArray) -> bool:
     with own_threads():
-        return Index(LocalRows(X), EUCLIDEAN).has_groups()
+        return Index(LocalRows(X), EUCLIDEAN).has_groups
 
 
 def one_standard_error_rule(gap: NDArray, std_error: NDArray) -> int:

@@ -14,14 +14,22 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, squareform
 from sklearn.base import clone
 from sklearn.cluster import DBSCAN, KMeans
-from sklearn.datasets import load_wine, make_blobs, make_circles, make_moons
+from sklearn.datasets import (
+    load_breast_cancer,
+    load_iris,
+    load_wine,
+    make_blobs,
+    make_circles,
+    make_moons,
+)
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.neighbors import kneighbors_graph
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import scale
 
-from skunsup import DeflationPCA, LinkageClustering, LloydKMeans
+from skunsup import DeflationPCA, DensityClustering, LinkageClustering, LloydKMeans
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.library import Metric
 from skunsup._core.selection.conductance import conductances
@@ -71,21 +79,22 @@ def test_conductances_match_a_search_of_the_whole_matrix(rng):
     index, labels = index_of(rng.uniform(size=(90, 2))), rng.integers(4, size=90)
     W, (_, nodes) = edge_weights(index.sample.table), hierarchy.to_tree(index.tree, rd=True)
     bounds = np.r_[0, np.bincount(labels).cumsum()]
-    found = conductances(index.graph, labels, labels.argsort(), bounds)  # 3 is noise.
-    for c in range(3):
+    found = conductances(index.graph, labels, labels.argsort(), bounds)
+    for c in range(4):
         own, degrees = labels == c, W.sum(axis=1)
         branches = [own & np.isin(range(90), node.pre_order()) for node in nodes]
-        inner = min(
-            (W[part][:, own & ~part].sum() + 0.2 * degrees[own].mean())
-            / min(degrees[part].sum(), degrees[own & ~part].sum())
-            for part in branches
-            if 0 < part.sum() < own.sum()
-        )
-        volumes = np.append(np.bincount(labels, degrees)[:3], np.inf)
+
+        def conductance(part, own=own, degrees=degrees):
+            cut = W[part][:, own & ~part].sum() + 0.2 * degrees[own].mean()
+            return cut / min(degrees[part].sum(), degrees[own & ~part].sum())
+
+        inner = min(conductance(part) for part in branches if 3 <= part.sum() <= own.sum() - 3)
+        volumes = np.bincount(labels, degrees)
         links = np.bincount(labels, W[own].sum(axis=0)) * (np.arange(4) != c)
         lesser, slack = np.minimum(volumes, volumes[c]), 0.2 / own.sum()
         assert found.inner[c] == pytest.approx(inner, rel=1e-5)
-        assert found.mutual[c] == pytest.approx(max(links / lesser) + slack)
+        assert conductance(own & found.halves) == pytest.approx(inner)
+        assert found.neighbours[c] == links.argmax()
         assert found.outer[c] == pytest.approx(max(links / np.sqrt(lesser * volumes[c])) + slack)
 
 
@@ -163,6 +172,52 @@ def test_linkage_finds_curved_groups(X, y, n_clusters):
     assert_array_equal(model.cut(), model.labels_)
 
 
+def test_a_chance_gap_in_a_thin_curve_is_no_boundary(rng):
+    line = rng.uniform(size=(200, 1)) * [10, 10] + rng.normal(0, 0.1, (200, 2))
+    X, y = np.vstack([line, rng.normal([7, 3], 0.1, (50, 2))]), np.arange(250) < 200
+    assert adjusted_rand_score(y, LinkageClustering("auto", linkage="auto").fit_predict(X)) == 1
+
+
+def test_the_classic_tables_get_their_known_groups(automatic):
+    assert automatic.fit(scale(load_wine().data)).n_clusters_ == 3
+    assert 2 <= automatic.fit(load_iris().data).n_clusters_ <= 4  # Two of three species touch.
+    X, y = load_breast_cancer(return_X_y=True)
+    assert adjusted_rand_score(y, automatic.fit_predict(scale(X))) > 0.5
+
+
+def test_a_lattice_is_one_cluster(automatic, rng):
+    for X in np.indices((25, 25)).reshape(2, -1).T, np.round(rng.normal(0, 4, (1500, 2))):
+        assert automatic.fit(X).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("n_rows", [30, 100, 1000])
+def test_random_labels_and_tiny_clusters_score_low(n_rows, rng):
+    index = index_of(make_blobs(n_rows, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)[0])
+    true = (index.sample.table > 4.5) @ [1, 2]
+    assert np.mean([index.score(rng.permutation(true)) for _ in range(5)]) < 0
+    assert index.score(np.arange(n_rows)) < 0.5 * index.score(true)
+
+
+def test_the_score_does_not_depend_on_units_or_offsets():
+    X, _ = make_blobs(1500, 3, cluster_std=3, random_state=0)  # Its boundaries are thinned.
+    scores = [LinkageClustering(3).fit(Y).score(Y) for Y in (X, 1e-9 * X, 1e5 - 7 * X)]
+    assert_allclose(scores, scores[0], atol=1e-5)
+
+
+def test_a_search_finds_a_least_size_that_parts_the_groups():
+    X, y = make_blobs(600, centers=[[0, 0], [7, 0], [0, 7], [7, 7]], random_state=0)
+    grid = {"min_cluster_size": [2, 30, 250]}
+    best = GridSearchCV(DensityClustering(), grid, cv=FOLDS).fit(X).best_estimator_
+    assert best.min_cluster_size == 30
+    assert adjusted_rand_score(y, best.labels_) > 0.9
+
+
+def test_the_linkage_is_chosen_within_a_connectivity_graph():
+    X, y = make_moons(400, noise=0.05, random_state=0)
+    model = LinkageClustering("auto", linkage="auto", connectivity=kneighbors_graph(X, 60))
+    assert adjusted_rand_score(y, model.fit_predict(X)) == 1
+
+
 def test_few_rows_and_few_distinct_rows(automatic):
     for X in [[1.0, 2]], [[0.0], [1]], np.ones((30, 2)), np.eye(5):
         assert automatic.fit(X).n_clusters_ == 1
@@ -185,7 +240,8 @@ def test_other_metrics_choose_alike_whether_measured_or_given(blobs):
     model = LinkageClustering("auto", linkage="average", metric="cityblock").fit(blobs)
     D = cdist(blobs, blobs, "cityblock")
     given = clone(model).set_params(metric="precomputed").fit(D)
-    assert_allclose(given.selection_.scores, model.selection_.scores)
+    # Boundaries are measured in float32.
+    assert_allclose(given.selection_.scores, model.selection_.scores, atol=1e-6)
     search = GridSearchCV(given, {"n_clusters": range(1, 6)}, cv=FOLDS).fit(D)
     assert search.best_params_ == {"n_clusters": 3}
 

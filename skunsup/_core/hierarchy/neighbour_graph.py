@@ -17,7 +17,7 @@ from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.parallel.planner import SCALAR, steps_per_interrupt
 from skunsup._core.simd.jit import inline, kernel
 
-_QUANTUM = 2.0**-30  # Sums of its multiples are exact, so w(A, B) equals w(B, A) to the bit.
+QUANTUM = 2.0**-30  # Sums of its multiples are exact, so w(A, B) equals w(B, A) to the bit.
 
 
 def n_neighbours(n_rows: int) -> int:
@@ -37,7 +37,7 @@ def neighbour_graph(found: Neighbours, counts: NDArray) -> sparse.csr_array:
     scales = np.maximum(np.minimum(scales[:, None], scales[indices]), distances / 16)
     ratios = np.divide(distances, scales, out=np.zeros((n, k)), where=distances > 0)
     weights = np.exp(-(ratios**2)) * np.minimum(counts[:, None], counts[indices]) / counts.mean()
-    weights = np.ceil(weights / 2 / _QUANTUM) * _QUANTUM
+    weights = np.ceil(weights / 2 / QUANTUM) * QUANTUM
     directed = sparse.csr_array((weights.ravel(), indices.ravel(), np.arange(n + 1) * k), (n, n))
     return directed + directed.T
 

@@ -3,11 +3,10 @@
 Its constants were fitted on the tables of benchmarks/choosing.py.
 """
 
-import copy
 import warnings
-from collections.abc import Callable
-from functools import cached_property
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,25 +17,28 @@ from skunsup._core.hierarchy.branches import Branches
 from skunsup._core.hierarchy.neighbour_graph import n_neighbours
 from skunsup._core.metrics.library import Metric
 from skunsup._core.neighbors.search import nearest_in, nearest_others_in
-from skunsup._core.selection.conductance import conductances, make_graph
+from skunsup._core.selection.boundaries import MOST_A_SIDE
+from skunsup._core.selection.conductance import Graph, make_graph
+from skunsup._core.selection.coordinates import coordinates
+from skunsup._core.selection.partition import Partition
 from skunsup._core.selection.sample import draw_sample, pairs_in, with_copies
-from skunsup._core.selection.valleys import coordinates, valley_depths
 
 SMALLEST_GROUP = 5
 _TESTED_CUTS = 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90
-_BEYOND_CHANCE = 3.5  # About one single cloud in twelve reaches it.
+_CONVINCING = 5  # A separation that chance hardly gives to any of a hundred candidates.
+
+
+class Weighting(NamedTuple):
+    graph: Graph
+    counts: NDArray  # Their mean is 1.
 
 
 class Measures(NamedTuple):
     """Of each cluster."""
 
-    sizes: NDArray  # In distinct rows.
-    shares: NDArray
-    valleys: NDArray
-    inner: NDArray  # These four are as in `Conductances`.
-    mutual: NDArray
-    outer: NDArray
-    kept: NDArray
+    separations: NDArray
+    depths: NDArray  # Of the valley towards its neighbour.
+    kept: NDArray  # The share of its volume that stays within it.
 
 
 class Index:
@@ -49,71 +51,87 @@ class Index:
         if n > 1:
             self.pairs = pairs_in(self.sample, metric)
             self.neighbours = nearest_others_in(self.pairs, n_neighbours(n))
-            self.graph, self.tree = make_graph(self.neighbours, self.counts)
-            radii = self.neighbours.distances.mean(axis=1)
-            self.points = coordinates(self.pairs, np.argsort(radii, kind="stable"))
+            self.graph, self.tree = make_graph(self.pairs, self.neighbours, self.counts)
+            self._weighting = Weighting(self.graph, self.counts)
+            # Unlike the sample's own order, this one does not change with the units.
+            self._densest_first = np.argsort(self.neighbours.distances.sum(axis=1), kind="stable")
+            self.points = coordinates(self.pairs, self._densest_first)
             self.dimension = intrinsic_dimension(self.neighbours.distances)
-            # Chance alone gives a higher ratio of conductances among many rows, in few dimensions.
-            self._contrast = np.sqrt(self.dimension / np.sqrt(n))
 
     def score(self, labels: NDArray) -> float:
         """From -1 to 1. Negative labels are noise."""
-        if len(np.unique(labels[labels >= 0])) < 2:
-            return 0.0
-        m = self.measure(labels)
-        separations = np.log(m.inner / m.outer * m.sizes**0.4 * self._contrast)
-        sharpness = np.tanh((separations + m.valleys / 3 - 0.1) / 4.8)
-        # In many dimensions many edges cross any boundary, and modularity ranks them better.
-        modularities = np.log(self.dimension / 1.5) / 2 * (m.kept - m.shares)
-        terms = (1 - np.log(m.shares) / 4) * sharpness + modularities
-        score = float(np.tanh(m.shares @ terms))
-        # Only just below 0, so that in a search one fold that shows groups outweighs the others.
-        return score if self._has_groups else (score - 1) / 16
+        return float(self.scores(labels, [])[0])
 
-    def has_groups(self) -> bool:
-        """Whether some branch of the graph's own tree stands apart more than chance allows."""
-        return self._has_groups
+    def scores(self, labels: NDArray, reweightings: Sequence[Weighting]) -> NDArray:
+        """The score, and then what it is under each other weighting of the rows."""
+        if len(np.unique(labels[labels >= 0])) < 2:
+            return np.zeros(1 + len(reweightings))
+        partition, weightings = self._partition(labels), [self._weighting, *reweightings]
+        measured = [self._measure(partition, weighting) for weighting in weightings]
+        counted = (weighting.counts * (labels >= 0) for weighting in weightings)
+        scores = np.array([*map(partial(self._rate, partition), measured, counted)])
+        if measured[0].separations.max() > _CONVINCING or self.has_groups:
+            return scores
+        # Only just below 0, so that in a search one fold that shows groups outweighs the others.
+        return (scores - 1) / 16
 
     @cached_property
-    def _has_groups(self) -> bool:
+    def has_groups(self) -> bool:
+        """Whether some branch of the graph's own tree stands apart more than chance allows."""
         if self.n_rows < 2 * SMALLEST_GROUP:
             return False
+        # About one single cloud in 16 reaches the upper limit, and one in 8 the lower. A few rows
+        # show groups so faintly that the stricter test would miss most.
+        beyond_chance = np.clip(3.3 + np.log(self.n_rows) / 5, 4.2, 4.55)
         branches = Branches(self.tree, SMALLEST_GROUP)
         cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)
-        for m in (self.measure(self.joined(labels)) for labels in cuts):
-            separations = np.log(m.inner / m.mutual * np.sqrt(m.sizes) * self._contrast)
-            if (separations + 0.8 * m.valleys.clip(max=4)).max() > _BEYOND_CHANCE:
-                return True
-        return False
+        return any(
+            self._measure(partition, self._weighting).separations.max() > beyond_chance
+            for partition in map(self._partition, cuts)
+        )
 
-    def measure(self, labels: NDArray) -> Measures:
-        clusters = np.flatnonzero(np.bincount(np.maximum(labels, -1) + 1)[1:])
-        codes = np.where(labels < 0, len(clusters), clusters.searchsorted(labels))
-        sizes = np.bincount(codes, minlength=len(clusters) + 1)
-        members = np.argsort(codes.astype(np.int16), kind="stable")
-        bounds, sizes = np.concatenate([[0], sizes.cumsum()]), sizes[:-1]
-        *found, links = conductances(self.graph, codes, members, bounds)
-        depths = valley_depths(self.points, self.counts, members, bounds, links)
-        shares = np.bincount(codes, self.counts)[: len(clusters)] / self.n_rows
-        return Measures(sizes, shares, depths, *found)
+    def reweighted(self, factors: NDArray) -> Weighting:
+        """As if each row had so many times its copies. The graph keeps its edges and its tree."""
+        graph, counts = self.graph, self.counts * factors
+        both = np.repeat(factors, np.diff(graph.starts)) * factors[graph.targets]
+        return Weighting(graph._replace(weights=graph.weights * both), counts / counts.mean())
 
     def joined(self, labels: NDArray) -> NDArray:
         """With each row of noise in the cluster of the nearest row that has one."""
-        noise = np.flatnonzero(labels < 0)
+        if not len(noise := np.flatnonzero(labels < 0)):
+            return labels
         around, joined = labels[self.neighbours.indices[noise]], labels.copy()
         joined[noise] = around[np.arange(len(noise)), (around >= 0).argmax(axis=1)]
         if len(far := np.flatnonzero(joined < 0)):
             joined[far] = labels[nearest_in(self.pairs, far, np.flatnonzero(labels >= 0))]
         return joined
 
-    def reweighted(self, factors: NDArray) -> Self:
-        """As if each row had so many times its copies. The graph keeps its edges and its tree."""
-        other, graph = copy.copy(self), self.graph
-        both = np.repeat(factors, np.diff(graph.starts)) * factors[graph.targets]
-        other.graph = graph._replace(weights=graph.weights * both)
-        other.counts = self.counts * factors / (self.counts * factors).mean()
-        other._has_groups = self._has_groups
-        return other
+    def _partition(self, labels: NDArray) -> Partition:
+        return Partition(self.joined(labels), self.graph, self.points, self._densest_first)
+
+    def _measure(self, partition: Partition, weighting: Weighting) -> Measures:
+        graph, counts = weighting
+        found = partition.conductances if graph is self.graph else partition.conductances_in(graph)
+        depths = partition.valleys(counts, self.dimension)
+        # Chance alone gives higher ratios to small parts of a table, and in few dimensions.
+        chance = np.cbrt(self.n_rows / partition.sizes / self.dimension**2)
+        separations = np.log(found.inner / found.outer / chance) + 2.5 * np.arcsinh(depths / 3)
+        return Measures(separations, depths, found.kept)
+
+    def _rate(self, partition: Partition, measures: Measures, counts: NDArray) -> float:
+        n, sizes, log_d = self.n_rows, partition.sizes, np.log(self.dimension)
+        shares = np.bincount(partition.labels, counts) / n
+        modularities = measures.kept - shares
+        cohesions = (modularities / (1 - shares).clip(min=1 / n)).clip(min=1e-3)
+        # A small cluster's valley cannot be many standard errors deep, however empty it is.
+        emptiness = measures.depths / np.sqrt(np.minimum(sizes, n - sizes).clip(max=MOST_A_SIDE))
+        divisions = np.log(partition.inner_gaps).clip(-1, 2)
+        # Chance digs deeper valleys among more rows, and in fewer dimensions.
+        chance = 7 + (2.8 - 3.3 * modularities) * np.log(n / 1000) - 1.4 * log_d
+        evidence = measures.separations + 6 * emptiness + np.log(cohesions)
+        beliefs = np.tanh((evidence - 3.5 * divisions - chance) / 5.5)
+        terms = (1 - 1.6 * np.log(shares)) * beliefs + (3.2 + 0.3 * log_d) * modularities + 0.5
+        return np.tanh(shares @ terms / 8)
 
 
 def intrinsic_dimension(distances: NDArray) -> float:

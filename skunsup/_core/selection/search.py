@@ -71,16 +71,16 @@ class Search:
 
     def _close_to(self, best: bytes) -> set[bytes]:
         """The runners-up that trail by under two standard errors, from a weighted bootstrap."""
-        if not _labels(best).any() and not self.index.has_groups():
+        if not _labels(best).any() and not self.index.has_groups:
             return {best}
         leaders = sorted(self._scores, key=self._scores.__getitem__, reverse=True)
         rivals = [best, *[p for p in leaders[:_N_RIVALS] if p != best]]
         if len(rivals) == 1:
             return {best}
         draws = np.random.default_rng(0).gamma(2, 0.5, (_N_REWEIGHTINGS, self.index.n_rows))
-        indices = map(self.index.reweighted, draws)
-        scores = np.array([[index.score(_labels(p)) for p in rivals] for index in indices])
-        errors = (scores[:, :1] - scores).std(axis=0, ddof=1)
+        weightings = [self.index.reweighted(factors) for factors in draws]
+        scores = np.array([self.index.scores(_labels(p), weightings)[1:] for p in rivals])
+        errors = (scores[0] - scores).std(axis=1, ddof=1)
         lags = self._scores[best] - np.array([self._scores[p] for p in rivals])
         return {p for p, is_close in zip(rivals, lags <= 2 * errors, strict=True) if is_close}
 

@@ -1,7 +1,8 @@
-"""How much thinner the rows lie between two clusters than at their centres.
+"""How much thinner the rows lie on a boundary than on either side of it.
 
-Along any line, a single cloud rises to one peak and falls, however long or skewed it is. So a
-valley on the line between two centres is evidence of two groups (as in Hartigan's dip test).
+Give each row's margin the sign of its side. Where a boundary cuts through one cloud, of any shape,
+the margins near 0 are about as many as any others. So a valley in their histogram is evidence of
+two groups, as in Hartigan's dip test.
 """
 
 import math
@@ -9,97 +10,71 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.metrics.pairs import Pairs
+from skunsup._core.selection.boundaries import Boundaries
 from skunsup._core.simd.jit import inline, kernel
 
-_LANDMARKS, _AXES = 96, 24
-_WINDOW = 0.35  # Half the base of a triangular window, if the two centres are 1 apart.
+_N_WIDTHS = 10
+_CENTRE = 17  # The bin of the boundary. As many lie on each side of it.
+_TINY = 1e-7  # Of the greatest distance, which `coordinates` makes 1.
 
 
-def coordinates(pairs: Pairs, order: NDArray) -> NDArray:
-    """Points with about the same distances, by landmark MDS (de Silva and Tenenbaum, 2004).
+def valley_depths(found: Boundaries, counts: NDArray, dimension: float) -> NDArray:
+    """The deepest at any width of the bins, in standard errors. The `counts` have the mean 1."""
+    depths = np.zeros(len(found.starts) // 2)
+    # Bins narrower than the rows' spacing would show a valley between two lines of a lattice.
+    narrowest = 0.25 / math.sqrt(dimension)
+    _find_depths(found, counts, narrowest, np.empty(2 * _CENTRE + 1), depths)
+    return depths
 
-    The landmarks are evenly spaced in `order`.
+
+def gaps(found: Boundaries) -> NDArray:
+    """The shortest step across each boundary, over the core distance on its sparser side.
+
+    A step is no shorter than its row's core distance, as in HDBSCAN, so stray rows make no bridge.
     """
-    n = pairs.n_rows
-    landmarks = order[np.linspace(0, n, min(n, _LANDMARKS), endpoint=False).astype(np.intp)]
-    squares = pairs.block(pairs.sources(np.arange(n)), pairs.targets(landmarks))
-    squares = (squares / (squares.max() or 1)) ** (1 if pairs.is_squared else 2)
-    squares -= squares[landmarks].mean(axis=0)
-    products = (squares.mean(axis=1, keepdims=True) - squares) / 2
-    values, axes = np.linalg.eigh(products[landmarks])
-    kept = np.flatnonzero(values > 1e-12 * values[-1])[-_AXES:]
-    return products @ (axes[:, kept] / np.sqrt(values[kept]))
-
-
-def valley_depths(
-    points: NDArray, counts: NDArray, members: NDArray, bounds: NDArray, links: NDArray
-) -> NDArray:
-    """Each cluster's shallowest valley towards a cluster that it `links` to, or to empty space.
-
-    The `counts` have the mean 1.
-    """
-    centres, depths = np.zeros((len(links), points.shape[1])), np.empty(len(links))
-    if points.shape[1] == 1:  # On a line, chance alone often breaks the graph.
-        links = np.ones_like(links)
-    _measure(points, counts, members, bounds, links, centres, depths)
-    # A valley that was measured counts for more than a break in the graph, which chance can make.
-    return depths.clip(0, np.where(links.any(axis=1), 12, 4))
+    starts, cores = found.starts[:-1], found.cores + np.float64(_TINY)
+    steps = np.minimum.reduceat(np.maximum(cores, found.across), starts)
+    typical = (
+        np.add.reduceat(cores**-4, starts) / np.diff(found.starts)
+    ) ** -0.25  # Of dense rows.
+    return np.maximum(steps[::2], steps[1::2]) / np.maximum(typical[::2], typical[1::2])
 
 
 @kernel
-def _measure(
-    points: NDArray,
-    counts: NDArray,
-    members: NDArray,
-    bounds: NDArray,
-    links: NDArray,
-    centres: NDArray,
-    depths: NDArray,
+def _find_depths(
+    found: Boundaries, counts: NDArray, narrowest: float, histogram: NDArray, depths: NDArray
 ) -> None:
-    for c in range(len(depths)):
-        total = 0.0
-        for i in members[bounds[c] : bounds[c + 1]]:
-            total += counts[i]
-            for j in range(points.shape[1]):
-                centres[c, j] += (points[i, j] - centres[c, j]) * counts[i] / total
-        depths[c] = _depth(max(min(total, len(points) - total), 0.0) / 2, 0.0)
-    for a in range(len(depths)):
-        for b in range(a):
-            if links[a, b]:
-                rows_a, rows_b = (
-                    members[bounds[a] : bounds[a + 1]],
-                    members[bounds[b] : bounds[b + 1]],
-                )
-                of_a = _windows(points, counts, rows_a, centres[a], centres[b])
-                of_b = _windows(points, counts, rows_b, centres[b], centres[a])
-                depth = _depth(min(of_a[0] + of_b[2], of_a[2] + of_b[0]), of_a[1] + of_b[1])
-                depths[a], depths[b] = min(depths[a], depth), min(depths[b], depth)
+    for b in range(len(depths)):
+        first, middle, end = found.starts[2 * b], found.starts[2 * b + 1], found.starts[2 * b + 2]
+        width = spacing = _TINY
+        for i in range(first, end):
+            width += abs(found.margins[i]) / (end - first)
+            spacing += found.spacings[i] / (end - first)
+        for _ in range(_N_WIDTHS):
+            for place in range(len(histogram)):
+                histogram[place] = 0
+            for i in range(first, end):
+                position = _CENTRE + found.margins[i] / (width if i < middle else -width)
+                if 0 <= position < 2 * _CENTRE:  # Shared between the two nearest bins.
+                    place, count = int(position), counts[found.rows[i]]
+                    histogram[place] += count * (place + 1 - position)
+                    histogram[place + 1] += count * (position - place)
+            depths[b], width = max(depths[b], _depth(histogram)), width / 1.5
+            if width < narrowest * spacing:
+                break
 
 
 @inline
-def _windows(
-    points: NDArray, counts: NDArray, rows: NDArray, own: NDArray, other: NDArray
-) -> tuple[float, float, float]:
-    """How many of a cluster's rows project near its own centre, midway, and near the other."""
-    near = midway = far = 0.0
-    length, share = 1e-300, 1 / len(rows)
-    for j in range(len(own)):
-        length += (other[j] - own[j]) ** 2
-    for i in rows:
-        t = 0.0
-        for j in range(len(own)):
-            # A row is left out of its own centre, or in many columns it would dig its own valley.
-            offset = points[i, j] - own[j]
-            t += offset * (other[j] - own[j] + offset * share)
-        t /= length
-        near += counts[i] * max(1 - abs(t) / _WINDOW, 0.0)
-        midway += counts[i] * max(1 - abs(t - 0.5) / _WINDOW, 0.0)
-        far += counts[i] * max(1 - abs(t - 1) / _WINDOW, 0.0)
-    return near, midway, far
-
-
-@inline
-def _depth(peak: float, valley: float) -> float:
-    """In standard errors. The root of a count in a triangular window has the variance 1 / 6."""
+def _depth(histogram: NDArray) -> float:
+    """The root of a count in a triangular window has the variance 1 / 6."""
+    below = above = 0.0
+    for offset in range(1, _CENTRE):
+        below = max(below, _window(histogram, _CENTRE - offset))
+        above = max(above, _window(histogram, _CENTRE + offset))
+    peak, valley = min(below, above), _window(histogram, _CENTRE)
     return math.sqrt(3) * (math.sqrt(peak + 0.25) - math.sqrt(valley + 0.25))
+
+
+@inline
+def _window(histogram: NDArray, centre: int) -> float:
+    return histogram[centre] + (histogram[centre - 1] + histogram[centre + 1]) / 2

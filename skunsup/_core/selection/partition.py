@@ -1,0 +1,59 @@
+"""What the index measures on one partition: each cluster's two weakest places.
+
+One is its boundary with the cluster to which it is most joined, and the other is its best cut.
+"""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skunsup._core.selection.boundaries import Boundaries, measure_boundaries
+from skunsup._core.selection.conductance import Conductances, Graph, conductances
+from skunsup._core.selection.valleys import gaps, valley_depths
+
+
+class Partition:
+    """Of two or more clusters, with no noise. Large ones are thinned in the rows' `order`."""
+
+    def __init__(self, labels: NDArray, graph: Graph, points: NDArray, order: NDArray) -> None:
+        sizes = np.bincount(labels)
+        self.labels, self.sizes = ((sizes > 0).cumsum() - 1)[labels], sizes[sizes > 0]
+        self._points, self._order = points, order
+        self._members, self._bounds = _grouped(self.labels, len(self.sizes), order)
+        self.conductances = self.conductances_in(graph)
+
+    def conductances_in(self, graph: Graph) -> Conductances:
+        return conductances(graph, self.labels, self._members, self._bounds)
+
+    def valleys(self, counts: NDArray, dimension: float) -> NDArray:
+        """The depth of each cluster's valley towards its neighbour."""
+        boundaries, of_clusters = self._outer_boundaries
+        return valley_depths(boundaries, counts, dimension)[of_clusters]
+
+    @cached_property
+    def inner_gaps(self) -> NDArray:
+        """The gap across each cluster's best cut, or 1 if it is too small to be cut."""
+        n_clusters, halves = len(self.sizes), 2 * self.labels + self.conductances.halves
+        members, bounds = _grouped(halves, 2 * n_clusters, self._order)
+        sides = np.column_stack([bounds[:-1], bounds[1:]]).reshape(n_clusters, 2, 2)
+        widths = np.ones(n_clusters)
+        if (is_cut := sides[:, 1, 0] < sides[:, 1, 1]).any():
+            widths[is_cut] = gaps(measure_boundaries(self._points, members, sides[is_cut]))
+        return widths
+
+    @cached_property
+    def _outer_boundaries(self) -> tuple[Boundaries, NDArray]:
+        """Two clusters that are each other's neighbour share one."""
+        own, other = np.arange(len(self.sizes)), self.conductances.neighbours
+        is_repeat = (other[other] == own) & (other < own)
+        pairs = np.column_stack([own, other])[~is_repeat]
+        sides = self._bounds[pairs[:, :, None] + [0, 1]]
+        of_clusters = ((~is_repeat).cumsum() - 1)[np.where(is_repeat, other, own)]
+        return measure_boundaries(self._points, self._members, sides), of_clusters
+
+
+def _grouped(labels: NDArray, n_labels: int, order: NDArray) -> tuple[NDArray, NDArray]:
+    """Label c has the rows `members[bounds[c] : bounds[c + 1]]`."""
+    members = order[np.argsort(labels[order].astype(np.int16), kind="stable")]
+    return members, np.append(0, np.bincount(labels, minlength=n_labels).cumsum())
