@@ -45,7 +45,7 @@ def tridiagonalise(upper: NDArray) -> Tridiagonal:
     A[:n, :n] = upper.T
     vectors, m = aligned_zeros((_P + _n_parts(n), padded), float), n - 1
     while _sweep_cost(m) > 4 * PYTHON_CALL:  # Shorter sweeps do not repay a launch.
-        n_parts = _n_parts(m)
+        n_parts = min(_n_parts(m), len(vectors) - _P)
         _reduce_rows(A, m, m, vectors, T)
         _sweep_parts(plan(n_parts, _sweep_cost(m) / n_parts, most=1), A, m, n_parts, vectors)
         m -= 1
