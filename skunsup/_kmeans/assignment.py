@@ -20,7 +20,7 @@ from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.threads import allowed_threads
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
+from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
 from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
 from skunsup._kmeans.sums import tally
@@ -28,7 +28,6 @@ from skunsup._kmeans.sums import tally
 _TINY = np.float32(1e-30)
 _SHARE_SEARCHED = 1 / 6  # Of the pairs of a row and a group, in a typical iteration.
 _LANES = TILE // 2
-_KEPT_BYTES = 2**25  # Of quantised rows, from one iteration to the next.
 # For each pattern of half a register's lanes: the lanes that are set, and then their number.
 _HALF = _LANES // 2
 _PATTERNS = np.arange(2**_HALF)[:, None] >> np.arange(_HALF) & 1
@@ -69,13 +68,11 @@ def no_bounds(block: Block, n_groups: int) -> Bounds:
 class Assigner(threading.local):
     """The assignment step for centres that move in place. It plans and allocates only once.
 
-    What it keeps is laid out for this processor and thread, so a pickle leaves that out. If it
-    `has_one_block` to serve, it may also keep that block's rows as the screen has quantised them.
+    What it keeps is laid out for this processor and thread, so a pickle leaves that out.
     """
 
-    def __init__(self, centres: Centres, *, has_one_block: bool = False) -> None:
+    def __init__(self, centres: Centres) -> None:
         self._centres, self._prepared_for = centres, tuple[object, ...]()
-        self._has_one_block = has_one_block
 
     def __reduce__(self) -> tuple[type, tuple[Centres]]:
         return Assigner, (self._centres,)
@@ -88,8 +85,7 @@ class Assigner(threading.local):
             self._prepare(block, len(bounds.labels))
             self._prepared_for = sizes
         self._fill_screen()
-        if not self._keeps_rows:
-            s.forget_rows(self._workspaces)
+        s.forget_rows(self._workspaces)
         counts, previous = self._counts, self._previous
         _assign(self._tasks, block, bounds, *self._arguments, previous, counts)
         if n_changed := sum(counts.tolist()):
@@ -101,16 +97,7 @@ class Assigner(threading.local):
         screen, self._fill_screen = s.blank_screen(points, block, frame)
         self._tasks = tasks = s.plan_rows(block, len(points), share=_SHARE_SEARCHED)
         n_threads, size = n_threads_for(tasks), tasks.size + TILE
-        is_long, row_bytes = screen.factors.ndim == 3, 4 * screen.factors.shape[1]
-        self._keeps_rows = self._has_one_block and is_long and row_bytes * n_labels <= _KEPT_BYTES
-        n_cached = TILE if self._keeps_rows else tasks.size
-        work = s.make_workspaces(block, screen, n_threads, group_size, n_cached)
-        self._workspaces, words, slots = work, work.words, work.slots
-        if self._keeps_rows:  # All threads share one cache, with a slot for every row.
-            n_slots = 1 << (n_labels - 1).bit_length()
-            words = aligned_empty((1, n_slots, words.shape[2]), words.dtype)
-            slots = np.empty((1, n_slots, slots.shape[2]))
-            slots[0, :n_labels] = -1
+        self._workspaces = s.make_workspaces(block, screen, n_threads, group_size, tasks.size)
         searches = _Search(
             np.empty((n_threads, size), np.uint32),
             np.empty((n_threads, size), np.int32),
@@ -118,8 +105,7 @@ class Assigner(threading.local):
             aligned_zeros((n_threads, 4, TILE), np.float32),
             aligned_zeros((n_threads, TILE), np.int32),
         )
-        scratch = work, words, slots, searches
-        self._arguments = screen, numbers, group_size, drift, *scratch, tasks.size
+        self._arguments = screen, numbers, group_size, drift, self._workspaces, searches, tasks.size
         self._previous, self._counts = np.empty(n_labels, np.int32), np.empty(tasks.n_tasks, int)
 
 
@@ -141,16 +127,12 @@ def _assign(
     group_size: int,
     drift: NDArray,
     workspaces: Workspace,
-    words: NDArray,
-    slots: NDArray,
     searches: _Search,
     task_size: int,
     previous: NDArray,
     counts: NDArray,
 ) -> None:
     work, search = s.workspace_of_thread(workspaces, thread), _search_of_thread(searches, thread)
-    owner = min(thread, len(words) - 1)
-    work = Workspace(work.tile, work.lanes, words[owner], slots[owner], work.spare)
     _test_bounds(bounds, drift, search, start, stop)
     if screen.factors.ndim == 3:  # Long rows: read all that are in doubt, in order.
         n_queued = _queue_rows(

@@ -41,9 +41,7 @@ class Partition:
         self.drift_share, self._uncounted_drift = 1.0, np.zeros(len(self.centres.drift))
         self._is_first_step, self._tasks = True, plan(len(start), 8 * STREAMED * shape[1])
         self._form = data.spherical, data.dtype == np.float32
-        self._assigner = Assigner(
-            self.centres, has_one_block=rows.in_memory and rows.block_rows >= rows.shape[0]
-        )
+        self._assigner = Assigner(self.centres)
         self.assign()
 
     def assign(self) -> int:
