@@ -51,7 +51,7 @@ def complete(
 
     p, k, width = n_features, len(axes), probes.shape[1] + 1
     shapes = (p, k), (k, k), (k, k), (p, width), (k, width), (p, width)
-    padded = (padded_zeros(*shape, float) for shape in shapes)
+    padded = (padded_zeros(height, length, float) for height, length in shapes)
     scratch = _Scratch(np.empty(p + 1, np.intp), np.empty(k), *padded)
     sizes, times = np.empty((n_rows, 3)), np.zeros(probes.shape)
     step = steps_per_interrupt(MULTIPLY_ADD * p * (k + 1) * (k + width))

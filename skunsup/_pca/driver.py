@@ -17,6 +17,7 @@ from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._pca.columns import Columns, describe
 from skunsup._pca.deflation import deflate
+from skunsup._pca.faint_columns import correct_faint_columns
 from skunsup._pca.gram import decompose_gram
 from skunsup._pca.operators import SparseWide, Table, Tall, Wide
 from skunsup._pca.rank import separate_null_axes
@@ -122,6 +123,8 @@ def _solve(problem: _Problem, route: Route, start: Axes | None, budget: Budget) 
         pairs = _deflate_from(kept, tall, goal, budget)
     else:
         pairs = _deflate_table(tall, goal, budget)
+    by_lanczos = gram is None and not route.transposed
+    correct_faint_columns(pairs, tall, tall.dtype if by_lanczos else np.dtype(float), budget)
     return _as_axes(pairs, unit, columns, budget)
 
 

@@ -94,3 +94,13 @@ def test_a_released_pickle_gains_loadings_and_limits():
     assert_allclose(old.loadings_, correlations(old.transform(X), X), atol=1e-8)
     assert_allclose(old.hotelling_t2(X), new.hotelling_t2(X))
     assert_allclose(old.control_limits(), new.control_limits(), rtol=0.2, atol=1e-9)
+
+
+@pytest.mark.parametrize("faint", [1e-7, 1e-15, 1e-25])
+def test_faint_columns_have_their_true_loadings(rng, solver, container, dtype, faint):
+    X = rng.standard_normal((300, 40)) @ rng.standard_normal((40, 40))
+    X = (X * np.where(np.arange(40) % 3, 1, faint)).astype(dtype)
+    pca = DeflationPCA(3, solver=solver, random_state=0).fit(container(X))
+    expected = np.corrcoef(pca.transform(X).T, X.T, dtype=float)[:3, 3:]
+    assert_allclose(pca.loadings_, expected, atol=1e-4)
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(3), atol=10 * np.finfo(dtype).eps)
