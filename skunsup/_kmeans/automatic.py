@@ -14,7 +14,7 @@ from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.weighted_rows import weigh
 from skunsup._linkage.driver import build_tree
 
-_N_STEPS = 10  # Of Lloyd's algorithm. After Ward's start, later ones move few rows.
+_N_STEPS = 5  # Of Lloyd's algorithm. After Ward's start, later ones move few rows.
 
 
 def choose_size(rows: Rows, weights: NDArray | None, metric: str) -> Selection:

@@ -24,7 +24,7 @@ from skunsup._mixture.expectation import per_row
 from skunsup._mixture.merging import merged
 from skunsup._mixture.model import Mixture, has_matrices
 from skunsup._mixture.problem import Problem, check_room_for_components
-from skunsup._mixture.start import kmeans_start, standardised
+from skunsup._mixture.start import random_cells, standardised, ward_start
 
 _MOST = 128
 _STEPS, _TOL = 4, 1e-2  # Of EM, for each candidate.
@@ -35,7 +35,7 @@ def choose(
     problem: Problem, rng: np.random.RandomState, advance: Advance
 ) -> tuple[Selection, Mixture]:
     """The record of the choice, and the chosen mixture as a start for EM on all the rows."""
-    single = kmeans_start(problem, 1, rng)
+    single = problem.around(np.zeros((1, problem.rows.shape[1])))
     sample = _sample_of(problem)
     index = _index_of(sample)
     search, most = Search(index), _most_components(index.n_rows, sample)
@@ -69,8 +69,8 @@ class _Candidate(NamedTuple):
 
 
 class _Candidates:
-    """Two mixtures of each size, each after a few steps of EM. One starts from k-means, and the
-    other by merging the next larger one on a path down from many small cells."""
+    """Two mixtures of each size, each after a few steps of EM. Both come from the same small
+    cells: one as k-means would join them, and the other by merging the next larger mixture."""
 
     def __init__(
         self,
@@ -80,9 +80,10 @@ class _Candidates:
         rng: np.random.RandomState,
         advance: Advance,
     ) -> None:
-        self._problem, self._index, self._rng, self._advance = problem, index, rng, advance
+        self._problem, self._index, self._advance = problem, index, advance
+        self._cells = random_cells(problem, most, rng)
         self._best: dict[int, _Candidate] = {}
-        self._path = {2 * most: kmeans_start(problem, 2 * most, rng)}
+        self._path = {len(self._cells.weights): problem.around(self._cells.means)}
         for size in reversed([*(size for size in LADDER if size < most), most]):
             self.best_of_size(size)
 
@@ -90,7 +91,7 @@ class _Candidates:
         if size not in self._best:
             parent = self._path[min(known for known in self._path if known > size)]
             on_path = self._refined(merged(parent, size, self._problem.covariance_type))
-            fresh = self._refined(kmeans_start(self._problem, size, self._rng))
+            fresh = self._refined(ward_start(self._problem, self._cells, size))
             self._path[size] = on_path.mixture
             self._best[size] = max(on_path, fresh, key=lambda each: self._index.score(each.labels))
         return self._best[size]

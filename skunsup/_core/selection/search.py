@@ -71,18 +71,20 @@ class Search:
 
     def _close_to(self, best: bytes) -> set[bytes]:
         """The runners-up that trail by under two standard errors, from a weighted bootstrap."""
-        if not _labels(best).any() and not self.index.has_groups:
-            return {best}
         leaders = sorted(self._scores, key=self._scores.__getitem__, reverse=True)
-        rivals = [best, *[p for p in leaders[:_N_RIVALS] if p != best]]
-        if len(rivals) == 1:
-            return {best}
+        rivals, close = [p for p in leaders[:_N_RIVALS] if p != best], {best}
+        if not rivals or not (_labels(best).any() or self.index.has_groups):
+            return close
         draws = np.random.default_rng(0).gamma(2, 0.5, (_N_REWEIGHTINGS, self.index.n_rows))
         weightings = [self.index.reweighted(factors) for factors in draws]
-        scores = np.array([self.index.scores(_labels(p), weightings)[1:] for p in rivals])
-        errors = (scores[0] - scores).std(axis=1, ddof=1)
-        lags = self._scores[best] - np.array([self._scores[p] for p in rivals])
-        return {p for p, is_close in zip(rivals, lags <= 2 * errors, strict=True) if is_close}
+        of_best = self.index.scores(_labels(best), weightings)
+        for rank, rival in enumerate(rivals, 1):
+            lag, *others = of_best - self.index.scores(_labels(rival), weightings)
+            if lag <= 2 * np.std(others, ddof=1):
+                close.add(rival)
+            elif rank > len(close):  # Two are ruled out, and the rest trail by more.
+                break
+        return close
 
 
 def _labels(partition: bytes) -> NDArray:
