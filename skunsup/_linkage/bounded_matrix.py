@@ -24,6 +24,7 @@ from skunsup._linkage.clusters import cost_between, merge, nearest
 from skunsup._linkage.filling import mirror_upper
 from skunsup._linkage.matrix import Matrix, hold_matrix
 
+_BAND = 64  # Columns that share one reading of the rows.
 _N_TRIALS, _MOST_MEASURED = 16, 1 / 64  # A pair takes far longer alone than in a matrix product.
 
 
@@ -61,8 +62,9 @@ def hold_bounds(centres: Centres) -> BoundedMatrix | None:
     """None where they would rule out too little, as among tight groups that lie far apart."""
     linkage, points, terms, sizes = centres
     (n, d), bounded = points.shape, bound_points(points, terms, are_centres=True)
-    tasks, bounds = plan(n, MULTIPLY_ADD * n * d / 8, multiple=TILE), np.empty((n, n))
-    panels = aligned_zeros((n_threads_for(tasks), quantised.n_words(d), TILE), quantised.WORD)
+    tasks, bounds = plan(n, MULTIPLY_ADD * n * d / 8, multiple=_BAND), np.empty((n, n))
+    shape = n_threads_for(tasks), _BAND // TILE, quantised.n_words(d), TILE
+    panels = aligned_zeros(shape, quantised.WORD)
     weights = terms[:, WEIGHT] * (bounded.frame.scale**2 * FLOAT32_SLACK)
     _fill_upper(tasks, bounded.words, bounded.factors.T.copy(), weights, panels, bounds)
     mirror_upper(bounds)
@@ -85,20 +87,22 @@ def _fill_upper(
     panels: NDArray,
     bounds: NDArray,
 ) -> None:
-    """A panel of columns at a time, by the formula of `cost_bounds.py`."""
-    panel, like = panels[thread], v.wide(factors)
-    for left in range(start, stop, TILE):
-        count = min(TILE, stop - left)
-        for lane in range(count):
-            for j in range(len(panel)):
-                panel[j, lane] = words[left + lane, j]
-        steps = v.load_first(factors, (STEP, left), count, like)
-        addends = v.load_first(factors, (ADDEND, left), count, like)
-        own_weights = v.load_first(weights, left, count, v.convert(like, weights))
-        for top in range(0, left + count, TILE_ROWS):
-            products = quantised.word_products(words, tile_rows(top, left + count), panel)
-            for b in range(top, min(top + TILE_ROWS, left + count)):
-                scaled = v.convert(products[b - top], like) * steps
-                sums = v.fma(scaled, -factors[STEP, b], addends + factors[ADDEND, b])
-                costs = v.convert(v.maximum(sums, 0.0), weights) / (own_weights + weights[b])
-                v.store_first(bounds, (b, left), count, costs)
+    """By the formula of `cost_bounds.py`."""
+    band, like = panels[thread], v.wide(factors)
+    for first in range(start, stop, _BAND):
+        end = min(first + _BAND, stop)
+        for i in range(end - first):
+            for j in range(band.shape[1]):
+                band[i // TILE, j, i % TILE] = words[first + i, j]
+        for top in range(0, end, TILE_ROWS):
+            for left in range(first, end, TILE):
+                panel, count = band[(left - first) // TILE], end - left
+                products = quantised.word_products(words, tile_rows(top, end), panel)
+                steps = v.load_first(factors, (STEP, left), count, like)
+                addends = v.load_first(factors, (ADDEND, left), count, like)
+                own = v.load_first(weights, left, count, v.convert(like, weights))
+                for b in range(top, min(top + TILE_ROWS, end)):
+                    scaled = v.convert(products[b - top], like) * steps
+                    sums = v.fma(scaled, -factors[STEP, b], addends + factors[ADDEND, b])
+                    costs = v.convert(v.maximum(sums, 0.0), weights) / (own + weights[b])
+                    v.store_first(bounds, (b, left), count, costs)
