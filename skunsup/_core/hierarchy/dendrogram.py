@@ -34,10 +34,8 @@ def _name_nodes(
     first, second, heights = merges
     for step in range(len(Z)):
         ahead = min(step + _AHEAD, len(Z) - 1)
-        for row in first[ahead], second[ahead]:
-            prefetch(parents, row)
-            prefetch(nodes, row)
-            prefetch(sizes, row)
+        prefetch(parents, first[ahead])
+        prefetch(parents, second[ahead])
         if settle_ties and heights[min(step + 1, len(Z) - 1)] <= heights[step] * _TIE:
             _settle_tie(merges, step, parents, nodes, sizes)
         a, b = np.uint64(find(parents, first[step])), np.uint64(find(parents, second[step]))

@@ -53,15 +53,15 @@ def _spanning_tree(
             for costs in (tree.costs, search.core_costs) if sums is not pairs else ():
                 restore_distances(costs, pairs.points)
             return tree, search.core_costs
+    elif isinstance(pairs, Measured) and is_tuned(pairs.points):
+        whole = Given(pairs.block(pairs.points, pairs.points))
+        tree, cores = _spanning_tree(whole, min_samples, counts, advance)
+        return tree.rooted(pairs.is_squared), np.sqrt(cores) if pairs.is_squared else cores
     cores = core_distances(pairs, min_samples, counts)
-    core_costs = cores**2 if pairs.is_squared else cores
     if isinstance(pairs, Given):
-        tree = prim(pairs.D, core_costs, advance)
-    elif pairs.n_rows <= FEW_ROWS and is_tuned(pairs.points):
-        tree = prim(pairs.block(pairs.points, pairs.points), core_costs, advance)
-    else:
-        tree = filter_kruskal(pairs, core_costs if min_samples > 1 else None, advance)
-    return tree.rooted(pairs.is_squared), cores
+        return prim(pairs.D, cores, advance), cores
+    core_costs = None if min_samples == 1 else cores**2 if pairs.is_squared else cores
+    return filter_kruskal(pairs, core_costs, advance).rooted(pairs.is_squared), cores
 
 
 def _as_sums(pairs: Measured) -> Measured | None:

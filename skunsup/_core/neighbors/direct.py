@@ -16,8 +16,7 @@ from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
-from skunsup._core.simd.emitter import Vector
+from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
 
 _CHUNK = 2048  # Rows, whose distances to a panel stay in the second cache.
@@ -32,10 +31,14 @@ def search_directly(
     (n, d), width, rows = Y.shape, panel_width(np.float64), converted(Y, np.float64)
     queries, found = rows if X is Y else converted(X, np.float64), empty_lists(len(X), k)
     tasks = plan(len(X), 2 * MULTIPLY_ADD * n * (d + 4) + 30 * SCALAR * k, multiple=width)
-    shape = n_threads_for(tasks), d + min(n, _CHUNK) + 2 * TILE_ROWS + k + 2, width
-    scratch = aligned_empty(shape, np.float64)
-    skip, n_chunks = read_only(skip, np.int64), -(-n // _CHUNK)
-    _search(tasks, queries, rows, skip, kind, n_chunks, scratch, found)
+    n_threads = n_threads_for(tasks)
+    scratch = (
+        aligned_zeros((n_threads, d, width), np.float64),
+        aligned_empty((n_threads, min(n, _CHUNK) + 2 * TILE_ROWS, width), np.float64),
+        aligned_empty((n_threads, k + 1, width), np.float64),
+    )
+    skip, step = read_only(skip, np.int64), -(-n // _CHUNK) * TILE_ROWS
+    _search(tasks, queries, rows, skip, kind, step, scratch, found)
     if advance:
         advance(len(X))
     return found
@@ -50,35 +53,23 @@ def _search(
     Y: NDArray,
     skip: NDArray,
     kind: Kind,
-    n_chunks: int,
-    scratch: NDArray,
+    step: int,
+    scratch: tuple[NDArray, ...],
     found: Neighbours,
 ) -> None:
-    """Chunks take tiles in turn, so that the first is an even sample of a sorted table too."""
-    (n, d), k, like = Y.shape, found.indices.shape[1], v.wide(scratch)
-    panel, limits, least = (
-        scratch[thread, :d],
-        scratch[thread, d],
-        scratch[thread, d + 1 :][: k + 1],
-    )
-    sums, step = scratch[thread, d + k + 2 :], n_chunks * TILE_ROWS
-    for first in range(start, stop, v.lanes(like)):
-        count = min(v.lanes(like), stop - first)
-        for lane in range(v.lanes(like)):
-            i = first + min(lane, count - 1)
-            for j in range(d):
-                panel[j, lane] = X[i, j]
-            clear(found, i)
-        for offset in range(0, step, TILE_ROWS):
-            n_sums = 0
-            for top in range(offset, n, step):
-                v.store_rows(sums, (n_sums, 0), distance_tile(Y, tile_rows(top, n), panel, kind))
-                n_sums += min(TILE_ROWS, n - top)
+    """A chunk has a tile at every `step` rows, so it is an even sample of a sorted table too."""
+    panel, sums, least = scratch[0][thread], scratch[1][thread], scratch[2][thread]
+    for first in range(start, stop, panel.shape[1]):
+        _begin(X, first, stop, panel, found)
+        offset = 0
+        while offset < step:
+            n_sums = _measure(Y, offset, step, panel, kind, sums)
             if offset == 0:
-                v.store(limits, 0, _bound(sums[:n_sums], least) * _ROUNDING)
-            limit = v.where(v.iota(like) < count, v.load(limits, 0, like), -1.0)
+                _bound(sums, n_sums, least)
+            limits = v.load(least, (len(least) - 1, 0), v.wide(least)) * _ROUNDING
+            limits = v.where(v.iota(limits) < stop - first, limits, -1.0)
             for at in range(n_sums):
-                hits = v.bits(v.load(sums, (at, 0), like) <= limit)
+                hits = v.bits(v.load(sums, (at, 0), limits) <= limits)
                 while hits:
                     lane, hits = v.lowest_bit(hits), hits & (hits - 1)
                     i, row = first + lane, offset + at // TILE_ROWS * step + at % TILE_ROWS
@@ -86,21 +77,38 @@ def _search(
                         # Squares are summed again, so that they are an index's to the bit.
                         cost = squared_distance(X, i, Y, row) if kind is None else sums[at, lane]
                         insert(found, i, row, cost)
-                        limits[lane] = min(limits[lane], found.distances[i, -1] * _ROUNDING)
+                        least[-1, lane] = min(least[-1, lane], found.distances[i, -1])
+            offset += TILE_ROWS
 
 
 @inline
-def _bound(sums: NDArray, least: NDArray) -> Vector:
-    """In each lane, a value with `len(least)` of the sums at or below it, or else infinity."""
+def _begin(X: NDArray, first: int, stop: int, panel: NDArray, found: Neighbours) -> None:
+    for i in range(first, min(first + panel.shape[1], stop)):
+        clear(found, i)
+        for j in range(len(panel)):
+            panel[j, i - first] = X[i, j]
+
+
+@inline
+def _measure(Y: NDArray, top: int, step: int, panel: NDArray, kind: Kind, sums: NDArray) -> int:
+    n_sums = 0
+    while top < len(Y):
+        v.store_rows(sums, (n_sums, 0), distance_tile(Y, tile_rows(top, len(Y)), panel, kind))
+        n_sums, top = n_sums + min(TILE_ROWS, len(Y) - top), top + step
+    return n_sums
+
+
+@inline
+def _bound(sums: NDArray, n_sums: int, least: NDArray) -> None:
+    """Sort the least of the groups' minima into `least`. Where they are too few, it is infinite."""
     n_groups, infinity = _GROUPS_PER_NEIGHBOUR * len(least), v.splat(v.wide(sums), np.inf)
     for rank in range(len(least)):
         v.store(least, (rank, 0), infinity)
-    for group in range(min(n_groups, len(sums))):
-        value = infinity
-        for at in range(group, len(sums), n_groups):
-            value = v.minimum(v.load(sums, (at, 0), value), value)
-        for rank in range(min(group + 1, len(least))):  # A sorted insertion.
+    for group in range(min(n_groups, n_sums)):
+        value, at = infinity, group
+        while at < n_sums:
+            value, at = v.minimum(v.load(sums, (at, 0), value), value), at + n_groups
+        for rank in range(min(group + 1, len(least))):
             old = v.load(least, (rank, 0), value)
             v.store(least, (rank, 0), v.minimum(old, value))
             value = v.maximum(old, value)
-    return v.load(least, (len(least) - 1, 0), infinity)
