@@ -3,9 +3,11 @@
 The unit is the time that `import sklearn.cluster, sklearn.decomposition` takes.
 """
 
+import compileall
 import os
 import subprocess
 import sys
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .harness import NoResult, command_line, in_child, seconds, select
@@ -35,6 +37,7 @@ def show(name: str, stage: str, time: float, unit: float) -> None:
 
 def main() -> None:
     names = select(SUBJECTS, command_line(__doc__).parse_args().patterns)
+    compileall.compile_dir(Path(__file__).parents[1] / "skunsup", quiet=1)  # As pip does.
     unit = import_seconds(SKLEARN)
     print(f"One unit is {unit:.2f} s.")
     show("skunsup", "import", import_seconds("import skunsup", after=SKLEARN), unit)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.base.progress import Advance, silent
 from skunsup._core.data.memory import check_room
-from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans.acceleration import optimistic_bounds
 from skunsup._kmeans.bounded import Problem, bounded_lloyd, start_on_a_sample
 from skunsup._kmeans.convergence import Run, Stopping
@@ -16,7 +16,6 @@ from skunsup._kmeans.partition import Partition, as_published
 from skunsup._kmeans.refine import refine
 from skunsup._kmeans.result import Clustering, by_size, publish, publish_bounded
 from skunsup._kmeans.sampling import gathered
-from skunsup._kmeans.seeding import kmeans_plus_plus
 from skunsup._kmeans.size_bounds import SizeBounds
 from skunsup._kmeans.weighted_rows import Spread, WeightedRows, spread_of, weigh
 
@@ -119,27 +118,6 @@ def _number_by_size(partition: Partition, run: Run, stopping: Stopping) -> Run:
         if run.converged and tries_left:
             run = lloyd(partition, stopping)._replace(n_iter=run.n_iter)
     return run
-
-
-def default_centres(
-    rows: Rows,
-    weights: NDArray | None,
-    n_clusters: int,
-    rng: np.random.RandomState,
-    *,
-    refine: bool,
-) -> NDArray:
-    """The centres of a fit with `LloydKMeans`' defaults, for other methods to start from."""
-    check_room_for_centres(n_clusters, rows.shape[1])
-    data = weigh(rows, weights)
-    return kmeans(
-        data,
-        lambda spread: kmeans_plus_plus(data, spread, n_clusters, rng),
-        max_iter=300,
-        tol=1e-4,
-        accelerate=True,
-        refine_with=rng if refine else None,
-    ).centres
 
 
 def rough_cells(sample: NDArray, n_cells: int, n_steps: int) -> NDArray:

@@ -24,9 +24,10 @@ from skunsup._mixture.expectation import per_row
 from skunsup._mixture.merging import merged
 from skunsup._mixture.model import Mixture, has_matrices
 from skunsup._mixture.problem import Problem, check_room_for_components
-from skunsup._mixture.start import random_cells, standardised, ward_start
+from skunsup._mixture.start import random_cells, ward_start
 
 _MOST = 128
+_FARTHEST = 1e15  # Its square fits in float32.
 _STEPS, _TOL = 4, 1e-2  # Of EM, for each candidate.
 _EUCLIDEAN = Metric("euclidean", {})
 
@@ -58,9 +59,11 @@ def choose(
 
 def _index_of(problem: Problem) -> Index:
     # Filled gaps line rows up as if they were groups, so complete rows serve if they can.
-    is_complete = ~np.isnan(problem.rows.table).any(axis=1)
+    X, (centre, spread, _) = problem.rows.table, problem.columns
+    is_complete = ~np.isnan(X).any(axis=1)
     weights = problem.weights * is_complete if is_complete.mean() > 1 / 3 else problem.weights
-    return Index(standardised(problem.rows, problem.columns), _EUCLIDEAN, weights)
+    standardised = np.nan_to_num((X - centre) / spread).clip(-_FARTHEST, _FARTHEST)
+    return Index(LocalRows(standardised.astype(X.dtype)), _EUCLIDEAN, weights)
 
 
 class _Candidate(NamedTuple):

@@ -3,17 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.rows import Rows
-from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, plan
-from skunsup._kmeans.driver import default_centres
-from skunsup._mixture.columns import Columns
 from skunsup._mixture.merging import merged, merged_by_ward
 from skunsup._mixture.model import Mixture
 from skunsup._mixture.problem import Problem
 from skunsup._mixture.seeding import draw_seeds
 
-_FARTHEST = 1e15  # Its square fits in float32.
 _MOST_STRETCH = 1.8
 _FEW_COLUMNS, _FEW_COMPONENTS = 16, 24
 
@@ -63,33 +57,3 @@ def _halves(problem: Problem, cells: Mixture, rng: np.random.RandomState) -> NDA
     axes /= np.sqrt(np.linalg.norm(axes, axis=1, keepdims=True)) + 1e-100  # One deviation long.
     centres = np.vstack([cells.means + 0.8 * axes, cells.means - 0.8 * axes])
     return problem.lloyd(centres, 2).means
-
-
-def kmeans_start(problem: Problem, n_components: int, rng: np.random.RandomState) -> Mixture:
-    """The partition of a whole k-means fit, for the automatic choice."""
-    if n_components == 1:
-        return problem.around(np.zeros((1, problem.rows.shape[1])))
-    rows = standardised(problem.rows, problem.columns)
-    return problem.around(default_centres(rows, problem.weights, n_components, rng, refine=True))
-
-
-def standardised(rows: Rows, columns: Columns) -> Rows:
-    """With each missing value at its column's centre."""
-    return rows.derive(_standardise, columns)
-
-
-def _standardise(block: NDArray, columns: Columns) -> NDArray:
-    out = np.empty(block.shape, block.dtype)
-    tasks = plan(len(out), SCALAR * out.shape[1])
-    _write_rows(tasks, block, columns.centre, 1 / columns.spread, out)
-    return out
-
-
-@parallel_kernel
-def _write_rows(
-    start: int, stop: int, thread: int, X: NDArray, centre: NDArray, scale: NDArray, out: NDArray
-) -> None:
-    for i in range(start, stop):
-        for j in range(X.shape[1]):
-            z = (X[i, j] - centre[j]) * scale[j]
-            out[i, j] = min(max(z, -_FARTHEST), _FARTHEST) if z == z else 0.0

@@ -17,7 +17,7 @@ from skunsup import LloydKMeans
 from skunsup._core.base.validation import training_rows
 from skunsup._core.data.rows import LocalRows
 from skunsup._kmeans import sampling
-from skunsup._kmeans.driver import default_centres, kmeans
+from skunsup._kmeans.driver import kmeans
 from skunsup._kmeans.weighted_rows import weigh
 from skunsup.datasets import load_usarrests
 
@@ -356,13 +356,6 @@ def test_a_series_of_weights_is_matched_by_its_index(rng, blobs):
         )
         assert_array_equal(ours.cluster_sizes_, expected.cluster_sizes_)
     assert ours.score(frame, sample_weight=shuffled) == ours.score(frame, sample_weight=weights)
-
-
-def test_other_methods_start_from_the_default_fits_centres(rng):
-    X, weights = rng.standard_normal((500, 3)), rng.random(500)
-    centres = default_centres(LocalRows(X), weights, 7, np.random.RandomState(0), refine=True)
-    expected = LloydKMeans(7, random_state=0).fit(X, sample_weight=weights).cluster_centers_
-    assert_allclose(np.sort(centres, axis=0), np.sort(expected, axis=0))
 
 
 def test_a_table_of_distances_that_is_too_large_is_refused_at_once():
