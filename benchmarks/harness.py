@@ -29,6 +29,8 @@ class Run(NamedTuple):
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
+    for name in BLAS_OVERRIDES:
+        os.environ.pop(name, None)
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("patterns", nargs="*", help="parts of names, or globs (default: all)")
     return parser
@@ -51,8 +53,6 @@ def describe(error: Exception) -> str:
 
 def in_child(function: Callable, *args: Any, timeout: float | None = None) -> Any:
     """Return `function(*args)`, computed in a fresh process."""
-    for name in BLAS_OVERRIDES:
-        os.environ.pop(name, None)
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_reply, args=(sender, function, args))

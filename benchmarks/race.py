@@ -11,6 +11,15 @@ from .harness import NoResult, Run, best_seconds, command_line, in_child, run_on
 from .rows import OURS, ROWS, Row
 
 BUDGET = 2.0  # Seconds of repeated fits. A longer fit is timed once.
+# Libraries that have no such switch keep their own vectors, which can only lower our ratios.
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2,+popcnt,+lzcnt",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "OPENBLAS_L2_SIZE": "512",  # With a newer processor's cache size, those kernels can crash.
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "FAISS_OPT_LEVEL": "avx2",
+}
 
 
 def share_blas_kernel() -> None:
@@ -68,7 +77,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[], metavar="ENTRANT", help="run only these")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each entrant")
     parser.add_argument("--json", type=Path, help="file of results to create or update")
+    parser.add_argument("--avx2", action="store_true", help="use no wider vectors than these")
     args = parser.parse_args()
+    if args.avx2:
+        os.environ.update(AVX2)
     rows = {key: ROWS[key] for key in select(ROWS, args.patterns)}
     names = select({name: None for row in ROWS.values() for name in row.entrants}, args.only)
     if args.list:

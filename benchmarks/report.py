@@ -42,9 +42,19 @@ def cells(row: Row, entries: dict[str, dict]) -> list[str]:
     ]
 
 
-def table(race: dict) -> str:
+def ratio_alone(row: Row, entries: dict[str, dict]) -> str:
+    verdict = results.judge(row, entries)
+    return "" if verdict is None else figure(verdict.ratio)
+
+
+def table(race: dict, avx2: dict | None = None) -> str:
     lines = [".. list-table::", "   :header-rows: 1", ""]
-    for line in [HEADER, *(cells(row, race["rows"].get(key, {})) for key, row in ROWS.items())]:
+    body = [list(HEADER), *(cells(row, race["rows"].get(key, {})) for key, row in ROWS.items())]
+    if avx2:
+        ratios = (ratio_alone(row, avx2["rows"].get(key, {})) for key, row in ROWS.items())
+        for line, cell in zip(body, ["On AVX2", *ratios], strict=True):
+            line.insert(HEADER.index("Goal"), cell)
+    for line in body:
         lines += [f"   {' ' if i else '*'} - {cell}".rstrip() for i, cell in enumerate(line)]
 
     machine = race["machine"]
@@ -103,11 +113,12 @@ def chart(race: dict) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="the file that `race --json` wrote")
+    parser.add_argument("--avx2", type=Path, help="that of `race --avx2`, for one more column")
     parser.add_argument("--table", type=Path, default=DOC / "speed_table.rst")
     parser.add_argument("--chart", type=Path, default=DOC / "_static" / "speed.svg")
     args = parser.parse_args()
     race = results.read(args.results)
-    args.table.write_text(table(race))
+    args.table.write_text(table(race, args.avx2 and results.read(args.avx2)))
     args.chart.parent.mkdir(exist_ok=True)
     with rc_context({"svg.hashsalt": "speed"}):  # The same results then give the same file.
         chart(race).savefig(args.chart, dpi=130, metadata={"Date": None})
