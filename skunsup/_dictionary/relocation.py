@@ -44,8 +44,8 @@ class Residuals:
     def new_codes(self, candidates: NDArray) -> NDArray:
         """The coefficient that each candidate atom would get, alone, from each residual."""
         columns, threshold = read_only(candidates.T), self._threshold
-        explained = product(self.Z, product(self.coder.atoms, -columns))
-        fits = product(self.sample.X, columns, offset=explained, out=explained)
+        fits = product(self.sample.X, columns)
+        fits -= as_table(self.Z) @ product(self.coder.atoms, columns)
         lowest = -np.inf if self.coder.problem.positive else -threshold
         return fits - np.clip(fits, lowest, threshold)
 
