@@ -104,8 +104,6 @@ def _quickselect(keys: NDArray, rows: NDArray, rank: int) -> None:
         at = low + (draw * third >> 31)
         x, y, z = keys[at], keys[at + third], keys[at + 2 * third]
         pivot, end = max(min(x, y), min(max(x, y), z)), np.uint64(low)
-        if 4 * min(rank - low, high - rank) < high - low:  # Near an end, so should the pivot be.
-            pivot = min(x, y, z) if rank - low < high - rank else max(x, y, z)
         repeated = pivot == floor  # Then no key is smaller, and its equals are set aside.
         for i in range(np.uint64(low), np.uint64(high)):
             key, row = keys[i], rows[i]

@@ -83,6 +83,9 @@ def _exact(
 ) -> Neighbours:
     job = f"A search for {k:,} neighbours of {queries.n_rows:,} rows"
     check_room(12 * k * queries.n_rows, job, "Ask for fewer neighbours, or pass fewer rows.")
+    if queries is reference and 8 * k > reference.n_rows:
+        # Sorting takes most of the time, so this is nearly as quick, and it compiles much sooner.
+        return search_tiles(queries, reference, k, skip, advance)
     if not (has_coordinates(queries) and has_coordinates(reference)):
         if Measured(queries).is_dense_sum and Measured(reference).is_dense_sum:
             return search_directly(queries.rows, reference.rows, k, skip, ABSOLUTE, advance)
