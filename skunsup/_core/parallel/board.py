@@ -33,7 +33,7 @@ _BITS = 24
 MOST_THREADS, MOST_TASKS = 1024, (1 << _BITS) - 1
 
 # In turns of `_pause`, of about 5 nanoseconds each.
-_PATIENCE = 60_000
+_PATIENCE = 200_000  # Longer than the NumPy between two kernels of an iteration.
 _HEAD_START = 2_000
 
 
@@ -123,7 +123,7 @@ def serve(board: NDArray, thread: int, n_python_jobs: int, done: NDArray) -> flo
 
 @kernel
 def wait_briefly(done: NDArray) -> float:
-    """Until `done` is set, or for about as long as it takes to fall asleep and wake again."""
+    """Until `done` is set, or for as long as an idle worker stays awake."""
     clock = 1.0
     for _ in range(_PATIENCE):
         if atomic_load(done, 0):
