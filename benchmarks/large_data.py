@@ -13,7 +13,7 @@ from .subjects import SUBJECTS, Model, synthetic
 
 N_COLUMNS, CHUNK_ROWS = 256, 2**17
 BUDGET = 5  # Seconds in which repeats of a fit may start.
-METHODS = "pca", "kmeans", "mixture", "nmf", "dictionary", "ica"
+METHODS = "pca", "kmeans", "nmf", "dictionary", "ica"
 DASK_ML = {"pca": Model("dask_ml.decomposition:PCA"), "kmeans": Model("dask_ml.cluster:KMeans")}
 
 

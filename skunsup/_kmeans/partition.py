@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block
+from skunsup._core.metrics.directions import is_zero_row
 from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._kmeans.assignment import Assigner, Bounds, no_bounds
 from skunsup._kmeans.centres import (
@@ -14,7 +15,6 @@ from skunsup._kmeans.centres import (
     move_centres,
     update_means,
 )
-from skunsup._kmeans.directions import is_zero_row
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure, table_shape
 from skunsup._kmeans.weighted_rows import WeightedRows
 

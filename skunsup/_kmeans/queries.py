@@ -9,11 +9,11 @@ from skunsup._core.data.blocks import Block
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.data.value_range import SAFE_SQUARE, Requirements, check_block
+from skunsup._core.metrics.directions import directions_and_lengths
 from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.nearest import write_nearest
 from skunsup._core.neighbors.screen import make_screen
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED
-from skunsup._kmeans.directions import directions_and_lengths
 from skunsup._kmeans.priced import write_cheapest
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block
 from skunsup._core.data.rows import PerBlock, Rows
 from skunsup._core.data.value_range import power_of_two_above
-from skunsup._kmeans.directions import is_zero_row, unit_rows
+from skunsup._core.metrics.directions import is_zero_row, unit_rows
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure
 
 

@@ -120,6 +120,9 @@ def _best_trial(
     # Clusters that gain nothing by sharing their rows do not overlap, so none cuts a group.
     if len(first.log_likelihoods) == 1 and first.change < _NO_GAIN:
         return first
+    # With too few rows for the matrices, every start collapses, and merging them is dear.
+    if kind == "full" and problem.n_present <= n_components * d and not first.is_sound:
+        return first
     try_from(merged(problem.around(cells.means), n_components, kind))
     if n_reaching_best() == 2 and problem.overlap(first.mixture, first.collapsed) < _SLIGHT_OVERLAP:
         return best()

@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 from skunsup import LloydKMeans
 from skunsup._core.data.blocks import as_block, as_dense
 from skunsup._core.data.rows import LocalRows
+from skunsup._core.metrics.directions import directions_and_lengths
 from skunsup._core.parallel.threads import own_threads
-from skunsup._kmeans.directions import directions_and_lengths
 from skunsup._kmeans.partition import Partition
 from skunsup._kmeans.sums import OFFSETS, ClusterSums, tally
 from skunsup._kmeans.weighted_rows import WeightedRows

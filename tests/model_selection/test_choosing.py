@@ -185,6 +185,16 @@ def test_the_classic_tables_get_their_known_groups(automatic):
     assert adjusted_rand_score(y, automatic.fit_predict(scale(X))) > 0.5
 
 
+@pytest.mark.parametrize("distance", [1e3, 1e10])
+def test_a_far_outlier_hides_no_valley(distance):
+    X, y = make_circles(600, noise=0.06, factor=0.5, random_state=0)
+    scores = []
+    for Y, labels in (X, y), (np.vstack([X, [distance, 0]]), np.append(y, 0)):
+        index = index_of(Y)
+        scores.append(index.score(labels[index.sample.indices]))
+    assert scores[1] == pytest.approx(scores[0], abs=0.03)
+
+
 def test_a_lattice_is_one_cluster(automatic, rng):
     for X in np.indices((25, 25)).reshape(2, -1).T, np.round(rng.normal(0, 4, (1500, 2))):
         assert automatic.fit(X).n_clusters_ == 1

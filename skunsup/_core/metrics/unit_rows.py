@@ -8,10 +8,9 @@ from scipy.stats import rankdata
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.conversion import converted
 from skunsup._core.data.tables import float_type
-from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
+from skunsup._core.metrics.directions import write_directions
+from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
-from skunsup._core.simd import vectors as v
 
 _TINY = np.finfo(np.float64).tiny
 
@@ -21,33 +20,12 @@ def unit_rows(X: Table, metric_name: str) -> tuple[Table, NDArray, NDArray]:
     X, centred = _ranks(X) if metric_name == "spearman" else X, metric_name != "cosine"
     if sparse.issparse(X):
         return _sparse_unit_rows(X.astype(np.float64), centred)
-    out, blank = np.empty(X.shape), np.empty(len(X), bool)
-    tasks = plan(len(X), 3 * STREAMED * (X.shape[1] + 32))
-    _normalise(tasks, converted(X, float_type(X.dtype)), centred, out, blank)
-    return out, np.zeros(len(X)), blank
-
-
-@parallel_kernel
-def _normalise(
-    start: int, stop: int, thread: int, X: NDArray, centred: bool, out: NDArray, blank: NDArray
-) -> None:
-    """By way of the largest entry, so that no square overflows or vanishes."""
-    n, zero = X.shape[1], v.splat(out, 0.0)
-    for i in range(start, stop):
-        origin = np.float64(X[i, 0]) if centred else 0.0  # Exact for a constant row, unlike a mean.
-        sums = sizes = squares = zero
-        for j in range(0, n, v.lanes(zero)):
-            x = v.where(v.iota(zero) < n - j, v.load_first(X, (i, j), n - j, zero) - origin, 0.0)
-            sums, sizes = sums + x, v.maximum(sizes, abs(x))
-        mean, size = v.total(sums) / n if centred else 0.0, v.largest(sizes)
-        scale = 1 / size if size >= _TINY else 0.0
-        for j in range(0, n, v.lanes(zero)):
-            x = (v.load_first(X, (i, j), n - j, zero) - origin - mean) * scale
-            v.store_first(out, (i, j), n - j, x)
-            squares += v.where(v.iota(zero) < n - j, x * x, 0.0)
-        blank[i], scale = scale == 0, 1 / np.sqrt(v.total(squares)) if scale else 0.0
-        for j in range(0, n, v.lanes(zero)):
-            v.store_first(out, (i, j), n - j, v.load_first(out, (i, j), n - j) * scale)
+    if centred:
+        X = np.subtract(X, X[:, :1], dtype=np.float64)  # Exact for a constant row, unlike a mean.
+        X -= X.mean(axis=1, keepdims=True)
+    out = np.empty(X.shape)
+    lengths = write_directions(converted(X, float_type(X.dtype)), out.reshape(-1))
+    return out, np.zeros(len(X)), lengths == 0
 
 
 def _sparse_unit_rows(X: sparse.csr_array, centred: bool) -> tuple[Table, NDArray, NDArray]:

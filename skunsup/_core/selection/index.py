@@ -1,6 +1,6 @@
-"""The conductance index: the one score of a partition. doc/choosing.rst derives the formulas.
+"""The conductance index: the one score of a partition. doc/choosing.rst gives the formulas.
 
-Its constants were fitted on the tables of benchmarks/choosing.py.
+Its constants were fitted on the tables of benchmarks/choosing.py, and on others like them.
 """
 
 import warnings
@@ -80,8 +80,7 @@ class Index:
         """Whether some branch of the graph's own tree stands apart more than chance allows."""
         if self.n_rows < 2 * SMALLEST_GROUP:
             return False
-        # About one single cloud in 16 reaches the upper limit, and one in 8 the lower. A few rows
-        # show groups so faintly that the stricter test would miss most.
+        # About one single cloud in 20 reaches it. Few rows have few branches to try.
         beyond_chance = np.clip(3.3 + np.log(self.n_rows) / 5, 4.2, 4.55)
         branches = Branches(self.tree, SMALLEST_GROUP)
         cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)

@@ -15,7 +15,7 @@ from skunsup._core.simd.jit import inline, kernel
 
 _N_WIDTHS = 10
 _CENTRE = 17  # The bin of the boundary. As many lie on each side of it.
-_TINY = 1e-7  # Of the greatest distance, which `coordinates` makes 1.
+_TINY = 1e-15  # Of the greatest distance, which `coordinates` makes 1.
 
 
 def valley_depths(found: Boundaries, counts: NDArray, dimension: float) -> NDArray:

@@ -20,15 +20,16 @@ def unit_rows(block: Block) -> Block:
 
 def directions_and_lengths(block: Block) -> tuple[Block, NDArray]:
     out = np.empty_like(stored_values(block))
-    lengths = _scale(block, out.reshape(-1))
+    lengths = write_directions(block, out.reshape(-1))
     return with_values(block, out), lengths
 
 
 def is_zero_row(block: Block) -> NDArray:
-    return _scale(block, np.empty(0, block.dtype)) == 0
+    return write_directions(block, np.empty(0, block.dtype)) == 0
 
 
-def _scale(block: Block, out: NDArray) -> NDArray:
+def write_directions(block: Block, out: NDArray) -> NDArray:
+    """Into the flat `out`, unless that is empty. Return the rows' lengths."""
     values, (n_rows, n_features) = stored_values(block).reshape(-1), block.shape
     starts = block.indptr if isinstance(block, Csr) else np.arange(n_rows + 1) * n_features
     tasks = plan(n_rows, 10 * SCALAR + 2 * STREAMED * len(values) / max(n_rows, 1))
@@ -47,7 +48,7 @@ def _scale_rows(
     out: NDArray,
     lengths: NDArray,
 ) -> None:
-    """Dividing by the largest value first keeps the squares in range. `out` may be empty."""
+    """Dividing by the largest value first keeps the squares in range."""
     for i in range(start, stop):
         first, end, sizes = starts[i], starts[i + 1], v.splat(values, 0.0)
         for j in range(first, end, v.lanes(sizes)):
