@@ -29,7 +29,7 @@ def is_zero_row(block: Block) -> NDArray:
 
 
 def write_directions(block: Block, out: NDArray) -> NDArray:
-    """Into the flat `out`, unless that is empty. Return the rows' lengths."""
+    """Into the flat `out`, which may be empty or the block's own. Return the rows' lengths."""
     values, (n_rows, n_features) = stored_values(block).reshape(-1), block.shape
     starts = block.indptr if isinstance(block, Csr) else np.arange(n_rows + 1) * n_features
     tasks = plan(n_rows, 10 * SCALAR + 2 * STREAMED * len(values) / max(n_rows, 1))

@@ -20,10 +20,10 @@ def unit_rows(X: Table, metric_name: str) -> tuple[Table, NDArray, NDArray]:
     X, centred = _ranks(X) if metric_name == "spearman" else X, metric_name != "cosine"
     if sparse.issparse(X):
         return _sparse_unit_rows(X.astype(np.float64), centred)
-    if centred:
-        X = np.subtract(X, X[:, :1], dtype=np.float64)  # Exact for a constant row, unlike a mean.
-        X -= X.mean(axis=1, keepdims=True)
     out = np.empty(X.shape)
+    if centred:  # Less the first entry, which is exact for a constant row, unlike a mean.
+        X = np.subtract(X, X[:, :1], out=out, dtype=np.float64)
+        X -= X.mean(axis=1, keepdims=True)
     lengths = write_directions(converted(X, float_type(X.dtype)), out.reshape(-1))
     return out, np.zeros(len(X)), lengths == 0
 
