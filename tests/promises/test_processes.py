@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -33,6 +32,10 @@ def start_python(code, **options):
     return subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, **options
     )
+
+
+def limits():
+    return [library.get_num_threads() for library in blas._libraries()]
 
 
 def test_fits_from_several_threads_agree_and_leave_blas_as_found(estimator, make_table):
@@ -157,8 +160,32 @@ def test_an_interrupt_stops_the_other_threads(monkeypatch):
     assert len(started) < 10_000
 
 
+def test_a_worker_that_outlives_an_interrupted_call_holds_no_limit(monkeypatch):
+    monkeypatch.setattr(threads, "effective_n_threads", lambda: 2)
+    caller, together = threading.get_ident(), threading.Barrier(2, timeout=60)
+
+    def step(_):
+        together.wait()
+        if threading.get_ident() == caller:
+            raise KeyboardInterrupt
+        together.wait()
+        with threads.own_threads():  # As when the item is a whole fit.
+            together.wait()
+            together.wait()
+
+    with threadpool_limits(2, "blas"):
+        before = limits()
+        with pytest.raises(KeyboardInterrupt):
+            threads.parallel_map(step, "ab")
+        during = []
+        for _ in range(3):
+            during.append(limits())
+            together.wait()
+    assert during == [before] * 3
+
+
 def test_an_interrupt_at_any_call_leaves_the_limits_as_found(X):
-    model, before = skunsup.LloydKMeans(2).fit(X), threadpool_info()
+    model, before = skunsup.LloydKMeans(2).fit(X), limits()
 
     def interrupted(call, countdown):
         def profile(frame, event, _):  # Signals are handled as calls begin and end.
@@ -180,13 +207,9 @@ def test_an_interrupt_at_any_call_leaves_the_limits_as_found(X):
     for call in partial(model.predict, X), partial(threads.parallel_map, abs, range(4)):
         countdown = 1
         while interrupted(call, countdown):
-            assert threads._allowed.get() == 0
+            assert (threads._allowed.get(), limits()) == (0, before)
             countdown += 1
         assert countdown > 3
-    deadline = time.monotonic() + 60  # A helper may still be on its last item.
-    while threadpool_info() != before and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert threadpool_info() == before
 
 
 def test_an_interrupted_fit_leaves_the_last_one_whole(estimator, X, monkeypatch):

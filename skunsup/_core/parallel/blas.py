@@ -21,14 +21,18 @@ class BlasHold:
         self._holders: set[int] = set()
         self._process_limits: Limits = {}
 
-    def take(self, thread_limits: Limits) -> None:
-        """`thread_limits` stands for the holder, and receives the limits that it must restore."""
+    def take(self, thread_limits: Limits, *, is_outermost: bool) -> None:
+        """`thread_limits` stands for the holder, and receives the limits that it must restore.
+
+        Only an outermost call holds the process's limits: a worker may outlive it after Ctrl-C.
+        """
         with self._lock:
-            self._holders.add(id(thread_limits))
+            if is_outermost:
+                self._holders.add(id(thread_limits))
             for library in _libraries():
-                if (limit := library.get_num_threads()) > 1:
-                    found = thread_limits if _is_per_thread(library) else self._process_limits
-                    found[library] = limit
+                is_per_thread = _is_per_thread(library)
+                if (is_per_thread or is_outermost) and (limit := library.get_num_threads()) > 1:
+                    (thread_limits if is_per_thread else self._process_limits)[library] = limit
                     _set_limits({library: 1})
 
     def release(self, thread_limits: Limits) -> None:

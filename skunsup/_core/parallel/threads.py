@@ -58,7 +58,7 @@ class own_threads:  # A class, as `contextmanager` would add a tenth to a small 
         self._found: Limits = {}
 
     def __enter__(self) -> None:
-        self._blas.take(self._found)
+        self._blas.take(self._found, is_outermost=not self._before)
         _allowed.set(self._limit)
 
     def leave(self, *error: object) -> None:
@@ -156,7 +156,11 @@ def _run_in_order(
             serial.leave()
             raise
 
+    caller = own_threads()
     try:
-        _process.pool.share(work, n_threads - 1)
-    finally:
+        with caller:
+            _process.pool.share(work, n_threads - 1)
+    except BaseException:
         waiting.clear()  # For a Ctrl-C that lands before the caller has begun its own work.
+        caller.leave()
+        raise
