@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import Block, Csr, entry, read_only
+from skunsup._core.data.blocks import Block, Csr, entry, read_only, with_values
+from skunsup._core.data.transpose import transpose
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
@@ -19,20 +20,10 @@ def column_index(block: Block, values_change: bool) -> Csr | None:
     """
     if not isinstance(block, Csr):
         return None
-    (n_rows, n_columns), n = block.shape, len(block.data)
-    values = np.arange(n, dtype=np.min_scalar_type(max(n, 2**16))) if values_change else block.data
-    # A counting sort. Row t + 1 of `places` counts task t's entries in each column.
-    tasks = plan(n_rows, 4 * SCALAR * (1 + n / n_rows), overhead=SCALAR * n_columns)
-    places = np.zeros((1 + tasks.n_tasks, n_columns), np.int64)
-    rows, moved = np.empty(n, block.indices.dtype), np.empty_like(values)
-    _sort_by_column(tasks, tasks.size, block, read_only(values), places[1:], rows[:0], moved)
-    indptr = np.r_[0, places.sum(axis=0).cumsum()]
-    places[0] = indptr[:-1]
-    for task in range(1, tasks.n_tasks):
-        places[task] += places[task - 1]
-    _sort_by_column(tasks, tasks.size, block, read_only(values), places, rows, moved)
-    indptr = indptr.astype(block.indptr.dtype)
-    return Csr(read_only(moved), read_only(rows), read_only(indptr), (n_columns, n_rows))
+    if values_change:
+        n = len(block.data)
+        block = with_values(block, np.arange(n, dtype=np.min_scalar_type(max(n, 2**16))))
+    return transpose(block)
 
 
 def transposed(block: Csr, index: Csr) -> Csr:
@@ -75,29 +66,6 @@ def first_row(X: Csr, item: int) -> int:
         else:
             high = middle
     return low
-
-
-@parallel_kernel
-def _sort_by_column(
-    start: int,
-    stop: int,
-    thread: int,
-    size: int,
-    X: Csr,
-    values: NDArray,
-    places: NDArray,
-    rows: NDArray,
-    moved: NDArray,
-) -> None:
-    """Move each entry to its column's next place. With no `rows`, only count the places."""
-    next_free = places[start // size]
-    for i in range(start, stop):
-        for position in range(X.indptr[i], X.indptr[i + 1]):
-            j = entry(X, i, position)[0]
-            place = np.uint64(next_free[j])
-            next_free[j] += 1
-            if len(rows):
-                rows[place], moved[place] = i, values[np.uint64(position)]
 
 
 @parallel_kernel

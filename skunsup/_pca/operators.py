@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from skunsup._core.data.blocks import Block, Csr, as_block, as_dense, as_table, with_values
+from skunsup._core.data.blocks import Block, Csr, as_dense, as_table, with_values
 from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import LocalRows, Rows
+from skunsup._core.data.transpose import transpose
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.transposed_matmul import transposed_product, weighted_sum
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
@@ -111,8 +112,7 @@ class Tall:
             removed = self.mean * (is_far & is_full)
             values = values - removed.take(block.indices)
         by_rows = with_values(block, values * self.weights.take(block.indices))
-        by_columns = as_block(as_table(by_rows).tocsc().T)
-        return SparseCopies(by_rows, by_columns, (self.mean - removed) * self.weights)
+        return SparseCopies(by_rows, transpose(by_rows), (self.mean - removed) * self.weights)
 
     @property
     def _is_far(self) -> NDArray:

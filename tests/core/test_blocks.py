@@ -5,6 +5,7 @@ from scipy import sparse
 
 from skunsup._core.base.reconstruction import rebuilt
 from skunsup._core.data.blocks import as_block, cut_block, read_only
+from skunsup._core.data.transpose import transpose
 from skunsup._core.data.value_range import ValueRange, block_range
 from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.threads import own_threads
@@ -81,3 +82,12 @@ def test_sparse_rows_are_projected_like_dense_ones(rng, n, p, k):
     (centre, weights), out = rng.random((2, p)), np.empty((n, k))
     project(as_block(sparse.csr_array(X)), centre, weights, axes, out)
     assert_close(out, ((X - centre) * weights) @ axes.T, float)
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (1, 1), (7, 300), (3000, 40)])
+def test_a_sparse_transpose_is_scipys(rng, dtype, shape):
+    X = sparse.csr_array((rng.normal(size=shape) * (rng.random(shape) < 0.3)).astype(dtype))
+    found, expected = transpose(as_block(X)), as_block(X.T.tocsr())
+    assert found.shape == expected.shape
+    for ours, scipys in zip(found[:3], expected[:3], strict=True):
+        np.testing.assert_array_equal(ours, scipys, strict=True)
