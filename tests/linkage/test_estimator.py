@@ -107,8 +107,28 @@ def test_a_neighbour_graph_made_dense_is_refused(rng):
     model = LinkageClustering(12, linkage="average", metric="precomputed")
     with pytest.raises(ValueError, match="not a neighbour"):
         model.fit(np.maximum(graph, graph.T))
-    with pytest.raises(ValueError, match="not a neighbour"):
-        model.fit(cdist(X, X)).predict(graph)
+    for n_clusters, new in (12, graph), (12, graph[:1]), (2, graph):
+        with pytest.raises(ValueError, match="not a neighbour"):
+            model.set_params(n_clusters=n_clusters).fit(cdist(X, X)).predict(new)
+
+
+@pytest.mark.filterwarnings("ignore:.*n_clusters")
+@pytest.mark.parametrize("n_cycles", [4, 47])  # Of 141 rows, a stride would see only the fives.
+@pytest.mark.parametrize("noise", [0, 1e-9])
+def test_copies_in_several_clusters_are_no_missing_edges(n_cycles, noise):
+    X = np.tile([[5.0], [0], [0]], (n_cycles, 1))
+    D = cdist(X, X)
+    model = LinkageClustering(len(X) - 1, linkage="average", metric="precomputed")
+    model.fit(D + noise * (1 - np.eye(len(X))))
+    assert_array_equal(model.transform(D), by_cluster(D, model.labels_, np.min))
+    assert model.predict(D[1:2]) == model.labels_[X[:, 0] == 0].min()
+
+
+def test_a_pickle_that_did_not_count_zeros_takes_any_distances():
+    state = LinkageClustering(metric="precomputed").fit(1 - np.eye(9)).__getstate__()
+    old = LinkageClustering.__new__(LinkageClustering)
+    old.__setstate__({name: state[name] for name in state.keys() - {"_most_zeros"}})
+    assert old.predict(np.zeros((1, 9))) == 0
 
 
 def test_float32_distances_give_the_same_tree_in_float64(rng):

@@ -18,6 +18,7 @@ from skunsup._core.data.copies import copy_rows
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.metrics.pairwise import Metric, Points, prepare
 from skunsup._core.metrics.params import ALLOW_MISSING
+from skunsup._core.metrics.precomputed import check_zeros, most_zeros
 
 
 class MetricClusterer(ClusterMixin, Estimator):
@@ -58,9 +59,12 @@ class MetricClusterer(ClusterMixin, Estimator):
         table, self._member_labels = rows.table, labels.copy()
         self._n_features_out = int(labels.max()) + 1
         self._members: NDArray | tuple[NDArray, ...] | None = None
-        if self.effective_metric_ != "precomputed" and rows.is_sparse:
+        self._most_zeros = len(labels)
+        if self.effective_metric_ == "precomputed":
+            self._most_zeros = most_zeros(table)
+        elif rows.is_sparse:
             self._members = table.data.astype(rows.dtype), table.indices.copy(), table.indptr.copy()
-        elif self.effective_metric_ != "precomputed":
+        else:
             self._members = copy_rows(table, rows.dtype)
 
     @property
@@ -81,7 +85,10 @@ class MetricClusterer(ClusterMixin, Estimator):
 
     def _checked_rows(self, X: ArrayLike) -> LocalRows:
         _refuse_sparse_distances(X, self.effective_metric_)
-        return query_rows_for_metric(self, X, self._fitted_metric)
+        rows = query_rows_for_metric(self, X, self._fitted_metric)
+        if self.effective_metric_ == "precomputed":
+            check_zeros(rows.table, self._most_zeros)
+        return rows
 
     def _against_clusters(self, rows: Rows) -> tuple[Rows, Clustering]:
         members, labels = self._training_points, self._member_labels
@@ -89,6 +96,12 @@ class MetricClusterer(ClusterMixin, Estimator):
             labels, members = labels[kept], members and members.take(kept)
             rows = rows if members else rows.derive(np.take, kept, 1, width=len(kept))
         return rows, Clustering(members, labels, np.bincount(labels))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle that did not count the zeros accepts any number."""
+        if "_member_labels" in state:
+            state = {"_most_zeros": len(state["_member_labels"])} | state
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,7 +16,7 @@ from skunsup._core.metrics.kernels import Kind, distance_tile
 from skunsup._core.metrics.library import ANGULAR, takes_table
 from skunsup._core.metrics.pairs import Measured
 from skunsup._core.metrics.pairwise import Points, prepare
-from skunsup._core.metrics.precomputed import check_new_distances
+from skunsup._core.metrics.precomputed import check_distances
 from skunsup._core.neighbors.search import nearest
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
@@ -111,7 +111,7 @@ def _scan(block: Block, clustering: Clustering) -> NDArray:
     least = np.full(shape, np.inf)
     labels, step = read_only(labels), _BLOCK_PAIRS // max(16, block.shape[0])
     if members is None:
-        check_new_distances(block, np.unique(labels, return_index=True)[1])
+        check_distances(block)
         for i in range(0, len(labels), step):
             distances = np.maximum(block[:, i : i + step].T, 0, dtype=np.float64, order="C")
             _reduce_block(distances, labels[i : i + step], least)

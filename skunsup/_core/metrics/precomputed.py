@@ -59,9 +59,20 @@ def check_distances(D: NDArray) -> None:
 def check_new_distances(D: NDArray, distinct: NDArray) -> None:
     """For distances from new rows to the training rows, of which the `distinct` ones differ."""
     check_distances(D)
-    n_zeros = np.median((D[:: 1 + len(D) // _N_SAMPLED][:, distinct] == 0).sum(axis=1))
-    if n_zeros > max(len(distinct) / 2, 2):
-        _refuse_missing_edges(n_zeros / len(distinct))
+    check_zeros(D[:: 1 + len(D) // _N_SAMPLED][:, distinct], 1)
+
+
+def most_zeros(D: NDArray) -> int:
+    """The most zeros, to rounding, in a row of the training distances. Copies give many."""
+    some = np.random.default_rng(0).permutation(len(D))[:_N_SAMPLED]  # Copies may come in cycles.
+    return int((D[some] <= rounding_error(D)).sum(axis=1).max())
+
+
+def check_zeros(D: NDArray, n_expected: int) -> None:
+    """Refuse new rows that are at 0 from most training rows, besides so many as copies explain."""
+    n_zeros = np.median((D[:: 1 + len(D) // _N_SAMPLED] == 0).sum(axis=1))
+    if n_zeros > max((D.shape[1] + n_expected) / 2, 2):
+        _refuse_missing_edges(n_zeros / D.shape[1])
 
 
 def rounding_error(D: NDArray) -> float:
