@@ -15,9 +15,11 @@ _EPS = float(np.finfo(np.float32).eps)
 # Relative errors, after some arithmetic in float32. Deviations go through more than offsets do.
 _DEVIATION_ERROR, _OFFSET_ERROR = 8 * _EPS, 2 * _EPS
 _COARSEST = 5e-3  # A column that float32 would blur by more than this share was never stored in it.
-_FAINT = 0.1  # No stronger axis is put down to the grid that the values lie on.
+_MANY_STEPS = 5
+_FAINT = 0.5  # Of a channel's deviation. No stronger axis is put down to an average reference.
+_ALONG = 0.9  # The cosine between such an axis and the channels' sum.
 _GRID_ROWS = 64
-_KURTOSIS_OF_ROUNDING = -1.3, 1.0  # Sums of uniform errors have from -1.2 to 0.
+_KURTOSIS_OF_ROUNDING = -1.2, 0.5  # Sums of uniform errors have from -1.2 to 0.
 
 
 def is_rounding(rows: Rows, pca: Axes) -> NDArray:
@@ -26,33 +28,48 @@ def is_rounding(rows: Rows, pca: Axes) -> NDArray:
     of_deviations = _DEVIATION_ERROR * deviations
     offsets, most = abs(pca.columns.mean), _COARSEST * deviations
     of_offsets = np.where(_EPS / 2 * offsets < most, np.minimum(_OFFSET_ERROR * offsets, most), 0)
-    shared = np.zeros(len(offsets))  # An average reference gives every channel the same error.
-    if pca.singular_values[pca.rank - 1] < _FAINT * pca.singular_values[0]:
-        steps = np.minimum(_grid_steps(rows), _FAINT * deviations)
-        of_offsets = np.maximum(of_offsets, steps / 2)
-        shared = np.minimum(2 * steps, _FAINT * deviations / len(steps) ** 0.5)
-    mask = _is_within(pca, of_deviations + of_offsets, shared)
+    steps = _grid_steps(rows)
+    # A grid as fine as float32's at this offset is float32's, whatever the type is now.
+    certain = of_deviations + np.where(steps <= _EPS * offsets, steps, 0)
+    # A coarser one is rounding if some column on it spans many steps, as ratings and codes do not.
+    spans = _largest_on_grid(deviations, steps)
+    steps = np.where(spans > _MANY_STEPS * steps, steps, 0)
+    of_offsets = np.maximum(of_offsets, steps / 2)
+    # An average reference gives every channel the same error. It has an axis to itself.
+    shared = np.minimum(2 * steps, _FAINT * spans / len(steps) ** 0.5)
+    shared *= np.abs(pca.components[: pca.rank] @ shared).max() > _ALONG * np.linalg.norm(shared)
+    mask = _is_within(pca, np.maximum(certain, of_deviations + of_offsets), shared)
     if mask.any():
         # The offset may have been added in float64, so the values must also look like rounding.
-        doubtful = np.flatnonzero(mask & ~_is_within(pca, of_deviations, 0 * shared))
+        doubtful = np.flatnonzero(mask & ~_is_within(pca, certain, 0 * shared))
         if len(doubtful):
             axes = pca.components[doubtful] / pca.singular_values[doubtful, None]
             powers = rows.planned().sum(_fourth_powers, pca.columns.mean, axes)
             kurtosis = rows.shape[0] * powers - 3
-            mask[doubtful] = kurtosis == np.clip(kurtosis, *_KURTOSIS_OF_ROUNDING)
+            chance = 4 * (24 / rows.shape[0]) ** 0.5  # In standard errors.
+            mask[doubtful] = abs(kurtosis - np.clip(kurtosis, *_KURTOSIS_OF_ROUNDING)) < chance
     return mask
 
 
 def _grid_steps(rows: Rows) -> NDArray:
-    """The power of two that each column's values are multiples of. Whole numbers count as exact.
+    """The power of two by whose multiples each column's values differ. Whole numbers are exact.
 
     It shows how coarsely they were rounded, even if their offset has been subtracted since.
     """
     sample = rows.take(np.arange(0, rows.shape[0], rows.shape[0] // _GRID_ROWS + 1)).whole()
-    fractions, exponents = np.frexp(sample.astype(np.float64))
+    values = sample.astype(np.float64)
+    gaps = values - values[0]
+    fractions, exponents = np.frexp(np.where(gaps.any(axis=0), gaps, values))
     digits = np.ldexp(fractions, 53).astype(np.int64)
     steps = np.ldexp(digits & -digits, exponents - 53).min(axis=0, where=digits != 0, initial=1)
     return np.where(steps < 1, steps, 0)
+
+
+def _largest_on_grid(deviations: NDArray, steps: NDArray) -> NDArray:
+    """For each column, the largest deviation of those whose step is at least as coarse."""
+    order = np.argsort(-steps)
+    last = np.searchsorted(-steps[order], -steps, side="right") - 1
+    return np.maximum.accumulate(deviations[order])[last]
 
 
 def _is_within(pca: Axes, own: NDArray, shared: NDArray) -> NDArray:

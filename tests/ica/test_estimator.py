@@ -6,7 +6,9 @@ from sklearn.decomposition import PCA, FastICA
 from sklearn.model_selection import GridSearchCV
 
 from skunsup import FastICAEstimator
+from skunsup._core.data.rows import LocalRows
 from skunsup._core.parallel.threads import own_threads
+from skunsup._ica.whitening import principal_whitening
 
 
 def fit(X, **options):
@@ -190,6 +192,33 @@ def test_an_average_reference_taken_in_float32_leaves_no_source(rng, dtype, offs
     X = (2 * rng.laplace(size=(3000, 16)) + offset).astype(np.float32)
     X = X - X.mean(axis=1, keepdims=True) + np.float32(restored * offset)
     assert fit(X.astype(dtype)).n_components_ == 15
+
+
+@pytest.mark.parametrize("channels", [7, 33])
+def test_an_average_reference_of_few_float32_steps_leaves_no_source(rng, channels):
+    X = (0.7 * rng.laplace(size=(2000, channels)) + 1e6).astype(np.float32)
+    assert fit(X - X.mean(axis=1, keepdims=True)).n_components_ == channels - 1
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda X: X.astype(float),
+        lambda X: X - X.mean(axis=0, dtype=float),
+        lambda X: X - X.mean(axis=0, dtype=float).astype(np.float32),
+    ],
+    ids=["widened", "centred in float64", "centred in float32"],
+)
+def test_quiet_channels_at_a_large_offset_add_no_source(rng, prepare):
+    mixing = rng.normal(size=(2, 12)) * np.geomspace(0.1, 1, 12)
+    X = (rng.laplace(size=(2000, 2)) @ mixing + 1e6).astype(np.float32)
+    assert fit(prepare(X)).n_components_ == 2
+
+
+def test_ratings_in_half_points_are_not_taken_for_rounding(rng):
+    X = rng.integers(1, 6, (2000, 30)) / 2
+    X[:, 0] = (rng.random(2000) < 0.2) / 2
+    assert len(principal_whitening(LocalRows(X), None, 0).axes) == 30
 
 
 @pytest.mark.parametrize("offset", [0, 1e3, 1e5, 1e8])
