@@ -131,7 +131,8 @@ def _solve(problem: _Problem, route: Route, start: Axes | None, budget: Budget) 
 def _as_axes(pairs: Pairs, unit: float, columns: Columns, budget: Budget) -> Axes:
     values = np.sqrt(np.maximum(pairs.values, 0)) * unit
     is_real = separate_null_axes(values, pairs.vectors, columns)
-    order, rank = np.lexsort((-values, ~is_real)), int(is_real.sum())
+    order = np.lexsort((-values, ~is_real))
+    rank = min(int(is_real.sum()), int(columns.n_rows) - columns.is_centred)
     components, values = np.empty(pairs.vectors.shape), np.minimum.accumulate(values[order])
 
     def write_signed(a: int, b: int) -> None:

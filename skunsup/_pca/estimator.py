@@ -368,7 +368,9 @@ class DeflationPCA(Estimator):
     def loadings_(self) -> NDArray:
         """Each score's correlation with each feature. It is computed when it is read."""
         loadings, rotation = correlations(*self._fit()), self.rotation_matrix_
-        return (loadings if rotation is None else rotation @ loadings).astype(self.mean_.dtype)
+        if rotation is not None:
+            loadings = np.clip(rotation @ loadings, -1, 1)
+        return loadings.astype(self.mean_.dtype)
 
     @fitted
     def score_samples(self, X: ArrayLike) -> NDArray:

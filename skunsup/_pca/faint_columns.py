@@ -20,12 +20,10 @@ def correct_faint_columns(pairs: Pairs, tall: Tall, dtype: np.dtype, budget: Bud
     is_swamped = (lengths > 0) & (lengths < max(precision, _SWAMPED) * np.sqrt(np.abs(values[0])))
     if budget.ran_out or not is_swamped.any():
         return
-    is_outside = np.abs(V).max(axis=0) < _SLIGHT  # So that the axes stay orthogonal.
-    if (is_swamped & is_outside).any():
-        image, square = tall.products(V.T)
-        budget.count_pass()
-        squares = square.diagonal()[:, None]
-        stepped = image.T / np.where(squares > 0, squares, np.inf)
-        is_faint = is_outside & (lengths < _SLIGHT * np.sqrt(squares))
-        most = 10 * full_precision(float(np.finfo(tall.rows.dtype).eps))  # More is not rounding.
-        np.copyto(V, stepped, where=is_faint & (np.abs(stepped - V) < most))
+    image, square = tall.products(V.T)
+    budget.count_pass()
+    squares = square.diagonal()[:, None]
+    stepped = image.T / np.where(squares > 0, squares, np.inf)
+    is_faint = lengths < _SLIGHT * np.sqrt(squares)
+    most = 10 * full_precision(float(np.finfo(tall.rows.dtype).eps))  # More is not rounding.
+    np.copyto(V, stepped, where=is_faint & (np.abs(stepped - V) < most))

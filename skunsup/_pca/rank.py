@@ -34,7 +34,8 @@ def separate_null_axes(values: NDArray, axes: NDArray, columns: Columns) -> NDAr
     n_null = int(np.count_nonzero(ratios >= 1))
     if n_null < len(near):
         # The real directions are directions[:, n_null:] / sizes, and these are orthogonal to them.
-        rotation = linalg.qr(sizes * directions[:, :n_null], pivoting=True)[0]
+        normals = sizes * _within_reach(directions[:, :n_null], values[near], errors[near])
+        rotation = linalg.qr(normals, pivoting=True)[0]
         real = rotation[:, n_null:]
         real[:] = real @ linalg.lapack.dgejsv(values[near, None] * real, joba=2, jobu=3)[2]
         axes[near] = rotation.T @ axes[near]
@@ -43,6 +44,18 @@ def separate_null_axes(values: NDArray, axes: NDArray, columns: Columns) -> NDAr
     is_real[null] = False
     # The solver's own errors in the columns of the null axes hide anything smaller.
     return is_real & (values > 16 * EPS * (np.abs(axes[null]) @ columns.lengths).max(initial=0))
+
+
+def _within_reach(null: NDArray, values: NDArray, errors: NDArray) -> NDArray:
+    """The columns of `null`, recombined to have one axis each, less the axes that it cannot affect.
+
+    Rounding tilts axis j towards a smaller null axis m by at most values[m] / values[j]. If errors
+    of that share are slight, j's errors are its own, and it must not be turned to lessen them.
+    """
+    own = linalg.qr(null.T, mode="r", pivoting=True)[1][: null.shape[1]]
+    tilts = np.linalg.solve(null[own].T, null.T).T
+    reach = np.sqrt(values[own]) * np.sqrt(errors[own] / _UNAFFECTED)
+    return np.where((values > errors)[:, None] & (values[:, None] > reach), 0, tilts)
 
 
 def hides_real_axes(values: NDArray, axes: NDArray, rank: int, columns: Columns) -> bool:

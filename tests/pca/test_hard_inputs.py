@@ -195,3 +195,21 @@ def test_the_means_of_sparse_columns_are_no_component():
         X = rng.standard_normal((40, 6)) @ rng.standard_normal((6, 27)) + 3 * rng.normal(size=27)
         X = (np.c_[X, X[:, :3]] * 10 ** rng.uniform(-5, 5, 30)).astype(np.float32)
         assert DeflationPCA(solver="deflation", random_state=0).fit(sparse.csr_array(X)).rank_ == 6
+
+
+@pytest.mark.parametrize("seed", [9, 26, 29, 52])
+def test_null_axes_leave_the_clear_axes_of_a_wide_table_alone(container, seed):
+    """Large columns cancel in its small axes, whose errors then come from no null axis."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((30, 60)) * (rng.random((30, 60)) < 0.1)
+    X = (X * np.geomspace(1e-15, 1e15, 60)).astype(np.float32)
+    values = lapack.dgejsv((X - X.mean(axis=0, dtype=float)).T, joba=2, jobu=3, jobv=3)[0]
+    pca = DeflationPCA(random_state=0).fit(container(X))
+    assert pca.rank_ >= 25
+    assert_allclose(pca.singular_values_[:25], values[:25], rtol=1e-4)
+
+
+def test_centred_rows_have_one_axis_fewer(solver):
+    X = np.random.default_rng(0).standard_normal((20, 3, 17))
+    X[..., :2] *= 1e30
+    assert {DeflationPCA(solver=solver, random_state=0).fit(x).rank_ for x in X} == {2}

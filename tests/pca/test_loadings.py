@@ -96,6 +96,15 @@ def test_a_released_pickle_gains_loadings_and_limits():
     assert_allclose(old.control_limits(), new.control_limits(), rtol=0.2, atol=1e-9)
 
 
+@pytest.mark.parametrize("rotation", [None, "varimax"])
+@pytest.mark.parametrize("large", [1e15, 1e30])
+def test_faint_columns_with_axes_of_their_own_have_true_loadings(rng, solver, rotation, large):
+    X = rng.standard_normal((130, 40))
+    X[:, [5, 20]] *= large
+    pca = DeflationPCA(solver=solver, rotation=rotation, random_state=0).fit(X)
+    assert_allclose(pca.loadings_, correlations(pca.transform(X), X), atol=1e-4)
+
+
 @pytest.mark.parametrize("faint", [1e-7, 1e-15, 1e-25])
 def test_faint_columns_have_their_true_loadings(rng, solver, container, dtype, faint):
     X = rng.standard_normal((300, 40)) @ rng.standard_normal((40, 40))
