@@ -19,6 +19,8 @@ from skunsup._kmeans.weighted_rows import WeightedRows
 
 _LEAST_SAMPLE, _LEAST_INNER = 6, 100  # Rows for each cluster.
 _EDGE_STEPS = 30  # Between two steps on all rows.
+# Steps with no new low in the inertia, after which shortcuts stop, and after which the run does.
+_SHORTCUTS_PATIENCE, _PATIENCE = 10, 60
 
 
 class Problem(NamedTuple):
@@ -79,7 +81,9 @@ def bounded_lloyd(
 
         centres, n_iter = means, n_iter + 1
         has_time = problem.inner or n_iter < 0.75 * stopping.max_iter  # To end with plain steps.
-        if accelerate and has_time and n_iter > 1 and not convergence.is_last_step:
+        if convergence.is_lost:
+            centres = convergence.best_centres
+        elif accelerate and has_time and n_iter > 1 and convergence.is_descending():
             if settled := _settle_the_edges(problem, run, labels, means, stopping, advance):
                 centres, transport, n_iter = (
                     settled.centres,
@@ -96,23 +100,39 @@ def bounded_lloyd(
 
 
 class _Convergence:
-    """Weighted steps can go round in a circle, so any earlier labelling ends a run."""
+    """The assignment ignores the weights, so with unequal ones a step can raise the inertia.
+
+    Steps can then go round in a circle, which any earlier labelling shows, or wander for ever.
+    """
 
     def __init__(self, data: WeightedRows, stopping: Stopping) -> None:
         self._rounding, self._stopping = data.rounding, stopping
-        self.labellings: set[int] = set()  # Since the last step that was not plain.
-        self.is_last_step = False  # Whether the step to the means is within `tol`.
+        self.labellings: list[int] = []  # Since the last step that was not plain.
+        self.is_last_step = False
+        self.best_centres, self._least_inertia, self._best_iter = np.empty(0), np.inf, 0
+        self._n_stalled = 0  # Steps since those.
+        self.is_lost = False  # Whether to end with a step back to them.
+
+    def is_descending(self) -> bool:
+        return not self.is_last_step and self._n_stalled < _SHORTCUTS_PATIENCE
 
     def is_reached(self, run: BoundedRun, means: NDArray) -> bool:
+        if (inertia := run.sums.inertia.sum()) < self._least_inertia:
+            self.best_centres, self._least_inertia = run.centres, inertia
+            self._best_iter = run.n_iter
+        self._n_stalled = run.n_iter - self._best_iter
         labelling = hash(run.transport.labels.tobytes())
         steps, norms = np.square(means - run.centres).sum(axis=1), np.square(means).sum(axis=1)
         is_rounding = (steps <= self._rounding**2 * norms).all()
-        if self.is_last_step or labelling in self.labellings or is_rounding:
+        if self.is_last_step or labelling in self.labellings[-1:] or is_rounding:
             return True
-        self.labellings.add(labelling)
-        within = run.sums.inertia.sum() / (run.sums.mass.sum() or 1.0)
+        self.labellings.append(labelling)
+        within = inertia / (run.sums.mass.sum() or 1.0)
         variance = self._stopping.variance_beside(within) / means.shape[1]
-        self.is_last_step = steps.sum() <= self._stopping.tol * variance
+        is_small = steps.sum() <= self._stopping.tol * variance
+        is_circling = labelling in self.labellings[:-1]
+        self.is_lost = not is_small and (is_circling or self._n_stalled >= _PATIENCE)
+        self.is_last_step = is_small or self.is_lost
         return False
 
 

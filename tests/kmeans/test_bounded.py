@@ -231,3 +231,21 @@ def test_new_rows_are_checked(uneven):
     model = LloydKMeans(4, max_size=100, random_state=0).fit(uneven)
     with pytest.raises(ValueError, match="NaN"):
         model.predict([[0, np.nan, 0, 0]])
+
+
+@pytest.mark.parametrize("refine", [False, True])
+def test_weighted_steps_that_wander_end_at_their_least_inertia(monkeypatch, refine):
+    rng, inertias = np.random.default_rng(0), []
+    X, weights = rng.standard_normal((600, 2)), np.exp(8 * rng.standard_normal(600))
+
+    def recorded(X, centres, *args):
+        transport = Transport(X, centres, *args)
+        inertias.append(weights @ np.square(X - centres[transport.labels]).sum(axis=1))
+        return transport
+
+    monkeypatch.setattr(bounded, "Transport", recorded)
+    model = LloydKMeans(30, init=X[:30], refine=refine, max_size=20, tol=0, random_state=0)
+    model.fit(X, sample_weight=weights)
+    assert model.inertia_ == pytest.approx(min(inertias))
+    assert model.inertia_ < inertias[-2]
+    assert_optimal(X, model.cluster_centers_, model.labels_, model.prices_, 20, 20)
