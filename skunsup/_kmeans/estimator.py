@@ -31,8 +31,10 @@ from skunsup._core.selection.index import cluster_score
 from skunsup._core.sklearn_private import Interval, StrOptions
 from skunsup._kmeans import queries
 from skunsup._kmeans.automatic import choose_size
+from skunsup._kmeans.batches import Means
 from skunsup._kmeans.driver import bounded_kmeans, check_room_for_centres, kmeans
-from skunsup._kmeans.online import History, online_step
+from skunsup._kmeans.online import online_step
+from skunsup._kmeans.partition import as_published
 from skunsup._kmeans.result import Clustering
 from skunsup._kmeans.size_bounds import checked_bounds
 from skunsup._kmeans.starts import STARTS, checked_start, draw_start
@@ -233,17 +235,22 @@ class LloydKMeans(ClusterMixin, Estimator):
             start = checked_start(self.init, rows, n_clusters)
             self.cluster_centers_, self.effective_metric_ = start.astype(rows.dtype), self.metric
             self.cluster_sizes_ = np.zeros(n_clusters, np.int64)
-            self._residuals = np.zeros(self.cluster_centers_.shape)
         check_unchanged("n_clusters", len(self.cluster_sizes_), n_clusters)
         check_unchanged("metric", self.effective_metric_, self.metric)
         dtype = self.cluster_centers_.dtype
         if rows.value_range.magnitude > float(np.finfo(dtype).max):
             raise ValueError(f"X has values too large for the {dtype} of the earlier batches.")
-        centres = self._centres().astype(np.float64)
+        centres = fitted_array(self, "cluster_centers_", (n_clusters, self.n_features_in_))
         data = weigh(rows, weights, metric=self.metric, dtype=dtype)
-        history = History(centres, self._residuals, self.cluster_sizes_)
-        own_start = not self._has_given_start()
-        clustering = online_step(data, history, own_start=own_start, refine=self._refines())
+        centres = as_published(centres, data).astype(dtype) if first else centres
+        has_residuals = not first and self._residuals.shape == centres.shape
+        clustering = online_step(
+            data,
+            Means(centres, self._residuals if has_residuals else np.empty((0, rows.shape[1]))),
+            self.cluster_sizes_,
+            own_start=not self._has_given_start(),
+            refine=self._refines(),
+        )
         counts = sample_weight is None and self.cluster_sizes_.dtype.kind == "i"
         return self._store(clustering, dtype, counts=counts)
 
@@ -391,7 +398,7 @@ class LloydKMeans(ClusterMixin, Estimator):
         return self._has_spread_start() if self.refine == "auto" else bool(self.refine)
 
     def _store(self, clustering: Clustering, dtype: np.dtype, *, counts: bool) -> Self:
-        self.cluster_centers_ = clustering.centres.astype(dtype)
+        self.cluster_centers_ = clustering.centres.astype(dtype, copy=False)
         self.cluster_sizes_ = clustering.sizes.astype(np.int64 if counts else np.float64)
         self.labels_, self.inertia_ = clustering.labels, clustering.inertia
         self.n_iter_, self._residuals = clustering.n_iter, clustering.residuals

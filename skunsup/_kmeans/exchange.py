@@ -18,10 +18,10 @@ class Merges(NamedTuple):
 
 
 class Splits(NamedTuple):
-    """For each cluster, two parts: the first's mean less the second's, and their masses."""
+    """For some clusters, two parts: the first's mean less the second's, and their masses."""
 
-    differences: NDArray  # (K, n_features)
-    masses: NDArray  # (2, K)
+    differences: NDArray  # (n, n_features)
+    masses: NDArray  # (2, n)
 
     @property
     def gain(self) -> NDArray:
@@ -77,10 +77,14 @@ def exchanges(gains: NDArray, merges: Merges) -> Iterator[Exchange]:
             yield Exchange(split, *pair, gains[split], merges.cost[pair[0]])
 
 
-def carry_out(exchange: Exchange, splits: Splits, points: NDArray, mass: NDArray) -> None:
-    split, freed, kept = exchange[:3]
-    mass[kept] += mass[freed]
-    points[kept] += (points[freed] - points[kept]) * (mass[freed] / mass[kept])
-    first, second = mass[[split, freed]] = splits.masses[:, split]
-    points[freed] = points[split] - splits.differences[split] * (first / (first + second))
-    points[split] = points[freed] + splits.differences[split]
+def carry_out(
+    exchange: Exchange, splits: Splits, place: int, points: NDArray, mass: NDArray
+) -> None:
+    """The cluster to split has this `place` among the `splits`. It may also be the one kept."""
+    (split, freed, kept), difference = exchange[:3], splits.differences[place]
+    freed_point, freed_mass = points[freed].copy(), mass[freed]
+    first, second = mass[[split, freed]] = splits.masses[:, place]
+    points[freed] = points[split] - difference * (first / (first + second))
+    points[split] = points[freed] + difference
+    mass[kept] += freed_mass
+    points[kept] += (freed_point - points[kept]) * (freed_mass / mass[kept])

@@ -1,9 +1,12 @@
 """Rows divided among centres. Its two main methods are the two steps of Lloyd's algorithm."""
 
+from typing import Protocol
+
 import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block
+from skunsup._core.data.rows import PerBlock
 from skunsup._core.metrics.directions import is_zero_row
 from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._kmeans.assignment import Assigner, Bounds, no_bounds
@@ -17,6 +20,13 @@ from skunsup._kmeans.centres import (
 )
 from skunsup._kmeans.sums import ClusterSums, anchors_at, measure, table_shape
 from skunsup._kmeans.weighted_rows import WeightedRows
+
+
+class Labelled(Protocol):
+    """What stays with a block of rows."""
+
+    @property
+    def labels(self) -> NDArray: ...
 
 
 class Partition:
@@ -89,11 +99,6 @@ class Partition:
         """By how much each cluster's inertia would fall in an update step: mass * |step|^2."""
         return self._place(self.means, 0.0, np.empty_like(self.points))[0] * self.mass
 
-    def labels(self) -> NDArray:
-        """Each row's public label. For a Dask array it is lazy."""
-        arguments = self.bounds, self.centres.numbers.astype(np.int32), self.data.spherical
-        return self.data.rows.fill(_write_labels, *arguments, tail=(), dtype=np.int32)
-
     def make_bounds_safe(self) -> None:
         """Count all the drift, from now on and so far."""
         self.needs_exact_pass = bool(self._uncounted_drift.any())
@@ -120,6 +125,12 @@ class Partition:
         self.last_update = Update(*np.add.reduce(self._reports, 1).tolist())
 
 
+def public_labels(data: WeightedRows, labelled: PerBlock, numbers: NDArray) -> NDArray:
+    """The number of each row's cluster. For a Dask array it is lazy."""
+    arguments = labelled, numbers.astype(np.int32), data.spherical
+    return data.rows.fill(_write_labels, *arguments, tail=(), dtype=np.int32)
+
+
 def as_published(points: NDArray, data: WeightedRows) -> NDArray:
     """A copy, as `move_centres` would place it. A start of zeros gets an arbitrary direction."""
     if data.spherical:
@@ -135,8 +146,8 @@ def _measure(
 
 
 def _write_labels(
-    block: Block, out: NDArray, bounds: Bounds, numbers: NDArray, spherical: bool
+    block: Block, out: NDArray, labelled: Labelled, numbers: NDArray, spherical: bool
 ) -> None:
-    numbers.take(bounds.labels[: len(out)], out=out, mode="clip")
+    numbers.take(labelled.labels[: len(out)], out=out, mode="clip")
     if spherical:
         out[is_zero_row(block)] = 0

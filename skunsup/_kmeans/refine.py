@@ -9,6 +9,7 @@ from skunsup._kmeans.convergence import Run, Stopping
 from skunsup._kmeans.exchange import carry_out, cheapest_merges, exchanges
 from skunsup._kmeans.lloyd import lloyd
 from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.sums import ClusterSums
 
 
 def refine(
@@ -49,9 +50,12 @@ def _propose(
     candidates &= inertias >= merges.cost.min() / 2
     if not candidates.any():
         return None
-    splits = bisect(partition, candidates, rng)
+    sums, anchors = ClusterSums(partition.sums.table[candidates]), partition.anchors[candidates]
+    splits = bisect(partition.data, partition.bounds, candidates, sums, anchors, rng)
+    gains, places = np.zeros(len(inertias)), candidates.cumsum() - 1
+    gains[candidates] = splits.gain
     points, mass, changed = partition.points.copy(), partition.mass.copy(), False
-    for exchange in exchanges(splits.gain, merges):
+    for exchange in exchanges(gains, merges):
         gain, cost = exchange.gain, exchange.cost
         # Lloyd will win back part of the cost, so one large gain is worth a try even at a loss.
         mends_a_cluster = gain > typical / 2 and gain > (cost if changed else cost / 2)
@@ -59,6 +63,6 @@ def _propose(
             break
         if stalling and gain < 2 * max(cost, typical):
             break
-        carry_out(exchange, splits, points, mass)
+        carry_out(exchange, splits, places[exchange.split], points, mass)
         changed = True
     return points if changed else None

@@ -7,14 +7,16 @@ from numpy.typing import NDArray
 
 from skunsup._kmeans.bounded import BoundedRun
 from skunsup._kmeans.convergence import Run
-from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.partition import Partition, public_labels
 from skunsup._kmeans.sums import anchors_at
 from skunsup._kmeans.weighted_rows import WeightedRows
 
 
 class Clustering(NamedTuple):
     centres: NDArray
-    residuals: NDArray  # Each cluster's exact mean, less its centre.
+    residuals: (
+        NDArray  # Each cluster's exact mean, less its centre. No rows if there is no difference.
+    )
     labels: NDArray  # Lazy, for a Dask array.
     sizes: NDArray
     inertia: float
@@ -28,8 +30,9 @@ def publish(partition: Partition, run: Run) -> Clustering:
     data, order = partition.data, np.argsort(partition.centres.numbers)
     sizes = partition.mass[order] * data.weight_unit
     sizes[0] += data.zero_rows_weight
-    inertia = _in_metric(float(run.inertias.sum()), data)
-    labels, centres, residuals = partition.labels(), partition.points[order], partition.means[order]
+    inertia = in_metric(float(run.inertias.sum()), data)
+    labels = public_labels(data, partition.bounds, partition.centres.numbers)
+    centres, residuals = partition.points[order], partition.means[order]
     residuals -= centres
     return Clustering(centres, residuals, labels, sizes, inertia, run.n_iter, run.converged)
 
@@ -46,7 +49,7 @@ def publish_bounded(
         (means - run.centres)[order],
         labels,
         sizes[order],
-        _in_metric(float(run.sums.inertia.sum()), data),
+        in_metric(float(run.sums.inertia.sum()), data),
         run.n_iter,
         run.converged,
         run.transport.central_prices()[order],
@@ -58,7 +61,7 @@ def by_size(centres: NDArray, sizes: NDArray) -> NDArray:
     return np.lexsort((centres @ np.sqrt(np.arange(2, centres.shape[1] + 2)), -sizes))
 
 
-def _in_metric(squares: float, data: WeightedRows) -> float:
+def in_metric(squares: float, data: WeightedRows) -> float:
     """Between unit vectors, the cosine distance is half the squared distance."""
     inertia = squares * data.weight_unit
     return inertia / 2 + float(data.zero_rows_weight) if data.spherical else inertia

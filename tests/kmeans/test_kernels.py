@@ -9,7 +9,7 @@ from skunsup._core.data.blocks import as_block, as_dense
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.directions import directions_and_lengths
 from skunsup._core.parallel.threads import own_threads
-from skunsup._kmeans.partition import Partition
+from skunsup._kmeans.partition import Partition, public_labels
 from skunsup._kmeans.sums import OFFSETS, ClusterSums, tally
 from skunsup._kmeans.weighted_rows import WeightedRows
 
@@ -44,7 +44,7 @@ def test_bounds_never_skip_a_row_that_should_move(rng, hold):
             points = points + eighths(rng, k, p) * (rng.random((k, 1)) < 0.2) / 16
             partition.jump(points[numbers])
             labels = cdist(X, points).argmin(axis=1)
-            assert_array_equal(partition.labels(), labels)
+            assert_array_equal(public_labels(partition.data, partition.bounds, numbers), labels)
         members = (labels == numbers[:, None]) * weights
         assert_allclose(partition.means * partition.mass[:, None], members @ X, atol=1e-9)
         assert_allclose(partition.recount(), members @ cdist(X, points).min(axis=1) ** 2)

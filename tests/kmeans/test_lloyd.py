@@ -169,6 +169,35 @@ def test_partial_fit_keeps_running_means(rng, blobs):
     assert_array_equal(model.cluster_sizes_, [100, 100, 100])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("n_rows", [4, 150])  # Few sparse rows are measured with no screen.
+def test_partial_fit_takes_the_steps_of_numpy(rng, container, dtype, metric, n_rows):
+    def seen(rows):
+        return normalize(rows) if metric == "cosine" else rows
+
+    centres = seen(rng.random((5, 61)).astype(dtype) / 4)
+    model = LloydKMeans(5, init=centres.copy(), metric=metric)
+    sums, sizes = np.zeros(centres.shape), np.zeros(5)
+    for _ in range(6):
+        X = (rng.random((n_rows, 61)) * (rng.random((n_rows, 61)) < 0.2)).astype(dtype)
+        weights, rows = rng.integers(3, size=n_rows) + (np.arange(n_rows) == 0), seen(X)
+        shares = np.eye(5)[cdist(rows, centres).argmin(axis=1)].T * weights
+        sums, sizes = sums + shares @ rows, sizes + shares.sum(axis=1)
+        centres[sizes > 0] = seen(sums[sizes > 0] / sizes[sizes > 0, None])
+        model.partial_fit(container(X), sample_weight=weights)
+        squares = cdist(rows, centres, "cosine" if metric == "cosine" else "sqeuclidean")
+        assert_allclose(model.cluster_centers_, centres, rtol=1e-6, atol=1e-9)
+        assert_array_equal(model.cluster_sizes_, sizes)
+        assert_array_equal(model.labels_, squares.argmin(axis=1))
+        assert model.inertia_ == pytest.approx(weights @ squares.min(axis=1), rel=1e-5)
+
+
+def test_a_centre_that_has_never_won_a_row_moves_to_a_far_one(container):
+    model = LloydKMeans(2, random_state=0).partial_fit(container(np.ones((4, 2))))
+    model.partial_fit(container(np.array([[1.0, 1], [1, 1], [9, 0]])))
+    assert_allclose(model.cluster_centers_, [[1, 1], [9, 0]], atol=1e-12)
+
+
 def test_partial_fit_finds_the_groups_of_a_sorted_stream():
     X, y = make_blobs(1200, 10, centers=6, shuffle=False, random_state=0)
     model = LloydKMeans(6, random_state=0)
