@@ -22,7 +22,7 @@ from skunsup._core.linalg.products import (
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
-from skunsup._core.parallel.threads import allowed_threads
+from skunsup._core.parallel.threads import add, allowed_threads
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline, kernel
@@ -31,6 +31,7 @@ _DEPTH, _STRIP_BYTES = 128, 3200  # A square's two factors fit in the second cac
 _PART_ENTRIES = 2**22  # All the squares read a part, so it should stay in the third cache.
 _MOST_PARTS = 64
 _WIDE = 512  # With so many columns, the squares of a single part keep the threads busy.
+_FEW_ENTRIES = 2**15  # BLAS is as quick for so few, and spares a first fit the kernel's compiling.
 _GROUP_ROWS = 8  # Rows that are read side by side.
 
 
@@ -45,6 +46,8 @@ class GramSums(NamedTuple):
 def gram_product(X: NDArray, centre: NDArray, dtype: DTypeLike) -> GramSums:
     """For dense rows. X and `centre` must be exact in `dtype`."""
     (n_rows, n_features), X = X.shape, read_only(X)
+    if X.size <= _FEW_ENTRIES:
+        return _sum_few(X, centre)
     fold = panel_width(dtype) // n_features
     if fold < 2 or n_rows < fold * _DEPTH:
         return _sum_squares(X, centre, n_features, dtype)
@@ -53,8 +56,13 @@ def gram_product(X: NDArray, centre: NDArray, dtype: DTypeLike) -> GramSums:
     folded = _sum_squares(X[:n_folded].reshape(-1, width), np.tile(centre, fold), width, dtype)
     lower = np.einsum("aiaj->ij", folded.lower.reshape(fold, n_features, fold, n_features))
     sums, squares = (values.reshape(fold, -1).sum(axis=0) for values in folded[1:])
-    rest = X[n_folded:].astype(np.float64) - centre
-    return GramSums(lower + rest.T @ rest, sums + rest.sum(axis=0), squares + (rest**2).sum(axis=0))
+    return add(GramSums(lower, sums, squares), _sum_few(X[n_folded:], centre))
+
+
+def _sum_few(X: NDArray, centre: NDArray) -> GramSums:
+    deviations = np.subtract(X, centre, dtype=np.float64)
+    gram = deviations.T @ deviations
+    return GramSums(gram, deviations.sum(axis=0), gram.diagonal().copy())
 
 
 def column_sums(X: NDArray, centre: NDArray) -> GramSums:
