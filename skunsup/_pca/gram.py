@@ -9,7 +9,15 @@ from skunsup._pca.deflation import deflate
 from skunsup._pca.operators import Table
 from skunsup._pca.rounding import EPS, allowed_error, n_leading, resolved, rounding_errors
 from skunsup._pca.scatter import Gram
-from skunsup._pca.spectrum import Budget, Goal, Pairs, all_pairs, leading_pairs, spectrum_of
+from skunsup._pca.spectrum import (
+    Budget,
+    Goal,
+    Pairs,
+    Spectrum,
+    all_pairs,
+    leading_pairs,
+    spectrum_of,
+)
 from skunsup._pca.spurious import without_spurious
 
 _N_PROBES = 16  # They understate a sum of squares tenfold about twice in a million times.
@@ -21,7 +29,16 @@ def suits_lanczos(size: int, count: int) -> bool:
 
 
 def decompose_gram(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pairs:
-    """The leading eigenpairs of the table's Gram matrix."""
+    """The leading eigenpairs of the table's Gram matrix. A constant column is a null axis."""
+    constant = np.flatnonzero(~gram.varies)
+    of_others = Goal(min(goal.count, table.size - len(constant)), goal.total)
+    pairs = _decompose(gram, table, of_others, budget)
+    if not len(null := constant[: goal.size(pairs.values) - len(pairs.values)]):
+        return pairs
+    return pairs.then(Pairs(np.zeros(len(null)), np.equal.outer(null, range(table.size))))
+
+
+def _decompose(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pairs:
     budget.count_pass()
     stored_budget = Budget(budget.tol, table.size, budget.random_state, silent)
     by_lanczos = suits_lanczos(table.size, goal.count)
@@ -29,7 +46,7 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pair
         pairs = deflate(_Stored(gram.whole(), table.floor), goal, stored_budget)
         budget.spectrum = stored_budget.spectrum
     else:
-        pairs, budget.spectrum = leading_pairs(gram.upper, goal)
+        pairs, budget.spectrum = _of_varying_columns(gram, goal)
     n_accurate = _n_accurate(pairs, gram, table.floor, budget.tol)
     if n_accurate == len(pairs.values) and not stored_budget.ran_out:
         budget.eps = None if by_lanczos else float(np.finfo(gram.dtype).eps)
@@ -41,10 +58,20 @@ def decompose_gram(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pair
         return without_spurious(deflate(table, goal, budget), table, budget)
     # To start again in float64 is cheaper than to refine more than a quarter.
     if gram.dtype == np.float32 and 4 * n_accurate < 3 * table.size:
-        return decompose_gram(table.gram(np.float64), table, goal, budget)
-    if len(pairs.values) < table.size:
-        pairs = all_pairs(gram.upper)
+        return _decompose(table.gram(np.float64), table, goal, budget)
+    if len(pairs.values) < gram.varies.sum():
+        pairs = _of_varying_columns(gram, Goal(table.size))[0]
     return _refine(pairs, n_accurate, table, goal, budget)
+
+
+def _of_varying_columns(gram: Gram, goal: Goal) -> tuple[Pairs, Spectrum]:
+    if gram.varies.all():
+        return leading_pairs(gram.upper, goal)
+    varies = np.flatnonzero(gram.varies)
+    (values, short), spectrum = leading_pairs(gram.upper.T[varies][:, varies].T, goal)
+    vectors = np.zeros((len(values), len(gram.upper)))
+    vectors[:, varies] = short
+    return Pairs(values, vectors), spectrum
 
 
 def _n_accurate(pairs: Pairs, gram: Gram, floor: float, tol: float) -> int:

@@ -12,7 +12,7 @@ from skunsup._pca.gram import suits_lanczos
 from skunsup._pca.lanczos import basis_capacity, block_width
 from skunsup._pca.operators import product_work
 from skunsup._pca.rounding import allowed_error
-from skunsup._pca.scatter import n_stored
+from skunsup._pca.scatter import n_stored, scatter
 
 _LARGEST_GRAM = 6000  # Unless the components themselves are about as large.
 _PASS_WORK = 1.5e7  # What a Lanczos step costs beside its product.
@@ -57,9 +57,7 @@ def _suits_float32(rows: Rows, tol: float) -> bool:
     step = n_rows // (_SAMPLED * size)
     if rows.dtype != np.float32 or rows.is_sparse or not rows.in_memory or step < 8:
         return False
-    sample = rows.take(np.arange(0, n_rows, step)).whole().astype(np.float64)
-    sample -= sample.mean(axis=0)
-    gram = sample.T @ sample
+    gram = scatter(rows.take(np.arange(0, n_rows, step)), True, np.float32)[1].upper
     gram[np.diag_indices(size)] *= 1 - float(np.finfo(np.float32).eps) / allowed_error(tol)
     return not lapack.dpotrf(gram)[1]
 

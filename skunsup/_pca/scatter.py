@@ -25,6 +25,11 @@ class Gram(NamedTuple):
     sizes: NDArray  # Its diagonal, before any centring cancelled part of it.
     dtype: np.dtype  # Of the products.
 
+    @property
+    def varies(self) -> NDArray:
+        """The other rows are exactly zero."""
+        return (self.sizes != 0) | (self.upper.diagonal() != 0)
+
     def weighted(self, weights: NDArray) -> "Gram":
         """That of the weighted columns, written over this one."""
         for rows, columns in _bands(len(weights)):

@@ -161,6 +161,28 @@ def test_leading_pairs_of_repeated_and_split_spectra(rng, values, rotated):
     assert_allclose(vectors @ vectors.T, np.eye(15), atol=1e-12)
 
 
+@pytest.mark.parametrize("gap", [0, 1e-15, 1e-12, 1e-9])
+@pytest.mark.parametrize("count", [50, 120])
+def test_a_few_close_eigenvalues_among_distinct_ones(rng, gap, count):
+    values = np.r_[np.linspace(0.1, 1, 100), np.arange(12) * gap, 0.777 + np.arange(8) * gap]
+    Q = np.linalg.qr(rng.standard_normal((120, 120)))[0]
+    matrix = Q * values @ Q.T
+    found, vectors = leading_pairs(np.triu(matrix), Goal(count))[0]
+    assert_allclose(found, np.sort(values)[::-1][:count], atol=1e-14)
+    assert_allclose(vectors @ matrix, found[:, None] * vectors, atol=1e-14)
+    assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-14)
+
+
+@pytest.mark.parametrize("count", [5, 45, None])
+def test_constant_columns_are_null_axes(rng, container, dtype, count):
+    X = rng.standard_normal((200, 60)).astype(dtype)
+    X[:, ::3] = np.arange(20)
+    pca = DeflationPCA(count, solver="gram").fit(container(X))
+    assert pca.rank_ == min(count or 60, 40)
+    assert not pca.components_[: pca.rank_, ::3].any()
+    assert_is_svd(pca, X, 1e-9 if dtype == np.float64 else 1e-4)
+
+
 def test_orthonormalise_makes_up_missing_directions():
     basis, block = np.eye(6)[:2], np.zeros((6, 4))
     block[0, 0] = block[2, 1] = block[2, 2] = 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import eig_banded
+from scipy.linalg import eig_banded, lapack
 
 from skunsup._core.linalg.householder import Tridiagonal
 from skunsup._core.linalg.products import panel_width
@@ -23,7 +23,9 @@ _N_LANES = 2 * panel_width(float)  # In four registers, which wait for their div
 _N_HALVINGS = 57  # Past the last bit of the largest eigenvalue.
 _TINY = 1e-140  # In place of a zero that would be divided, or divided by.
 _MOST_OVERLAP = 1e-8  # One correction squares it.
-_LEAST_GAP = 5e-10  # Between eigenvalues of T. Closer ones have vectors that overlap by more.
+_LEAST_GAP = 2e-8  # Between eigenvalues of T. Closer ones have vectors that overlap by more.
+_MOST_CLOSE = 0.25  # With a larger share of those, divide and conquer is quicker.
+_MOST_RESIDUAL = 4e-15
 
 
 def largest_eigenvalues(T: Tridiagonal, count: int) -> NDArray:
@@ -36,17 +38,36 @@ def largest_eigenvalues(T: Tridiagonal, count: int) -> NDArray:
 def eigenvectors(T: Tridiagonal, values: NDArray) -> NDArray:
     """Those of A, as rows, for its largest eigenvalues."""
     size, count, values = len(T.diagonal), len(values), values / T.unit
-    tasks = plan(count, size**2 * STREAMED / 4, multiple=_N_LANES)
-    scratch = aligned_empty((n_threads_for(tasks), 2, size, _N_LANES), float)
-    vectors = np.empty((size, count))
-    if (values[:-1] - values[1:] > _LEAST_GAP).all():
-        _find_vectors(tasks, T, values, scratch, vectors)
+    gaps = -np.diff(values, prepend=np.inf, append=-np.inf)
+    close = np.flatnonzero(np.minimum(gaps[:-1], gaps[1:]) < _LEAST_GAP)
+    if len(close) <= _MOST_CLOSE * size:
+        vectors = _find(T, values, np.empty((size, count)))
+        if len(close):
+            vectors[:, close] = _find(T, values[:0], _by_inverse_iteration(T, values[close]))
         if (rows := _orthogonalised(vectors)) is not None:
             return rows
     bands = np.stack([T.diagonal, np.append(T.off_diagonal, 0)])
-    vectors[:] = eig_banded(bands, lower=True)[1][:, : -count - 1 : -1]
-    _find_vectors(tasks, T, values[:0], scratch, vectors)
-    return vectors.T.copy()
+    return _find(T, values[:0], eig_banded(bands, lower=True)[1][:, : -count - 1 : -1]).T.copy()
+
+
+def _find(T: Tridiagonal, values: NDArray, vectors: NDArray) -> NDArray:
+    """Eigenvectors of A, as columns: for the `values`, or without any for these `vectors` of T."""
+    (size, count), vectors = vectors.shape, np.ascontiguousarray(vectors)
+    tasks = plan(count, size**2 * STREAMED / 4, multiple=_N_LANES)
+    scratch = aligned_empty((n_threads_for(tasks), 2, size, _N_LANES), float)
+    _find_vectors(tasks, T, values, scratch, vectors)
+    return vectors
+
+
+def _by_inverse_iteration(T: Tridiagonal, values: NDArray) -> NDArray:
+    """Eigenvectors of T, which LAPACK keeps orthogonal for equal values. NaN where it fails."""
+    diagonal, off_diagonal, size = T.diagonal, T.off_diagonal[:, None], len(T.diagonal)
+    one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
+    Z = lapack.dstein(diagonal, T.off_diagonal, values[::-1], *one_block)[0][:, ::-1]
+    residuals = (diagonal[:, None] - values) * Z
+    residuals[1:] += off_diagonal * Z[:-1]
+    residuals[:-1] += off_diagonal * Z[1:]
+    return np.where(np.linalg.norm(residuals, axis=0) < _MOST_RESIDUAL, Z, np.nan)
 
 
 def _orthogonalised(V: NDArray) -> NDArray | None:
