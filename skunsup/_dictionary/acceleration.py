@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._dictionary.atom_update import unit_rows
+from skunsup._dictionary.atom_update import as_atoms
 
 _MOMENTUM = 0.8
 
@@ -21,7 +21,7 @@ class Averaging:
         return atoms
 
     def result(self) -> NDArray:
-        return unit_rows(self._total)
+        return as_atoms(self._total)
 
 
 class Momentum:
@@ -35,7 +35,7 @@ class Momentum:
         if self._is_first:  # The first step makes up for the atoms that were relocated.
             self._is_first = False
             return atoms
-        return unit_rows(atoms + _MOMENTUM * (atoms - previous), self._positive)
+        return as_atoms(atoms + _MOMENTUM * (atoms - previous), self._positive)
 
     def result(self) -> NDArray:
         return self._last

@@ -5,8 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.data.blocks import read_only
 from skunsup._core.linalg.matmul import product
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
+from skunsup._core.metrics.directions import write_directions
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline, kernel
@@ -74,10 +76,8 @@ def _normalise(atom: NDArray, moved: NDArray, length: float) -> None:
         moved[j], atom[j] = new - atom[j], new
 
 
-def unit_rows(vectors: NDArray, positive: bool = False) -> NDArray:
+def as_atoms(vectors: NDArray, positive: bool = False) -> NDArray:
     """The nearest rows of length 1, in float64. Rows of zeros stay."""
-    vectors = np.maximum(vectors, 0) if positive else vectors
-    peaks = abs(vectors).max(axis=1, keepdims=True)  # Dividing first keeps the squares in range.
-    vectors = np.divide(vectors, np.where(peaks > 0, peaks, 1), dtype=np.float64, order="C")
-    vectors /= np.sqrt(np.maximum(np.einsum("ij,ij->i", vectors, vectors), 1))[:, None]
-    return vectors
+    atoms = np.maximum(vectors, 0 if positive else -np.inf, dtype=np.float64, order="C")
+    write_directions(read_only(atoms), atoms.reshape(-1))
+    return atoms

@@ -13,7 +13,7 @@ from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.lasso import Problem
 from skunsup._core.linalg.signs import signs
 from skunsup._dictionary import online, start, stream
-from skunsup._dictionary.atom_update import unit_rows
+from skunsup._dictionary.atom_update import as_atoms
 from skunsup._dictionary.batches import rows_in_memory
 from skunsup._dictionary.outliers import limit_by_history, tame_outliers
 from skunsup._dictionary.settings import Settings
@@ -83,7 +83,7 @@ def fit_chunk(
             state = state._replace(n_to_warm_up=0)
     else:
         in_memory = rows_in_memory(rows, len(state.atoms), rng)
-        state = state._replace(atoms=unit_rows(state.atoms))
+        state = state._replace(atoms=as_atoms(state.atoms))
     rows, in_memory = limit_by_history(rows, earlier), limit_by_history(in_memory, earlier)
     rows, in_memory, moments, _ = tame_outliers(rows, in_memory)
     moments = moments if earlier is None else earlier + moments
@@ -96,7 +96,7 @@ def _start(rows: Rows, options: Options, rng: Generator) -> tuple[Rows, NDArray]
     start.check_room_for(options.n_atoms, rows.shape[1])
     in_memory = rows_in_memory(rows, options.n_atoms, rng)
     if options.dict_init is not None:
-        return in_memory, unit_rows(options.dict_init, options.positive_dict)
+        return in_memory, as_atoms(options.dict_init, options.positive_dict)
     return in_memory, start.random_atoms(in_memory, options.n_atoms, options.positive_dict, rng)
 
 

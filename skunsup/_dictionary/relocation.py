@@ -13,7 +13,7 @@ from scipy import sparse
 from skunsup._core.data.blocks import Block, Csr, as_block, as_table, read_only
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.linalg.matmul import product
-from skunsup._dictionary.atom_update import unit_rows
+from skunsup._dictionary.atom_update import as_atoms
 from skunsup._dictionary.coder import Coder, squared_lengths
 from skunsup._dictionary.statistics import transposed_products
 
@@ -119,9 +119,9 @@ def _candidates(residuals: Residuals, count: int, positive: bool) -> NDArray:
     worst = np.argsort(-residuals.excess_losses, kind="stable")[:count]
     weights = np.zeros((residuals.sample.n_rows, len(worst)))
     weights[worst, np.arange(len(worst))] = 1
-    candidates = unit_rows(residuals.weighted_sums(weights), positive)
+    candidates = as_atoms(residuals.weighted_sums(weights), positive)
     for _ in range(_REFINEMENTS):
-        candidates = unit_rows(residuals.weighted_sums(residuals.new_codes(candidates)), positive)
+        candidates = as_atoms(residuals.weighted_sums(residuals.new_codes(candidates)), positive)
     return candidates
 
 

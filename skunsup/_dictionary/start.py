@@ -10,7 +10,7 @@ from skunsup._core.data.blocks import as_dense
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.moments import Moments
 from skunsup._core.data.rows import Rows
-from skunsup._dictionary.atom_update import unit_rows
+from skunsup._dictionary.atom_update import as_atoms
 from skunsup._dictionary.batches import random_rows
 from skunsup._dictionary.outliers import GROSS, typical_length
 
@@ -46,4 +46,4 @@ def random_atoms(table: Rows, n_atoms: int, positive: bool, rng: Generator) -> N
     rows = rng.permutation(as_dense(random_rows(table, n_atoms, rng)))
     rows = rows[rows.any(axis=1)]
     atoms = np.vstack([rows, rng.standard_normal((n_atoms - len(rows), rows.shape[1]))])
-    return unit_rows(abs(atoms) if positive else atoms)
+    return as_atoms(abs(atoms) if positive else atoms)

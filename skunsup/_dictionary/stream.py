@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.gather import gather
 from skunsup._core.data.rows import Rows
-from skunsup._dictionary.atom_update import unit_rows, update_atoms
+from skunsup._dictionary.atom_update import as_atoms, update_atoms
 from skunsup._dictionary.batches import Batches, Part, random_parts
 from skunsup._dictionary.relocation import Move, Residuals, Sample, best_moves, relocated
 from skunsup._dictionary.settings import Settings
@@ -113,7 +113,7 @@ def _merge_and_move(state: State, moves: list[Move]) -> State:
     for move in moves:
         cosine, pair = atoms[move.atom] @ atoms[move.twin], [move.twin, move.atom]
         if abs(cosine) > _ALIKE and usage[pair].all():
-            atoms[move.twin] = unit_rows((usage[pair] * [[1, cosine]]) @ atoms[pair])
+            atoms[move.twin] = as_atoms((usage[pair] * [[1, cosine]]) @ atoms[pair])
             usage[move.twin] += usage[move.atom] * cosine**2
         usage[move.atom] = 0
     return state._replace(atoms=relocated(atoms, moves), usage=usage)
