@@ -13,7 +13,7 @@ from skunsup._core.base.nearest_members import like_members
 from skunsup._core.data.blocks import Block, as_table, read_only
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.metrics.pairwise import Points
-from skunsup._core.metrics.precomputed import check_new_distances
+from skunsup._core.metrics.precomputed import check_distances
 from skunsup._core.neighbors.brute_force import search_matrix
 from skunsup._core.neighbors.core_distances import kth_distances
 from skunsup._core.neighbors.equal_rows import find_equal, row_keys
@@ -56,7 +56,7 @@ def _neighbours(block: Block, new: NDArray, training: Training) -> tuple[Neighbo
     points, n, n_others = training.points, len(training.labels), training.min_samples - 1
     k = min(2 * training.min_samples, _MOST_NEIGHBOURS, n)
     if points is None:
-        check_new_distances(block, np.unique(training.labels, return_index=True)[1])
+        check_distances(block)
         found = search_matrix(block, new, np.arange(n), k, np.full(len(new), -1))
     else:
         queries = like_members(block, points)
