@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from skunsup._core.hierarchy.branches import Branches
 from skunsup._core.hierarchy.dendrogram import cut_tree
 from skunsup._core.metrics.library import Metric
-from skunsup._core.selection.index import SMALLEST_GROUP, Index
+from skunsup._core.selection.index import Index
+from skunsup._core.selection.neighbourhood import SMALLEST_GROUP
 from skunsup._core.selection.result import Selection
 from skunsup._core.selection.sample import MOST_ROWS
 from skunsup._core.selection.search import Search
@@ -29,7 +30,7 @@ def recipes(
 ) -> list[Recipe]:
     """What `linkage="auto"` tries, for round groups, any shapes, noisy ones and thin ones."""
     # The index must be able to see a cluster in its sample.
-    unit = round(SMALLEST_GROUP * max(n_rows / MOST_ROWS if index.n_rows == MOST_ROWS else 1, 1))
+    unit = round(SMALLEST_GROUP * max(n_rows / MOST_ROWS if index.is_sampled else 1, 1))
     tried = [
         Recipe("ward" if metric.name in ("euclidean", "precomputed") else "average", None),
         Recipe(GRAPH, unit),

@@ -14,6 +14,7 @@ from skunsup._core.base.progress import Advance
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.library import Metric
 from skunsup._core.selection.index import Index
+from skunsup._core.selection.neighbourhood import Neighbourhood, neighbourhood
 from skunsup._core.selection.result import Selection
 from skunsup._core.selection.sample import draw_sample
 from skunsup._core.selection.search import LADDER, Search
@@ -26,8 +27,9 @@ from skunsup._mixture.model import Mixture, has_matrices
 from skunsup._mixture.problem import Problem, check_room_for_components
 from skunsup._mixture.start import random_cells, ward_start
 
-_MOST = 128
+_MOST, _MOST_IN_DOUBT = 128, 8
 _FARTHEST = 1e15  # Its square fits in float32.
+_MOST_WEIGHT = 4
 _STEPS, _TOL = 4, 1e-2  # Of EM, for each candidate.
 _EUCLIDEAN = Metric("euclidean", {})
 
@@ -40,14 +42,16 @@ def choose(
     sample = _sample_of(problem)
     index = _index_of(sample)
     search, most = Search(index), _most_components(index.n_rows, sample)
-    if not index.has_groups:  # Groups that overlap leave no valley. This test vouches for two.
-        distinct = np.unique(index.sample.indices, return_index=True)[1]
-        index.has_groups, most = has_two_components(index.sample.table[distinct], rng), min(most, 2)
     search.rate_one_cluster()
     if most > 1:
+        most = most if index.has_groups else min(most, _MOST_IN_DOUBT)
         check_room_for_components(most, sample.rows.shape[1], sample.covariance_type)
         candidates = _Candidates(sample, index, most, rng, advance)
-        search.rate_sizes(lambda size: candidates.best_of_size(size).labels, most)
+        if not (index.has_groups or candidates.show_groups()):
+            # Groups that overlap leave no valley. This test vouches for two.
+            distinct = np.unique(index.sample.indices, return_index=True)[1]
+            index.has_groups, most = has_two_components(index.sample.table[distinct], rng), 2
+        search.rate_sizes(candidates.labels_of_size, most)
     selection = search.selection()
     sizes = [params["n_clusters"] for params in selection.params]
     selection = replace(selection, params=[{"n_components": size} for size in sizes])
@@ -63,12 +67,33 @@ def _index_of(problem: Problem) -> Index:
     is_complete = ~np.isnan(X).any(axis=1)
     weights = problem.weights * is_complete if is_complete.mean() > 1 / 3 else problem.weights
     standardised = np.nan_to_num((X - centre) / spread).clip(-_FARTHEST, _FARTHEST)
+    sample = draw_sample(LocalRows(standardised.astype(X.dtype)), _EUCLIDEAN, weights)
+    if len(sample.counts) > 1:
+        standardised *= _column_weights(neighbourhood(sample, _EUCLIDEAN))
     return Index(LocalRows(standardised.astype(X.dtype)), _EUCLIDEAN, weights)
+
+
+def _column_weights(found: Neighbourhood) -> NDArray:
+    """A column's variance over that between neighbours, which is high if it carries groups.
+
+    Standardising alone would give a column of noise as much say (Art et al., 1982).
+    """
+    X, neighbours = found.table.astype(np.float64), found.neighbours.indices
+    local = np.mean([((X - X[others]) ** 2).mean(axis=0) for others in neighbours.T], axis=0)
+    if not local.any():
+        return np.ones(len(local))
+    typical = np.median(local[local > 0])
+    return (typical / np.where(local > 0, local, typical)).clip(1 / _MOST_WEIGHT, _MOST_WEIGHT)
 
 
 class _Candidate(NamedTuple):
     mixture: Mixture
     labels: NDArray  # Of the index's sample.
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every component has rows. The index would not see one that has none."""
+        return len(np.unique(self.labels)) == len(self.mixture.weights)
 
 
 class _Candidates:
@@ -96,8 +121,17 @@ class _Candidates:
             on_path = self._refined(merged(parent, size, self._problem.covariance_type))
             fresh = self._refined(ward_start(self._problem, self._cells, size))
             self._path[size] = on_path.mixture
-            self._best[size] = max(on_path, fresh, key=lambda each: self._index.score(each.labels))
+            self._best[size] = max(
+                on_path, fresh, key=lambda each: (each.is_whole, self._index.score(each.labels))
+            )
         return self._best[size]
+
+    def labels_of_size(self, size: int) -> NDArray | None:
+        best = self.best_of_size(size)
+        return best.labels if best.is_whole else None
+
+    def show_groups(self) -> bool:
+        return any(self._index.score(each.labels) > 0 for each in self._best.values())
 
     def _refined(self, start: Mixture) -> _Candidate:
         problem = self._problem

@@ -28,7 +28,7 @@ def has_two_components(X: NDArray, rng: np.random.RandomState) -> bool:
     order = np.lexsort((rng.random_sample(X.shape), X), axis=0)  # Ties are broken at random.
     rows = LocalRows(ndtri((order.argsort(axis=0) + 0.5) / n).astype(X.dtype))
     problem = Problem(rows, None, Columns(np.zeros(d), np.ones(d), np.ones(d)), "full", 1e-6)
-    one, two = (fit_mixture(problem, k, rng, n_init=1, max_iter=100, tol=1e-3) for k in (1, 2))
+    one, two = (fit_mixture(problem, k, rng, n_init=3, max_iter=100, tol=1e-3) for k in (1, 2))
     gain = n * (two.log_likelihood - one.log_likelihood)
     n_added = n_parameters("full", 2, d) - n_parameters("full", 1, d)
     weights, (first, second), _ = two.mixture

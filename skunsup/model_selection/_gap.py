@@ -168,14 +168,18 @@ def gap_statistic(
         # A cloud that is flat or skewed across the columns' axes is tighter than its references.
         rotated = along_principal_axes(single_cloud, points)
         at_one, at_best = gaps_to(rotated, [0, best], reference_seeds[:N_ROTATED]).mean(axis=0)
-        if at_best - at_one < LEAST_SHARE * (gap[best] - gap[0]) or not has_groups(points):
+        is_artefact = at_best - at_one < LEAST_SHARE * (gap[best] - gap[0])
+        if is_artefact or not has_groups(points, partitions(clusterer, rows, [sizes[best]])):
             best = 0
     return GapResult(np.array(sizes), gap, std_error, sizes[best])
 
 
-def has_groups(X: NDArray) -> bool:
+def has_groups(X: NDArray, candidates: Iterable[NDArray]) -> bool:
+    """By the index's own cuts, or else by the clusterer's labels, which cost another fit."""
     with own_threads():
-        return Index(LocalRows(X), EUCLIDEAN).has_groups
+        index = Index(LocalRows(X), EUCLIDEAN)
+        scores = (index.score(labels[index.sample.indices]) for labels in candidates)
+        return index.has_groups or max(scores) > 0
 
 
 def one_standard_error_rule(gap: NDArray, std_error: NDArray) -> int:

@@ -48,6 +48,18 @@ def test_groups_that_leave_no_valley_are_found():
     assert adjusted_rand_score(y, model.labels_) > 0.6
 
 
+def test_columns_of_noise_do_not_hide_the_groups(rng):
+    X, y = make_blobs(600, centers=[[0, 0], [6, 0], [0, 6], [6, 6]], random_state=0)
+    assert adjusted_rand_score(y, fit(np.c_[X, rng.normal(size=(600, 6))]).labels_) > 0.95
+
+
+@pytest.mark.parametrize("seed", [7, 9])
+def test_groups_on_a_line_get_one_component_each(seed):
+    rng = np.random.default_rng(seed)
+    X = 5.0 * rng.integers(3, size=900) + rng.normal(size=900)
+    assert fit(X[:, None]).n_components_ == 3
+
+
 def test_skewed_heavy_tailed_and_discrete_clouds_are_not_two_components(rng):
     normal, mixing = rng.normal(size=(2000, 5)), rng.normal(size=(5, 5))
     heavy_tailed = normal / np.sqrt(rng.chisquare(3, (2000, 1)))

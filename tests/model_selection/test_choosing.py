@@ -200,6 +200,56 @@ def test_a_lattice_is_one_cluster(automatic, rng):
         assert automatic.fit(X).n_clusters_ == 1
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_the_levels_of_a_rating_or_a_count_are_no_groups(automatic, container, rng):
+    X, y = make_blobs(900, 6, centers=3, random_state=1)
+    for levels in rng.binomial(4, 0.5, 900), np.log1p(rng.poisson(2, 900)):
+        column = levels[:, None] / levels.std()
+        assert automatic.fit(container(np.c_[rng.normal(size=(900, 2)), column])).n_clusters_ == 1
+        assert (
+            adjusted_rand_score(y, automatic.fit_predict(container(np.c_[scale(X), column]))) == 1
+        )
+
+
+def test_levels_score_alike_in_any_units_and_under_gower(rng):
+    X, y = make_blobs(600, 4, centers=3, random_state=1)
+    X = np.c_[X, 4 * rng.binomial(4, 0.5, 600)]
+    scores = [LinkageClustering(3).fit(Y).score(Y) for Y in (X, 1e5 + 7 * X, sparse.csr_array(X))]
+    assert_allclose(scores, scores[0], atol=1e-5)
+    X[:5, -1] = np.nan
+    model = LinkageClustering("auto", linkage="average", metric="gower").fit(pd.DataFrame(X))
+    assert adjusted_rand_score(y, model.labels_) == 1
+
+
+def test_a_skipped_level_or_a_flag_does_part_groups(automatic, rng):
+    noise = rng.normal(size=(600, 2))
+    for column in rng.choice([1, 2, 3, 7, 8, 9], 600), 10 * rng.integers(2, size=600):
+        assert adjusted_rand_score(column > 5, automatic.fit_predict(np.c_[noise, column])) == 1
+
+
+def test_independent_answers_are_one_cluster_and_classes_of_them_are_not(automatic, rng):
+    assert automatic.fit(rng.random((1000, 7)) < 0.4).n_clusters_ == 1
+    y = rng.integers(3, size=1000)
+    answers = rng.random((1000, 12)) < 0.05 + 0.9 * np.eye(3)[y].repeat(4, axis=1)
+    assert adjusted_rand_score(y, automatic.fit_predict(answers)) > 0.9
+
+
+@pytest.mark.parametrize("n_replicates", [2, 3])
+def test_replicates_count_as_copies(automatic, n_replicates, rng):
+    X, y = make_blobs(400, 15, centers=4, random_state=1)
+    errors = rng.normal(0, 0.05, (400 * n_replicates, 15))
+    assert automatic.fit(rng.normal(size=X.shape).repeat(n_replicates, 0) + errors).n_clusters_ == 1
+    labels = automatic.fit_predict(X.repeat(n_replicates, axis=0) + errors)
+    assert adjusted_rand_score(y.repeat(n_replicates), labels) == 1
+
+
+def test_weights_make_groups_only_where_neighbours_share_them(rng):
+    X, model = rng.normal(size=(1500, 2)), LloydKMeans("auto", random_state=0)
+    assert model.fit(X, sample_weight=rng.lognormal(0, 1.5, 1500)).n_clusters_ == 1
+    labels = model.fit_predict(X, sample_weight=np.tanh(X[:, 0]) ** 4)
+    assert adjusted_rand_score(X[:, 0] > 0, labels) > 0.9
+
+
 @pytest.mark.parametrize("n_rows", [30, 100, 1000])
 def test_random_labels_and_tiny_clusters_score_low(n_rows, rng):
     index = index_of(make_blobs(n_rows, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)[0])

@@ -87,6 +87,12 @@ def test_cosine_ignores_the_rows_lengths(blobs, rng):
     assert_allclose(gap(model, X * rng.uniform(1, 99, (120, 1))).gap, gap(model, X).gap, atol=1e-6)
 
 
+def test_groups_on_a_line_count_though_its_chance_gaps_hide_them_from_the_graph():
+    rng = np.random.default_rng(7)
+    X = 5.0 * rng.integers(3, size=900) + rng.normal(size=900)
+    assert gap(LloydKMeans(), X[:, None]).best_n_clusters == 3
+
+
 def test_one_tree_serves_every_number(blobs, monkeypatch):
     fits, fit = [], LinkageClustering.fit
     monkeypatch.setattr(LinkageClustering, "fit", lambda *args: fits.append(1) or fit(*args))

@@ -14,23 +14,23 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Table
 from skunsup._core.data.rows import Rows
 from skunsup._core.hierarchy.branches import Branches
-from skunsup._core.hierarchy.neighbour_graph import n_neighbours
 from skunsup._core.metrics.library import Metric
-from skunsup._core.neighbors.search import nearest_in, nearest_others_in
+from skunsup._core.neighbors.search import nearest_in
 from skunsup._core.selection.boundaries import MOST_A_SIDE
 from skunsup._core.selection.conductance import Graph, make_graph
 from skunsup._core.selection.coordinates import coordinates
+from skunsup._core.selection.neighbourhood import SMALLEST_GROUP, neighbourhood
 from skunsup._core.selection.partition import Partition
-from skunsup._core.selection.sample import draw_sample, pairs_in, with_copies
+from skunsup._core.selection.sample import MOST_ROWS, draw_sample
 
-SMALLEST_GROUP = 5
 _TESTED_CUTS = 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90
 _CONVINCING = 5  # A separation that chance hardly gives to any of a hundred candidates.
 
 
 class Weighting(NamedTuple):
     graph: Graph
-    counts: NDArray  # Their mean is 1.
+    masses: NDArray  # For the density,
+    counts: NDArray  # and for the clusters' shares. Each has the mean 1.
 
 
 class Measures(NamedTuple):
@@ -45,18 +45,24 @@ class Index:
     """Rates any number of partitions of one table. Labels are those of `sample.indices`."""
 
     def __init__(self, rows: Rows, metric: Metric, weights: NDArray | None = None) -> None:
-        self.sample = with_copies(draw_sample(rows, metric, weights), SMALLEST_GROUP)
-        self.counts = self.sample.counts / self.sample.counts.mean()
-        self.n_rows = n = len(self.counts)
-        if n > 1:
-            self.pairs = pairs_in(self.sample, metric)
-            self.neighbours = nearest_others_in(self.pairs, n_neighbours(n))
-            self.graph, self.tree = make_graph(self.pairs, self.neighbours, self.counts)
-            self._weighting = Weighting(self.graph, self.counts)
+        self.sample = draw_sample(rows, metric, weights)
+        self.is_sampled = self.n_rows == MOST_ROWS
+        if self.n_rows > 1:
+            self.sample, _, self.pairs, self.neighbours, masses = neighbourhood(self.sample, metric)
+            self.graph, self.tree = make_graph(self.pairs, self.neighbours, masses)
+            self._weighting = Weighting(self.graph, masses, self.counts)
             # Unlike the sample's own order, this one does not change with the units.
             self._densest_first = np.argsort(self.neighbours.distances.sum(axis=1), kind="stable")
             self.points = coordinates(self.pairs, self._densest_first)
             self.dimension = intrinsic_dimension(self.neighbours.distances)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.sample.counts)
+
+    @cached_property
+    def counts(self) -> NDArray:
+        return self.sample.counts / self.sample.counts.mean()
 
     def score(self, labels: NDArray) -> float:
         """From -1 to 1. Negative labels are noise."""
@@ -91,9 +97,10 @@ class Index:
 
     def reweighted(self, factors: NDArray) -> Weighting:
         """As if each row had so many times its copies. The graph keeps its edges and its tree."""
-        graph, counts = self.graph, self.counts * factors
+        graph, *weights = self._weighting
         both = np.repeat(factors, np.diff(graph.starts)) * factors[graph.targets]
-        return Weighting(graph._replace(weights=graph.weights * both), counts / counts.mean())
+        masses, counts = (each * factors / (each * factors).mean() for each in weights)
+        return Weighting(graph._replace(weights=graph.weights * both), masses, counts)
 
     def joined(self, labels: NDArray) -> NDArray:
         """With each row of noise in the cluster of the nearest row that has one."""
@@ -109,9 +116,9 @@ class Index:
         return Partition(self.joined(labels), self.graph, self.points, self._densest_first)
 
     def _measure(self, partition: Partition, weighting: Weighting) -> Measures:
-        graph, counts = weighting
+        graph, masses, _ = weighting
         found = partition.conductances if graph is self.graph else partition.conductances_in(graph)
-        depths = partition.valleys(counts, self.dimension)
+        depths = partition.valleys(masses, self.dimension)
         # Chance alone gives higher ratios to small parts of a table, and in few dimensions.
         chance = np.cbrt(self.n_rows / partition.sizes / self.dimension**2)
         separations = np.log(found.inner / found.outer / chance) + 2.5 * np.arcsinh(depths / 3)

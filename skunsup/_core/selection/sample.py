@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block, Table, as_table
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._core.metrics.library import Metric
-from skunsup._core.metrics.pairs import Given, Pairs, pairs_of
 from skunsup._core.neighbors.equal_rows import row_keys
 
 MOST_ROWS = 5_000
@@ -24,6 +23,16 @@ class Sample(NamedTuple):
     indices: NDArray  # Of each sampled row's first copy.
     counts: NDArray  # Its copies, or their total weight.
     table: Table
+
+    def with_copies(self, n_copies: NDArray) -> "Sample":
+        """Each row so many times, with its count shared out."""
+        rows = np.repeat(np.arange(len(n_copies)), n_copies)
+        return Sample(self.indices[rows], (self.counts / n_copies)[rows], self.table[rows])
+
+    def merged(self, originals: NDArray) -> "Sample":
+        """With each row counted as a copy of its original."""
+        rows, groups = np.unique(originals, return_inverse=True)
+        return Sample(self.indices[rows], np.bincount(groups, self.counts), self.table[rows])
 
 
 def draw_sample(
@@ -44,26 +53,6 @@ def rank_rows(
     parts = blocks.collect(_rank_block, blocks.starts(), split, is_given, most)
     ranks, keys, indices, counts = map(np.concatenate, zip(*parts, strict=True))
     return _lowest(ranks, keys, indices, counts, most)[2:]
-
-
-def with_copies(sample: Sample, group_size: int) -> Sample:
-    """Too few distinct rows to form two groups make no graph, so then their copies stay apart."""
-    if not 1 < len(sample.counts) < 2 * group_size:
-        return sample
-    n_copies = sample.counts.clip(1, 4 * group_size).astype(np.intp)
-    rows = np.repeat(np.arange(len(n_copies)), n_copies)
-    return Sample(sample.indices[rows], (sample.counts / n_copies)[rows], sample.table[rows])
-
-
-def pairs_in(sample: Sample, metric: Metric) -> Pairs:
-    """Precomputed distances are to the training rows, so each row's nearest one stands in for it.
-
-    For the training rows themselves, that is exact.
-    """
-    if metric.name != "precomputed":
-        return pairs_of(sample.table, metric)
-    D = sample.table[:, sample.table.argmin(axis=1)]
-    return Given((D + D.T) / 2)
 
 
 def _rank_block(

@@ -35,15 +35,22 @@ class Search:
     def rate_one_cluster(self, **params: Any) -> None:
         self.rate(np.zeros(self.index.n_rows, np.intp), n_clusters=1, **params)
 
-    def rate_sizes(self, partition: Callable[[int], NDArray], most: int, **params: Any) -> None:
-        """Sizes from 2 to `most` in ever larger steps, and then bisect around the best."""
+    def rate_sizes(
+        self, partition: Callable[[int], NDArray | None], most: int, **params: Any
+    ) -> None:
+        """Sizes from 2 to `most` in ever larger steps, and then bisect around the best.
+
+        `partition` gives None for a size that has no candidate.
+        """
         n_distinct, start = len(np.unique(self.index.sample.indices)), len(self._candidates)
         most = min(most, n_distinct, self.index.n_rows // _ROWS_PER_CLUSTER)
         scores: dict[int, float] = {}
 
         def try_size(size: int) -> None:
             if size not in scores and size > 1:
-                scores[size] = self.rate(partition(size), n_clusters=size, **params)
+                labels, scores[size] = partition(size), -np.inf
+                if labels is not None:
+                    scores[size] = self.rate(labels, n_clusters=size, **params)
 
         for size in LADDER:
             if size > _ALWAYS_TRIED and max(scores.values()) > scores[max(scores)]:
