@@ -5,14 +5,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.stats import rankdata
 
-from skunsup._core.data.blocks import Table
+from skunsup._core.data.blocks import Table, as_block
 from skunsup._core.data.conversion import converted
 from skunsup._core.data.tables import float_type
 from skunsup._core.metrics.directions import write_directions
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
-
-_TINY = np.finfo(np.float64).tiny
 
 
 def unit_rows(X: Table, metric_name: str) -> tuple[Table, NDArray, NDArray]:
@@ -31,16 +29,17 @@ def unit_rows(X: Table, metric_name: str) -> tuple[Table, NDArray, NDArray]:
 def _sparse_unit_rows(X: sparse.csr_array, centred: bool) -> tuple[Table, NDArray, NDArray]:
     """In place."""
     (n_rows, n_features), counts = X.shape, np.diff(X.indptr)
+    if not centred:
+        return X, np.zeros(n_rows), write_directions(as_block(X), X.data) == 0
     row = np.repeat(np.arange(n_rows), counts)
-    if centred:
-        full = counts[row] == n_features
-        X.data[full] -= X.data[X.indptr[row[full]]]
-    X.data *= _inverse(np.bincount(row, np.abs(X.data), n_rows))[row]
-    means = np.bincount(row, X.data, n_rows) * (centred / n_features)
+    full = counts[row] == n_features
+    X.data[full] -= X.data[X.indptr[row[full]]]
+    is_blank = write_directions(as_block(X), X.data) == 0
+    means = np.bincount(row, X.data, n_rows) / n_features
     squares = np.bincount(row, (X.data - means[row]) ** 2, n_rows)
-    lengths = np.sqrt(squares + (n_features - counts) * means**2)
-    X.data *= _inverse(lengths)[row]
-    return X, means * _inverse(lengths), lengths == 0
+    lengths = np.sqrt(squares + (n_features - counts) * means**2) + is_blank
+    X.data /= lengths[row]
+    return X, means / lengths, is_blank
 
 
 def _ranks(X: Table) -> Table:
@@ -56,7 +55,3 @@ def _ranks(X: Table) -> Table:
     n_negative, n_zeros = np.bincount(row, X.data < 0, n_rows), n_features - counts
     X.data = among_stored - n_negative[row] - 0.5 + np.sign(X.data) * n_zeros[row] / 2
     return X
-
-
-def _inverse(sizes: NDArray) -> NDArray:
-    return 1 / np.where(sizes >= _TINY, sizes, np.inf)
