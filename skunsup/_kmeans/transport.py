@@ -55,8 +55,7 @@ class Transport:
     ) -> None:
         self._X, self._bounds, screen = X, bounds, make_screen(centres, X, frame)
         self._start_at(screen, prices)
-        n_paths = min(self._network.excess.clip(0).sum(), X.shape[0])
-        if n_paths > max(_FEW_PATHS * len(centres), X.shape[0] / _ROWS_PER_PATH):
+        if self._repays_a_sample():
             # Capacity scaling: one row of a sample stands for several. The members are in order of
             # cluster and margin, so the sample needs nearly the same change of prices.
             some = np.sort(self._transfers.members[THINNING // 2 :: THINNING])
@@ -72,6 +71,20 @@ class Transport:
         self.labels, margins = cheapest_with_margins(self._X, screen, prices)
         self._transfers = make_transfers(screen, prices, self.labels, margins)
         self._network = _make_network(self._transfers, self._bounds)
+
+    def _repays_a_sample(self) -> bool:
+        """Whether better prices would save many paths. No price splits the copies of a row."""
+        t, excess, n_rows = self._transfers, self._network.excess.clip(0), len(self.labels)
+        few = max(_FEW_PATHS * len(t.starts), n_rows / _ROWS_PER_PATH)
+        if min(excess.sum(), n_rows) <= few:
+            return False
+        # If two rows, far apart among those that must leave, are equal, so are most of those.
+        over = np.flatnonzero(excess[: len(t.starts)] >= 4)
+        first, second = (
+            as_table(self._X)[t.members[t.starts[over] + (share * excess[over]).astype(int)]]
+            for share in (0.25, 0.75)
+        )
+        return excess.sum() - excess[over] @ ((first != second).sum(axis=1) == 0) > few
 
     def inner_rows(self, n: int) -> NDArray:
         """A mask of the n rows of each cluster that are the farthest from leaving it."""

@@ -249,3 +249,20 @@ def test_weighted_steps_that_wander_end_at_their_least_inertia(monkeypatch, refi
     assert model.inertia_ == pytest.approx(min(inertias))
     assert model.inertia_ < inertias[-2]
     assert_optimal(X, model.cluster_centers_, model.labels_, model.prices_, 20, 20)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_no_sample_is_taken_to_price_copies(monkeypatch, container):
+    X, sizes = np.r_[np.zeros((500, 2)), np.random.default_rng(0).normal(5, size=(100, 2))], []
+    search = flow.cheapest_with_margins
+    monkeypatch.setattr(
+        flow, "cheapest_with_margins", lambda X, *args: sizes.append(X.shape[0]) or search(X, *args)
+    )
+    centres, frame = X[-3:] * [[0.1], [0.2], [1]], frame_around(X, X.dtype, True)
+    found = Transport(as_block(container(X)), centres, frame, np.zeros(3), SizeBounds(1, 300))
+    assert sizes == [600]
+    assert_optimal(X, centres, found.labels, found.prices, 1, 300)
+    # The hub has the excess, so no cluster has rows to compare.
+    centres, X = X[-3:] * [[1], [1], [9]], X + np.random.default_rng(0).random(X.shape)
+    found = Transport(as_block(container(X)), centres, frame, np.zeros(3), SizeBounds(150, 600))
+    assert_optimal(X, centres, found.labels, found.prices, 150, 600)
