@@ -65,10 +65,9 @@ def _decompose(gram: Gram, table: Table, goal: Goal, budget: Budget) -> Pairs:
 
 
 def _of_varying_columns(gram: Gram, goal: Goal) -> tuple[Pairs, Spectrum]:
-    if gram.varies.all():
+    if len(varies := np.flatnonzero(gram.varies)) == len(gram.upper):
         return leading_pairs(gram.upper, goal)
-    varies = np.flatnonzero(gram.varies)
-    (values, short), spectrum = leading_pairs(gram.upper.T[varies][:, varies].T, goal)
+    (values, short), spectrum = leading_pairs(gram.upper.T[varies].take(varies, axis=1).T, goal)
     vectors = np.zeros((len(values), len(gram.upper)))
     vectors[:, varies] = short
     return Pairs(values, vectors), spectrum

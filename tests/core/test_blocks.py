@@ -4,9 +4,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from skunsup._core.base.reconstruction import rebuilt
+from skunsup._core.data import value_range
 from skunsup._core.data.blocks import as_block, cut_block, read_only
+from skunsup._core.data.gather import gather
+from skunsup._core.data.rows import LocalRows
 from skunsup._core.data.transpose import transpose
-from skunsup._core.data.value_range import ValueRange, block_range
+from skunsup._core.data.value_range import ValueRange, block_range, range_of
 from skunsup._core.linalg.projection import project
 from skunsup._core.parallel.threads import own_threads
 
@@ -30,7 +33,9 @@ def test_rows_are_cut_from_columns(rng, dtype, target, shape):
 
 
 @pytest.mark.parametrize("n", [1, 15, 16, 32, 33, 100])
-def test_the_extent_sees_each_position(dtype, n):
+@pytest.mark.parametrize("few", [0, value_range.FEW_ENTRIES], ids=["kernel", "numpy"])
+def test_the_extent_sees_each_position(monkeypatch, dtype, n, few):
+    monkeypatch.setattr(value_range, "FEW_ENTRIES", few)
     for position in range(n):
         X = np.full((1, n), 2, dtype)
         X[0, position] = 3
@@ -91,3 +96,16 @@ def test_a_sparse_transpose_is_scipys(rng, dtype, shape):
     assert found.shape == expected.shape
     for ours, scipys in zip(found[:3], expected[:3], strict=True):
         np.testing.assert_array_equal(ours, scipys, strict=True)
+
+
+@pytest.mark.parametrize("n", [50, 40_001])
+@pytest.mark.parametrize("kind", [bool, np.int8, np.uint16, np.int64, np.float16])
+def test_the_range_of_other_types(rng, kind, n):
+    values = rng.integers(-100, 100, n).astype(kind)
+    assert range_of(values) == ValueRange(min(values.tolist()), max(values.tolist()), False)
+
+
+@pytest.mark.parametrize("n_rows", [30, 3000])
+def test_gathered_rows_are_numpys(rng, dtype, n_rows):
+    X, indices = rng.random((100, 17)), rng.integers(100, size=n_rows)
+    assert_array_equal(gather(LocalRows(X), indices, dtype), X[indices].astype(dtype), strict=True)

@@ -10,7 +10,7 @@ from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import lanes, load_transposed, prefetch, store
 
 FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
-_SMALL = 2**15  # Entries, which NumPy copies too quickly to be worth compiling a kernel for.
+FEW_ENTRIES = 2**15  # NumPy deals with so few too quickly to be worth compiling a kernel for.
 _BAND = 64  # Rows that are transposed together.
 
 
@@ -28,7 +28,7 @@ def read_only(array: object, dtype: DTypeLike | None = None) -> NDArray:
 def converted(array: NDArray, dtype: DTypeLike) -> NDArray:
     """As `read_only`, for a vector or a matrix that may be large."""
     is_ready = array.flags.c_contiguous and array.dtype == dtype
-    if is_ready or array.size <= _SMALL:
+    if is_ready or array.size <= FEW_ENTRIES:
         return read_only(array, dtype)
     source = array.view(np.uint8 if array.dtype == bool else array.dtype)
     out = np.empty(array.shape, dtype)

@@ -10,7 +10,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, Csr, stored_values
-from skunsup._core.data.conversion import is_kernel_input, read_only
+from skunsup._core.data.conversion import FEW_ENTRIES, is_kernel_input, read_only
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._core.simd import vectors as v
@@ -63,6 +63,8 @@ class Requirements(NamedTuple):
 def range_of(values: NDArray) -> ValueRange:
     """Of an array of any real type, found by all the allowed threads."""
     flat = read_only(values.ravel("K"), None if is_kernel_input(values) else np.float64)
+    if 0 < len(flat) <= FEW_ENTRIES and not math.isnan(low := float(flat.min())):
+        return ValueRange(low, float(flat.max()), False)
     tasks = plan(len(flat), STREAMED, multiple=64)
     parts = np.empty((3, tasks.n_tasks))
     _find_extremes(tasks, flat.view(np.uint8) if flat.dtype == bool else flat, tasks.size, parts)

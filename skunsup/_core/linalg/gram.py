@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.data.blocks import Csr, entry, read_only
+from skunsup._core.data.conversion import FEW_ENTRIES
 from skunsup._core.linalg.products import (
     TILE_ROWS,
     accumulate,
@@ -31,7 +32,6 @@ _DEPTH, _STRIP_BYTES = 128, 3200  # A square's two factors fit in the second cac
 _PART_ENTRIES = 2**22  # All the squares read a part, so it should stay in the third cache.
 _MOST_PARTS = 64
 _WIDE = 512  # With so many columns, the squares of a single part keep the threads busy.
-_FEW_ENTRIES = 2**15  # BLAS is as quick for so few, and spares a first fit the kernel's compiling.
 _GROUP_ROWS = 8  # Rows that are read side by side.
 
 
@@ -46,7 +46,7 @@ class GramSums(NamedTuple):
 def gram_product(X: NDArray, centre: NDArray, dtype: DTypeLike) -> GramSums:
     """For dense rows. X and `centre` must be exact in `dtype`."""
     (n_rows, n_features), X = X.shape, read_only(X)
-    if X.size <= _FEW_ENTRIES:
+    if X.size <= FEW_ENTRIES:
         return _sum_few(X, centre)
     fold = panel_width(dtype) // n_features
     if fold < 2 or n_rows < fold * _DEPTH:
