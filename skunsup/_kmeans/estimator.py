@@ -242,7 +242,7 @@ class LloydKMeans(ClusterMixin, Estimator):
             raise ValueError(f"X has values too large for the {dtype} of the earlier batches.")
         centres = fitted_array(self, "cluster_centers_", (n_clusters, self.n_features_in_))
         data = weigh(rows, weights, metric=self.metric, dtype=dtype)
-        centres = as_published(centres, data).astype(dtype) if first else centres
+        centres = as_published(start, data).astype(dtype) if first else centres
         has_residuals = not first and self._residuals.shape == centres.shape
         clustering = online_step(
             data,

@@ -192,6 +192,13 @@ def test_partial_fit_takes_the_steps_of_numpy(rng, container, dtype, metric, n_r
         assert model.inertia_ == pytest.approx(weights @ squares.min(axis=1), rel=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_a_streams_given_start_is_scaled_in_float64(unit):
+    X = np.float32([[3, 4], [-4, 3]]) * np.float32(unit)
+    model = LloydKMeans(2, init=X, metric="cosine").partial_fit(X[:1])
+    assert_allclose(model.cluster_centers_, [[0.6, 0.8], [-0.8, 0.6]], rtol=1e-6)
+
+
 def test_a_centre_that_has_never_won_a_row_moves_to_a_far_one(container):
     model = LloydKMeans(2, random_state=0).partial_fit(container(np.ones((4, 2))))
     model.partial_fit(container(np.array([[1.0, 1], [1, 1], [9, 0]])))
