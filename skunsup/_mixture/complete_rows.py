@@ -4,11 +4,13 @@ A batch of rows is held twice: in panels with a row in each lane, for the densit
 for the moments. These take only the few components for which a row is not negligible.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.data.blocks import row_dot
 from skunsup._core.linalg.products import (
     TILE_ROWS,
     accumulate,
@@ -18,23 +20,29 @@ from skunsup._core.linalg.products import (
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.elementary import exp, log
-from skunsup._core.simd.jit import inline
-from skunsup._mixture.model import LARGEST_SQUARE, NEGLIGIBLE, Gaussians, Outputs, Statistics
+from skunsup._core.simd.jit import inline, kernel
+from skunsup._mixture.model import (
+    LARGEST_SQUARE,
+    LOG_2PI,
+    NEGLIGIBLE,
+    Gaussians,
+    Outputs,
+    Statistics,
+)
 from skunsup._mixture.partial_sums import launches, plan_parts
 
 _BATCH = 192  # Rows. Whole panels on every CPU.
 
 
 class _Terms(NamedTuple):
-    centre: NDArray  # These three are padded with zeros.
-    scale: NDArray
+    standard: NDArray  # The centre and the scale. They and the means are padded.
     means: NDArray
     log_norms: NDArray
-    matrices: NDArray  # P is their product with `diagonal`. Either may be empty.
-    diagonal: NDArray
+    diagonal: NDArray  # P is its product with the matrices. Either may be empty.
     offsets: NDArray  # P mean
 
 
@@ -54,38 +62,62 @@ def pass_over_complete(
 
     `height` is the number of rows of a component's moments: 0, 2 or d + 1.
     """
-    centre, scale, _, means, factors = gaussians
+    centre, scale, proportions, means, factors = gaussians
     (n_components, d), lanes = means.shape, panel_width(float)
     width = d + 1 + -(d + 1) % lanes
-    padded = np.zeros((2 + n_components, width))
-    padded[0, :d], padded[1, :d], padded[2:, :d] = centre, scale, means
-    padded[0, d], padded[1, d] = -1, 1  # So that a row is (z, 1).
-    if gaussians.is_diagonal:
-        matrices, diagonal, offsets = np.empty((0, d, d)), factors, factors * means
-    else:
-        matrices, offsets = factors, (factors @ means[:, :, None])[:, :, 0]
-        diagonal = np.ones((n_components * (len(factors) < n_components), d))  # If tied.
-    terms = _Terms(
-        padded[0], padded[1], padded[2:], gaussians.log_norms(), matrices, diagonal, offsets
-    )
+    n_matrices = 0 if gaussians.is_diagonal or d == 1 else len(factors)
+    n_diagonal = n_components if n_matrices < n_components else 0
+    padded, diagonal = np.zeros((2 + n_components, width)), np.empty((n_diagonal, d))
+    terms = _Terms(padded[:2], padded[2:], np.empty(n_components), diagonal, np.empty(means.shape))
+    factors = factors.reshape(len(factors), -1, d)
+    _fill_terms(centre, scale, proportions, means, factors, terms)
 
-    products = matrices.size // 2 + 2 * diagonal.size
+    products = n_matrices * d * d // 2 + 2 * diagonal.size
     row_cost = 2 * MULTIPLY_ADD * (products + height * d) + SCALAR * (8 + d + 2 * n_components)
     tasks, n_parts = plan_parts(len(X), row_cost, n_components * height * (d + 1), multiple=16)
+    space = _make_scratch(n_threads_for(tasks), width, n_components + -n_components % 32)
     parts = aligned_empty((n_parts, n_components, height, width), float)
-    totals = np.zeros((n_parts, 2))
-    n_threads, batch = n_threads_for(tasks), min(_BATCH, tasks.size)
-    scratch = _Scratch(
-        aligned_empty((n_threads, 3, batch, width + 8), float),  # No power of two, for the cache.
-        aligned_empty((n_threads, batch // lanes, width, lanes), float),
-        aligned_empty((n_threads, batch // lanes, n_components, lanes), float),
-        aligned_empty((n_threads, 4, batch), float),
-    )
+    totals, matrices = np.zeros((n_parts, 2)), factors[:n_matrices]
     for first, some in launches(tasks, n_parts):
-        _pass(some, first, tasks.size, X, weights, terms, scratch, outputs, parts, totals)
+        _pass(some, first, tasks.size, X, weights, matrices, terms, space, outputs, parts, totals)
     log_likelihood, n_incomplete = map(sum, totals.T.tolist())
     moments = (sum_of_parts(parts) if height else parts[0])[:, :, : d + 1]
     return Statistics(log_likelihood, moments.copy()), n_incomplete > 0
+
+
+@scratch
+def _make_scratch(n_threads: int, width: int, most_components: int) -> _Scratch:
+    lanes = panel_width(float)
+    return _Scratch(
+        aligned_empty((n_threads, 3, _BATCH, width + 8), float),  # No power of two, for the cache.
+        aligned_empty((n_threads, _BATCH // lanes, width, lanes), float),
+        aligned_empty((n_threads, _BATCH // lanes, most_components, lanes), float),
+        aligned_empty((n_threads, 4, _BATCH), float),
+    )
+
+
+@kernel
+def _fill_terms(
+    centre: NDArray,
+    scale: NDArray,
+    weights: NDArray,
+    means: NDArray,
+    factors: NDArray,
+    terms: _Terms,
+) -> None:
+    """A diagonal factor has one row."""
+    for k in range(len(means)):
+        P, log_norm = factors[min(k, len(factors) - 1)], math.log(max(weights[k], 1e-300))
+        for j in range(len(centre)):
+            terms.standard[0, j], terms.standard[1, j] = centre[j], scale[j]
+            terms.means[k, j] = means[k, j]
+            root = P[min(j, len(P) - 1), j]
+            log_norm += math.log(root) - LOG_2PI / 2
+            terms.offsets[k, j] = row_dot(P, j, means[k]) if len(P) > 1 else root * means[k, j]
+            if len(terms.diagonal):
+                terms.diagonal[k, j] = 1.0 if len(P) > 1 else root
+        terms.log_norms[k] = log_norm
+    terms.standard[0, len(centre)], terms.standard[1, len(centre)] = -1, 1  # So a row is (z, 1).
 
 
 @parallel_kernel
@@ -97,24 +129,27 @@ def _pass(
     size: int,
     X: NDArray,
     weights: NDArray,
+    matrices: NDArray,
     terms: _Terms,
-    scratch: _Scratch,
+    space: _Scratch,
     outputs: Outputs,
     parts: NDArray,
     totals: NDArray,
 ) -> None:
-    rows, per_row, moments = scratch.rows[thread], scratch.per_row[thread], parts[start // size]
+    rows, per_row, moments = space.rows[thread], space.per_row[thread], parts[start // size]
     if first == 0:
-        _clear(moments)
+        _clear(moments, moments.shape[1])
     log_likelihood, n_incomplete, only_labels = 0.0, 0, len(outputs.labels) > 0
     for top in range(first + start, first + stop, _BATCH):
         n_rows = min(_BATCH, first + stop - top)
         n_panels = -(-n_rows // v.lanes(v.wide(rows)))
-        panels, densities = scratch.panels[thread, :n_panels], scratch.densities[thread, :n_panels]
-        n_incomplete += _standardise(X, weights, top, n_rows, terms, rows[0], panels, per_row[0])
-        _clear(densities)
-        if len(terms.matrices):
-            _whiten(terms.matrices, terms.offsets, panels, densities)
+        panels, densities = space.panels[thread, :n_panels], space.densities[thread, :n_panels]
+        n_incomplete += _standardise(
+            X, weights, top, n_rows, terms.standard, rows[0], panels, per_row[0]
+        )
+        _clear(densities, len(moments))
+        if len(matrices):
+            _whiten(matrices, terms.offsets, panels, densities)
         if len(terms.diagonal):
             _diagonal_distances(terms.diagonal, terms.offsets, panels, densities)
         log_likelihood += _exponentiate(terms.log_norms, densities, per_row, only_labels)
@@ -130,9 +165,11 @@ def _pass(
 
 
 @inline
-def _clear(table: NDArray) -> None:
-    for position in range(table.size):
-        table.flat[position] = 0.0
+def _clear(tables: NDArray, n_rows: int) -> None:
+    for t in range(len(tables)):
+        for i in range(n_rows):
+            for j in range(0, tables.shape[2], v.lanes(v.wide(tables))):
+                v.store(tables, (t, i, j), v.wide(tables))
 
 
 @inline
@@ -141,7 +178,7 @@ def _standardise(
     given: NDArray,
     top: int,
     n_rows: int,
-    terms: _Terms,
+    standard: NDArray,
     rows: NDArray,
     panels: NDArray,
     weights: NDArray,
@@ -150,9 +187,9 @@ def _standardise(
     (_, d), side, n_incomplete = X.shape, v.lanes(rows), 0
     for r in range(n_rows):
         is_nan = 0
-        for j in range(0, len(terms.centre), side):
+        for j in range(0, standard.shape[1], side):
             x = v.load_first(X, (top + r, j), d - j, rows)
-            z = (x - v.load(terms.centre, j)) * v.load(terms.scale, j)
+            z = (x - v.load(standard, (0, j))) * v.load(standard, (1, j))
             v.store(rows, (r, j), z)
             is_nan |= v.bits(~(x == x))
         weights[r] = (given[top + r] if len(given) else 1.0) * (is_nan == 0)
@@ -258,7 +295,7 @@ def _write(densities: NDArray, per_row: NDArray, top: int, n_rows: int, outputs:
     for r in range(min(n_rows, len(log_densities))):
         log_densities[top + r] = per_row[2, r]
     for r in range(min(n_rows, len(responsibilities))):
-        for k in range(densities.shape[1]):
+        for k in range(responsibilities.shape[1]):
             responsibilities[top + r, k] = densities[r // lanes, k, r % lanes] * per_row[3, r]
 
 

@@ -15,7 +15,8 @@ from skunsup._mixture.sample import search_sample
 from skunsup._mixture.start import opposite_stretches, random_cells, split_and_merged, ward_start
 
 _TRIAL_STEPS, _TRIAL_TOL = 30, 5e-4  # Of the runs that compare the starts. The tol is per column.
-_NO_GAIN, _SLIGHT_OVERLAP = 1e-3, 0.1
+_SLIGHT_OVERLAP = 0.02  # With more, two starts often agree by chance, and a third is asked.
+_FEW_COLUMNS, _FEW_COMPONENTS = 16, 24
 _CELL_STEPS = 3  # In which cells take the shapes of their groups, before they are merged.
 
 
@@ -37,10 +38,10 @@ class Run(NamedTuple):
 
     def may_beat(self, rival: "Run | None") -> bool:
         """Whether a whole trial of steps like the last would do so."""
-        if rival is None or not rival.is_sound or len(self.log_likelihoods) < 2:
+        if rival is None or len(self.log_likelihoods) < 2:
             return True
         before, last = self.log_likelihoods[-2:]
-        return last + _TRIAL_STEPS * (last - before) >= rival.log_likelihood
+        return last + _TRIAL_STEPS * (last - before) >= rival.log_likelihood or not rival.is_sound
 
 
 def em(
@@ -98,15 +99,15 @@ def fit_mixture(
 def _best_trial(
     problem: Problem, n_components: int, rng: np.random.RandomState, n_steps: int, advance: Advance
 ) -> Run:
-    """Of short runs from up to five starts, which are unlike so that they do not fail together."""
+    """Of short runs from up to four starts.
+
+    The first three each have cells of their own, as starts from the same cells fail together.
+    """
     kind, d, runs = problem.covariance_type, problem.rows.shape[1], list[Run]()
     tol = d * _TRIAL_TOL
 
     def best() -> Run:
         return _likeliest([run for run in runs if run.is_sound] or runs[:1])
-
-    def n_reaching_best() -> int:
-        return sum(abs(run.log_likelihood - best().log_likelihood) < 3 * tol for run in runs)
 
     def try_from(start: Mixture) -> Run:
         run = begin(problem, start, has_moments=True)
@@ -115,26 +116,29 @@ def _best_trial(
 
     if n_components == 1:
         return try_from(problem.around(np.zeros((1, d))))
-    cells = random_cells(problem, n_components, rng)
-    first = try_from(ward_start(problem, cells, n_components))
-    # Clusters that gain nothing by sharing their rows do not overlap, so none cuts a group.
-    if len(first.log_likelihoods) == 1 and first.change < _NO_GAIN:
-        return first
+    first = try_from(ward_start(problem, random_cells(problem, n_components, rng), n_components))
     # With too few rows for the matrices, every start collapses, and merging them is dear.
     if kind == "full" and problem.n_present <= n_components * d and not first.is_sound:
         return first
-    try_from(merged(problem.around(cells.means), n_components, kind))
-    if n_reaching_best() == 2 and problem.overlap(first.mixture, first.collapsed) < _SLIGHT_OVERLAP:
-        return best()
-
-    for stretch in opposite_stretches(n_components, d, rng):
+    # Over many columns or components, stretches average out, and steps on the cells are dear.
+    is_small = d <= _FEW_COLUMNS and n_components <= _FEW_COMPONENTS
+    for stretch in opposite_stretches(d, rng)[: 2 if is_small else 1]:
         cells = problem.around(random_cells(problem, n_components, rng, stretch).means, stretch)
-        cells = em(problem, begin(problem, cells), _CELL_STEPS, tol, advance).mixture
+        if is_small:
+            cells = em(problem, begin(problem, cells), _CELL_STEPS, tol, advance).mixture
         try_from(merged(cells, n_components, kind))
-        if n_reaching_best() >= 3:
+        agree = all(abs(run.log_likelihood - first.log_likelihood) < 3 * tol for run in runs)
+        if agree and (len(runs) > 2 or _overlap(problem, first) < _SLIGHT_OVERLAP):
             return best()
     try_from(split_and_merged(problem, best().mixture, rng))
     return best()
+
+
+def _overlap(problem: Problem, run: Run) -> float:
+    """The mean entropy of the responsibilities, once the run has converged."""
+    gaussians = problem.densities(run.mixture, run.collapsed)
+    assert gaussians is not None
+    return run.log_likelihood - problem.hard_log_likelihood(gaussians)
 
 
 def _likeliest(runs: list[Run]) -> Run:

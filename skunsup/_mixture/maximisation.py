@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._mixture.cholesky import ROUNDING, inverse_factors
-from skunsup._mixture.model import Mixture, diagonals
+from skunsup._core.simd.jit import kernel
+from skunsup._mixture.cholesky import ROUNDING, inverse_factors, log_determinants
+from skunsup._mixture.model import Mixture, diagonals, has_matrices
 
 _COLLAPSED = 1e-9  # A component with this share of the table's variance in some direction has none.
 _WIDENING = 1e-3  # The share that it is then given.
@@ -15,18 +16,33 @@ _NO_MASS = 1e-200
 
 def maximise(means: NDArray, moments: NDArray, covariance_type: str) -> Mixture:
     """The mixture of highest expected likelihood, from the moments about the last `means`."""
-    mass = np.maximum(moments[:, -1, -1], _NO_MASS)
-    weights, shifts = mass / mass.sum(), moments[:, -1, :-1] / mass[:, None]
-    if covariance_type == "tied":
-        covariances = moments[:, :-1, :-1].sum(axis=0, keepdims=True) / mass.sum()
-        covariances -= (weights * shifts.T) @ shifts
-    elif covariance_type == "full":
-        covariances = moments[:, :-1, :-1] / mass[:, None, None]
-        covariances -= shifts[:, :, None] * shifts[:, None, :]
-    else:
-        variances = np.maximum(moments[:, 0, :-1] / mass[:, None] - shifts**2, 0)
-        covariances = constrained(weights, variances, covariance_type)
-    return Mixture(weights, means + shifts, covariances)
+    n_components, d = means.shape
+    weights, moved = np.empty(n_components), np.empty(means.shape)
+    covariances = np.zeros((n_components, moments.shape[1] - 1, d))
+    _normalise(means, moments, weights, moved, covariances)
+    if not has_matrices(covariance_type):
+        covariances = covariances[:, 0]
+    return Mixture(weights, moved, constrained(weights, covariances, covariance_type))
+
+
+@kernel
+def _normalise(
+    means: NDArray, moments: NDArray, weights: NDArray, moved: NDArray, covariances: NDArray
+) -> None:
+    """The mean moves by E[u], and the covariance is E[u u'] - E[u] E[u]'."""
+    (n_components, height, d), total = covariances.shape, 0.0
+    for k in range(n_components):
+        weights[k] = max(moments[k, height, d], _NO_MASS)
+        total += weights[k]
+    for k in range(n_components):
+        sums, scale = moments[k, height], 1 / weights[k]
+        for i in range(d):
+            shift, row = sums[i] * scale, min(i, height - 1)  # A diagonal matrix has one row.
+            moved[k, i] = means[k, i] + shift
+            for j in range(row):
+                covariances[k, i, j] = (moments[k, i, j] - shift * sums[j]) * scale
+            covariances[k, row, i] = max((moments[k, row, i] - shift * sums[i]) * scale, 0.0)
+        weights[k] /= total
 
 
 def pooled(mixture: Mixture) -> NDArray:
@@ -40,7 +56,8 @@ def constrained(weights: NDArray, covariances: NDArray, covariance_type: str) ->
     if covariance_type == "tied":
         return (weights @ covariances.reshape(len(weights), -1)).reshape(covariances[:1].shape)
     if covariance_type == "spherical":
-        return covariances.mean(axis=1, keepdims=True).repeat(covariances.shape[1], axis=1)
+        d = covariances.shape[1]
+        return (covariances.sum(axis=1, keepdims=True) / d).repeat(d, axis=1)
     return covariances
 
 
@@ -68,7 +85,7 @@ class Regulariser(NamedTuple):
 
     def have_collapsed(self, covariances: NDArray) -> NDArray:
         """Directions in which no row varies, as in a constant column, do not count."""
-        return ~inverse_factors(covariances, 0, self.table, -_COLLAPSED)[1]
+        return np.isnan(log_determinants(covariances, 0, self.table, -_COLLAPSED))
 
     def factors(self, covariances: NDArray, collapsed: NDArray) -> tuple[NDArray, NDArray]:
         """`inverse_factors` of what `apply` gives."""

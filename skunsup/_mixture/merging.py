@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from skunsup._mixture.cholesky import inverse_factors
+from skunsup._mixture.cholesky import inverse_factors, log_determinants
 from skunsup._mixture.maximisation import constrained, pooled
-from skunsup._mixture.model import Mixture, diagonals
+from skunsup._mixture.model import Mixture
 
 _N_NEAR = 6  # A component is compared with so many others.
 _ENTRIES = 2**17  # Of the covariances of the pairs that are compared at once.
@@ -28,8 +28,8 @@ def merged(mixture: Mixture, n_components: int, covariance_type: str) -> Mixture
         return merged_by_ward(mixture, n_components, "tied", whitening)
 
     def losses(parts: Mixture) -> NDArray:
-        factors, _ = inverse_factors(parts.covariances, 0, prior[0], _POOLING)
-        return -parts.weights * (np.log(diagonals(factors)).sum(axis=1) + np.log(parts.weights))
+        logs = log_determinants(parts.covariances, 0, prior[0], _POOLING)
+        return parts.weights * (logs / 2 - np.log(parts.weights))
 
     at_once = max(_ENTRIES // prior.size, 16)
     while len(mixture.weights) > n_components:

@@ -36,7 +36,8 @@ class Gaussians(NamedTuple):
 
     def log_norms(self) -> NDArray:
         """The log of each weighted density at its mean."""
-        log_roots = np.log(diagonals(self.factors)).sum(axis=1)
+        roots = self.factors if self.is_diagonal else self.factors.diagonal(0, 1, 2)
+        log_roots = np.log(roots).sum(axis=1)
         log_weights = np.log(np.maximum(self.weights, 1e-300))
         return log_weights + log_roots - 0.5 * LOG_2PI * len(self.centre)
 

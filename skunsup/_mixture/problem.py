@@ -1,6 +1,7 @@
 """What one fit holds constant, and EM's two steps on it."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.memory import check_room
 from skunsup._core.data.rows import LocalRows, Rows
 from skunsup._mixture.columns import Columns
-from skunsup._mixture.expectation import expect, per_row, split_weights
+from skunsup._mixture.expectation import expect, log_densities, split_weights
 from skunsup._mixture.maximisation import Regulariser, maximise
 from skunsup._mixture.model import Gaussians, Mixture, Statistics, has_matrices
 
@@ -43,6 +44,7 @@ class Problem:
         self.rows, self.weights = rows.in_large_blocks().held(), weights
         self.columns, self.covariance_type, self.reg_covar = columns, covariance_type, reg_covar
         self.n_present = rows.shape[0] if weights is None else np.count_nonzero(weights)
+        self._scale = 1 / columns.spread
         self._weights = split_weights(self.rows, weights)
         self._height = rows.shape[1] + 1 if has_matrices(covariance_type) else 2
 
@@ -61,6 +63,21 @@ class Problem:
     def shares(self) -> NDArray | None:
         """The weights, scaled so that no sum overflows."""
         return None if self.weights is None else self.weights / self.weights.max()
+
+    @cached_property
+    def distinct_rows(self) -> tuple[NDArray, NDArray]:
+        """Their indices and weights, in an order that only their values decide.
+
+        To draws along them, a weight of 2 is two copies.
+        """
+        keys = self.squares_from(np.sin(np.arange(1, self.rows.shape[1] + 1))[None])
+        _, distinct, copies = np.unique(keys, return_index=True, return_inverse=True)
+        return distinct, np.bincount(copies, self.shares)
+
+    def squares_from(self, centres: NDArray, stretch: NDArray | float = 1) -> NDArray:
+        """Each row's squared distance from its nearest centre, up to a factor."""
+        gaussians = self.sharp(centres, stretch)
+        return np.maximum(gaussians.log_norms()[0] - log_densities(self.table, gaussians), 0)
 
     def around(self, centres: NDArray, stretch: NDArray | float = 1) -> Mixture:
         """A component for the rows nearest to each centre."""
@@ -83,8 +100,8 @@ class Problem:
 
     def densities(self, mixture: Mixture, collapsed: NDArray) -> Gaussians | None:
         """None if the parameters are not those of a mixture, as after an extrapolation."""
-        factors, is_definite = self.regulariser.factors(mixture.covariances, collapsed)
-        if not (is_definite.all() and mixture.weights.min() > 0):
+        factors, logs = self.regulariser.factors(mixture.covariances, collapsed)
+        if math.isnan(sum(logs.tolist())) or min(mixture.weights.tolist()) <= 0:
             return None
         return self._gaussians(mixture.weights, mixture.means, factors)
 
@@ -103,18 +120,10 @@ class Problem:
             return -math.inf
         return gaussians.weights @ gaussians.log_norms() - self.rows.shape[1] / 2
 
-    def overlap(self, mixture: Mixture, collapsed: NDArray) -> float:
-        """The largest share that the others have of any one component's rows."""
-        gaussians = self.densities(mixture, collapsed)
-        assert gaussians is not None
-        r = per_row(self.rows, gaussians, "responsibilities")
-        weights = np.ones(len(r)) if self.shares is None else self.shares
-        return float((weights @ (r - r * r) / (weights @ r + 1e-300)).max())
-
     def sharp(self, centres: NDArray, stretch: NDArray | float = 1) -> Gaussians:
         """Densities that give each row to its nearest centre, with the columns times `stretch`."""
         weights, factors = np.ones(len(centres)), np.full(centres.shape, _SHARP * stretch)
-        return self._gaussians(weights, centres.astype(np.float64), factors)
+        return self._gaussians(weights, centres, factors)
 
     def _gaussians(self, weights: NDArray, means: NDArray, factors: NDArray) -> Gaussians:
-        return Gaussians(self.columns.centre, 1 / self.columns.spread, weights, means, factors)
+        return Gaussians(self.columns.centre, self._scale, weights, means, factors)

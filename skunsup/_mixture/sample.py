@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.data.rows import LocalRows
+from skunsup._core.data.stratified import at_quantiles, stratified_quantiles
 from skunsup._mixture.expectation import log_densities
 from skunsup._mixture.model import Gaussians
 from skunsup._mixture.problem import Problem
-from skunsup._mixture.seeding import draw_seeds, stratified
+from skunsup._mixture.seeding import draw_seeds
 
 _LEAST_ROWS = 1024
 _PER_COMPONENT = 50, 200  # Rows: one for each column, within these bounds.
@@ -30,10 +31,10 @@ def search_sample(problem: Problem, n_components: int, rng: np.random.RandomStat
         present = np.arange(n_rows) if shares is None else np.flatnonzero(shares)
         return _taken(problem, present, None if shares is None else shares[present])
 
-    if shares is None:
-        drawn = ((np.arange(size) + rng.random_sample(size)) * (n_rows / size)).astype(np.intp)
-    else:
-        drawn = stratified(shares, size, rng)
+    quantiles = stratified_quantiles(size, rng)
+    drawn = (
+        (quantiles * n_rows).astype(np.intp) if shares is None else at_quantiles(shares, quantiles)
+    )
     rough = _taken(problem, *np.unique(drawn, return_counts=True))
     gaussians = problem.sharp(draw_seeds(rough, 2 * n_components, rng))
     bound = log_densities(rough.table, gaussians).min()

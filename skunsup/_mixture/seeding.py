@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._mixture.expectation import log_densities
+from skunsup._core.data.stratified import at_quantiles, stratified_quantiles
 from skunsup._mixture.problem import Problem
 
 
@@ -14,30 +14,18 @@ def draw_seeds(
     earlier ones. The problem's rows are in memory.
     """
     X, (centre, spread, _) = problem.table, problem.columns
-
-    def squares_from(points: NDArray) -> NDArray:
-        gaussians = problem.sharp(points, stretch)
-        return np.maximum(gaussians.log_norms()[0] - log_densities(X, gaussians), 0)
-
-    # Draws go through the distinct rows in an order of their own, so a weight of 2 is two copies.
-    keys = squares_from(rng.standard_normal((1, X.shape[1])))
-    _, distinct, copies = np.unique(keys, return_index=True, return_inverse=True)
-    weights = np.bincount(copies, problem.shares)
+    distinct, weights = problem.distinct_rows
     seeds, closest = np.empty((0, X.shape[1])), np.ones(len(distinct))
-    while len(seeds) < n_seeds:
+    while True:
         masses = weights * closest
         n_draws = min(max(len(seeds), 2), max(n_seeds // 5, 4), n_seeds - len(seeds))
-        drawn = np.unique(stratified(masses if masses.any() else weights, n_draws, rng))
+        quantiles = stratified_quantiles(n_draws, rng)
+        drawn = sorted({*at_quantiles(masses if masses.any() else weights, quantiles).tolist()})
         new = (X[distinct[drawn]] - centre) / spread
         new[np.isnan(new)] = 0
-        squares = squares_from(new)[distinct]
-        closest = np.minimum(closest, squares) if len(seeds) else squares
-        closest[drawn], seeds = 0, np.concatenate([seeds, new])
-    return seeds
-
-
-def stratified(masses: NDArray, n_draws: int, rng: np.random.RandomState) -> NDArray:
-    """Indices in proportion to the masses, one from each equal slice of their sum."""
-    cumulative = masses.cumsum()
-    quantiles = (np.arange(n_draws) + rng.random_sample(n_draws)) / n_draws
-    return cumulative.searchsorted(quantiles * cumulative[-1] * (1 - 1e-15), side="right")
+        is_first, seeds = len(seeds) == 0, np.concatenate([seeds, new])
+        if len(seeds) == n_seeds:
+            return seeds
+        squares = problem.squares_from(new, stretch)[distinct]
+        closest = squares if is_first else np.minimum(closest, squares)
+        closest[drawn] = 0

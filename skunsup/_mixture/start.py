@@ -9,7 +9,6 @@ from skunsup._mixture.problem import Problem
 from skunsup._mixture.seeding import draw_seeds
 
 _MOST_STRETCH = 1.8
-_FEW_COLUMNS, _FEW_COMPONENTS = 16, 24
 
 
 def random_cells(
@@ -31,13 +30,10 @@ def _n_lloyd_steps(problem: Problem) -> int:
     return min(1 + problem.rows.shape[1] // 8, 10)
 
 
-def opposite_stretches(n_components: int, d: int, rng: np.random.RandomState) -> list[NDArray]:
-    """Factors for the columns. Under equal ones, all seeds cut a table in much the same way.
-
-    Over many columns or many components, what they change averages out.
-    """
-    factors = _MOST_STRETCH ** rng.permutation(np.linspace(-1, 1, d))
-    return [factors, 1 / factors] if d <= _FEW_COLUMNS and n_components <= _FEW_COMPONENTS else []
+def opposite_stretches(d: int, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
+    """Factors for the columns. Under equal ones, all seeds cut a table in much the same way."""
+    factors = _MOST_STRETCH ** (2 * rng.permutation(d) / max(d - 1, 1) - 1)
+    return factors, 1 / factors
 
 
 def split_and_merged(problem: Problem, mixture: Mixture, rng: np.random.RandomState) -> Mixture:

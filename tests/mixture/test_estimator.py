@@ -47,6 +47,15 @@ def test_the_likelihood_is_at_least_scikit_learns(make_groups, kind):
         assert fit(X, k, kind).score(X) > peer.score(X) - 2e-3  # Both stop at tol=1e-3.
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_of_groups_that_lie_apart_the_likeliest_pair_shares_a_component(seed):
+    """Ward's start joins the nearest two, and no row is then in doubt."""
+    rng, y = np.random.default_rng(seed), np.arange(300) % 3
+    X = (np.array([0, 10, 30])[y] + rng.normal(size=300) * np.array([0.01, 1, 1])[y])[:, None]
+    labels = MixtureClustering(2, random_state=seed).fit(X).labels_
+    assert adjusted_rand_score(y == 0, labels) == 1
+
+
 def test_long_groups_side_by_side_are_found(rng):
     y = np.arange(900) % 3
     X = np.c_[rng.normal(0, 4, 900), y + rng.normal(0, 0.05, 900)] @ [[1, 0.3], [-0.3, 1]]

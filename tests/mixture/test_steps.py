@@ -12,7 +12,7 @@ from scipy.stats import multivariate_normal
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.parallel import planner
 from skunsup._mixture import partial_sums
-from skunsup._mixture.cholesky import inverse_factors
+from skunsup._mixture.cholesky import inverse_factors, log_determinants
 from skunsup._mixture.expectation import expect, per_row, split_weights
 from skunsup._mixture.merging import merged, merged_by_ward
 from skunsup._mixture.model import Gaussians, Mixture
@@ -100,9 +100,18 @@ def test_tasks_may_share_their_partial_sums(monkeypatch):
 def test_inverse_factors_match_lapack_and_mark_indefinite_matrices(rng, d):
     C = random_covariances(rng, 3, d)
     C[1, -1, -1] = -1
-    factors, is_definite = inverse_factors(np.tril(C - 2 * C[0]) - np.eye(d), 1, np.tril(C[0]), 2)
-    assert is_definite.tolist() == [True, False, True]
+    given = np.tril(C - 2 * C[0]) - np.eye(d), 1, np.tril(C[0]), 2
+    factors, logs = inverse_factors(*given)
+    assert_allclose(logs, np.linalg.slogdet(C)[1] * [1, np.nan, 1], atol=1e-9)
+    assert_array_equal(log_determinants(*given), logs)
     assert_allclose(factors[::2], np.linalg.inv(np.linalg.cholesky(C[::2])), atol=1e-9)
+
+
+def test_diagonal_matrices_are_factorised_as_their_diagonals():
+    variances = np.array([[1.0, 5, 11], [-9, -9, 1]])
+    factors, logs = inverse_factors(variances, 1, np.array([1.0, 1.5, 2]), 2)
+    assert_allclose(factors[0], [1 / 2, 1 / 3, 1 / 4])
+    assert_allclose(logs, [np.log(4 * 9 * 16), np.nan])
 
 
 def test_merging_joins_the_pieces_of_long_groups_and_keeps_their_moments(rng):
