@@ -102,7 +102,8 @@ def bounded_lloyd(
 class _Convergence:
     """The assignment ignores the weights, so with unequal ones a step can raise the inertia.
 
-    Steps can then go round in a circle, which any earlier labelling shows, or wander for ever.
+    Steps can then go round in a circle, which any earlier labelling shows, wander for ever, or end
+    far above where they have been.
     """
 
     def __init__(self, data: WeightedRows, stopping: Stopping) -> None:
@@ -125,7 +126,9 @@ class _Convergence:
         steps, norms = np.square(means - run.centres).sum(axis=1), np.square(means).sum(axis=1)
         is_rounding = (steps <= self._rounding**2 * norms).all()
         if self.is_last_step or labelling in self.labellings[-1:] or is_rounding:
-            return True
+            has_gone_back, self.is_lost = self.is_lost, inertia > 2 * self._least_inertia
+            self.is_last_step = True
+            return has_gone_back or not self.is_lost
         self.labellings.append(labelling)
         within = inertia / (run.sums.mass.sum() or 1.0)
         variance = self._stopping.variance_beside(within) / means.shape[1]

@@ -266,3 +266,14 @@ def test_no_sample_is_taken_to_price_copies(monkeypatch, container):
     centres, X = X[-3:] * [[1], [1], [9]], X + np.random.default_rng(0).random(X.shape)
     found = Transport(as_block(container(X)), centres, frame, np.zeros(3), SizeBounds(150, 600))
     assert_optimal(X, centres, found.labels, found.prices, 150, 600)
+
+
+def test_weighted_steps_do_not_end_far_above_their_start():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X, weights = rng.standard_normal((24, 2)), np.exp(8 * rng.standard_normal(24))
+        start = X[weights.argsort()[-6:]]
+        costs = cdist(X, start, "sqeuclidean")
+        first = weights @ costs[np.arange(24), best_labels(costs, 4, 4)]
+        model = LloydKMeans(6, init=start, max_size=4).fit(X, sample_weight=weights)
+        assert model.inertia_ <= 2 * first
