@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, read_only
 from skunsup._core.data.rows import Rows
+from skunsup._core.data.stratified import at_quantiles
 from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.screen import make_screen
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import kernel
-from skunsup._kmeans.sampling import at_quantiles, points_at
+from skunsup._kmeans.sampling import points_at
 from skunsup._kmeans.weighted_rows import sums_about
 
 _FIRST_CANDIDATES, FIRST_PICKS = 32, 10  # In one pass. Both grow with the number of seeds.

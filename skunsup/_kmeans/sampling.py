@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from skunsup._core.data.blocks import Block, as_dense, row_dot, stored_values
 from skunsup._core.data.rows import PerBlock, Rows
+from skunsup._core.data.stratified import at_quantiles, stratified_quantiles
 from skunsup._core.parallel.kernels import parallel_kernel
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 
@@ -49,7 +50,7 @@ class Sampler:
 
     def draw(self, masses: PerBlock, n_draws: int) -> NDArray:
         """The indices of rows drawn in proportion to their masses, one from each equal slice."""
-        quantiles = (np.arange(n_draws) + self.rng.random_sample(n_draws)) / n_draws
+        quantiles = stratified_quantiles(n_draws, self.rng)
         if self.order is not None:
             return self.order[at_quantiles(gathered(self.rows, masses)[self.order], quantiles)]
         # Each block finds the quantiles that fall in it, so the cut into blocks does not matter.
@@ -67,11 +68,6 @@ def points_at(rows: Rows, indices: NDArray) -> NDArray:
 
 def gathered(rows: Rows, values: PerBlock) -> NDArray:
     return _joined(rows.states().collect(_part, values))
-
-
-def at_quantiles(masses: NDArray, quantiles: NDArray) -> NDArray:
-    cumulative = masses.cumsum()
-    return cumulative.searchsorted(quantiles * cumulative[-1] * (1 - 1e-15), side="right")
 
 
 def _joined(parts: list[NDArray]) -> NDArray:
