@@ -173,6 +173,15 @@ def test_a_few_close_eigenvalues_among_distinct_ones(rng, gap, count):
     assert_allclose(vectors @ vectors.T, np.eye(count), atol=1e-14)
 
 
+@pytest.mark.parametrize("decades", [0.01, 4, 8, 12])
+def test_eigenvectors_of_a_long_spectrum_are_orthogonal(rng, decades):
+    Q = np.linalg.qr(rng.standard_normal((300, 300)))[0]
+    matrix = Q * np.logspace(0, -decades, 300) @ Q.T
+    found, vectors = leading_pairs(np.triu(matrix), Goal(300))[0]
+    assert_allclose(vectors @ matrix, found[:, None] * vectors, atol=1e-14)
+    assert_allclose(vectors @ vectors.T, np.eye(300), atol=5e-14)
+
+
 @pytest.mark.parametrize("count", [5, 45, None])
 def test_constant_columns_are_null_axes(rng, container, dtype, count):
     X = rng.standard_normal((200, 60)).astype(dtype)

@@ -20,10 +20,12 @@ from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 
 _N_LANES = 2 * panel_width(float)  # In four registers, which wait for their divisions together.
-_N_HALVINGS = 57  # Past the last bit of the largest eigenvalue.
+_N_HALVINGS = 68  # Past the last bit of an eigenvalue that is 1e-4 of the largest.
 _TINY = 1e-140  # In place of a zero that would be divided, or divided by.
 _MOST_OVERLAP = 1e-8  # One correction squares it.
-_LEAST_GAP = 2e-8  # Between eigenvalues of T. Closer ones have vectors that overlap by more.
+_HARMLESS_OVERLAP = 5e-14  # A bound, which is seldom reached within a factor of ten.
+# Eigenvalues of T near x that differ by under _LEAST_GAP sqrt(x) + _TIED get overlapping vectors.
+_LEAST_GAP, _TIED = 5e-8, 3e-12
 _MOST_CLOSE = 0.25  # With a larger share of those, divide and conquer is quicker.
 _MOST_RESIDUAL = 4e-15
 
@@ -39,48 +41,54 @@ def eigenvectors(T: Tridiagonal, values: NDArray) -> NDArray:
     """Those of A, as rows, for its largest eigenvalues."""
     size, count, values = len(T.diagonal), len(values), values / T.unit
     gaps = -np.diff(values, prepend=np.inf, append=-np.inf)
-    close = np.flatnonzero(np.minimum(gaps[:-1], gaps[1:]) < _LEAST_GAP)
+    least_gaps = _LEAST_GAP * np.sqrt(np.abs(values)) + _TIED
+    close = np.flatnonzero(np.minimum(gaps[:-1], gaps[1:]) < least_gaps)
     if len(close) <= _MOST_CLOSE * size:
-        vectors = _find(T, values, np.empty((size, count)))
+        vectors, residuals = _find(T, values)
         if len(close):
-            vectors[:, close] = _find(T, values[:0], _by_inverse_iteration(T, values[close]))
-        if (rows := _orthogonalised(vectors)) is not None:
+            given = _by_inverse_iteration(T, values[close])
+            vectors[:, close], residuals[close] = _find(T, values[close], given)
+        if (rows := _orthogonalised(vectors, values, residuals)) is not None:
             return rows
     bands = np.stack([T.diagonal, np.append(T.off_diagonal, 0)])
-    return _find(T, values[:0], eig_banded(bands, lower=True)[1][:, : -count - 1 : -1]).T.copy()
+    return _find(T, values, eig_banded(bands, lower=True)[1][:, : -count - 1 : -1])[0].T.copy()
 
 
-def _find(T: Tridiagonal, values: NDArray, vectors: NDArray) -> NDArray:
-    """Eigenvectors of A, as columns: for the `values`, or without any for these `vectors` of T."""
-    (size, count), vectors = vectors.shape, np.ascontiguousarray(vectors)
-    tasks = plan(count, size**2 * STREAMED / 4, multiple=_N_LANES)
+def _find(T: Tridiagonal, values: NDArray, given: NDArray | None = None) -> tuple[NDArray, NDArray]:
+    """Eigenvectors of A as columns, from any `given` ones z of T, and the lengths of T z - x z."""
+    size, count = len(T.diagonal), len(values)
+    vectors = np.empty((size, count)) if given is None else np.ascontiguousarray(given)
+    tasks, residuals = plan(count, size**2 * STREAMED / 4, multiple=_N_LANES), np.empty(count)
     scratch = aligned_empty((n_threads_for(tasks), 2, size, _N_LANES), float)
-    _find_vectors(tasks, T, values, scratch, vectors)
-    return vectors
+    _find_vectors(tasks, T, values, given is not None, scratch, vectors, residuals)
+    return vectors, residuals
 
 
 def _by_inverse_iteration(T: Tridiagonal, values: NDArray) -> NDArray:
-    """Eigenvectors of T, which LAPACK keeps orthogonal for equal values. NaN where it fails."""
-    diagonal, off_diagonal, size = T.diagonal, T.off_diagonal[:, None], len(T.diagonal)
+    """Eigenvectors of T. LAPACK keeps those of equal values orthogonal."""
+    size = len(T.diagonal)
     one_block = np.ones(size, np.int32), np.full(size, size, np.int32)
-    Z = lapack.dstein(diagonal, T.off_diagonal, values[::-1], *one_block)[0][:, ::-1]
-    residuals = (diagonal[:, None] - values) * Z
-    residuals[1:] += off_diagonal * Z[:-1]
-    residuals[:-1] += off_diagonal * Z[1:]
-    return np.where(np.linalg.norm(residuals, axis=0) < _MOST_RESIDUAL, Z, np.nan)
+    return lapack.dstein(T.diagonal, T.off_diagonal, values[::-1], *one_block)[0][:, ::-1]
 
 
-def _orthogonalised(V: NDArray) -> NDArray | None:
-    """Gram-Schmidt to first order, as each column has small errors along its neighbours."""
-    rows = np.empty(V.shape[::-1])
+def _orthogonalised(V: NDArray, values: NDArray, residuals: NDArray) -> NDArray | None:
+    """Gram-Schmidt to first order, or None if that is not enough.
+
+    Two columns overlap by at most the sum of their residuals over the gap between their values.
+    """
+    if not residuals.max() < _MOST_RESIDUAL:
+        return None
+    rows, reach = np.empty(V.shape[::-1]), residuals / _HARMLESS_OVERLAP
 
     def correct(a: int, b: int) -> bool:
-        overlaps = V[:, a:b].T @ V[:, :b]
-        overlaps[:, a:] = (overlaps[:, a:] - np.eye(b - a)) / 2  # These share each correction.
-        np.subtract(V[:, a:b].T, overlaps @ V[:, :b].T, out=rows[a:b])
+        first = min(int((values - reach <= (values + reach)[a:b].max()).argmax()), a)
+        near, overlaps = V[:, first:b], V[:, a:b].T @ V[:, first:b]
+        own = overlaps[:, a - first :]
+        own[:] = (own - np.eye(b - a)) / 2  # These share each correction.
+        np.subtract(V[:, a:b].T, overlaps @ near.T, out=rows[a:b])
         return np.abs(overlaps).max() < _MOST_OVERLAP
 
-    tasks = plan(len(rows), 2 * MULTIPLY_ADD * V.size, overhead=PYTHON_CALL + STREAMED * V.size)
+    tasks = plan(len(rows), 2 * MULTIPLY_ADD * V.size, overhead=PYTHON_CALL, multiple=_N_LANES)
     return rows if all(parallel_ranges(correct, tasks.n_items, tasks.size)) else None
 
 
@@ -122,22 +130,26 @@ def _find_vectors(
     thread: int,
     T: Tridiagonal,
     values: NDArray,
+    is_given: bool,
     scratch: NDArray,
     out: NDArray,
+    residuals: NDArray,
 ) -> None:
-    """Without `values`, the columns of `out` are the eigenvectors of T already."""
+    """If `is_given`, the columns of `out` are the eigenvectors of T already."""
     z, zeros = scratch[thread, 0], v.wide(v.wide(values))
     for first in range(start, stop, v.lanes(zeros)):
-        if len(values):
-            x = v.load_first(values, first, stop - first, zeros)
-            _solve_twisted(T.diagonal, T.off_diagonal, x, z, scratch[thread, 1])
-        else:
+        x = v.load_first(values, first, stop - first, zeros)
+        if is_given:
             for i in range(len(z)):
                 v.store(z, (i, 0), v.load_first(out, (i, first), stop - first, zeros))
+        else:
+            _solve_twisted(T.diagonal, T.off_diagonal, x, z, scratch[thread, 1])
+        errors = _squared_residuals(T.diagonal, T.off_diagonal, x, z)
         _reflect(T.reflectors, z, zeros)
         squares = zeros
         for i in range(len(z)):
             squares += v.load(z, (i, 0), zeros) * v.load(z, (i, 0), zeros)
+        v.store_first(residuals, first, stop - first, v.sqrt(errors / squares))
         factors = 1 / v.sqrt(squares)
         for i in range(len(z)):
             v.store_first(out, (i, first), stop - first, v.load(z, (i, 0), zeros) * factors)
@@ -172,6 +184,19 @@ def _solve_twisted(
         below = -entry * off_diagonal[i - 1] / v.load(upward, (i, 0), x)
         entry = v.where(r < i, below, v.load(z, (i, 0), x))
         v.store(z, (i, 0), entry)
+
+
+@inline
+def _squared_residuals(diagonal: NDArray, off_diagonal: NDArray, x: Any, z: NDArray) -> Any:
+    squares = from_above = v.splat(x, 0.0)
+    for i in range(len(z)):
+        entries = v.load(z, (i, 0), x)
+        residuals = (diagonal[i] - x) * entries + from_above
+        if i + 1 < len(z):
+            residuals += off_diagonal[i] * v.load(z, (i + 1, 0), x)
+            from_above = off_diagonal[i] * entries
+        squares += residuals * residuals
+    return squares
 
 
 @inline
