@@ -10,9 +10,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.data.blocks import add_row, row_dot
-from skunsup._core.parallel.kernels import parallel_kernel
-from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
+from skunsup._core.linalg.products import TILE_ROWS, accumulate, product_tile, tile_rows
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks, plan
+from skunsup._core.simd import vectors as v
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 
 ROUNDING = 1e-12  # Of a covariance's entries, relative to its diagonal. It is added to that.
@@ -36,16 +38,19 @@ def _factorise(
     covariances: NDArray, ridge: float, other: NDArray, shares: NDArray | float, *, invert: bool
 ) -> tuple[NDArray, NDArray]:
     n, d = covariances.shape[:2]
-    factors, logs, each = np.empty(covariances.shape), np.empty(n), np.empty(n)
-    each[:], shape = shares, (n, -1, d)
-    given = covariances.reshape(shape), max(float(ridge), ROUNDING), other.reshape(-1, d), each
-    _factorise_each(_plan(n, other.size, d), *given, invert, factors.reshape(shape), logs)
-    return factors, logs
+    tasks, height = _plan(n, other.size, d), other.size // d
+    factors, logs, each = np.empty((n * invert, height, d)), np.empty(n), np.empty(n)
+    each[:] = shares
+    # An odd number of cache lines, so that a column uses all the cache's sets.
+    space = aligned_empty((n_threads_for(tasks), height, (d // 8 + 1) * 16 + 8), float)
+    given = covariances.reshape(n, height, d), max(float(ridge), ROUNDING), other.reshape(height, d)
+    _factorise_each(tasks, *given, each, space, factors, logs)
+    return factors.reshape(-1, *other.shape), logs
 
 
 @functools.lru_cache
 def _plan(n_matrices: int, entries: int, d: int) -> Tasks:
-    return plan(n_matrices, entries * (4 * SCALAR + STREAMED * entries / d / 3))
+    return plan(n_matrices, entries * (4 * SCALAR + MULTIPLY_ADD * entries / d))
 
 
 @parallel_kernel
@@ -57,37 +62,54 @@ def _factorise_each(
     ridge: float,
     other: NDArray,
     shares: NDArray,
-    invert: bool,
+    space: NDArray,
     factors: NDArray,
     logs: NDArray,
 ) -> None:
-    """Column by column, C = L L'. The diagonal gets 1 / L_jj, which is that of P."""
-    height, d = other.shape
+    """Gaussian elimination turns W = [C, I] into [L', P]. A diagonal matrix has one row."""
+    (height, d), W = other.shape, space[thread]
     for k in range(start, stop):
-        C, L, log_determinant = covariances[k], factors[k], 0.0
         for j in range(d):
-            top, scale = min(j, height - 1), 0.0  # A diagonal matrix has one row.
-            for i in range(top, height):
-                c = C[i, j] + shares[k] * other[i, j]
-                rest = c - row_dot(L[:, :top], i, L[top])
-                if i == top:
-                    pivot = rest + ROUNDING * c + ridge
-                    log_determinant += math.log(pivot) if pivot > 0 else np.nan
-                    L[i, j] = scale = 1 / math.sqrt(pivot)
-                else:
-                    L[i, j] = rest * scale
-        logs[k] = log_determinant
-        if invert and height > 1:
-            _invert(L)
+            i = min(j, height - 1)
+            for column in range(0, W.shape[1] * (i == j), v.lanes(W)):
+                v.store(W, (i, column), v.splat(W, 0.0))
+            for earlier in range(i + 1):
+                W[earlier, j] = (
+                    covariances[k, i, j - i + earlier] + shares[k] * other[i, j - i + earlier]
+                )
+            W[i, j] += ROUNDING * W[i, j] + ridge
+            W[i, d + j] = 1.0
+        logs[k] = _eliminate(W, d, len(factors) > 0)
+        for i in range(height if len(factors) else 0):
+            for j in range(d):
+                factors[k, i, j] = W[i, d + j]
 
 
 @inline
-def _invert(L: NDArray) -> None:
-    """In place: P[i, :i] = -L[i, :i] P[:i, :i] / L_ii."""
-    for i in range(len(L)):
-        row = L[i]
-        for j in range(i):
-            coefficient, row[j] = -row[j] * row[i], 0.0
-            add_row(L[:, : j + 1], j, coefficient, row)
-        for j in range(i + 1, len(L)):
-            row[j] = 0.0
+def _eliminate(W: NDArray, d: int, invert: bool) -> float:
+    """Six rows at a time. Left of the diagonal it leaves anything. Return log(det C)."""
+    log_determinant, lanes = 0.0, v.lanes(v.wide(W))
+    if len(W) == 1:
+        for j in range(d):
+            log_determinant += math.log(W[0, j]) if W[0, j] > 0 else np.nan
+            W[0, d + j] = 1 / math.sqrt(W[0, j])
+        return log_determinant
+    for top in range(0, d, TILE_ROWS):
+        bottom = min(top + TILE_ROWS, d)
+        left, right = top & -lanes, d + bottom * invert
+        for j in range(left, right, lanes):
+            above = W[max(j - d, 0) : top]  # P is zero above its diagonal.
+            sums = product_tile(above.T, tile_rows(top, bottom), above, j)
+            for r in range(TILE_ROWS):
+                if top + r < bottom:
+                    accumulate(W, top + r, j, -sums[r])
+        for i in range(top, bottom):
+            log_determinant += math.log(W[i, i]) if W[i, i] > 0 else np.nan
+            scale = 1 / math.sqrt(W[i, i])
+            for j in range(left, right, lanes):
+                v.store(W, (i, j), v.load(W, (i, j), v.wide(W)) * scale)
+            for later in range(i + 1, bottom):
+                factor = -W[i, later]
+                for j in range(left, right, lanes):
+                    accumulate(W, later, j, v.load(W, (i, j), v.wide(W)) * factor)
+    return log_determinant

@@ -18,8 +18,8 @@ from skunsup._core.linalg.products import (
     product_tile,
     tile_rows,
 )
-from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
-from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks
 from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
@@ -33,7 +33,7 @@ from skunsup._mixture.model import (
     Outputs,
     Statistics,
 )
-from skunsup._mixture.partial_sums import launches, plan_parts
+from skunsup._mixture.partial_sums import plan_parts, sum_in_parts
 
 _BATCH = 192  # Rows. Whole panels on every CPU.
 
@@ -76,13 +76,15 @@ def pass_over_complete(
     row_cost = 2 * MULTIPLY_ADD * (products + height * d) + SCALAR * (8 + d + 2 * n_components)
     tasks, n_parts = plan_parts(len(X), row_cost, n_components * height * (d + 1), multiple=16)
     space = _make_scratch(n_threads_for(tasks), width, n_components + -n_components % 32)
-    parts = aligned_empty((n_parts, n_components, height, width), float)
-    totals, matrices = np.zeros((n_parts, 2)), factors[:n_matrices]
-    for first, some in launches(tasks, n_parts):
-        _pass(some, first, tasks.size, X, weights, matrices, terms, space, outputs, parts, totals)
+    totals = np.zeros((tasks.n_tasks, 2))
+    arguments = tasks.size, X, weights, factors[:n_matrices], terms, space, outputs, totals
+
+    def launch(some: Tasks, first: int, must_clear: bool, parts: NDArray) -> None:
+        _pass(some, first, must_clear, parts, *arguments)
+
+    moments = sum_in_parts(launch, tasks, n_parts, (n_components, height, width))
     log_likelihood, n_incomplete = map(sum, totals.T.tolist())
-    moments = (sum_of_parts(parts) if height else parts[0])[:, :, : d + 1]
-    return Statistics(log_likelihood, moments.copy()), n_incomplete > 0
+    return Statistics(log_likelihood, moments[:, :, : d + 1].copy()), n_incomplete > 0
 
 
 @scratch
@@ -126,6 +128,8 @@ def _pass(
     stop: int,
     thread: int,
     first: int,
+    must_clear: bool,
+    parts: NDArray,
     size: int,
     X: NDArray,
     weights: NDArray,
@@ -133,11 +137,10 @@ def _pass(
     terms: _Terms,
     space: _Scratch,
     outputs: Outputs,
-    parts: NDArray,
     totals: NDArray,
 ) -> None:
     rows, per_row, moments = space.rows[thread], space.per_row[thread], parts[start // size]
-    if first == 0:
+    if must_clear:
         _clear(moments, moments.shape[1])
     log_likelihood, n_incomplete, only_labels = 0.0, 0, len(outputs.labels) > 0
     for top in range(first + start, first + stop, _BATCH):
@@ -160,8 +163,8 @@ def _pass(
                 _add_outer_products(rows[2, :count], rows[1], moments[k])
             elif count:
                 _add_squares(rows[2, :count], rows[1], moments[k])
-    totals[start // size, 0] += log_likelihood
-    totals[start // size, 1] += n_incomplete
+    task = (first + start) // size
+    totals[task, 0], totals[task, 1] = log_likelihood, n_incomplete
 
 
 @inline
@@ -322,8 +325,9 @@ def _gather(densities: NDArray, per_row: NDArray, k: int, means: NDArray, rows: 
 
 @inline
 def _add_outer_products(weighted: NDArray, plain: NDArray, out: NDArray) -> None:
-    for j in range(0, len(out), v.lanes(v.wide(out))):
-        for i in range(j, len(out), TILE_ROWS):
+    """Along the rows of `out`, which may be too large for any cache."""
+    for i in range(0, len(out), TILE_ROWS):
+        for j in range(0, min(i + TILE_ROWS, len(out)), v.lanes(v.wide(out))):
             sums = product_tile(weighted.T, tile_rows(i, len(out)), plain, j)
             for r in range(TILE_ROWS):
                 if i + r < len(out):

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import panel_width
-from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
-from skunsup._core.parallel.planner import SCALAR, STREAMED
+from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.elementary import exp, log
@@ -25,7 +25,7 @@ from skunsup._mixture.model import (
     Outputs,
     Statistics,
 )
-from skunsup._mixture.partial_sums import launches, plan_parts
+from skunsup._mixture.partial_sums import plan_parts, sum_in_parts
 
 
 class _Terms(NamedTuple):
@@ -66,17 +66,21 @@ def pass_over_incomplete(
     (n_groups, lanes), depth = log_norms.shape, 2 if is_diagonal else d + 1
     entries = n_components * depth * (d + 1)
     tasks, n_parts = plan_parts(len(X), 40 * SCALAR + STREAMED * entries, entries * (height > 0), 1)
-    parts = aligned_zeros((n_parts, n_groups, height, d + 1, lanes), float)
-    n_threads, totals = n_threads_for(tasks), np.zeros(n_parts)
+    n_threads, totals = n_threads_for(tasks), np.zeros(tasks.n_tasks)
     scratch = _Scratch(
         aligned_zeros((n_threads, d + 16), np.uint32),  # Threads share no cache line.
         aligned_zeros((n_threads, n_groups, d + 1, lanes), float),
         aligned_zeros((n_threads, n_groups, depth, d, lanes), float),
         aligned_zeros((n_threads, 2, n_groups, lanes), float),
     )
-    for first, some in launches(tasks, n_parts):
+
+    def launch(some: Tasks, first: int, must_clear: bool, parts: NDArray) -> None:
+        if must_clear:
+            parts[: some.n_tasks] = 0
         _pass(some, first, tasks.size, X, weights, terms, scratch, outputs, parts, totals)
-    grouped = np.moveaxis(sum_of_parts(parts) if height else parts[0], -1, 1)
+
+    moments = sum_in_parts(launch, tasks, n_parts, (n_groups, height, d + 1, lanes))
+    grouped = np.moveaxis(moments, -1, 1)
     return Statistics(totals.sum(), np.concatenate(grouped)[:n_components])
 
 
@@ -132,7 +136,7 @@ def _pass(
                     _add_squares(shares, u, missing, terms.precisions[g], moments[g])
                 else:
                     _add_products(shares, u, missing, scratch.conditional[thread, g], moments[g])
-    totals[start // size] += log_likelihood
+    totals[(first + start) // size] = log_likelihood
 
 
 @inline

@@ -94,8 +94,10 @@ def _unions(parts: Mixture, a: NDArray, b: NDArray, covariance_type: str) -> Mix
     if covariance_type == "tied":
         return Mixture(weights, means, parts.covariances)
     if covariance_type == "full":
-        between, share = apart[:, :, None] * apart[:, None, :], share[:, :, None]
+        covariances = (share * (1 - share) * apart)[:, :, None] * apart[:, None, :]
+        share = share[:, :, None]
     else:
-        between = constrained(weights, apart**2, covariance_type)
-    covariances = share * (parts.covariances[a] + (1 - share) * between)
-    return Mixture(weights, means, covariances + (1 - share) * parts.covariances[b])
+        covariances = constrained(weights, share * (1 - share) * apart**2, covariance_type)
+    covariances += share * parts.covariances[a]
+    covariances += (1 - share) * parts.covariances[b]
+    return Mixture(weights, means, covariances)

@@ -15,6 +15,7 @@ from skunsup._mixture.model import Gaussians, Mixture, Statistics, has_matrices
 
 _SHARP = 1e4  # Normal densities with this inverse deviation give each row to the nearest mean.
 _LLOYD_TOL = 0.01  # For the fall in the squared distances, over their share in one column.
+_MOST_SECOND_MOMENT = 10  # Most columns have 1. Beyond this, a difference from it loses digits.
 _TABLES = 40  # Of the covariances' size, at a fit's peak.
 
 
@@ -47,6 +48,7 @@ class Problem:
         self._scale = 1 / columns.spread
         self._weights = split_weights(self.rows, weights)
         self._height = rows.shape[1] + 1 if has_matrices(covariance_type) else 2
+        self._second_moments: NDArray | None = None  # E[z z'], if `maximise` can use it.
 
     @property
     def log_unit(self) -> float:
@@ -106,10 +108,23 @@ class Problem:
         return self._gaussians(mixture.weights, mixture.means, factors)
 
     def expect(self, gaussians: Gaussians) -> Statistics:
-        return expect(self.rows, self._weights, gaussians, self._height)
+        height = self._height if self._second_moments is None else 2
+        return expect(self.rows, self._weights, gaussians, height)
 
     def maximise(self, gaussians: Gaussians, statistics: Statistics) -> Mixture:
-        return maximise(gaussians.means, statistics.moments, self.covariance_type)
+        """A tied covariance is E[z z'] - sum_k w_k m_k m_k'.
+
+        The first term never changes if no value is missing, so only one pass has to sum products.
+        """
+        if self._second_moments is not None:
+            w, means, _ = maximise(gaussians.means, statistics.moments, "diag")
+            return Mixture(w, means, self._second_moments - (w * means.T) @ means)
+        w, means, C = mixture = maximise(gaussians.means, statistics.moments, self.covariance_type)
+        if self.covariance_type == "tied" and not self.rows.value_range.has_missing:
+            second_moments = C + (w * means.T) @ means
+            if second_moments[0].diagonal().max() < _MOST_SECOND_MOMENT:
+                self._second_moments = second_moments
+        return mixture
 
     def hard_log_likelihood(self, gaussians: Gaussians) -> float:
         """Of the partition whose moments these are, with each row in its own component alone.

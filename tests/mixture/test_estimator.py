@@ -131,6 +131,15 @@ def test_a_far_outlier_or_group_blurs_no_component(make_groups, matrices):
     assert_allclose(matrices(fit(X + 1e7 * y[:, None])), expected, atol=1e-2)
 
 
+@pytest.mark.parametrize("apart", [30, 1e8])
+def test_a_tied_covariance_is_the_pooled_one_however_far_apart_the_groups(apart, rng):
+    noise, y = rng.normal(size=(300, 3)), np.arange(300) % 3
+    X = noise + apart * np.eye(3)[y]
+    deviations = X - np.array([X[y == k].mean(axis=0) for k in range(3)])[y]
+    found = fit(X, 3, "tied", reg_covar=0).covariances_
+    assert_allclose(found, deviations.T @ deviations / 300, atol=1e-6)
+
+
 def test_weights_are_copies_in_any_order(make_groups, kind, rng):
     X, counts = make_groups(apart=1.5)[0], rng.integers(0, 4, 400)
     X[::7, 0] = np.nan

@@ -11,6 +11,7 @@ from scipy.stats import multivariate_normal
 
 from skunsup._core.data.rows import LocalRows
 from skunsup._core.parallel import planner
+from skunsup._core.parallel.threads import own_threads
 from skunsup._mixture import partial_sums
 from skunsup._mixture.cholesky import inverse_factors, log_determinants
 from skunsup._mixture.expectation import expect, per_row, split_weights
@@ -69,6 +70,7 @@ def check_pass(kind, n, d, k, missing, seed):
         assert_allclose(found.moments, expected, atol=1e-5)
     else:
         assert_allclose(np.tril(found.moments), np.tril(moments), atol=1e-5)
+    return found
 
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])
@@ -92,11 +94,16 @@ def test_tasks_may_share_their_partial_sums(monkeypatch):
     monkeypatch.setattr(planner, "_LEAST_TASK", 1)
     monkeypatch.setattr(planner, "_LEAST_SHARE_OF_WORK", 0)
     monkeypatch.setattr(partial_sums, "_MOST_ENTRIES", 1)
-    monkeypatch.setattr(partial_sums, "_LEAST_PARTS", 2)
-    check_pass("full", 85, 3, 2, 0.2, seed=0)
+    monkeypatch.setattr(partial_sums, "_LEAST_PARTS", 5)
+    found = []
+    for n_threads in 1, 2, 8:  # As many parts are held at a time.
+        with own_threads(n_threads):
+            found.append(check_pass("full", 119, 2, 2, 0.2, seed=0))
+    assert all(each.log_likelihood == found[0].log_likelihood for each in found)
+    assert all(np.array_equal(np.tril(each.moments), np.tril(found[0].moments)) for each in found)
 
 
-@pytest.mark.parametrize("d", [1, 2, 17, 40])
+@pytest.mark.parametrize("d", [1, 2, 6, 8, 17, 40])
 def test_inverse_factors_match_lapack_and_mark_indefinite_matrices(rng, d):
     C = random_covariances(rng, 3, d)
     C[1, -1, -1] = -1
