@@ -60,7 +60,15 @@ def test_parallel_products_match_numpy_on_any_number_of_threads(rng, dtype, cont
 
 
 def test_the_gram_product_matches_numpy_on_any_number_of_threads(rng, dtype):
-    for n, p, _ in [*SHAPES, (9000, 20, 0), (19001, 3, 0), (2001, 17, 0), (49, 673, 0), (1500, 401, 0), (300, 900, 0)]:
+    for n, p, _ in [
+        *SHAPES,
+        (9000, 20, 0),
+        (19001, 3, 0),
+        (2001, 17, 0),
+        (49, 673, 0),
+        (1500, 401, 0),
+        (300, 900, 0),
+    ]:
         X = half_empty(rng, n, p, dtype) + 100
         centred = X.astype(float) - X[0]
         with own_threads(1):

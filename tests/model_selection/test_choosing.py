@@ -22,6 +22,7 @@ from sklearn.datasets import (
     make_circles,
     make_moons,
 )
+from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -34,6 +35,7 @@ from skunsup._core.data.rows import LocalRows
 from skunsup._core.metrics.library import Metric
 from skunsup._core.selection.conductance import conductances
 from skunsup._core.selection.index import Index
+from skunsup._core.selection.topics import has_topics
 from skunsup.model_selection import cluster_sensitivity, cluster_stability, make_cluster_scorer
 
 FOLDS = KFold(5, shuffle=True, random_state=0)
@@ -294,6 +296,37 @@ def test_ratings_and_sparse_text(automatic, rng):
     counts[0] = 0
     text = TfidfTransformer().fit_transform(sparse.csr_array(counts))
     assert adjusted_rand_score(y, automatic.set_params(metric="cosine").fit_predict(text)) > 0.9
+
+
+def test_topics_count_as_groups_though_they_leave_no_valley(automatic, shared_data):
+    path = shared_data / "newsgroups20_counts.npz"
+    counts, y = sparse.csr_array(sparse.load_npz(path)), np.load(path)["y"]
+    rows = np.flatnonzero(np.isin(y, [1, 9, 14, 15]) & (counts.sum(axis=1) > 0))[::2]
+    labels = automatic.fit_predict(TfidfTransformer().fit_transform(counts[rows]))
+    assert automatic.n_clusters_ > 2  # Each of the four has finer topics.
+    assert adjusted_rand_score(y[rows], labels) > 0.25
+
+
+def test_texts_on_one_topic_and_a_wide_cloud_with_outliers_are_one_cluster(automatic, rng):
+    counts = sparse.csr_array(rng.poisson(20 / np.arange(20, 1520), (800, 1500)))
+    assert automatic.fit(TfidfTransformer().fit_transform(counts)).n_clusters_ == 1
+    X = rng.normal(size=(1000, 50)) / np.sqrt(rng.chisquare(3, (1000, 1)))
+    assert automatic.fit(X).n_clusters_ == 1
+
+
+def test_a_wide_cloud_with_heavy_tails_has_no_topics(rng):
+    X = np.exp(rng.normal(size=(800, 1)) + rng.normal(size=(800, 50)))
+    for cloud in X, X / X.sum(axis=1, keepdims=True):
+        index = index_of(cloud)
+        assert not has_topics(index.points, index.neighbours, index.dimension, np.arange(800))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_wide_rows_are_measured_on_their_principal_axes(container, rng):
+    X = 1e4 + rng.normal(size=(500, 300)) * np.r_[6, 5, 4, np.ones(297)]
+    index = index_of(container(X))
+    expected = PCA(3, svd_solver="full").fit_transform(X[index.sample.indices])
+    assert_allclose(abs(np.corrcoef(index.points.T[:3], expected.T).diagonal(3)), 1, atol=1e-3)
 
 
 def test_other_metrics_choose_alike_whether_measured_or_given(blobs):

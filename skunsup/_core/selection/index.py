@@ -22,6 +22,7 @@ from skunsup._core.selection.coordinates import coordinates
 from skunsup._core.selection.neighbourhood import SMALLEST_GROUP, neighbourhood
 from skunsup._core.selection.partition import Partition
 from skunsup._core.selection.sample import MOST_ROWS, draw_sample
+from skunsup._core.selection.topics import has_topics
 
 _TESTED_CUTS = 2, 3, 4, 5, 6, 8, 11, 16, 23, 32, 45, 64, 90
 _CONVINCING = 5  # A separation that chance hardly gives to any of a hundred candidates.
@@ -39,6 +40,7 @@ class Measures(NamedTuple):
     separations: NDArray
     depths: NDArray  # Of the valley towards its neighbour.
     kept: NDArray  # The share of its volume that stays within it.
+    best_separation: float  # Of those that could be a group.
 
 
 class Index:
@@ -76,22 +78,27 @@ class Index:
         measured = [self._measure(partition, weighting) for weighting in weightings]
         counted = (weighting.counts * (labels >= 0) for weighting in weightings)
         scores = np.array([*map(partial(self._rate, partition), measured, counted)])
-        if measured[0].separations.max() > _CONVINCING or self.has_groups:
+        if measured[0].best_separation > _CONVINCING or self.has_groups:
             return scores
         # Only just below 0, so that in a search one fold that shows groups outweighs the others.
         return (scores - 1) / 16
 
     @cached_property
     def has_groups(self) -> bool:
-        """Whether some branch of the graph's own tree stands apart more than chance allows."""
         if self.n_rows < 2 * SMALLEST_GROUP:
             return False
+        return self._has_separate_branch() or has_topics(
+            self.points, self.neighbours, self.dimension, self._densest_first
+        )
+
+    def _has_separate_branch(self) -> bool:
+        """Whether some branch of the graph's own tree stands apart more than chance allows."""
         # About one single cloud in 20 reaches it. Few rows have few branches to try.
         beyond_chance = np.clip(3.3 + np.log(self.n_rows) / 5, 4.2, 4.55)
         branches = Branches(self.tree, SMALLEST_GROUP)
         cuts = (branches.cut(size) for size in _TESTED_CUTS if size <= branches.most_clusters)
         return any(
-            self._measure(partition, self._weighting).separations.max() > beyond_chance
+            self._measure(partition, self._weighting).best_separation > beyond_chance
             for partition in map(self._partition, cuts)
         )
 
@@ -122,7 +129,9 @@ class Index:
         # Chance alone gives higher ratios to small parts of a table, and in few dimensions.
         chance = np.cbrt(self.n_rows / partition.sizes / self.dimension**2)
         separations = np.log(found.inner / found.outer / chance) + 2.5 * np.arcsinh(depths / 3)
-        return Measures(separations, depths, found.kept)
+        # Not a few rows of noise that hardly cohere, nor a whole cloud beside its outliers.
+        is_group = (found.kept > 1 / 3) & (partition.sizes < 3 / 4 * self.n_rows)
+        return Measures(separations, depths, found.kept, separations[is_group].max(initial=-np.inf))
 
     def _rate(self, partition: Partition, measures: Measures, counts: NDArray) -> float:
         n, sizes, log_d = self.n_rows, partition.sizes, np.log(self.dimension)
