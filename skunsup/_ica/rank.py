@@ -29,12 +29,13 @@ def is_rounding(rows: Rows, pca: Axes) -> NDArray:
     offsets, most = abs(pca.columns.mean), _COARSEST * deviations
     of_offsets = np.where(_EPS / 2 * offsets < most, np.minimum(_OFFSET_ERROR * offsets, most), 0)
     steps = _grid_steps(rows)
-    # A grid as fine as float32's at this offset is float32's, whatever the type is now.
-    certain = of_deviations + np.where(steps <= _EPS * offsets, steps, 0)
-    # A coarser one is rounding if some column on it spans many steps, as ratings and codes do not.
+    # The grid that float32 has at this offset is rounding, whatever the type is now.
+    is_float32 = (_EPS / 4 * offsets < steps) & (steps <= _EPS * offsets)
+    certain = of_deviations + is_float32 * steps
+    # Another is, if some column on it spans many steps, as ratings and codes do not.
     spans = _largest_on_grid(deviations, steps)
     steps = np.where(spans > _MANY_STEPS * steps, steps, 0)
-    of_offsets = np.maximum(of_offsets, steps / 2)
+    of_offsets = np.maximum(of_offsets, np.minimum(steps, deviations) / 2)
     # An average reference gives every channel the same error. It has an axis to itself.
     shared = np.minimum(2 * steps, _FAINT * spans / len(steps) ** 0.5)
     shared *= np.abs(pca.components[: pca.rank] @ shared).max() > _ALONG * np.linalg.norm(shared)

@@ -215,9 +215,11 @@ def test_quiet_channels_at_a_large_offset_add_no_source(rng, prepare):
     assert fit(prepare(X)).n_components_ == 2
 
 
-def test_ratings_in_half_points_are_not_taken_for_rounding(rng):
-    X = rng.integers(1, 6, (2000, 30)) / 2
-    X[:, 0] = (rng.random(2000) < 0.2) / 2
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("most", [5, 500])
+def test_ratings_in_half_points_are_not_taken_for_rounding(rng, most, offset):
+    X = rng.integers(0, [2, most, *[5] * 28], (2000, 30)) / 2 + offset
+    X[rng.random(2000) < 0.5, 0] = offset
     assert len(principal_whitening(LocalRows(X), None, 0).axes) == 30
 
 
