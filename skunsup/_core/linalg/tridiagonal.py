@@ -40,9 +40,9 @@ def largest_eigenvalues(T: Tridiagonal, count: int) -> NDArray:
 def eigenvectors(T: Tridiagonal, values: NDArray) -> NDArray:
     """Those of A, as rows, for its largest eigenvalues."""
     size, count, values = len(T.diagonal), len(values), values / T.unit
-    gaps = -np.diff(values, prepend=np.inf, append=-np.inf)
-    least_gaps = _LEAST_GAP * np.sqrt(np.abs(values)) + _TIED
-    close = np.flatnonzero(np.minimum(gaps[:-1], gaps[1:]) < least_gaps)
+    is_close = np.zeros(count + 1, bool)  # To the value before.
+    is_close[1:-1] = values[:-1] - values[1:] < _LEAST_GAP * np.sqrt(np.abs(values[1:])) + _TIED
+    close = np.flatnonzero(is_close[:-1] | is_close[1:])
     if len(close) <= _MOST_CLOSE * size:
         vectors, residuals = _find(T, values)
         if len(close):
