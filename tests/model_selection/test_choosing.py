@@ -24,7 +24,7 @@ from sklearn.datasets import (
 )
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neighbors import kneighbors_graph
 from sklearn.pipeline import Pipeline
@@ -303,8 +303,8 @@ def test_topics_count_as_groups_though_they_leave_no_valley(automatic, shared_da
     counts, y = sparse.csr_array(sparse.load_npz(path)), np.load(path)["y"]
     rows = np.flatnonzero(np.isin(y, [1, 9, 14, 15]) & (counts.sum(axis=1) > 0))[::2]
     labels = automatic.fit_predict(TfidfTransformer().fit_transform(counts[rows]))
-    assert automatic.n_clusters_ > 2  # Each of the four has finer topics.
-    assert adjusted_rand_score(y[rows], labels) > 0.25
+    assert automatic.n_clusters_ > 2
+    assert adjusted_mutual_info_score(y[rows], labels) > 0.3  # Each newsgroup has finer topics.
 
 
 def test_texts_on_one_topic_and_a_wide_cloud_with_outliers_are_one_cluster(automatic, rng):
