@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from skunsup._core.linalg.products import TILE_ROWS, accumulate, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks, plan
+from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
@@ -41,11 +42,16 @@ def _factorise(
     tasks, height = _plan(n, other.size, d), other.size // d
     factors, logs, each = np.empty((n * invert, height, d)), np.empty(n), np.empty(n)
     each[:] = shares
-    # An odd number of cache lines, so that a column uses all the cache's sets.
-    space = aligned_empty((n_threads_for(tasks), height, (d // 8 + 1) * 16 + 8), float)
+    space = _make_space(n_threads_for(tasks), height, d)
     given = covariances.reshape(n, height, d), max(float(ridge), ROUNDING), other.reshape(height, d)
     _factorise_each(tasks, *given, each, space, factors, logs)
     return factors.reshape(-1, *other.shape), logs
+
+
+@scratch
+def _make_space(n_threads: int, height: int, d: int) -> NDArray:
+    """A row is an odd number of cache lines, so that a column uses all the cache's sets."""
+    return aligned_empty((n_threads, height, (d // 8 + 1) * 16 + 8), float)
 
 
 @functools.lru_cache
@@ -71,12 +77,11 @@ def _factorise_each(
     for k in range(start, stop):
         for j in range(d):
             i = min(j, height - 1)
-            for column in range(0, W.shape[1] * (i == j), v.lanes(W)):
+            for column in range(0, W.shape[1] if i == j else 0, v.lanes(W)):
                 v.store(W, (i, column), v.splat(W, 0.0))
-            for earlier in range(i + 1):
-                W[earlier, j] = (
-                    covariances[k, i, j - i + earlier] + shares[k] * other[i, j - i + earlier]
-                )
+            for row in range(i + 1):  # Column j of W is row j of C.
+                column = j - i + row
+                W[row, j] = covariances[k, i, column] + shares[k] * other[i, column]
             W[i, j] += ROUNDING * W[i, j] + ridge
             W[i, d + j] = 1.0
         logs[k] = _eliminate(W, d, len(factors) > 0)

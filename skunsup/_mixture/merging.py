@@ -4,15 +4,14 @@ If each row belongs to one component, the log-likelihood is minus the sum over t
 w log(det C) / 2 - w log w, and a constant. If they share C, the loss is Ward's.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+from skunsup._core.simd.jit import kernel
 from skunsup._mixture.cholesky import inverse_factors, log_determinants
 from skunsup._mixture.maximisation import constrained, pooled
-from skunsup._mixture.model import Mixture
+from skunsup._mixture.model import Mixture, has_matrices
 
 _N_NEAR = 6  # A component is compared with so many others.
 _ENTRIES = 2**17  # Of the covariances of the pairs that are compared at once.
@@ -21,22 +20,24 @@ _POOLING = 0.03  # The share of the mean covariance that is added to each, as so
 
 
 def merged(mixture: Mixture, n_components: int, covariance_type: str) -> Mixture:
-    """Each union keeps the weight, mean and covariance of its parts' rows."""
+    """Each union keeps the weight, mean and covariance (its lower triangle) of its parts' rows."""
     prior = pooled(mixture)
     if covariance_type == "tied":
         whitening = inverse_factors(prior, _RIDGE, prior[0], 0)[0][0].T
         return merged_by_ward(mixture, n_components, "tied", whitening)
 
-    def losses(parts: Mixture) -> NDArray:
+    def losses(a: NDArray, b: NDArray) -> NDArray:
+        parts = _unions(mixture, a, b, covariance_type)
         logs = log_determinants(parts.covariances, 0, prior[0], _POOLING)
         return parts.weights * (logs / 2 - np.log(parts.weights))
 
     at_once = max(_ENTRIES // prior.size, 16)
     while len(mixture.weights) > n_components:
-        (a, b), own = _near_pairs(mixture.means), losses(mixture)
-        batches = (slice(first, first + at_once) for first in range(0, len(a), at_once))
-        joint = [losses(_unions(mixture, a[some], b[some], covariance_type)) for some in batches]
-        costs = np.concatenate(joint) - own[a] - own[b]
+        (a, b), each = _near_pairs(mixture.means), np.arange(len(mixture.weights))
+        first, second = np.concatenate([each, a]), np.concatenate([each, b])
+        batches = (slice(start, start + at_once) for start in range(0, len(first), at_once))
+        found = np.concatenate([losses(first[some], second[some]) for some in batches])
+        costs = found[len(each) :] - found[a] - found[b]
         mixture = _merge_cheapest(mixture, a, b, costs, n_components, covariance_type)
     return mixture
 
@@ -57,8 +58,8 @@ def merged_by_ward(
 def _near_pairs(means: NDArray) -> tuple[NDArray, ...]:
     """Each pair comes once."""
     squares, rank = cdist(means, means, "sqeuclidean"), min(_N_NEAR, len(means) - 1)
-    is_near = squares <= np.partition(squares, rank)[:, [rank]]
-    return np.nonzero((is_near | is_near.T) & ~np.tri(len(means), dtype=bool))
+    is_near, each = squares <= np.partition(squares, rank)[:, rank, None], np.arange(len(means))
+    return ((is_near | is_near.T) & (each[:, None] < each)).nonzero()
 
 
 def _merge_cheapest(
@@ -66,38 +67,51 @@ def _merge_cheapest(
 ) -> Mixture:
     """One round, towards `n_left` components. Merging one pair at a time gives much the same."""
     cheapest = costs.argsort(kind="stable")[: len(parts.weights) - n_left]
-    a, b = np.array([*_disjoint(a[cheapest].tolist(), b[cheapest].tolist())]).T
-    unions, kept = _unions(parts, a, b, covariance_type), np.arange(len(parts.weights))
-    kept[a] = len(kept) + np.arange(len(a))  # Each union takes the place of its first part.
-    kept = np.delete(kept, b)
-    weights, means = (np.concatenate([parts[field], unions[field]])[kept] for field in (0, 1))
-    if covariance_type == "tied":
-        apart = parts.means[a] - parts.means[b]
-        reduced = parts.weights[a] * parts.weights[b] / unions.weights
-        return Mixture(weights, means, parts.covariances + (reduced * apart.T) @ apart)
-    return Mixture(weights, means, np.concatenate([parts.covariances, unions.covariances])[kept])
-
-
-def _disjoint(a: list[int], b: list[int]) -> Iterator[tuple[int, int]]:
-    """The pairs that share no member with any earlier one."""
-    seen: set[int] = set()
-    for pair in zip(a, b, strict=True):
-        if seen.isdisjoint(pair):
-            yield pair
-            seen.update(pair)
+    partners = {k: k for k in range(len(parts.weights))}
+    for i, j in zip(a[cheapest].tolist(), b[cheapest].tolist(), strict=True):
+        if partners.get(i) == i and partners.get(j) == j:  # Neither has merged in this round.
+            partners[i] = partners.pop(j)
+    a, b = np.array([*partners]), np.array([*partners.values()])
+    unions = _unions(parts, a, b, covariance_type)
+    if covariance_type != "tied":
+        return unions
+    apart = parts.means[a] - parts.means[b]
+    reduced = parts.weights[a] * parts.weights[b] / unions.weights
+    return unions._replace(covariances=parts.covariances + (reduced * apart.T) @ apart)
 
 
 def _unions(parts: Mixture, a: NDArray, b: NDArray, covariance_type: str) -> Mixture:
-    weights, apart = parts.weights[a] + parts.weights[b], parts.means[a] - parts.means[b]
-    share = (parts.weights[a] / weights)[:, None]
-    means = parts.means[b] + share * apart
-    if covariance_type == "tied":
-        return Mixture(weights, means, parts.covariances)
-    if covariance_type == "full":
-        covariances = (share * (1 - share) * apart)[:, :, None] * apart[:, None, :]
-        share = share[:, :, None]
-    else:
-        covariances = constrained(weights, share * (1 - share) * apart**2, covariance_type)
-    covariances += share * parts.covariances[a]
-    covariances += (1 - share) * parts.covariances[b]
-    return Mixture(weights, means, covariances)
+    """A component's union with itself is itself. A tied covariance is left out."""
+    n, d = len(a), parts.means.shape[1]
+    height = {"full": d, "tied": 0}.get(covariance_type, 1)
+    weights, means, covariances = np.empty(n), np.empty((n, d)), np.zeros((n, height, d))
+    given = parts.covariances.reshape(len(parts.covariances), -1, d)
+    _unite(parts.weights, parts.means, given, a, b, weights, means, covariances)
+    if has_matrices(covariance_type):
+        return Mixture(weights, means, covariances)
+    return Mixture(weights, means, constrained(weights, covariances[:, 0], covariance_type))
+
+
+@kernel
+def _unite(
+    w: NDArray,
+    m: NDArray,
+    C: NDArray,
+    a: NDArray,
+    b: NDArray,
+    weights: NDArray,
+    means: NDArray,
+    covariances: NDArray,
+) -> None:
+    """With shares s and t, the covariance is s C_a + t C_b + s t (m_a - m_b)(m_a - m_b)'."""
+    n, height, d = covariances.shape
+    for k in range(n):
+        p, q = a[k], b[k]
+        weights[k] = w[p] + w[q] * (p != q)
+        s, t = w[p] / (w[p] + w[q]), w[q] / (w[p] + w[q])
+        for i in range(d):
+            apart, row = m[p, i] - m[q, i], min(i, height - 1)  # A diagonal matrix has one row.
+            means[k, i] = m[q, i] + s * apart
+            for j in range(np.uint64(i - row), np.uint64(i + 1)):
+                between = s * t * apart * (m[p, j] - m[q, j])
+                covariances[k, row, j] = s * C[p, row, j] + t * C[q, row, j] + between

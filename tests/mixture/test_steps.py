@@ -130,7 +130,8 @@ def test_merging_joins_the_pieces_of_long_groups_and_keeps_their_moments(rng):
         return Mixture(weights, np.mean(parts, axis=1), np.array(covariances))
 
     found = merged(moments(np.reshape(lines, (6, 30, 2))), 2, "full")
-    for field, expected in zip(found, moments(lines), strict=True):
+    weights, means, covariances = moments(lines)
+    for field, expected in zip(found, (weights, means, np.tril(covariances)), strict=True):
         assert_allclose(field, expected, atol=1e-12)
 
 
