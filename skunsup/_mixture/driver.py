@@ -15,7 +15,7 @@ from skunsup._mixture.sample import search_sample
 from skunsup._mixture.start import opposite_stretches, random_cells, split_and_merged, ward_start
 
 _TRIAL_STEPS, _TRIAL_TOL = 30, 5e-4  # Of the runs that compare the starts. The tol is per column.
-_SLIGHT_OVERLAP = 0.02  # With more, two starts often agree by chance, and a third is asked.
+_SLIGHT_OVERLAP = 0.02
 _FEW_COLUMNS, _FEW_COMPONENTS = 16, 24
 _CELL_STEPS = 3  # In which cells take the shapes of their groups, before they are merged.
 
@@ -99,15 +99,15 @@ def fit_mixture(
 def _best_trial(
     problem: Problem, n_components: int, rng: np.random.RandomState, n_steps: int, advance: Advance
 ) -> Run:
-    """Of short runs from up to four starts.
-
-    The first three each have cells of their own, as starts from the same cells fail together.
-    """
+    """Of short runs from up to five starts. Those from the same cells tend to fail together."""
     kind, d, runs = problem.covariance_type, problem.rows.shape[1], list[Run]()
     tol = d * _TRIAL_TOL
 
     def best() -> Run:
         return _likeliest([run for run in runs if run.is_sound] or runs[:1])
+
+    def all_agree() -> bool:
+        return all(abs(run.log_likelihood - runs[0].log_likelihood) < 3 * tol for run in runs)
 
     def try_from(start: Mixture) -> Run:
         run = begin(problem, start, has_moments=True)
@@ -116,10 +116,16 @@ def _best_trial(
 
     if n_components == 1:
         return try_from(problem.around(np.zeros((1, d))))
-    first = try_from(ward_start(problem, random_cells(problem, n_components, rng), n_components))
+    cells = random_cells(problem, n_components, rng)
+    first = try_from(ward_start(problem, cells, n_components))
     # With too few rows for the matrices, every start collapses, and merging them is dear.
     if kind == "full" and problem.n_present <= n_components * d and not first.is_sound:
         return first
+    # Components that hardly overlap cut no group, but they may have joined the wrong ones.
+    if _overlap(problem, first) < _SLIGHT_OVERLAP:
+        try_from(merged(problem.around(cells.means), n_components, kind))
+        if all_agree():
+            return best()
     # Over many columns or components, stretches average out, and steps on the cells are dear.
     is_small = d <= _FEW_COLUMNS and n_components <= _FEW_COMPONENTS
     for stretch in opposite_stretches(d, rng)[: 2 if is_small else 1]:
@@ -127,8 +133,7 @@ def _best_trial(
         if is_small:
             cells = em(problem, begin(problem, cells), _CELL_STEPS, tol, advance).mixture
         try_from(merged(cells, n_components, kind))
-        agree = all(abs(run.log_likelihood - first.log_likelihood) < 3 * tol for run in runs)
-        if agree and (len(runs) > 2 or _overlap(problem, first) < _SLIGHT_OVERLAP):
+        if len(runs) > 2 and all_agree():
             return best()
     try_from(split_and_merged(problem, best().mixture, rng))
     return best()

@@ -43,7 +43,7 @@ class MixtureClustering(DensityMixin, Estimator):
         Each component has its own covariance matrix, all share one, each has its own variance for
         each column, or each has one variance. Under "spherical" the columns must share a unit.
     n_init : int, default=1
-        How many fits to make. The likeliest is kept. Each one compares up to four
+        How many fits to make. The likeliest is kept. Each one compares up to five
         starts. "auto" makes one fit.
     reg_covar : float, default=1e-6
         The share of each column's variance that is added to the covariances' diagonals. Variance
