@@ -217,32 +217,38 @@ def _whiten(matrices: NDArray, offsets: NDArray, panels: NDArray, squares: NDArr
     is_shared = n < len(offsets)
     for stop in range(n * d, 0, -TILE_ROWS):
         t = tile_rows(max(stop - TILE_ROWS, 0), stop)
-        k = t[0] % n, t[1] % n, t[2] % n, t[3] % n, t[4] % n, t[5] % n
-        i = t[0] // n, t[1] // n, t[2] // n, t[3] // n, t[4] // n, t[5] // n
+        r0, r1, r2 = _row(t[0], n), _row(t[1], n), _row(t[2], n)
+        r3, r4, r5 = _row(t[3], n), _row(t[4], n), _row(t[5], n)
         for p in range(len(panels)):
             panel = panels[p]
             s0 = s1 = s2 = s3 = s4 = s5 = v.wide(panel)
-            for j in range(i[5] + 1):
+            for j in range(np.int64(r5[1]) + 1):
                 z = v.load(panel, (j, 0), s0)
-                s0 = v.fma(_at(matrices, k[0], i[0], j), z, s0)
-                s1 = v.fma(_at(matrices, k[1], i[1], j), z, s1)
-                s2 = v.fma(_at(matrices, k[2], i[2], j), z, s2)
-                s3 = v.fma(_at(matrices, k[3], i[3], j), z, s3)
-                s4 = v.fma(_at(matrices, k[4], i[4], j), z, s4)
-                s5 = v.fma(_at(matrices, k[5], i[5], j), z, s5)
-            sums = s0, s1, s2, s3, s4, s5
+                s0 = v.fma(_at(matrices, r0, j), z, s0)
+                s1 = v.fma(_at(matrices, r1, j), z, s1)
+                s2 = v.fma(_at(matrices, r2, j), z, s2)
+                s3 = v.fma(_at(matrices, r3, j), z, s3)
+                s4 = v.fma(_at(matrices, r4, j), z, s4)
+                s5 = v.fma(_at(matrices, r5, j), z, s5)
+            sums, rows = (s0, s1, s2, s3, s4, s5), (r0, r1, r2, r3, r4, r5)
             for r in range(TILE_ROWS):
+                (k, i), y = rows[r], sums[r]
                 if is_shared:
-                    v.store(panel, (i[r], 0), sums[r])
+                    v.store(panel, (i, 0), y)
                 elif r < stop:
-                    y = sums[r] - offsets[np.uint64(k[r]), np.uint64(i[r])]
-                    v.store(squares, (p, k[r], 0), v.fma(y, y, v.load(squares, (p, k[r], 0), y)))
+                    y -= offsets[k, i]
+                    v.store(squares, (p, k, 0), v.fma(y, y, v.load(squares, (p, k, 0), y)))
 
 
 @inline
-def _at(matrices: NDArray, k: int, i: int, j: int) -> float:
-    """Unsigned indices skip numba's wraparound."""
-    return matrices[np.uint64(k), np.uint64(i), np.uint64(j)]
+def _row(number: int, n_matrices: int) -> tuple[np.uint64, np.uint64]:
+    """Which matrix, and which row of it. Unsigned indices skip numba's wraparound."""
+    return np.uint64(number) % np.uint64(n_matrices), np.uint64(number) // np.uint64(n_matrices)
+
+
+@inline
+def _at(matrices: NDArray, row: tuple[np.uint64, np.uint64], j: int) -> float:
+    return matrices[row[0], row[1], np.uint64(j)]
 
 
 @inline
@@ -314,7 +320,11 @@ def _gather(densities: NDArray, per_row: NDArray, k: int, means: NDArray, rows: 
             lane = v.lowest_bit(lanes)
             lanes &= lanes - 1
             r = np.uint64(top + lane)
-            weight = _at(densities, p, k, lane) * per_row[0, r] * per_row[3, r]
+            weight = (
+                densities[np.uint64(p), np.uint64(k), np.uint64(lane)]
+                * per_row[0, r]
+                * per_row[3, r]
+            )
             for j in range(0, means.shape[1], v.lanes(like)):
                 u = v.load(rows, (0, top + lane, j), like) - v.load(means, (k, j), like)
                 v.store(rows, (1, count, j), u)
