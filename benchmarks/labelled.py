@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits, make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import scale
@@ -105,6 +106,18 @@ def small(seed: int) -> Iterator[Labelled]:
         yield cut_down("small", f"{n_groups} blobs, {n_rows} x {n_columns}", X, y + 1)
 
 
+def unequal(seed: int) -> Iterator[Labelled]:
+    """One group has most of the rows."""
+    rng = np.random.default_rng(seed)
+    for n_rows, n_columns, n_small in product((300, 2000), (2, 3, 6, 30), (1, 2, 4)):
+        largest = rng.uniform(0.6, 0.95)
+        shares = np.append(largest, (1 - largest) * rng.dirichlet(np.full(n_small, 5)))
+        y, centres = rng.choice(1 + n_small, n_rows, p=shares), rng.normal(size=(5, n_columns))
+        centres *= rng.uniform(7, 10) / pdist(centres[: 1 + n_small]).min()
+        X = centres[y] + rng.normal(size=(n_rows, n_columns))
+        yield cut_down("unequal", f"{largest:.0%} and {n_small}, {n_rows} x {n_columns}", X, y + 1)
+
+
 def all_tables(seed: int = 0) -> list[Labelled]:
     """`seed` draws the synthetic tables, and the rows that are kept of long ones."""
     return [
@@ -112,6 +125,7 @@ def all_tables(seed: int = 0) -> list[Labelled]:
         *without_groups("none", seed, [(500, 2), (1000, 5), (2000, 30)]),
         *drawn(seed),
         *small(seed),
+        *unequal(seed),
         *without_groups(
             "drawn none", seed + 1, [(100, 2), (2000, 2), (300, 3), (200, 10), (500, 100)]
         ),

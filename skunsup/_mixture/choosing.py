@@ -30,6 +30,7 @@ from skunsup._mixture.start import random_cells, ward_start
 _MOST, _MOST_IN_DOUBT = 128, 8
 _FARTHEST = 1e15  # Its square fits in float32.
 _MOST_WEIGHT = 4
+_CHARGE = 0.02  # A component on a few rows of a tail would otherwise win by a hair.
 _STEPS, _TOL = 4, 1e-2  # Of EM, for each candidate.
 _EUCLIDEAN = Metric("euclidean", {})
 
@@ -41,7 +42,7 @@ def choose(
     single = problem.around(np.zeros((1, problem.rows.shape[1])))
     sample = _sample_of(problem)
     index = _index_of(sample)
-    search, most = Search(index), _most_components(index.n_rows, sample)
+    search, most = Search(index, _CHARGE), _most_components(index.n_rows, sample)
     search.rate_one_cluster()
     if most > 1:
         most = most if index.has_groups else min(most, _MOST_IN_DOUBT)

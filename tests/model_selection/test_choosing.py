@@ -187,6 +187,14 @@ def test_the_classic_tables_get_their_known_groups(automatic):
     assert adjusted_rand_score(y, automatic.fit_predict(scale(X))) > 0.5
 
 
+@pytest.mark.parametrize("n_columns", [2, 3, 10])
+@pytest.mark.parametrize("sizes", [[960, 40], [850, 90, 40, 20]])
+def test_a_group_of_most_rows_stays_whole(automatic, sizes, n_columns):
+    centres = np.pad([[0, 0], [14, 0], [0, 14], [14, 14]], [(0, 0), (0, n_columns - 2)])
+    X, y = make_blobs(sizes, centers=centres[: len(sizes)], random_state=0)
+    assert adjusted_rand_score(y, automatic.fit_predict(X)) > 0.99
+
+
 @pytest.mark.parametrize("distance", [1e3, 1e10])
 def test_a_far_outlier_hides_no_valley(distance):
     X, y = make_circles(600, noise=0.06, factor=0.5, random_state=0)

@@ -7,8 +7,7 @@ from scipy import sparse
 from skunsup._core.data.blocks import Table
 from skunsup._core.metrics.pairs import Measured, Pairs
 
-N_AXES = 24
-_LANDMARKS = 96
+_LANDMARKS, _AXES = 96, 24
 _SUBSPACE, _N_ITERATIONS = 40, 2
 
 
@@ -16,7 +15,7 @@ def coordinates(pairs: Pairs, order: NDArray) -> NDArray:
     """No distance is much over 1. Landmarks are evenly spaced in `order`."""
     if isinstance(pairs, Measured) and pairs.points.is_euclidean and not pairs.points.means.any():
         rows = pairs.points.rows
-        if rows.shape[1] > N_AXES and pairs.n_rows > _LANDMARKS:
+        if rows.shape[1] > _AXES and pairs.n_rows > _LANDMARKS:
             return _principal_scores(rows, _evenly_spaced(order, _SUBSPACE))
     return _landmark_mds(pairs, _evenly_spaced(order, _LANDMARKS))
 
@@ -32,7 +31,7 @@ def _landmark_mds(pairs: Pairs, landmarks: NDArray) -> NDArray:
     squares -= squares[landmarks].mean(axis=0)
     products = (squares.mean(axis=1, keepdims=True) - squares) / 2
     values, axes = np.linalg.eigh(products[landmarks])
-    kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:N_AXES]
+    kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:_AXES]
     return products @ (axes[:, kept] / np.sqrt(values[kept]))
 
 
@@ -46,4 +45,4 @@ def _principal_scores(X: Table, landmarks: NDArray) -> NDArray:
         scores = X @ axes
     scores -= scores.mean(axis=0)
     scores /= 2 * np.abs(scores).max() or 1
-    return scores @ np.linalg.eigh(scores.T @ scores).eigenvectors[:, ::-1][:, :N_AXES]
+    return scores @ np.linalg.eigh(scores.T @ scores).eigenvectors[:, ::-1][:, :_AXES]

@@ -39,6 +39,7 @@ class Measures(NamedTuple):
 
     separations: NDArray
     depths: NDArray  # Of the valley towards its neighbour.
+    inner: NDArray  # The conductance of its best cut.
     kept: NDArray  # The share of its volume that stays within it.
     best_separation: float  # Of those that could be a group.
 
@@ -76,12 +77,11 @@ class Index:
             return np.zeros(1 + len(reweightings))
         partition, weightings = self._partition(labels), [self._weighting, *reweightings]
         measured = [self._measure(partition, weighting) for weighting in weightings]
-        counted = (weighting.counts * (labels >= 0) for weighting in weightings)
-        scores = np.array([*map(partial(self._rate, partition), measured, counted)])
+        scores = np.array([*map(partial(self._rate, partition, labels >= 0), measured, weightings)])
         if measured[0].best_separation > _CONVINCING or self.has_groups:
             return scores
         # Only just below 0, so that in a search one fold that shows groups outweighs the others.
-        return (scores - 1) / 16
+        return (scores - 1) / 18
 
     @cached_property
     def has_groups(self) -> bool:
@@ -131,22 +131,31 @@ class Index:
         separations = np.log(found.inner / found.outer / chance) + 2.5 * np.arcsinh(depths / 3)
         # Not a few rows of noise that hardly cohere, nor a whole cloud beside its outliers.
         is_group = (found.kept > 1 / 3) & (partition.sizes < 3 / 4 * self.n_rows)
-        return Measures(separations, depths, found.kept, separations[is_group].max(initial=-np.inf))
+        best = separations[is_group].max(initial=-np.inf)
+        return Measures(separations, depths, found.inner, found.kept, best)
 
-    def _rate(self, partition: Partition, measures: Measures, counts: NDArray) -> float:
-        n, sizes, log_d = self.n_rows, partition.sizes, np.log(self.dimension)
-        shares = np.bincount(partition.labels, counts) / n
+    def _rate(
+        self, partition: Partition, is_counted: NDArray, measures: Measures, weighting: Weighting
+    ) -> float:
+        n, sizes, d = self.n_rows, partition.sizes, self.dimension
+        shares = np.bincount(partition.labels, weighting.counts * is_counted) / n
         modularities = measures.kept - shares
         cohesions = (modularities / (1 - shares).clip(min=1 / n)).clip(min=1e-3)
         # A small cluster's valley cannot be many standard errors deep, however empty it is.
         emptiness = measures.depths / np.sqrt(np.minimum(sizes, n - sizes).clip(max=MOST_A_SIDE))
-        divisions = np.log(partition.inner_gaps).clip(-1, 2)
+        apart = 0.45 * measures.separations + 1.5 * emptiness + 0.7 * np.log(cohesions)
+
+        valleys = np.arcsinh(partition.inner_valleys(weighting.masses, d) / 3)
+        # The best cut of one cloud of m rows has a conductance near m^(-1/d).
+        firmness = np.log(measures.inner) + np.log(sizes) / max(d, 1.5) + 1.25
+        whole = 1.2 * shares * firmness - valleys - np.log(partition.inner_gaps).clip(-1, 2) / 4
+
         # Chance digs deeper valleys among more rows, and in fewer dimensions.
-        chance = 7 + (2.8 - 3.3 * modularities) * np.log(n / 1000) - 1.4 * log_d
-        evidence = measures.separations + 6 * emptiness + np.log(cohesions)
-        beliefs = np.tanh((evidence - 3.5 * divisions - chance) / 5.5)
-        terms = (1 - 1.6 * np.log(shares)) * beliefs + (3.2 + 0.3 * log_d) * modularities + 0.5
-        return np.tanh(shares @ terms / 8)
+        chance = 1.6 + 0.85 * (1 - 1.5 * modularities) * np.log(n / 1000) - np.log(d) / 5
+        # A cluster of most rows has no modularity to earn, so its pieces would outscore it.
+        stakes = 1.4 * shares - np.log(shares)
+        terms = stakes * np.tanh(apart + whole - chance) + 1.8 * np.log(d) * modularities
+        return np.tanh(shares @ (terms + 1) / 6)
 
 
 def intrinsic_dimension(distances: NDArray) -> float:

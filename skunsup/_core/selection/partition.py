@@ -31,16 +31,29 @@ class Partition:
         boundaries, of_clusters = self._outer_boundaries
         return valley_depths(boundaries, counts, dimension)[of_clusters]
 
+    def inner_valleys(self, counts: NDArray, dimension: float) -> NDArray:
+        """The depth of the valley along each cluster's best cut, or 0 if it is too small to cut."""
+        (boundaries, is_cut), depths = self._inner_boundaries, np.zeros(len(self.sizes))
+        if boundaries:
+            depths[is_cut] = valley_depths(boundaries, counts, dimension)
+        return depths
+
     @cached_property
     def inner_gaps(self) -> NDArray:
-        """The gap across each cluster's best cut, or 1 if it is too small to be cut."""
+        """The gap across that cut, or 1."""
+        (boundaries, is_cut), widths = self._inner_boundaries, np.ones(len(self.sizes))
+        if boundaries:
+            widths[is_cut] = gaps(boundaries)
+        return widths
+
+    @cached_property
+    def _inner_boundaries(self) -> tuple[Boundaries | None, NDArray]:
         n_clusters, halves = len(self.sizes), 2 * self.labels + self.conductances.halves
         members, bounds = _grouped(halves, 2 * n_clusters, self._order)
         sides = np.column_stack([bounds[:-1], bounds[1:]]).reshape(n_clusters, 2, 2)
-        widths = np.ones(n_clusters)
-        if (is_cut := sides[:, 1, 0] < sides[:, 1, 1]).any():
-            widths[is_cut] = gaps(measure_boundaries(self._points, members, sides[is_cut]))
-        return widths
+        if not (is_cut := sides[:, 1, 0] < sides[:, 1, 1]).any():
+            return None, is_cut
+        return measure_boundaries(self._points, members, sides[is_cut]), is_cut
 
     @cached_property
     def _outer_boundaries(self) -> tuple[Boundaries, NDArray]:

@@ -17,10 +17,13 @@ _N_RIVALS, _N_REWEIGHTINGS = 10, 6
 
 
 class Search:
-    """Labels are those of the index's sample. Of candidates that tie, the first is the best."""
+    """Labels are those of the index's sample. Of candidates that tie, the first is the best.
 
-    def __init__(self, index: Index) -> None:
-        self.index = index
+    A score is the index, less `charge` times the logarithm of the number of clusters.
+    """
+
+    def __init__(self, index: Index, charge: float = 0) -> None:
+        self.index, self._charge = index, charge
         self._candidates: list[tuple[dict[str, Any], bytes]] = []
         self._scores: dict[bytes, float] = {}  # Linkages agree on many partitions.
 
@@ -28,7 +31,8 @@ class Search:
         _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
         partition = first.argsort().argsort().astype(np.int16)[codes].tobytes()
         if partition not in self._scores:
-            self._scores[partition] = self.index.score(_labels(partition))
+            score = self.index.score(_labels(partition))
+            self._scores[partition] = score - self._charge * np.log(len(first))
         self._candidates.append((params, partition))
         return self._scores[partition]
 

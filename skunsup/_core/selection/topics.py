@@ -11,9 +11,9 @@ from skunsup._core.metrics.library import Metric
 from skunsup._core.metrics.pairs import pairs_of
 from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.search import nearest_others_in
-from skunsup._core.selection.coordinates import N_AXES
 
 _LEAST_DIMENSION = 7  # Below it, one curved sheet would pass.
+_LEAST_AXES = 13  # That share the variance, in effect. A few skewed factors would pass.
 _LEAST_MUTUAL = (
     0.4  # A heavy-tailed cloud would pass too, but its rows all choose its central ones.
 )
@@ -23,7 +23,8 @@ _N_NEAREST = 10
 
 def has_topics(points: NDArray, neighbours: Neighbours, dimension: float, order: NDArray) -> bool:
     """`points` are the rows' principal coordinates, and are shuffled from this `order`."""
-    if points.shape[1] < N_AXES or dimension < _LEAST_DIMENSION:
+    variances = points.var(axis=0)
+    if dimension < _LEAST_DIMENSION or variances.sum() ** 2 <= _LEAST_AXES * variances @ variances:
         return False
     chosen = neighbours.indices
     is_mutual = (chosen[chosen] == np.arange(len(chosen))[:, None, None]).any(axis=2)
