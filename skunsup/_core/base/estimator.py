@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skunsup._core.data.value_range import LARGEST, is_in_range
 from skunsup._core.parallel.threads import own_threads
+from skunsup._core.simd.jit import require_jit
 from skunsup._core.sklearn_private import validate_parameter_constraints
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -54,6 +55,7 @@ def fitting(method: Method) -> Method:
 
     @functools.wraps(method)
     def fit(self: Estimator, *args: Any, **kwargs: Any) -> Any:
+        require_jit()  # A small fit may need no kernel, and would hide that a larger one fails.
         # To check the defaults too would take a third of a small fit.
         constraints, defaults = self._parameter_constraints, _defaults(type(self).__init__)
         parameters = {

@@ -35,7 +35,7 @@ def kernel(
     A generated function is `cached_as` the one that it was generated from.
     """
     if numba.config.DISABLE_JIT:
-        return _needs_jit
+        return require_jit
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable, so each process compiles.
         dispatcher._cache = KernelCache(cached_as or function)
@@ -59,11 +59,12 @@ def by_type(choose: Callable[..., Any]) -> Compiled:
     return compiled_only
 
 
-def _needs_jit(*args: Any) -> None:
-    raise RuntimeError(
-        "skunsup's kernels run only when numba compiles them, but NUMBA_DISABLE_JIT is set. "
-        "Unset it, and start Python again."
-    )
+def require_jit(*args: Any) -> None:
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            "skunsup's kernels run only when numba compiles them, but NUMBA_DISABLE_JIT is set. "
+            "Unset it, and start Python again."
+        )
 
 
 @contextlib.contextmanager
