@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import read_only
 from skunsup._core.linalg.products import TILE_ROWS, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
@@ -55,7 +56,7 @@ def _source_sums(
 
     parts = aligned_empty((n_parts, n_tiles * TILE_ROWS, n_columns), float)
     shape = min(_GROUP, n_tiles * TILE_ROWS), min(_SPAN + PADDING, Z.shape[1])
-    scratch = aligned_empty((n_threads_for(tasks), *shape), Z.dtype)
+    scratch = empty_per_thread((n_threads_for(tasks), *shape), Z.dtype)
     _sum_tiles(tasks, read_only(W, Z.dtype), Z, n_samples, size, kind, alpha, scratch, parts)
     return sum_of_parts(parts)[:n_sources]
 
@@ -75,7 +76,7 @@ def _sum_tiles(
     parts: NDArray,
 ) -> None:
     """An item is a tile of W's rows on a part of `size` samples. `parts` has whole tiles."""
-    n_tiles, Y = parts.shape[1] // TILE_ROWS, scratch[thread]
+    n_tiles, Y = parts.shape[1] // TILE_ROWS, slot_of(scratch, thread)
     for part in range(start // n_tiles, (stop + n_tiles - 1) // n_tiles):
         top = max(start - part * n_tiles, 0) * TILE_ROWS
         bottom, sums = min(stop - part * n_tiles, n_tiles) * TILE_ROWS, parts[part]

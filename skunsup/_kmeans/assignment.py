@@ -18,9 +18,9 @@ from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.nearest import measure_close_calls, two_least
 from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.threads import allowed_threads
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
 from skunsup._kmeans.centres import ROUND_DOWN, ROUND_UP, Centres
 from skunsup._kmeans.sums import tally
@@ -99,20 +99,14 @@ class Assigner(threading.local):
         n_threads, size = n_threads_for(tasks), tasks.size + TILE
         self._workspaces = s.make_workspaces(block, screen, n_threads, group_size, tasks.size)
         searches = _Search(
-            np.empty((n_threads, size), np.uint32),
-            np.empty((n_threads, size), np.int32),
-            np.empty((n_threads, 4, size), np.float32),
-            aligned_zeros((n_threads, 4, TILE), np.float32),
-            aligned_zeros((n_threads, TILE), np.int32),
+            empty_per_thread((n_threads, size), np.uint32),
+            empty_per_thread((n_threads, size), np.int32),
+            empty_per_thread((n_threads, 4, size), np.float32),
+            zeros_per_thread((n_threads, 4, TILE), np.float32),
+            zeros_per_thread((n_threads, TILE), np.int32),
         )
         self._arguments = screen, numbers, group_size, drift, self._workspaces, searches, tasks.size
         self._previous, self._counts = np.empty(n_labels, np.int32), np.empty(tasks.n_tasks, int)
-
-
-@inline
-def _search_of_thread(searches: _Search, thread: int) -> _Search:
-    queue, winners, limits, results, nearest = searches
-    return _Search(queue[thread], winners[thread], limits[thread], results[thread], nearest[thread])
 
 
 @parallel_kernel
@@ -132,7 +126,7 @@ def _assign(
     previous: NDArray,
     counts: NDArray,
 ) -> None:
-    work, search = s.workspace_of_thread(workspaces, thread), _search_of_thread(searches, thread)
+    work, search = slot_of(workspaces, thread), slot_of(searches, thread)
     _test_bounds(bounds, drift, search, start, stop)
     if screen.factors.ndim == 3:  # Long rows: read all that are in doubt, in order.
         n_queued = _queue_rows(

@@ -11,6 +11,7 @@ from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.nearest import exact_square
 from skunsup._core.neighbors.screen import TILE, Errors, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, used_slots
 from skunsup._core.parallel.planner import STREAMED
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.emitter import Vector
@@ -44,9 +45,10 @@ def _search(
     rounded = (framed + np.outer([-_ROUNDING, _ROUNDING], abs(framed))).astype(np.float32)
     workspaces = s.make_workspaces(X, screen, n_threads, len(prices))
     of_rows, totals = np.empty(len(out), np.float32), np.zeros(n_threads)
-    of_pairs = np.full((n_threads, side, side + -side % s.PANEL_MULTIPLE), np.inf, np.float32)
+    of_pairs = empty_per_thread((n_threads, side, side + -side % s.PANEL_MULTIPLE), np.float32)
+    used_slots(of_pairs).fill(np.inf)
     _write_cheapest(tasks, X, screen, prices, rounded, workspaces, out, of_rows, of_pairs, totals)
-    return totals.sum(), Margins(of_rows, of_pairs.min(axis=0)[:, :side])
+    return totals.sum(), Margins(of_rows, used_slots(of_pairs).min(axis=0)[:, :side])
 
 
 @parallel_kernel
@@ -64,13 +66,13 @@ def _write_cheapest(
     pair_margins: NDArray,
     totals: NDArray,
 ) -> None:
-    work, n_points = s.workspace_of_thread(workspaces, thread), len(prices)
-    lows, pairs = work.tile.products, pair_margins[thread]
+    work, n_points = slot_of(workspaces, thread), len(prices)
+    lows, pairs, total = work.tile.products, slot_of(pair_margins, thread), 0.0
     for top in range(start, stop, TILE):
         n_rows = line_up(work.tile, top, stop)
         errors = s.screen_tile(X, work.tile.rows[:n_rows], screen, 0, n_points, work)
         is_row = v.iota(errors.norms) < n_rows
-        totals[thread] += v.total(v.where(is_row, errors.norms, 0.0))
+        total += v.total(v.where(is_row, errors.norms, 0.0))
         cheapest, high, second = _bound_costs(screen, work, errors, rounded_prices)
         v.store_first(out, top, n_rows, cheapest)
         v.store_first(row_margins, top, n_rows, v.maximum(second - high, 0.0))
@@ -86,6 +88,7 @@ def _write_cheapest(
         if len(pairs):
             v.store(work.lanes, (0, 0), high)
             _lower_pair_margins(lows, work.lanes[0], out[top : top + n_rows], pairs)
+    totals[thread] += total
 
 
 @inline

@@ -11,6 +11,7 @@ from skunsup._core.data.blocks import Block, Csr, add_row, is_dense, read_only, 
 from skunsup._core.data.value_range import power_of_two_above
 from skunsup._core.neighbors.nearest import exact_square
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import by_type, inline
@@ -108,7 +109,7 @@ def _table(
     tasks, sizes = _plan(block.shape[0], stored_values(block).size, is_sparse, *shape, share)
     parts = np.empty((-(-block.shape[0] // sizes[0]), *shape))
     weights = read_only(weights[:1] if weights.strides == (0,) else weights)
-    moves = np.empty((n_threads_for(tasks), 512), np.int64)
+    moves = empty_per_thread((n_threads_for(tasks), 512), np.int64)
     inputs = block, labels, previous, weights, anchors, norms
     _add_rows(tasks, *sizes, *inputs, squares, moves, parts)
     return parts[0] if len(parts) == 1 else np.add.reduce(parts)
@@ -149,11 +150,12 @@ def _add_rows(
     anchors: NDArray,
     norms: NDArray,
     squares: NDArray,
-    moves: NDArray,
+    all_moves: NDArray,
     parts: NDArray,
 ) -> None:
     """An item is a range of rows and a range of clusters. One weight stands for equal ones."""
     n_ahead, n_ranges = 3 + _AHEAD // parts.shape[2], (len(anchors) - 1) // range_size + 1
+    moves = slot_of(all_moves, thread)
     for item in range(start, stop):
         part, first = item // n_ranges, item % n_ranges * range_size
         table, last = parts[part], min(first + range_size, len(anchors))
@@ -162,10 +164,10 @@ def _add_rows(
                 v.store(table, (cluster, j), v.splat(table, 0.0))
         top, end = part * part_size, min((part + 1) * part_size, X.shape[0])
         while top < end:
-            n_moves, top = _list_moves(labels, previous, first, last, top, end, moves[thread])
+            n_moves, top = _list_moves(labels, previous, first, last, top, end, moves)
             for position in range(n_moves):
-                _prefetch_row(X, moves[thread, min(position + n_ahead, n_moves - 1)] >> 1)
-                i, leaves = np.uint64(moves[thread, position] >> 1), moves[thread, position] & 1
+                _prefetch_row(X, moves[min(position + n_ahead, n_moves - 1)] >> 1)
+                i, leaves = np.uint64(moves[position] >> 1), moves[position] & 1
                 weight = weights[min(i, np.uint64(len(weights) - 1))]
                 if weight > 0:
                     k, sign = np.uint64(previous[i] if leaves else labels[i]), 1.0 - 2 * leaves

@@ -16,9 +16,9 @@ from skunsup._core.neighbors.cost_bounds import ADDEND, FLOAT32_SLACK, STEP, bou
 from skunsup._core.neighbors.costs import WEIGHT
 from skunsup._core.neighbors.screen import TILE
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._linkage.centres import Centres, move_centre
 from skunsup._linkage.clusters import cost_between, merge, nearest
 from skunsup._linkage.filling import mirror_upper
@@ -64,7 +64,7 @@ def hold_bounds(centres: Centres) -> BoundedMatrix | None:
     (n, d), bounded = points.shape, bound_points(points, terms, are_centres=True)
     tasks, bounds = plan(n, MULTIPLY_ADD * n * d / 8, multiple=_BAND), np.empty((n, n))
     shape = n_threads_for(tasks), _BAND // TILE, quantised.n_words(d), TILE
-    panels = aligned_zeros(shape, quantised.WORD)
+    panels = zeros_per_thread(shape, quantised.WORD)
     weights = terms[:, WEIGHT] * (bounded.frame.scale**2 * FLOAT32_SLACK)
     _fill_upper(tasks, bounded.words, bounded.factors.T.copy(), weights, panels, bounds)
     mirror_upper(bounds)
@@ -88,7 +88,7 @@ def _fill_upper(
     bounds: NDArray,
 ) -> None:
     """By the formula of `cost_bounds.py`."""
-    band, like = panels[thread], v.wide(factors)
+    band, like = slot_of(panels, thread), v.wide(factors)
     for first in range(start, stop, _BAND):
         end = min(first + _BAND, stop)
         for i in range(end - first):

@@ -19,6 +19,7 @@ from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.neighbors.lists import Neighbours, insert
 from skunsup._core.neighbors.search import nearest_others
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline
@@ -84,7 +85,11 @@ def _merge(members: Members, lists: Lists, merges: Edges) -> NDArray:
     _join_members(plan(len(first), 40 * SCALAR), members, merges)
     tasks = plan(len(first), 20 * SCALAR * _LENGTH)
     shape = n_threads_for(tasks), 2 * _LENGTH + 1
-    scratch = np.zeros((shape[0], n), np.int8), np.empty(shape, np.int64), np.empty((*shape, 2))
+    scratch = (
+        zeros_per_thread((shape[0], n), np.int8),
+        empty_per_thread(shape, np.int64),
+        empty_per_thread((*shape, 2), float),
+    )
     _join_lists(tasks, members, lists, merges, sizes, *scratch)
     has_merged = np.zeros(n, bool)
     has_merged[first] = has_merged[second] = True
@@ -174,7 +179,7 @@ def _join_lists(
 
     `places` has each listed cluster's row in `clusters` and `bounds`, and otherwise 0.
     """
-    places, clusters, bounds = all_places[thread], all_clusters[thread], all_bounds[thread]
+    places, clusters, bounds = slot_of((all_places, all_clusters, all_bounds), thread)
     indices, distances = lists.candidates
     for m in range(start, stop):
         a, b, count = merges.first[m], merges.second[m], 0

@@ -13,6 +13,7 @@ from skunsup._core.hierarchy.edges import Advance, Edges, concatenate_edges
 from skunsup._core.linalg.products import TILE_ROWS
 from skunsup._core.metrics.pairs import Measured, Pairs
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.simd.jit import kernel
 from skunsup._linkage.chain import follow_chain
@@ -266,7 +267,7 @@ def _move_rows(old: NDArray, rows: NDArray, columns: NDArray, new: NDArray) -> N
     while start < len(rows):
         stop = max(start + 1, rows[start] * old.shape[1] // len(columns))
         tasks = plan(len(batch := rows[start:stop]), SCALAR * len(columns))
-        spare = np.empty((n_threads_for(tasks), len(columns)))
+        spare = empty_per_thread((n_threads_for(tasks), len(columns)), float)
         _gather_rows(tasks, old, batch, columns, spare, new[start:stop])
         start = stop
 
@@ -283,7 +284,7 @@ def _gather_rows(
     new: NDArray,
 ) -> None:
     """By way of `spare`, as a row may overlap its own new place."""
-    gathered = spare[thread]
+    gathered = slot_of(spare, thread)
     for i in range(start, stop):
         source, target = old[rows[i]], new[i]
         for j in range(len(columns)):

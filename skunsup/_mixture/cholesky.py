@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import TILE_ROWS, accumulate, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks, plan
 from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 
 ROUNDING = 1e-12  # Of a covariance's entries, relative to its diagonal. It is added to that.
@@ -51,7 +51,7 @@ def _factorise(
 @scratch
 def _make_space(n_threads: int, height: int, d: int) -> NDArray:
     """A row is an odd number of cache lines, so that a column uses all the cache's sets."""
-    return aligned_empty((n_threads, height, (d // 8 + 1) * 16 + 8), float)
+    return empty_per_thread((n_threads, height, (d // 8 + 1) * 16 + 8), float)
 
 
 @functools.lru_cache
@@ -73,7 +73,7 @@ def _factorise_each(
     logs: NDArray,
 ) -> None:
     """Gaussian elimination turns W = [C, I] into [L', P]. A diagonal matrix has one row."""
-    (height, d), W = other.shape, space[thread]
+    (height, d), W = other.shape, slot_of(space, thread)
     for k in range(start, stop):
         for j in range(d):
             i = min(j, height - 1)

@@ -19,10 +19,10 @@ from skunsup._core.linalg.products import (
     tile_rows,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks
 from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.elementary import exp, log
 from skunsup._core.simd.jit import inline, kernel
 from skunsup._mixture.model import (
@@ -91,10 +91,10 @@ def pass_over_complete(
 def _make_scratch(n_threads: int, width: int, most_components: int) -> _Scratch:
     lanes = panel_width(float)
     return _Scratch(
-        aligned_empty((n_threads, 3, _BATCH, width + 8), float),  # No power of two, for the cache.
-        aligned_empty((n_threads, _BATCH // lanes, width, lanes), float),
-        aligned_empty((n_threads, _BATCH // lanes, most_components, lanes), float),
-        aligned_empty((n_threads, 4, _BATCH), float),
+        empty_per_thread((n_threads, 3, _BATCH, width + 8), float),  # No power of 2, for the cache.
+        empty_per_thread((n_threads, _BATCH // lanes, width, lanes), float),
+        empty_per_thread((n_threads, _BATCH // lanes, most_components, lanes), float),
+        empty_per_thread((n_threads, 4, _BATCH), float),
     )
 
 
@@ -139,14 +139,15 @@ def _pass(
     outputs: Outputs,
     totals: NDArray,
 ) -> None:
-    rows, per_row, moments = space.rows[thread], space.per_row[thread], parts[start // size]
+    own, moments = slot_of(space, thread), parts[start // size]
+    rows, per_row = own.rows, own.per_row
     if must_clear:
         _clear(moments, moments.shape[1])
     log_likelihood, n_incomplete, only_labels = 0.0, 0, len(outputs.labels) > 0
     for top in range(first + start, first + stop, _BATCH):
         n_rows = min(_BATCH, first + stop - top)
         n_panels = -(-n_rows // v.lanes(v.wide(rows)))
-        panels, densities = space.panels[thread, :n_panels], space.densities[thread, :n_panels]
+        panels, densities = own.panels[:n_panels], own.densities[:n_panels]
         n_incomplete += _standardise(
             X, weights, top, n_rows, terms.standard, rows[0], panels, per_row[0]
         )

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.elementary import exp, log
 from skunsup._core.simd.jit import inline
 from skunsup._mixture.model import (
@@ -68,10 +68,10 @@ def pass_over_incomplete(
     tasks, n_parts = plan_parts(len(X), 40 * SCALAR + STREAMED * entries, entries * (height > 0), 1)
     n_threads, totals = n_threads_for(tasks), np.zeros(tasks.n_tasks)
     scratch = _Scratch(
-        aligned_zeros((n_threads, d + 16), np.uint32),  # Threads share no cache line.
-        aligned_zeros((n_threads, n_groups, d + 1, lanes), float),
-        aligned_zeros((n_threads, n_groups, depth, d, lanes), float),
-        aligned_zeros((n_threads, 2, n_groups, lanes), float),
+        zeros_per_thread((n_threads, d), np.uint32),
+        zeros_per_thread((n_threads, n_groups, d + 1, lanes), float),
+        zeros_per_thread((n_threads, n_groups, depth, d, lanes), float),
+        zeros_per_thread((n_threads, 2, n_groups, lanes), float),
     )
 
     def launch(some: Tasks, first: int, must_clear: bool, parts: NDArray) -> None:
@@ -106,8 +106,8 @@ def _pass(
     parts: NDArray,
     totals: NDArray,
 ) -> None:
-    columns, moments = scratch.columns[thread, : X.shape[1]], parts[start // size]
-    log_dets, densities = scratch.per_component[thread, 0], scratch.per_component[thread, 1]
+    columns, all_u, conditional, per_component = slot_of(scratch, thread)
+    log_dets, densities, moments = per_component[0], per_component[1], parts[start // size]
     n_missing, log_likelihood = 0, 0.0
     for i in range(first + start, first + stop):
         weight, n_before = weights[i] if len(weights) else 1.0, n_missing
@@ -117,7 +117,7 @@ def _pass(
         n_missing = count
         missing, observed = columns[:n_missing], columns[n_missing:]
         for g in range(len(densities)):
-            A, u, C = terms.precisions[g], scratch.u[thread, g], scratch.conditional[thread, g]
+            A, u, C = terms.precisions[g], all_u[g], conditional[g]
             _deviate(X[i], terms, g, u)
             if terms.is_diagonal:
                 square = _diagonal_square(A, missing, observed, u, log_dets[g])
@@ -129,13 +129,13 @@ def _pass(
             v.store(densities, (g, 0), v.fma(logs, 0.5, v.load(terms.log_norms, (g, 0))))
         log_likelihood += weight * _normalise(densities, i, outputs)
         for g in range(len(densities) if moments.size and weight else 0):
-            shares, u = v.load(densities, (g, 0)), scratch.u[thread, g]
+            shares, u = v.load(densities, (g, 0)), all_u[g]
             if v.bits(shares > NEGLIGIBLE):
                 shares = v.where(shares > NEGLIGIBLE, shares * weight, 0.0)
                 if terms.is_diagonal:
                     _add_squares(shares, u, missing, terms.precisions[g], moments[g])
                 else:
-                    _add_products(shares, u, missing, scratch.conditional[thread, g], moments[g])
+                    _add_products(shares, u, missing, conditional[g], moments[g])
     totals[(first + start) // size] = log_likelihood
 
 

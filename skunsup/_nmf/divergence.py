@@ -15,6 +15,7 @@ from skunsup._core.linalg.products import (
     tile_rows,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.elementary import exp, log
@@ -49,7 +50,8 @@ def split_gradient(
     positive = np.empty((0, 0) if beta in (FROBENIUS, KULLBACK_LEIBLER) else block.shape, H.dtype)
     if isinstance(block, Csr):
         tasks = plan_rows(block, k)
-        losses, codes = np.empty(tasks.n_tasks), padded_zeros(n_threads_for(tasks), k, H.dtype)
+        losses, width = np.empty(tasks.n_tasks), k + -k % panel_width(H.dtype)
+        codes = zeros_per_thread((n_threads_for(tasks), width), H.dtype)
         model = Wt, padded_columns(H), beta, measure
         _split_sparse(tasks, block, *model, codes, negative, losses, tasks.size)
         if measure and beta == KULLBACK_LEIBLER:  # The sum of Y, over the zeros of X too.
@@ -184,7 +186,8 @@ def _split_sparse(
     task_size: int,
 ) -> None:
     """At the stored entries. Kullback-Leibler's loss is left without its term in Y alone."""
-    top, bottom, w, like = first_row(X, start), first_row(X, stop), codes[thread], v.wide(Ht)
+    top, bottom = first_row(X, start), first_row(X, stop)
+    w, like = slot_of(codes, thread), v.wide(Ht)
     for i in range(top, bottom):
         for a in range(len(Wt)):
             w[a] = Wt[a, i]

@@ -19,6 +19,7 @@ from skunsup._core.data.rows import Rows
 from skunsup._core.linalg.nnls import coordinate_descent, descent_tiles
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, Tasks, plan
 from skunsup._core.parallel.threads import allowed_threads, scratch
 from skunsup._core.simd import vectors as v
@@ -129,7 +130,7 @@ def _sweep(
     sums: NDArray,
     task_size: int,
 ) -> None:
-    targets, tile, like = tiles[thread, 0], tiles[thread, 1], v.wide(gram)
+    targets, tile, like = slot_of(tiles, thread)[0], slot_of(tiles, thread)[1], v.wide(gram)
     total = v.convert(like, np.float64)
     for first in range(start, stop, v.lanes(like)):
         count = stop - first

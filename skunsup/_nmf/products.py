@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block, Csr, read_only
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, tile_rows
 from skunsup._core.parallel.kernels import parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, Tasks, plan
 from skunsup._core.parallel.threads import allowed_threads, scratch
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.atomics import atomic_add
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import Vector
@@ -82,7 +82,7 @@ def _cut(k: int, n_terms: int, n_results: int, dtype: np.dtype) -> _Rectangles:
 def _panels(n_threads: int, dtype: np.dtype) -> tuple[NDArray, NDArray]:
     width = panel_width(dtype)
     shapes = (n_threads, _DEPTH, width), (n_threads, width, _DEPTH)
-    return aligned_zeros(shapes[0], dtype), aligned_zeros(shapes[1], dtype)
+    return zeros_per_thread(shapes[0], dtype), zeros_per_thread(shapes[1], dtype)
 
 
 @parallel_kernel
@@ -105,13 +105,13 @@ def _multiply_rectangles(
     Rectangles are numbered along X's longer side, so each thread has the same share of X, and of
     the larger factor, in every product. The task that completes a strip adds up its parts in order.
     """
-    part, strip, panel = number % len(parts), number // len(parts), panels[thread]
+    part, strip, panel = number % len(parts), number // len(parts), slot_of(panels, thread)
     if F.shape[1] > parts.shape[2]:
         part, strip = number // len(n_done), number % len(n_done)
     terms = part * depth, min((part + 1) * depth, F.shape[1])
     results = strip * width, min((strip + 1) * width, parts.shape[2])
     (top, bottom), (left, right) = (results, terms) if is_transposed else (terms, results)
-    copy = unturned[thread] if is_transposed else panel
+    copy = slot_of(unturned, thread) if is_transposed else panel
     for i in range(top, bottom, len(copy)):
         for j in range(left, right, copy.shape[1]):
             n_rows, n_columns = min(len(copy), bottom - i), min(copy.shape[1], right - j)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from skunsup._core.data.blocks import Block, Csr, entry, span, stored_values
 from skunsup._core.linalg.nnls_active_set import free_set_in, free_set_space
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import lanes, wide
@@ -56,7 +57,7 @@ def _code_rows(
 ) -> None:
     k = out.shape[1]
     free_set = free_set_in(free_sets, thread, k)
-    row = problem_in(by_entry[thread], by_component[thread], k)
+    row = problem_in(slot_of(by_entry, thread), slot_of(by_component, thread), k)
     for i in range(start, stop):
         n, unit = _gather(X, i, model, row)
         n_missing, whole_sum = 0, 0.0

@@ -13,9 +13,9 @@ from skunsup._core.data.blocks import Block, entry, span
 from skunsup._core.linalg.nnls_newton import LEAST_PIVOT, newton_space, solve_free
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import Vector
 from skunsup._nmf.divergence import LEAST_PREDICTION
@@ -57,7 +57,7 @@ def write_short_codes(block: Block, model: Components, out: NDArray) -> NDArray:
     )
     n_threads, is_solved = n_threads_for(tasks), np.empty(len(out), bool)
     height = max(d, len(first)) + TILE_ROWS
-    spaces = aligned_empty((n_threads, 7, height, width), np.float64), newton_space(n_threads, k)
+    spaces = empty_per_thread((n_threads, 7, height, width), np.float64), newton_space(n_threads, k)
     _code_tiles(tasks, block, model, H, H[first] * H[second], *spaces, out, is_solved)
     return np.flatnonzero(~is_solved)
 
@@ -76,8 +76,8 @@ def _code_tiles(
     out: NDArray,
     is_solved: NDArray,
 ) -> None:
-    s, like = spaces[thread], v.wide(H)
-    tile = _Tile(s[0], s[1], s[2], s[3], s[4], s[5], s[6], systems[thread])
+    s, like = slot_of(spaces, thread), v.wide(H)
+    tile = _Tile(s[0], s[1], s[2], s[3], s[4], s[5], s[6], slot_of(systems, thread))
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)
         sums = _gather(X, first, count, model, tile)

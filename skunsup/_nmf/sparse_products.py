@@ -7,6 +7,7 @@ from skunsup._core.data.blocks import Block, Csr, entry, read_only, with_values
 from skunsup._core.data.transpose import transpose
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import SCALAR, STREAMED, Tasks, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
@@ -37,7 +38,7 @@ def transposed(block: Csr, index: Csr) -> Csr:
 def sparse_product(F: NDArray, X: Csr) -> NDArray:
     """`F @ X.T`."""
     tasks, out = plan_rows(X, len(F)), np.empty((len(F), X.shape[0]))
-    sums = aligned_empty((n_threads_for(tasks), 2 * panel_width(F.dtype)), F.dtype)
+    sums = empty_per_thread((n_threads_for(tasks), 2 * panel_width(F.dtype)), F.dtype)
     _multiply_rows(tasks, X, padded_columns(F), sums, out)
     return out
 
@@ -88,7 +89,7 @@ def _transpose(start: int, stop: int, thread: int, F: NDArray, out: NDArray) -> 
 def _multiply_rows(
     start: int, stop: int, thread: int, X: Csr, columns: NDArray, scratch: NDArray, out: NDArray
 ) -> None:
-    k, n_lanes, sums = len(out), v.lanes(columns), scratch[thread]
+    k, n_lanes, sums = len(out), v.lanes(columns), slot_of(scratch, thread)
     for i in range(first_row(X, start), first_row(X, stop)):
         for a in range(0, k, 4 * n_lanes):  # Up to four registers of sums for each pass.
             s0 = s1 = s2 = s3 = v.splat(columns, 0.0)

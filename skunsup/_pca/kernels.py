@@ -13,9 +13,9 @@ from skunsup._core.linalg.transposed_tiles import (
     line_up,
     make_transposed_tiles,
     multiply_rows,
-    tile_of_thread,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import kernel
@@ -73,7 +73,7 @@ def _split_rows(
     tiles: TransposedTile,
     out: NDArray,
 ) -> None:
-    tile, n_features, like = tile_of_thread(tiles, thread), X.shape[1], v.wide(axes[0])
+    tile, n_features, like = slot_of(tiles, thread), X.shape[1], v.wide(axes[0])
     for first in range(start, stop, v.lanes(like)):
         rows = tile.rows[: line_up(tile, first, stop)]
         lengths = v.convert(multiply_rows(X, rows, mean, weights, axes[0], tile), out)

@@ -13,10 +13,10 @@ from skunsup._core.linalg.matmul import write_sparse_row
 from skunsup._core.linalg.products import TILE_ROWS, padded_zeros, product_tile, tile_rows
 from skunsup._core.linalg.projection import origin_scores, weighted_transpose
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import sum_over_ranges
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
 from skunsup._pca.kernels import Form
 
@@ -53,7 +53,7 @@ def sparse_quadratic_form(X: Csr, axes: SparseAxes, form: Form) -> NDArray:
     overlaps[:, :count] = axes.overlaps
     of_entries = len(X.data) / max(len(out), 1) * (2 * SCALAR + STREAMED * count)
     tasks = plan(len(out), of_entries + count * (SCALAR + MULTIPLY_ADD * count), multiple=TILE_ROWS)
-    scratch = aligned_zeros((n_threads_for(tasks), TILE_ROWS, overlaps.shape[1]), float)
+    scratch = zeros_per_thread((n_threads_for(tasks), TILE_ROWS, overlaps.shape[1]), float)
     _measure_rows(tasks, X, axes._replace(overlaps=overlaps), form, scratch, out)
     return out
 
@@ -69,7 +69,7 @@ def _measure_rows(
     scratch: NDArray,
     out: NDArray,
 ) -> None:
-    scores, count, zeros = scratch[thread], len(axes.overlaps), v.wide(out)
+    scores, count, zeros = slot_of(scratch, thread), len(axes.overlaps), v.wide(out)
     for first in range(start, stop, TILE_ROWS):
         n_rows = min(TILE_ROWS, stop - first)
         for r in range(n_rows):

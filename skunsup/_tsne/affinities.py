@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import PYTHON_CALL, SCALAR, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd import vectors as v
@@ -31,7 +32,7 @@ def conditional_affinities(distances: NDArray, perplexity: float) -> NDArray:
     """
     out = np.empty(distances.shape, np.float32)
     tasks = plan(len(out), 4 * SCALAR * (out.shape[1] + 32))
-    energies = np.empty((n_threads_for(tasks), out.shape[1] + 32), np.float32)  # A line apart.
+    energies = empty_per_thread((n_threads_for(tasks), out.shape[1] + 32), np.float32)
     _calibrate(tasks, distances, float(perplexity), energies, out)
     return out
 
@@ -47,7 +48,7 @@ def _calibrate(
     out: NDArray,
 ) -> None:
     """Newton's method on log(beta), kept inside a bracket."""
-    energies = scratch[thread]
+    energies = slot_of(scratch, thread)
     for i in range(start, stop):
         k = _write_energies(distances[i], int(perplexity), energies)
         log_beta, low, high, mass = 0.7, -40.0, 40.0, 1.0

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_zeros
@@ -146,7 +147,7 @@ def _measure(
             v.load(axes[1], slot, like),
             v.load(axes[-1], slot, like),
         )
-        vectors = repulsion(tree, x, y, z, queues[thread])
+        vectors = repulsion(tree, x, y, z, slot_of(queues, thread))
         for axis in range(len(axes)):
             v.store(repulsions, (axis, slot), vectors[axis])
         w_sum += v.total(v.convert(v.where(v.iota(x) < stop - slot, vectors[3], 0.0), w_sums))

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from skunsup._core.base.progress import Advance, silent
 from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
 from skunsup._tsne.affinities import conditional_affinities
@@ -74,7 +75,8 @@ def _settle(
         for _ in range(_N_STEPS):
             # A row fills all the lanes, so that no other has a say in which nodes are opened.
             x0, x1, x2 = v.splat(like, y[0]), v.splat(like, y[1]), v.splat(like, y[2])
-            away, towards = repulsion(tree, x0, x1, x2, queues[thread]), attraction(edges, i, y)
+            away = repulsion(tree, x0, x1, x2, slot_of(queues, thread))
+            towards = attraction(edges, i, y)
             for axis in range(3):
                 push = v.lane(away[axis] / away[3], 0) / _EXAGGERATION
                 out[i, axis] = y[axis] + (push - towards[axis]) / towards[3]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.parallel.per_thread import empty_per_thread
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline
 from skunsup._tsne.tree import CORRECTION, FAR, MASS, Tree
@@ -18,7 +19,7 @@ Vectors: TypeAlias = tuple[v.Vector, ...]
 
 def make_queues(tree: Tree, n_threads: int) -> NDArray:
     """For each thread, room for the nodes that a walk has yet to open."""
-    return np.empty((n_threads, len(tree.nodes) + 16), np.uint64)
+    return empty_per_thread((n_threads, len(tree.nodes) + 16), np.uint64)
 
 
 @inline

@@ -10,6 +10,7 @@ from skunsup._core.data.blocks import as_block
 from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.distance_table import write_distances
 from skunsup._core.neighbors.nearest import write_nearest
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import kernel
 
@@ -53,7 +54,7 @@ def distances(block, points):
 
 @kernel
 def write_bounds(X, rows, screen, workspaces, limits, out):
-    work, n_points = s.workspace_of_thread(workspaces, 0), len(screen.points)
+    work, n_points = slot_of(workspaces, 0), len(screen.points)
     errors = s.screen_tile(X, rows, screen, 0, n_points, work)
     for k in range(n_points):
         values = s.screened(screen, work, 0, k)

@@ -19,9 +19,9 @@ from skunsup._core.metrics.pairwise import Points, prepare
 from skunsup._core.metrics.precomputed import check_distances
 from skunsup._core.neighbors.search import nearest
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline, kernel
 
@@ -121,7 +121,8 @@ def _scan(block: Block, clustering: Clustering) -> NDArray:
     if pairs.is_dense_sum and Measured(queries).is_dense_sum:
         Y, X, width = read_only(queries.rows), read_only(members.rows), panel_width(np.float64)
         tasks = plan(len(Y), MULTIPLY_ADD * len(X) * (X.shape[1] + 8), multiple=width)
-        panels = aligned_zeros((n_threads_for(tasks), _PANELS_TOGETHER, X.shape[1], width), float)
+        for_all = n_threads_for(tasks), _PANELS_TOGETHER, X.shape[1], width
+        panels = zeros_per_thread(for_all, float)
         factor = 0.5 if members.metric.name in ANGULAR else 1.0
         _measure_and_reduce(tasks, Y, X, panels, pairs.kind, factor, labels, least)
     else:
@@ -155,7 +156,7 @@ def _measure_and_reduce(
     least: NDArray,
 ) -> None:
     """For new rows Y, which lie across the lanes, and members X."""
-    panels, width = all_panels[thread], all_panels.shape[3]
+    panels, width = slot_of(all_panels, thread), all_panels.shape[3]
     for first in range(start, stop, _PANELS_TOGETHER * width):
         count = min(_PANELS_TOGETHER * width, stop - first)
         for i in range(count):

@@ -22,6 +22,7 @@ from skunsup._core.linalg.products import (
     tile_rows,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import add, allowed_threads
 from skunsup._core.simd import vectors as v
@@ -87,7 +88,7 @@ def _sum_squares(X: NDArray, centre: NDArray, height: int, dtype: DTypeLike) -> 
     squares.sort(key=lambda s: (s[0][0] - s[0][1]) * (1 + (s[0] != s[1])))  # The costliest first.
     tasks = plan(n_parts * len(squares), size * row_cost / len(squares), most=1)
     tile = min(size, _DEPTH) if height else 0, _spread_over_cache(side, dtype)
-    scratch = aligned_zeros((n_threads_for(tasks), min(len(strips), 2), *tile), dtype)
+    scratch = zeros_per_thread((n_threads_for(tasks), min(len(strips), 2), *tile), dtype)
     X, centre, bounds = read_only(X), read_only(centre, float), np.array(squares, np.int64)
     for first in range(0, n_rows, n_parts * size):
         _add_squares(tasks, X[first : first + n_parts * size], centre, bounds, size, scratch, parts)
@@ -134,13 +135,14 @@ def _add_squares(
         height, width = square[0, 1] - top, square[1, 1] - left
         on_diagonal, end = top == left, min((part + 1) * size, len(X))
         n_strips = 1 if on_diagonal else 2
-        of_top, of_left = scratch[thread, 0], scratch[thread, n_strips - 1]
+        centred = slot_of(scratch, thread)
+        of_top, of_left = centred[0], centred[n_strips - 1]
         panel, line = v.lanes(v.wide(scratch)), 64 // X.itemsize
         n_lines = 1 + (3 - n_strips) * _DEPTH * TILE_ROWS * panel // (line * height)
         for first in range(part * size, end, _DEPTH):
             last = min(first + _DEPTH, end)
             for s in range(n_strips):
-                _centre(X, first, last, square[s], centre, scratch[thread, s], on_diagonal, out)
+                _centre(X, first, last, square[s], centre, centred[s], on_diagonal, out)
             if len(out) == 2:
                 continue
             transposed, ahead, column = of_top[: last - first].T, last, 0

@@ -12,9 +12,10 @@ from skunsup._core.data.blocks import Csr, read_only
 from skunsup._core.linalg.lasso_active_set import CODE, N_VECTORS, STRIDE, solve_row
 from skunsup._core.linalg.matmul import product
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan, steps_per_interrupt
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline, kernel
 
 _TYPICAL_SIZE = 12  # Of a code, for planning only.
@@ -56,10 +57,10 @@ class Lasso:
         tasks, width = plan(n_rows, self.row_cost), _padded(self.max_size + 1)
         n_threads, problem = n_threads_for(tasks), (float(alpha), positive, n_nonzero or 0)
         scratch = (
-            aligned_zeros((n_threads, self._padded_gram.shape[1]), float),
-            aligned_empty((n_threads, self.max_size, width), float),
-            aligned_zeros((n_threads, N_VECTORS, width), float),
-            aligned_zeros((n_threads, width), np.int32),
+            zeros_per_thread((n_threads, self._padded_gram.shape[1]), float),
+            empty_per_thread((n_threads, self.max_size, width), float),
+            zeros_per_thread((n_threads, N_VECTORS, width), float),
+            zeros_per_thread((n_threads, width), np.int32),
         )
         data, indices = np.empty(n_rows * self.max_size), np.empty(n_rows * self.max_size, np.int32)
         indptr, gains = np.full(n_rows + 1, _UNSOLVED, np.int64), np.empty(n_rows)
@@ -101,15 +102,16 @@ def _solve_rows(
 
     A task writes its codes one after another, from where full codes of all earlier rows would end.
     """
-    row, basis, budget = padded_rows[thread], bases[thread], budgets[thread]
-    z, active, position = vectors[thread, CODE], active_sets[thread], start * len(basis)
+    row, basis, budget = slot_of(padded_rows, thread), slot_of(bases, thread), budgets[thread]
+    own_vectors, active = slot_of(vectors, thread), slot_of(active_sets, thread)
+    z, position = own_vectors[CODE], start * len(basis)
     for i in range(start, stop):
         if sizes[i] == _UNSOLVED:
             if budget < 0:
                 break
             for j in range(len(gram)):
                 row[j] = correlations[np.uint64(i), j]
-            size = solve_row(row, gram, alpha, positive, n_nonzero, basis, vectors[thread], active)
+            size = solve_row(row, gram, alpha, positive, n_nonzero, basis, own_vectors, active)
             gain = 0.0
             for a in range(size):
                 data[position + a], indices[position + a] = z[a], active[a]

@@ -15,6 +15,7 @@ from skunsup._core.linalg.products import (
     whole_rows,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
@@ -54,7 +55,7 @@ def product(
         A, cost = read_only(whole_rows(A)), A.size * MULTIPLY_ADD * max(n_columns, width)
     n_cells = -(-n_rows // _BAND_ROWS) * -(-n_columns // span)
     tasks = plan(n_cells, (cost + (out.size + B.size) * STREAMED) / n_cells)
-    scratch = aligned_empty((n_threads_for(tasks), *panels), B.dtype)
+    scratch = empty_per_thread((n_threads_for(tasks), *panels), B.dtype)
     affine = _as_matrix(scale), _as_matrix(offset)
     _multiply_cells(tasks, A, read_only(B), affine, span, scratch, whole_rows(out))
     return out
@@ -81,7 +82,7 @@ def _multiply_cells(
     for cell in range(start, stop):
         top, left = cell // n_spans * _BAND_ROWS, cell % n_spans * span
         bounds = top, min(top + _BAND_ROWS, len(out)), left, min(left + span, B.shape[1])
-        _multiply_cell(A, B, affine, bounds, scratch[thread], out)
+        _multiply_cell(A, B, affine, bounds, slot_of(scratch, thread), out)
 
 
 @by_type

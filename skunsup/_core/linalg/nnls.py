@@ -15,9 +15,9 @@ from skunsup._core.linalg.nnls_active_set import (
 from skunsup._core.linalg.nnls_newton import newton_space, newton_step
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import Vector
 
@@ -49,7 +49,7 @@ def nonnegative_least_squares(
 
 def descent_tiles(n_threads: int, k: int, dtype: DTypeLike) -> NDArray:
     """Each thread's `targets` and `w` for `coordinate_descent`."""
-    return aligned_empty((n_threads, 2, k, panel_width(dtype)), dtype)
+    return empty_per_thread((n_threads, 2, k, panel_width(dtype)), dtype)
 
 
 @inline
@@ -111,15 +111,16 @@ def _solve_columns(
     out: NDArray,
 ) -> None:
     k, like = len(gram), v.wide(gram)
-    target_tile, tile = tiles[thread, 0], tiles[thread, 1]
-    target, w, free = vectors[thread, 0], vectors[thread, 1][:k], free_set_in(free_sets, thread, k)
+    own_tiles, own_vectors = slot_of(tiles, thread), slot_of(vectors, thread)
+    target_tile, tile = own_tiles[0], own_tiles[1]
+    target, w, free = own_vectors[0], own_vectors[1][:k], free_set_in(free_sets, thread, k)
     for first in range(start, stop, v.lanes(like)):
         for a in range(k):
             v.store(target_tile, (a, 0), v.load_first(targets, (a, first), stop - first, like))
             v.store(tile, (a, 0), like)
         coordinate_descent(gram, target_tile, tile, n_sweeps)
         if with_newton:
-            newton_step(gram, target_tile, tile, newton_spaces[thread])
+            newton_step(gram, target_tile, tile, slot_of(newton_spaces, thread))
         for i in range(first, min(first + v.lanes(like), stop)):
             for a in range(k):
                 target[a], w[a] = targets[a, i], tile[a, i - first]

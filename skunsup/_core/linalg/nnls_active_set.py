@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skunsup._core.linalg.products import padded_zeros
+from skunsup._core.linalg.products import panel_width
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.simd.jit import inline
 from skunsup._core.simd.vectors import fma, lanes, load, splat, store
 
@@ -25,7 +26,7 @@ class FreeSet(NamedTuple):
 
 def scratch_rows(n_threads: int, n_rows: int, n_columns: int) -> NDArray:
     """Zeros in float64 for each thread, with rows padded to whole vectors."""
-    return padded_zeros(n_threads * n_rows, n_columns, np.float64).reshape(n_threads, n_rows, -1)
+    return zeros_per_thread((n_threads, n_rows, n_columns + -n_columns % panel_width(float)), float)
 
 
 def free_set_space(n_threads: int, k: int) -> tuple[NDArray, NDArray]:
@@ -36,7 +37,7 @@ def free_set_space(n_threads: int, k: int) -> tuple[NDArray, NDArray]:
 
 @inline
 def free_set_in(spaces: tuple[NDArray, NDArray], thread: int, k: int) -> FreeSet:
-    space, order = spaces[0][thread], spaces[1][thread, k]
+    space, order = slot_of(spaces[0], thread), slot_of(spaces[1], thread)[k]
     return FreeSet(order, space, space[k + 1], space[k + 2], space[k + 3])
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.linalg.products import panel_width
+from skunsup._core.parallel.per_thread import empty_per_thread
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 
 LEAST_PIVOT = 1e-8  # Of its diagonal entry. A variable that depends on others stays as it is.
@@ -17,7 +17,7 @@ LEAST_PIVOT = 1e-8  # Of its diagonal entry. A variable that depends on others s
 
 def newton_space(n_threads: int, k: int) -> NDArray:
     """Each thread's `space` for `solve_free`."""
-    return aligned_empty((n_threads, k + 2, k, panel_width(np.float64)), np.float64)
+    return empty_per_thread((n_threads, k + 2, k, panel_width(np.float64)), np.float64)
 
 
 @inline

@@ -13,10 +13,10 @@ from skunsup._core.linalg.transposed_tiles import (
     line_up,
     make_transposed_tiles,
     multiply_rows,
-    tile_of_thread,
     write_products,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges, sum_over_ranges
 from skunsup._core.simd import vectors as v
@@ -55,7 +55,7 @@ def _project_rows(
     out: NDArray,
     is_suspect: NDArray,
 ) -> None:
-    tile, like = tile_of_thread(tiles, thread), v.wide(axes)
+    tile, like = slot_of(tiles, thread), v.wide(axes)
     for first in range(start, stop, v.lanes(like)):
         rows = tile.rows[: line_up(tile, first, stop)]
         squares = multiply_rows(X, rows, centre, weights, axes, tile)

@@ -13,6 +13,7 @@ from skunsup._core.linalg.products import (
     whole_rows,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel, sum_of_parts
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.aligned import aligned_empty
@@ -43,7 +44,7 @@ def transposed_product(A: Block, W: NDArray) -> NDArray:
     by_rows = plan(n_rows, row_cost, overhead=2 * SCALAR * height * padded)
     tasks = plan(by_rows.n_tasks * n_strips, by_rows.size * row_cost / n_strips)
     parts = aligned_empty((by_rows.n_tasks, height, padded), float)
-    scratch = aligned_empty((n_threads_for(tasks), _DEPTH, padded), W.dtype)
+    scratch = empty_per_thread((n_threads_for(tasks), _DEPTH, padded), W.dtype)
     _add_strips(
         tasks, read_only(whole_rows(A)), read_only(W), by_rows.size, n_strips, scratch, parts
     )
@@ -81,7 +82,7 @@ def _add_strips(
     scratch: NDArray,
     parts: NDArray,
 ) -> None:
-    padded, like, height = scratch[thread], v.wide(W), parts.shape[1]
+    padded, like, height = slot_of(scratch, thread), v.wide(W), parts.shape[1]
     for task in range(start, stop):
         part, strip = task // n_strips, task % n_strips
         top, bottom = strip * height // n_strips, (strip + 1) * height // n_strips

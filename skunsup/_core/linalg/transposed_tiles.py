@@ -11,8 +11,8 @@ from numba import types
 from numpy.typing import DTypeLike, NDArray
 
 from skunsup._core.linalg.products import TILE_ROWS, panel_width, product_tile, tile_rows
+from skunsup._core.parallel.per_thread import zeros_per_thread
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import by_type, inline
 
 _PART = 64  # Columns of a long row that are transposed together, and stay in the first cache.
@@ -34,22 +34,16 @@ def cached_depth(n_features: int) -> int:
 def make_transposed_tiles(
     n_threads: int, depth: int, n_factors: int, dtype: DTypeLike, n_across: int = 1
 ) -> TransposedTile:
-    """A tile for each thread, along the first axis of each field. See `tile_of_thread`."""
+    """A tile for each thread, along the first axis of each field. See `slot_of`."""
     n_rows = panel_width(dtype)
     width, depth = n_across + -n_across % (n_rows // 2), depth + -depth % (n_rows // 2)
     height = n_factors + TILE_ROWS + -(n_factors + TILE_ROWS) % n_rows
     return TransposedTile(
-        aligned_zeros((n_threads, max(2 * n_rows, 32)), np.uint32),  # Threads share no cache line.
-        aligned_zeros((n_threads, n_rows, width), dtype),
-        aligned_zeros((n_threads, depth, n_rows), dtype),
-        aligned_zeros((n_threads, height, n_rows), dtype),
+        zeros_per_thread((n_threads, 2 * n_rows), np.uint32),
+        zeros_per_thread((n_threads, n_rows, width), dtype),
+        zeros_per_thread((n_threads, depth, n_rows), dtype),
+        zeros_per_thread((n_threads, height, n_rows), dtype),
     )
-
-
-@inline
-def tile_of_thread(tiles: TransposedTile, thread: int) -> TransposedTile:
-    rows, across, down, products = tiles
-    return TransposedTile(rows[thread], across[thread], down[thread], products[thread])
 
 
 @inline

@@ -13,10 +13,10 @@ from scipy.linalg import eig_banded, lapack
 from skunsup._core.linalg.householder import Tridiagonal
 from skunsup._core.linalg.products import panel_width
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of
 from skunsup._core.parallel.planner import MULTIPLY_ADD, PYTHON_CALL, SCALAR, STREAMED, plan
 from skunsup._core.parallel.threads import parallel_ranges
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import inline
 
 _N_LANES = 2 * panel_width(float)  # In four registers, which wait for their divisions together.
@@ -59,7 +59,7 @@ def _find(T: Tridiagonal, values: NDArray, given: NDArray | None = None) -> tupl
     size, count = len(T.diagonal), len(values)
     vectors = np.empty((size, count)) if given is None else np.ascontiguousarray(given)
     tasks, residuals = plan(count, size**2 * STREAMED / 4, multiple=_N_LANES), np.empty(count)
-    scratch = aligned_empty((n_threads_for(tasks), 2, size, _N_LANES), float)
+    scratch = empty_per_thread((n_threads_for(tasks), 2, size, _N_LANES), float)
     _find_vectors(tasks, T, values, given is not None, scratch, vectors, residuals)
     return vectors, residuals
 
@@ -136,14 +136,14 @@ def _find_vectors(
     residuals: NDArray,
 ) -> None:
     """If `is_given`, the columns of `out` are the eigenvectors of T already."""
-    z, zeros = scratch[thread, 0], v.wide(v.wide(values))
+    z, zeros = slot_of(scratch, thread)[0], v.wide(v.wide(values))
     for first in range(start, stop, v.lanes(zeros)):
         x = v.load_first(values, first, stop - first, zeros)
         if is_given:
             for i in range(len(z)):
                 v.store(z, (i, 0), v.load_first(out, (i, first), stop - first, zeros))
         else:
-            _solve_twisted(T.diagonal, T.off_diagonal, x, z, scratch[thread, 1])
+            _solve_twisted(T.diagonal, T.off_diagonal, x, z, slot_of(scratch, thread)[1])
         errors = _squared_residuals(T.diagonal, T.off_diagonal, x, z)
         _reflect(T.reflectors, z, zeros)
         squares = zeros

@@ -28,9 +28,9 @@ from skunsup._core.neighbors.costs import GROUP, OFFSET, WEIGHT
 from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.neighbors.screen import TILE
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
 
 LIST_LENGTH = 16
@@ -173,8 +173,8 @@ def _refill(state: Candidates, queries: NDArray, *, is_exact: bool) -> None:
     pair_cost = MULTIPLY_ADD * (d / 4 + 16)
     tasks = plan(-(-len(queries) // size) * n_parts, size * len(targets) / n_parts * pair_cost)
     shape = n_threads_for(tasks), size // TILE
-    panels = aligned_empty((*shape, n_words, TILE), quantised.WORD)
-    lanes = aligned_zeros((*shape, _BOUND + 1, TILE), np.float32)
+    panels = empty_per_thread((*shape, n_words, TILE), quantised.WORD)
+    lanes = zeros_per_thread((*shape, _BOUND + 1, TILE), np.float32)
     parts = empty_lists(len(queries) * n_parts, LIST_LENGTH)
     _screen(tasks, state.bounded, queries, targets, n_parts, is_exact, panels, lanes, parts)
     _merge_parts(plan(len(queries), 8 * SCALAR * LIST_LENGTH * n_parts), state, queries, parts)
@@ -195,7 +195,7 @@ def _screen(
     parts: Neighbours,
 ) -> None:
     """The list of query i among part p of the targets is number `i * n_parts + p`."""
-    panels, lanes, like = all_panels[thread], all_lanes[thread], v.wide(np.float32)
+    (panels, lanes), like = slot_of((all_panels, all_lanes), thread), v.wide(np.float32)
     size, squared_scale = len(panels) * TILE, bounded.frame.scale * bounded.frame.scale
     for task in range(start, stop):
         first, part = task // n_parts * size, task % n_parts

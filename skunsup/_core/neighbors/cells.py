@@ -21,9 +21,9 @@ from skunsup._core.neighbors.brute_force import Advance
 from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.jit import inline
 
 _N_TRIAL_ROWS = 1000
@@ -175,16 +175,16 @@ def _search(
     tasks = plan(len(X), cost, overhead=3 * cost, multiple=s.PANEL_MULTIPLE, most=most)
     n_threads, size = n_threads_for(tasks), tasks.size
     scratch = _Task(
-        rows=np.empty((n_threads, size, X.shape[1]), X.dtype),
-        to_centres=np.empty((n_threads, len(cells.radii) + 1, size), np.float32),
-        limits=np.empty((n_threads, size), np.float32),
-        least=np.empty((n_threads, size, 1 + n_least + -n_least % TILE), np.float32),
-        kth=np.empty((n_threads, size), np.float32),
-        thresholds=np.empty((n_threads, size), np.float32),
-        n_candidates=np.empty((n_threads, size), np.int32),
-        candidates=np.empty((n_threads, size, capacity), np.uint32),
-        values=np.empty((n_threads, size, capacity), np.float32),
-        visitors=aligned_zeros((n_threads, size + TILE), np.uint32),
+        rows=empty_per_thread((n_threads, size, X.shape[1]), X.dtype),
+        to_centres=empty_per_thread((n_threads, len(cells.radii) + 1, size), np.float32),
+        limits=empty_per_thread((n_threads, size), np.float32),
+        least=empty_per_thread((n_threads, size, 1 + n_least + -n_least % TILE), np.float32),
+        kth=empty_per_thread((n_threads, size), np.float32),
+        thresholds=empty_per_thread((n_threads, size), np.float32),
+        n_candidates=empty_per_thread((n_threads, size), np.int32),
+        candidates=empty_per_thread((n_threads, size, capacity), np.uint32),
+        values=empty_per_thread((n_threads, size, capacity), np.float32),
+        visitors=zeros_per_thread((n_threads, size + TILE), np.uint32),
     )
     workspaces = s.make_workspaces(X, cells.screen, n_threads, _RANGE, size)
     for part in np.split(order, range(0, len(X), _TASKS_PER_REPORT * size)[1:]):
@@ -209,7 +209,7 @@ def _search_tasks(
     workspaces: Workspace,
     found: Neighbours,
 ) -> None:
-    task, work = _task_of_thread(scratch, thread), s.workspace_of_thread(workspaces, thread)
+    task, work = slot_of(scratch, thread), slot_of(workspaces, thread)
     order, labels, n_cells = queries.order[start:stop], queries.labels[start:stop], len(cells.radii)
     _begin(task, queries.rows, order, work, found)
     for first in range(0, n_cells, _RANGE):
@@ -239,12 +239,6 @@ def _search_tasks(
                         _measure(task, q, order[q], queries.skip, cells, found)
     for q in range(len(order)):
         _measure(task, q, order[q], queries.skip, cells, found)
-
-
-@inline
-def _task_of_thread(scratch: _Task, t: int) -> _Task:
-    a, b, c, d, e, f, g, h, i, j = scratch
-    return _Task(a[t], b[t], c[t], d[t], e[t], f[t], g[t], h[t], i[t], j[t])
 
 
 @inline

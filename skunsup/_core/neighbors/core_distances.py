@@ -17,9 +17,9 @@ from skunsup._core.neighbors.kd_tree import KDTree, make_kd_tree, split_at_media
 from skunsup._core.neighbors.lists import Neighbours
 from skunsup._core.neighbors.search import nearest, nearest_others_in
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
 
@@ -73,10 +73,10 @@ def cores_in_tree(tree: KDTree, X: NDArray, min_samples: int, counts: NDArray) -
     (n, d), width = tree.points.shape, panel_width(np.float64)
     k = _most_rows_needed(min_samples, counts)
     tasks = plan(len(X), SCALAR * (k + 16) * (4 + 2 * d), multiple=width)
-    panels = aligned_zeros((n_threads_for(tasks), d, width), np.float64)
+    panels = zeros_per_thread((n_threads_for(tasks), d, width), np.float64)
     # Each lane keeps fewer than k candidates, and the rest is room for new ones.
-    shape = len(panels), min(n, 2 * width * k) + np.diff(tree.starts).max()
-    scratch = aligned_empty((*shape, width), np.float64), np.empty(shape)
+    shape = n_threads_for(tasks), min(n, 2 * width * k) + np.diff(tree.starts).max()
+    scratch = empty_per_thread((*shape, width), float), empty_per_thread(shape, float)
     _walk(tasks, tree, X, counts, min_samples, k, panels, *scratch, squares := np.empty(len(X)))
     return squares
 
@@ -97,7 +97,7 @@ def _walk(
     squares: NDArray,
 ) -> None:
     """A vector of neighbouring points walks together, and lists the squares below its bounds."""
-    panel, candidates, weights = panels[thread], all_candidates[thread], all_weights[thread]
+    panel, candidates, weights = slot_of((panels, all_candidates, all_weights), thread)
     n_leaves, like = len(tree.axes), v.wide(panels)
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)

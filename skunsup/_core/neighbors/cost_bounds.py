@@ -27,9 +27,10 @@ from skunsup._core.neighbors.costs import (
 )
 from skunsup._core.neighbors.screen import TILE
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.jit import by_type, inline
 from skunsup._core.simd.pairs import add_pair_products
 
@@ -71,9 +72,9 @@ def _errors(n_features: int) -> tuple[float, float, float]:
     return 8 * displacement, of_norms, float(quantised.SHORTEST) ** 2
 
 
-def spare_rows(n_features: int, count: int) -> NDArray:
+def spare_rows(n_features: int, n_threads: int) -> NDArray:
     """Scratch space for `requantise`."""
-    return aligned_zeros((count, n_features + -n_features % TILE), np.float32)
+    return zeros_per_thread((n_threads, n_features + -n_features % TILE), np.float32)
 
 
 def requantise_all(bounded: BoundedPoints, moved: NDArray) -> None:
@@ -87,7 +88,7 @@ def _requantise_all(
     start: int, stop: int, thread: int, bounded: BoundedPoints, moved: NDArray, spare: NDArray
 ) -> None:
     for a in moved[start:stop]:
-        requantise(bounded, a, spare[thread])
+        requantise(bounded, a, slot_of(spare, thread))
 
 
 @inline

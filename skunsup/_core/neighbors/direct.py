@@ -14,9 +14,9 @@ from skunsup._core.metrics.kernels import Kind, distance_tile
 from skunsup._core.neighbors.brute_force import Advance
 from skunsup._core.neighbors.lists import Neighbours, clear, empty_lists, insert
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import empty_per_thread, slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
 from skunsup._core.simd.jit import inline
 
 _CHUNK = 2048  # Rows, whose distances to a panel stay in the second cache.
@@ -33,9 +33,9 @@ def search_directly(
     tasks = plan(len(X), 2 * MULTIPLY_ADD * n * (d + 4) + 30 * SCALAR * k, multiple=width)
     n_threads = n_threads_for(tasks)
     scratch = (
-        aligned_zeros((n_threads, d, width), np.float64),
-        aligned_empty((n_threads, min(n, _CHUNK) + 2 * TILE_ROWS, width), np.float64),
-        aligned_empty((n_threads, k + 1, width), np.float64),
+        zeros_per_thread((n_threads, d, width), np.float64),
+        empty_per_thread((n_threads, min(n, _CHUNK) + 2 * TILE_ROWS, width), np.float64),
+        empty_per_thread((n_threads, k + 1, width), np.float64),
     )
     skip, step = read_only(skip, np.int64), -(-n // _CHUNK) * TILE_ROWS
     _search(tasks, queries, rows, skip, kind, step, scratch, found)
@@ -58,7 +58,7 @@ def _search(
     found: Neighbours,
 ) -> None:
     """A chunk has a tile at every `step` rows, so it is an even sample of a sorted table too."""
-    panel, sums, least = scratch[0][thread], scratch[1][thread], scratch[2][thread]
+    panel, sums, least = slot_of(scratch, thread)
     for first in range(start, stop, panel.shape[1]):
         _begin(X, first, stop, panel, found)
         offset = 0

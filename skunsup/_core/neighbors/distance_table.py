@@ -11,6 +11,7 @@ from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.nearest import exact_square
 from skunsup._core.neighbors.screen import Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.parallel.planner import SCALAR
 from skunsup._core.simd import vectors as v
 
@@ -41,7 +42,7 @@ def _write_distances(
     out: NDArray,
     totals: NDArray,
 ) -> None:
-    work, n_points = s.workspace_of_thread(workspaces, thread), len(screen.points)
+    work, n_points = slot_of(workspaces, thread), len(screen.points)
     products, all_norms = work.tile.products, v.wide(work.tile.products)
     # Below this share of |x|^2 + |y|^2, too many digits have cancelled, and we measure directly.
     trusted, tiny = (2.0**-7, 1e-30) if v.is_single(products) else (2.0**-12, 1e-300)

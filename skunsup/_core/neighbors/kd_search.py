@@ -31,9 +31,9 @@ from skunsup._core.neighbors.kd_tree import (
     split_at_medians,
 )
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import MULTIPLY_ADD, plan
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_zeros
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import inline
 
@@ -80,7 +80,7 @@ def _run_search(
     (n_points, n_features), width = tree.points.shape, panel_width(np.float64)
     n_visited = min(n_points, 256 * math.pow(2, min(n_features, 64) / 2))
     tasks = plan(len(queries), MULTIPLY_ADD * n_visited * (n_features + 8), multiple=width)
-    panels = aligned_zeros((n_threads_for(tasks), n_features + _LIMIT + 1, width), np.float64)
+    panels = zeros_per_thread((n_threads_for(tasks), n_features + _LIMIT + 1, width), np.float64)
     found, costs = np.empty(len(queries), np.int64), np.empty(len(queries))
     counts = np.zeros(len(panels), np.int64)
     _search(tasks, tree, kind, queries, limits, found, costs, panels, counts)
@@ -101,7 +101,7 @@ def _search(
     panels: NDArray,
     counts: NDArray,
 ) -> None:
-    panel, like, n_measured = panels[thread], v.wide(panels), 0
+    panel, like, n_measured = slot_of(panels, thread), v.wide(panels), 0
     points, n_leaves, n_features = tree.points, len(tree.axes), tree.points.shape[1]
     for first in range(start, stop, v.lanes(like)):
         count = min(v.lanes(like), stop - first)

@@ -11,6 +11,7 @@ from skunsup._core.metrics.euclidean import squared_distance
 from skunsup._core.neighbors import screen as s
 from skunsup._core.neighbors.screen import TILE, Screen, Workspace
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import by_type, inline
@@ -40,7 +41,7 @@ def _write_nearest(
     out: NDArray,
     totals: NDArray,
 ) -> None:
-    work, n_points = s.workspace_of_thread(workspaces, thread), len(ranks)
+    work, n_points = slot_of(workspaces, thread), len(ranks)
     all_norms = v.wide(np.float32)
     for top in range(start, stop, TILE):
         rows = work.tile.rows[: line_up(work.tile, top, stop)]

@@ -8,7 +8,7 @@ range of points. The result D is in float32 and in the points' frame. The true d
 where the three terms are the row's `Errors`. So nothing that is decided by the bounds below depends
 on the processor. In a kernel:
 
-    work = workspace_of_thread(workspaces, thread)
+    work = slot_of(workspaces, thread)
     errors = screen_tile(X, rows, screen, first, stop, work)
     values = screened(screen, work, first, k)    # For each k from `first` to `stop`.
     lower_bound(values, errors), upper_bound(values, errors), values > threshold(limit, errors)
@@ -33,17 +33,22 @@ from skunsup._core.linalg.transposed_tiles import (
     cached_depth,
     make_transposed_tiles,
     multiply_rows,
-    tile_of_thread,
     transpose,
 )
 from skunsup._core.metrics.euclidean import Frame, make_frame
 from skunsup._core.neighbors import quantised
 from skunsup._core.neighbors.quantised import SHORTEST, quantise, word_products
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import (
+    empty_per_thread,
+    slot_of,
+    used_slots,
+    zeros_per_thread,
+)
 from skunsup._core.parallel.planner import MULTIPLY_ADD, SCALAR, STREAMED, Tasks, plan
 from skunsup._core.parallel.threads import scratch
 from skunsup._core.simd import vectors as v
-from skunsup._core.simd.aligned import aligned_empty, aligned_zeros
+from skunsup._core.simd.aligned import aligned_empty
 from skunsup._core.simd.emitter import Vector
 from skunsup._core.simd.jit import by_type, inline
 
@@ -142,8 +147,9 @@ def blank_screen(
         depth, displacement = quantised.n_words(n_features), quantised.displacement(n_features)
         factors = aligned_empty((-(-n_points // TILE), depth, TILE), quantised.WORD)
         tasks = plan(len(factors) * TILE, SCALAR * n_features, multiple=TILE // 2)
-        spare = np.empty((n_threads_for(tasks), n_features + TILE), np.float32)
-        words = np.empty((len(spare), TILE // 2, n_features + TILE), factors.dtype)
+        n_threads, width = n_threads_for(tasks), n_features + TILE
+        spare = empty_per_thread((n_threads, width), np.float32)
+        words = empty_per_thread((n_threads, TILE // 2, width), factors.dtype)
         exact_frame = Frame(frame.origin.astype(np.float64), frame.scale)
         outputs = factors, steps, framed_norms
         fill = functools.partial(_fill_panels, tasks, points, exact_frame, spare, words, *outputs)
@@ -178,21 +184,22 @@ def _fill_panels(
     thread: int,
     points: NDArray,
     frame: Frame,
-    spare: NDArray,
-    words: NDArray,
+    all_spare: NDArray,
+    all_words: NDArray,
     panels: NDArray,
     steps: NDArray,
     norms: NDArray,
 ) -> None:
     side, depth = v.lanes(panels), panels.shape[1]
+    spare, words = slot_of(all_spare, thread), slot_of(all_words, thread)
     for first in range(start, stop, side):
         for r in range(side):
             k = min(first + r, len(points) - 1)  # The last point also fills the padding.
-            step, norms[k] = quantise(points, k, k + 1, frame, spare[thread], words[thread, r])
+            step, norms[k] = quantise(points, k, k + 1, frame, spare, words[r])
             steps[k] = -2 * step
         for top in range(0, depth, side):
             j = min(top, depth - side)  # The last square overlaps.
-            square = v.load_transposed(words[thread], (0, j))
+            square = v.load_transposed(words, (0, j))
             v.store_rows(panels[first // TILE], (j, first % TILE), square)
 
 
@@ -262,7 +269,7 @@ def make_workspaces(
 
 def forget_rows(workspaces: Workspace) -> None:
     """Before they serve other rows, or another frame."""
-    workspaces.slots[..., 0] = -1
+    used_slots(workspaces.slots)[..., 0] = -1
 
 
 @scratch
@@ -273,18 +280,11 @@ def _workspaces(
     width, padded = panel_width(dtype), n_features + -n_features % TILE
     return Workspace(
         make_transposed_tiles(n_threads, depth, n_points, dtype, 1 if depth else width),
-        aligned_zeros((n_threads, 3, width), dtype),
-        aligned_zeros((n_threads, n_slots, quantised.n_words(padded)), quantised.WORD),
-        np.empty((n_threads, n_slots, 3)),
-        aligned_zeros((n_threads, padded), np.float32),
+        zeros_per_thread((n_threads, 3, width), dtype),
+        zeros_per_thread((n_threads, n_slots, quantised.n_words(padded)), quantised.WORD),
+        empty_per_thread((n_threads, n_slots, 3), float),
+        zeros_per_thread((n_threads, padded), np.float32),
     )
-
-
-@inline
-def workspace_of_thread(workspaces: Workspace, thread: int) -> Workspace:
-    tiles, lanes, words, slots, spare = workspaces
-    tile = tile_of_thread(tiles, thread)
-    return Workspace(tile, lanes[thread], words[thread], slots[thread], spare[thread])
 
 
 @inline

@@ -17,8 +17,8 @@ class parallel_kernel:
     """Compile `function(start, stop, thread, *args)`, to be called as `function(tasks, *args)`.
 
     It runs once for each of the planner's `tasks`, in any order, and returns nothing. `thread` is
-    below `n_threads_for(tasks)`, and picks scratch space. No result may depend on it: a task's
-    part of a sum goes to place `start // tasks.size`.
+    below `n_threads_for(tasks)`, and picks scratch space by `slot_of`. No result may depend on it:
+    a task's part of a sum goes to place `start // tasks.size`.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skunsup._core.parallel.kernels import n_threads_for, parallel_kernel
+from skunsup._core.parallel.per_thread import slot_of, zeros_per_thread
 from skunsup._core.parallel.planner import STREAMED, plan
 from skunsup._core.simd import vectors as v
 from skunsup._core.simd.jit import inline
@@ -42,8 +43,8 @@ def measure_boundaries(points: NDArray, members: NDArray, sides: NDArray) -> Bou
         starts, np.empty(starts[-1], np.int64), *np.zeros((4, starts[-1]), np.float32)
     )
     tasks = plan(len(sides), totals @ totals / len(sides) * (2 + d / 8) * STREAMED)
-    columns = np.zeros((n_threads_for(tasks), d, totals.max() + _MOST_LANES), np.float32)
-    nearest = np.zeros((len(columns), 2 * _MOST_NEAREST, _MOST_LANES), np.float32)
+    columns = zeros_per_thread((n_threads_for(tasks), d, totals.max() + _MOST_LANES), np.float32)
+    nearest = zeros_per_thread((n_threads_for(tasks), 2 * _MOST_NEAREST, _MOST_LANES), np.float32)
     _measure(tasks, points, members, sides, found, columns, nearest)
     return found
 
@@ -60,7 +61,7 @@ def _measure(
     all_columns: NDArray,
     all_nearest: NDArray,
 ) -> None:
-    columns, nearest = all_columns[thread], all_nearest[thread]
+    columns, nearest = slot_of(all_columns, thread), slot_of(all_nearest, thread)
     for b in range(start, stop):
         first = found.starts[2 * b]
         middle, end = found.starts[2 * b + 1] - first, found.starts[2 * b + 2] - first
