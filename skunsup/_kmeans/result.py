@@ -14,9 +14,7 @@ from skunsup._kmeans.weighted_rows import WeightedRows
 
 class Clustering(NamedTuple):
     centres: NDArray
-    residuals: (
-        NDArray  # Each cluster's exact mean, less its centre. No rows if there is no difference.
-    )
+    residuals: NDArray  # Each cluster's exact mean less its centre, or no rows if they are equal.
     labels: NDArray  # Lazy, for a Dask array.
     sizes: NDArray
     inertia: float

@@ -253,6 +253,14 @@ def test_replicates_count_as_copies(automatic, n_replicates, rng):
     assert adjusted_rand_score(y.repeat(n_replicates), labels) == 1
 
 
+@pytest.mark.parametrize("n_columns", [2, 20])
+def test_many_equal_rows_are_a_group_only_apart_from_the_others(automatic, n_columns, rng):
+    cloud, zeros = rng.normal(size=(600, n_columns)), np.zeros((150, n_columns))
+    labels = automatic.fit_predict(np.vstack([cloud + 8, zeros]))
+    assert adjusted_rand_score(np.arange(750) < 600, labels) == 1
+    assert automatic.fit(np.vstack([cloud, zeros])).n_clusters_ == 1
+
+
 def test_weights_make_groups_only_where_neighbours_share_them(rng):
     X, model = rng.normal(size=(1500, 2)), LloydKMeans("auto", random_state=0)
     assert model.fit(X, sample_weight=rng.lognormal(0, 1.5, 1500)).n_clusters_ == 1
@@ -292,6 +300,11 @@ def test_few_rows_and_few_distinct_rows(automatic):
     for X in [[1.0, 2]], [[0.0], [1]], np.ones((30, 2)), np.eye(5):
         assert automatic.fit(X).n_clusters_ == 1
     assert automatic.fit(np.repeat([[0, 0], [5, 1], [9, 9]], 30, axis=0)).n_clusters_ == 3
+
+
+def test_rows_of_one_direction_are_one_cluster_under_the_cosine(automatic):
+    automatic.set_params(metric="cosine").fit(np.arange(1.0, 41)[:, None] * [1, 0])
+    assert automatic.n_clusters_ == 1
 
 
 def test_ratings_and_sparse_text(automatic, rng):

@@ -32,6 +32,8 @@ def _landmark_mds(pairs: Pairs, landmarks: NDArray) -> NDArray:
     products = (squares.mean(axis=1, keepdims=True) - squares) / 2
     values, axes = np.linalg.eigh(products[landmarks])
     kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:_AXES]
+    if not len(kept):  # Distinct rows can all be at distance 0, as under the cosine.
+        return np.zeros((pairs.n_rows, 1))
     return products @ (axes[:, kept] / np.sqrt(values[kept]))
 
 

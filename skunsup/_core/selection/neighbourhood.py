@@ -18,6 +18,7 @@ from skunsup._core.selection.levels import coarse_columns, dequantised
 from skunsup._core.selection.sample import MOST_ROWS, Sample
 
 SMALLEST_GROUP = 5
+_MOST_COPIES = 4 * SMALLEST_GROUP
 _N_NEAREST = 4
 _REPLICATE = 0.45  # Of the distance to the next row.
 _MOST_ORIGINALS = 0.6  # Of the rows. Chance leaves 0.66 along a line, and more in a plane.
@@ -34,12 +35,15 @@ class Neighbourhood(NamedTuple):
 def neighbourhood(sample: Sample, metric: Metric) -> Neighbourhood:
     """Of two or more rows. The `sample` that comes back may have fewer, or repeat some."""
     if len(sample.counts) < 2 * SMALLEST_GROUP:  # They make no graph, so their copies stay apart.
-        sample = sample.with_copies(sample.counts.clip(1, 4 * SMALLEST_GROUP).astype(np.intp))
+        sample = sample.with_copies(sample.counts.clip(1, _MOST_COPIES).astype(np.intp))
         return _search(sample, sample.table, metric)
     found = _search(sample, sample.table, metric)
     originals = _originals(found.neighbours)
     if 2 * SMALLEST_GROUP <= len(np.unique(originals)) < _MOST_ORIGINALS * len(originals):
         sample = sample.merged(originals)
+        found = _search(sample, sample.table, metric)
+    if (is_pile := _is_pile(sample.counts, found.neighbours)).any():
+        sample = sample.with_copies(np.where(is_pile, _MOST_COPIES, 1))
         found = _search(sample, sample.table, metric)
     return _unrounded(found, metric)
 
@@ -78,6 +82,13 @@ def _originals(neighbours: Neighbours) -> NDArray:
     rows, densest_first = np.arange(len(indices)), distances.sum(axis=1).argsort(kind="stable")
     groups = np.column_stack([rows, np.where(is_replicate, indices[:, :2], rows[:, None])])
     return densest_first[densest_first.argsort()[groups].min(axis=1)]
+
+
+def _is_pile(counts: NDArray, neighbours: Neighbours) -> NDArray:
+    """Many copies far from all other rows are a group, which one row of the graph cannot show."""
+    indices, distances = neighbours
+    is_heavy = counts >= max(SMALLEST_GROUP * np.median(counts), counts.sum() / 100)
+    return is_heavy & (distances[:, 0] > 2 * distances[indices[:, 0]].mean(axis=1))
 
 
 def _unrounded(found: Neighbourhood, metric: Metric) -> Neighbourhood:

@@ -14,9 +14,7 @@ from skunsup._core.neighbors.search import nearest_others_in
 
 _LEAST_DIMENSION = 7  # Below it, one curved sheet would pass.
 _LEAST_AXES = 13  # That share the variance, in effect. A few skewed factors would pass.
-_LEAST_MUTUAL = (
-    0.4  # A heavy-tailed cloud would pass too, but its rows all choose its central ones.
-)
+_LEAST_MUTUAL = 0.4  # In a heavy-tailed cloud, all rows choose the same few central ones.
 _LEAST_SPREADING = 0.2  # Skewed and sparse clouds reach 0.17.
 _N_NEAREST = 10
 
