@@ -29,30 +29,35 @@ SIZES = [*range(1, 21), 22, 25, 28, 31, 35, 40, 45, 50]
 LINKAGES = ["ward", "average", "complete", "single"]
 
 
+def sizes_for(X: NDArray) -> list[int]:
+    return [size for size in SIZES if size <= len(X) // 2]
+
+
 def search(models: list[BaseEstimator], X: NDArray) -> NDArray:
     """What `GridSearchCV` picks on shuffled folds. To be quick, candidates share graphs."""
-    scores = np.zeros((len(models), len(SIZES)))
+    sizes = sizes_for(X)
+    scores = np.zeros((len(models), len(sizes)))
     for train, test in KFold(5, shuffle=True, random_state=0).split(X):
         index = Index(LocalRows(X[test]), Metric("euclidean", {}))
         new = index.sample.table
         nearest = pairwise_distances_argmin(new, X[train])
         for totals, model in zip(scores, models, strict=True):
             if isinstance(model, LinkageClustering):
-                labels = [cut[nearest] for cut in map(model.fit(X[train]).cut, SIZES)]
+                labels = [cut[nearest] for cut in map(model.fit(X[train]).cut, sizes)]
             else:
-                labels = [model.set_params(n_clusters=k).fit(X[train]).predict(new) for k in SIZES]
+                labels = [model.set_params(n_clusters=k).fit(X[train]).predict(new) for k in sizes]
             totals += [index.score(each) for each in labels]
     best, size = np.unravel_index(scores.argmax(), scores.shape)
-    return clone(models[best]).set_params(n_clusters=SIZES[size]).fit_predict(X)
+    return clone(models[best]).set_params(n_clusters=sizes[size]).fit_predict(X)
 
 
 def by_silhouette(X: NDArray) -> NDArray:
-    candidates = (KMeans(size, random_state=0).fit_predict(X) for size in SIZES[1:])
+    candidates = (KMeans(size, random_state=0).fit_predict(X) for size in sizes_for(X)[1:])
     return max(candidates, key=partial(silhouette_score, X))
 
 
 def by_bic(X: NDArray) -> NDArray:
-    models = (GaussianMixture(size, random_state=0).fit(X) for size in SIZES)
+    models = (GaussianMixture(size, random_state=0).fit(X) for size in sizes_for(X))
     return min(models, key=lambda model: model.bic(X)).predict(X)
 
 
