@@ -77,7 +77,7 @@ def _index_of(problem: Problem) -> Index:
 def _column_weights(found: Neighbourhood) -> NDArray:
     """A column's variance over that between neighbours, which is high if it carries groups.
 
-    Standardising alone would give a column of noise as much say (Art et al., 1982).
+    Standardising alone would give a column of noise as much say.
     """
     X, neighbours = found.table.astype(np.float64), found.neighbours.indices
     local = np.mean([((X - X[others]) ** 2).mean(axis=0) for others in neighbours.T], axis=0)

@@ -121,8 +121,8 @@ def _scan(block: Block, clustering: Clustering) -> NDArray:
     if pairs.is_dense_sum and Measured(queries).is_dense_sum:
         Y, X, width = read_only(queries.rows), read_only(members.rows), panel_width(np.float64)
         tasks = plan(len(Y), MULTIPLY_ADD * len(X) * (X.shape[1] + 8), multiple=width)
-        for_all = n_threads_for(tasks), _PANELS_TOGETHER, X.shape[1], width
-        panels = zeros_per_thread(for_all, float)
+        panels_shape = n_threads_for(tasks), _PANELS_TOGETHER, X.shape[1], width
+        panels = zeros_per_thread(panels_shape, float)
         factor = 0.5 if members.metric.name in ANGULAR else 1.0
         _measure_and_reduce(tasks, Y, X, panels, pairs.kind, factor, labels, least)
     else:

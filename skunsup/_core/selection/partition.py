@@ -26,16 +26,16 @@ class Partition:
     def conductances_in(self, graph: Graph) -> Conductances:
         return conductances(graph, self.labels, self._members, self._bounds)
 
-    def valleys(self, counts: NDArray, dimension: float) -> NDArray:
+    def valleys(self, masses: NDArray, dimension: float) -> NDArray:
         """The depth of each cluster's valley towards its neighbour."""
         boundaries, of_clusters = self._outer_boundaries
-        return valley_depths(boundaries, counts, dimension)[of_clusters]
+        return valley_depths(boundaries, masses, dimension)[of_clusters]
 
-    def inner_valleys(self, counts: NDArray, dimension: float) -> NDArray:
+    def inner_valleys(self, masses: NDArray, dimension: float) -> NDArray:
         """The depth of the valley along each cluster's best cut, or 0 if it is too small to cut."""
         (boundaries, is_cut), depths = self._inner_boundaries, np.zeros(len(self.sizes))
         if boundaries:
-            depths[is_cut] = valley_depths(boundaries, counts, dimension)
+            depths[is_cut] = valley_depths(boundaries, masses, dimension)
         return depths
 
     @cached_property

@@ -7,6 +7,7 @@ principal axis is near 0 on most others, and to shuffle each axis spreads the ro
 import numpy as np
 from numpy.typing import NDArray
 
+from skunsup._core.metrics.directions import unit_rows
 from skunsup._core.metrics.library import Metric
 from skunsup._core.metrics.pairs import pairs_of
 from skunsup._core.neighbors.lists import Neighbours
@@ -28,13 +29,9 @@ def has_topics(points: NDArray, neighbours: Neighbours, dimension: float, order:
     is_mutual = (chosen[chosen] == np.arange(len(chosen))[:, None, None]).any(axis=2)
     if is_mutual.mean() < _LEAST_MUTUAL:
         return False
-    directions = _directions(points[order])
+    directions = unit_rows(points[order])
     shuffled = np.column_stack([*map(np.random.RandomState(0).permutation, directions.T)])
-    return _log_spacing(_directions(shuffled)) - _log_spacing(directions) > _LEAST_SPREADING
-
-
-def _directions(points: NDArray) -> NDArray:
-    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(min=1e-100)
+    return _log_spacing(unit_rows(shuffled)) - _log_spacing(directions) > _LEAST_SPREADING
 
 
 def _log_spacing(points: NDArray) -> float:
